@@ -1,0 +1,38 @@
+"""Measure the power and energy of GPU work. What this module exports is the whole Python API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from powerbench.api import Run, load, run
+    from powerbench.meter.measurement import Measurement, measure
+    from powerbench.meter.repeat import Repeated
+    from powerbench.records.energy import Energy
+    from powerbench.records.errors import PowerbenchError
+    from powerbench.records.flags import Flag
+
+__all__ = ["Energy", "Flag", "Measurement", "PowerbenchError", "Repeated", "Run", "load", "measure", "run"]
+
+_HOMES = {
+    "Energy": "records.energy",
+    "Flag": "records.flags",
+    "Measurement": "meter.measurement",
+    "PowerbenchError": "records.errors",
+    "Repeated": "meter.repeat",
+    "Run": "api",
+    "load": "api",
+    "measure": "meter.measurement",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `powerbench --help` does not wait for NumPy and pandas.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'powerbench' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"powerbench.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from powerbench.cli.main import main
+
+main()

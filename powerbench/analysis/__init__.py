@@ -1,0 +1,1 @@
+"""From readings and time marks to figures. Arrays in, records out."""

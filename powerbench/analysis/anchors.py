@@ -1,0 +1,125 @@
+"""Ties the sample buffer's shape to the energy counter's totals, and bridges the buffer's gaps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from powerbench.analysis.faults import DISAGREEMENT, Counter
+from powerbench.analysis.grid import PHASES, best_phase, blocks
+from powerbench.analysis.timeline import Caveat, Timeline
+from powerbench.records.flags import Flag
+from powerbench.records.response import Response
+from powerbench.records.trace import Bools, Floats, Ints
+
+_LEAST_SPACING_S = 0.35
+"""Between closer anchors, a millisecond of timing error would distort the shape."""
+
+Curve = Callable[[Floats], Floats]
+
+
+def anchor(timeline: Timeline, expected_j: Curve, counter: Counter, response: Response) -> Timeline:
+    """Scale `timeline` so that it rises as the counter does between the counter's updates.
+
+    `expected_j` is what the counter would show at any time, up to a constant, if the buffer were exact.
+    """
+    gap_s = _running(timeline.edges_s, timeline.gap.astype(float))
+    at_s, slack_s, chosen = _place(counter, response, expected_j, gap_s)
+    inside = (at_s > timeline.edges_s[0]) & (at_s < timeline.edges_s[-1])
+    at_s, slack_s, chosen = at_s[inside], slack_s[inside], chosen[inside]
+    if len(at_s) < 2:
+        return timeline
+
+    counted_j, sampled_j = np.diff(counter.energy_j[chosen]), np.diff(expected_j(at_s))
+    valid = (np.diff(counter.epoch[chosen]) == 0) & (counted_j > 0) & (sampled_j > 0)
+    unseen_s = np.diff(gap_s(at_s))
+    gapped = unseen_s > 1e-6
+    ratio = np.divide(counted_j, sampled_j, out=np.ones_like(counted_j), where=valid)
+    usual = _usual_ratio(at_s[1:], ratio, valid & ~gapped)
+    # A reading matched to the wrong update is off by one period's energy. There the buffer is believed.
+    anchor_w = (expected_j(at_s + response.period_s) - expected_j(at_s - response.period_s)) / response.period_s
+    off_j = np.abs(counted_j - usual * sampled_j)
+    slipped = (off_j > 0.03 * sampled_j) & (off_j < 0.75 * response.period_s * (anchor_w[:-1] + anchor_w[1:]))
+    gain = np.where(valid & ~gapped & ~slipped, ratio, usual)
+    guessed_j = np.diff(_running(timeline.edges_s, timeline.power_w * timeline.gap)(at_s))
+    bridge_j = counted_j - gain * (sampled_j - guessed_j)
+    # In a gap of a few periods the counter's own timing error would outweigh the guess's.
+    bridged = valid & gapped & (bridge_j > 0) & (unseen_s > 4 * slack_s[1:])
+    bridge_w = np.divide(bridge_j, unseen_s, out=np.zeros_like(bridge_j), where=bridged)
+    bridge_doubt_w = np.divide(bridge_w * slack_s[1:], unseen_s, out=np.zeros_like(bridge_j), where=bridged)
+
+    cut = np.searchsorted(timeline.edges_s, at_s)
+    edges_s = np.insert(timeline.edges_s, cut, at_s)
+    piece = np.insert(np.arange(len(timeline.power_w)), cut, cut - 1)
+    # Segment 0 and the last lie outside the anchors, and take their neighbours' usual gain.
+    segment = np.repeat(np.arange(len(at_s) + 1), np.diff((0, *(cut + np.arange(len(cut))), len(piece))))
+    piece_gain = np.concatenate((usual[:1], gain, usual[-1:]))
+    piece_bridged = np.pad(bridged, 1)[segment] & timeline.gap[piece]
+    sampled_w = timeline.power_w[piece]
+    mismatch = np.abs(piece_gain - 1)
+    disagree = mismatch > DISAGREEMENT
+    mismatch = np.where(disagree, mismatch, np.abs(piece_gain - np.pad(usual, 1, mode="edge")) / 2)
+    bounds_s = np.concatenate((edges_s[:1], at_s, edges_s[-1:]))
+    return replace(
+        timeline,
+        method="samples+counter",
+        edges_s=edges_s,
+        power_w=np.where(piece_bridged, np.pad(bridge_w, 1)[segment], sampled_w * piece_gain[segment]),
+        grain_s=timeline.grain_s[piece],
+        gap=timeline.gap[piece],
+        blind=timeline.blind[piece] & ~piece_bridged,
+        doubt_w=np.where(
+            piece_bridged,
+            np.pad(bridge_doubt_w, 1)[segment],
+            timeline.doubt_w[piece] + sampled_w * 0.6 * mismatch[segment],
+        ),
+        caveats=[Caveat(Flag.SOURCES_DISAGREE, bounds_s[:-1][disagree], bounds_s[1:][disagree])],
+    )
+
+
+def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve) -> tuple[Floats, Floats, Ints]:
+    """The times that well-spaced readings stand for, how uncertain those are, and which readings they are.
+
+    A reading holds the counter's last update. The phase of the updates is the one under which the counter's
+    rises best match the buffer's.
+    """
+    period_s = response.period_s
+    asked, answered = counter.asked_s / period_s, counter.answered_s / period_s
+    at_s, slack_s, clear = np.zeros(len(asked)), np.zeros(len(asked)), np.ones(len(asked), bool)
+    middle = (asked + answered) / 2
+    for block in blocks(counter.answered_s, 30.0):
+        tried_s = (np.floor(middle[block] - PHASES[:, None]) + PHASES[:, None]) * period_s - response.delay_s
+        rise_j = np.diff(counter.energy_j[block])
+        seen_s = counter.answered_s[block] - period_s
+        fair = (np.diff(counter.epoch[block]) == 0) & (np.diff(gap_s(seen_s)) < 1e-6)
+        tried_j = np.diff(expected_j(tried_s))[:, fair]
+        scale = rise_j[fair].sum() / max(tried_j[0].sum(), 1e-9) if fair.sum() > 16 else 1.0
+        period_j = np.maximum(np.diff(expected_j(seen_s)) / np.maximum(np.diff(seen_s), 1e-6) * period_s, 1e-9)
+        cost = np.minimum(np.abs(rise_j[fair] - scale * tried_j) / (period_j[fair] / 4), 1.0).sum(axis=1)
+        phase, width = best_phase(cost, 0.1)
+        at_s[block] = (np.floor(middle[block] - phase) + phase) * period_s - response.delay_s
+        slack_s[block] = period_s * (0.03 + 0.4 * width)
+        if width < 0.4:
+            margin = 0.06 + width / 2
+            clear[block] = np.floor(asked[block] - phase - margin) == np.floor(answered[block] - phase + margin)
+    chosen, last_s = [], -np.inf
+    for index, time_s in zip(np.flatnonzero(clear).tolist(), at_s[clear].tolist(), strict=True):
+        if time_s - last_s >= _LEAST_SPACING_S:
+            chosen.append(index)
+            last_s = time_s
+    picks = np.array(chosen, dtype=np.int64)
+    return at_s[picks], slack_s[picks], picks
+
+
+def _usual_ratio(t_s: Floats, ratio: Floats, fair: Bools) -> Floats:
+    """The median of counter over buffer around each segment; 1 where there is too little to tell."""
+    usual = np.ones(len(ratio))
+    for block in blocks(t_s, 30.0):
+        if fair[block].sum() >= 4:
+            usual[block] = np.median(ratio[block][fair[block]])
+    return usual
+
+
+def _running(edges_s: Floats, rate: Floats) -> Curve:
+    total = np.append(0.0, np.cumsum(rate * np.diff(edges_s)))
+    return lambda t_s: np.interp(t_s, edges_s, total)

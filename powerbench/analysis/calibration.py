@@ -1,0 +1,147 @@
+"""Fits each source's response to a known pattern of load."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from powerbench.analysis.estimator import Estimator
+from powerbench.analysis.grid import sample_times, update_times
+from powerbench.records.clock import NS
+from powerbench.records.device import Source
+from powerbench.records.errors import SensorError
+from powerbench.records.response import DEFAULT_MODEL, Response, SensorModel
+from powerbench.records.trace import POWER_CHANNELS, Channel, Floats, Trace
+from powerbench.records.work import Span
+
+_WINDOWS_S = (0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
+_LEAST_FIT = 0.8
+"""The share of a source's variance that the load must explain."""
+
+
+def fit_responses(trace: Trace, bursts: Sequence[Span]) -> dict[Source, Response]:
+    """`bursts` are stretches of one steady load, with idle between. A source that ignores them is left out."""
+    load = _Load(bursts)
+    responses: dict[Source, Response] = {}
+    for source, channel in POWER_CHANNELS.items():
+        smoothing_s = responses[Source.BUFFER].smoothing_s if Source.BUFFER in responses else None
+        fitted = _fit(source, trace, load, smoothing_s) if len(trace[channel]) > 20 else None
+        if fitted is not None:
+            response, step_w = fitted
+            alone = Trace({kept: trace[kept] for kept in (channel, Channel.COUNTER_CALL_S)})
+            estimator = Estimator(alone, SensorModel({source: response}))
+            responses[source] = replace(response, edge_error_s=_edge_error_s(estimator, bursts, response, step_w))
+    if not responses:
+        raise SensorError("no power source followed the load. Is another process using this GPU?")
+    return responses
+
+
+class _Load:
+    """The bursts as a signal that is 1 during them and 0 otherwise."""
+
+    def __init__(self, bursts: Sequence[Span]) -> None:
+        self.origin_ns = bursts[0].start_ns
+        self._steps_s = (
+            np.array([(b.start_ns - self.origin_ns, b.end_ns - self.origin_ns) for b in bursts]).ravel() / NS
+        )
+        self._signs = np.tile((1.0, -1.0), len(bursts))
+
+    def sensed(self, t_s: Floats, delay_s: float, smoothing_s: float, window_s: float) -> Floats:
+        since_s = t_s[:, None] - delay_s - self._steps_s
+        if window_s == 0:
+            return np.asarray(-np.expm1(-np.maximum(since_s, 0) / smoothing_s) @ self._signs)
+        ends = np.maximum((since_s, since_s - window_s), 0)
+        areas = ends + smoothing_s * np.expm1(-ends / smoothing_s)
+        return np.asarray((areas[0] - areas[1]) @ self._signs / window_s)
+
+
+def _fit(source: Source, trace: Trace, load: _Load, smoothing_s: float | None) -> tuple[Response, float] | None:
+    """The response, and the watts that the load adds."""
+    series = trace[POWER_CHANNELS[source]]
+    t_s, values = (series.t_ns - load.origin_ns) / NS, series.values
+    changed_s = t_s if source is Source.BUFFER else t_s[1:][np.diff(values) != 0]
+    if len(changed_s) < 20:
+        return None
+    period_s = _period_s(changed_s)
+    if source is Source.BUFFER:
+        t_s = sample_times(t_s, period_s)
+    else:
+        asked_s = t_s - trace[Channel.COUNTER_CALL_S].values if source is Source.COUNTER else t_s
+        new, t_s = update_times(asked_s, t_s, values, period_s)
+        values = values[new]
+    if source is Source.COUNTER:
+        single = np.diff(t_s) < 1.5 * period_s
+        t_s, values = t_s[1:][single], np.diff(values)[single] / period_s
+
+    known_s = smoothing_s or DEFAULT_MODEL.responses[source].smoothing_s
+    shape: Callable[[float], tuple[float, float]]
+    if source in (Source.BUFFER, Source.COUNTER):
+        window_s = 0.0 if source is Source.BUFFER else period_s
+        guesses: Sequence[float] = (0.003, 0.013, 0.04)
+
+        def shape(free_s: float) -> tuple[float, float]:
+            return smoothing_s or free_s, window_s
+    else:
+        guesses = _WINDOWS_S
+
+        def shape(free_s: float) -> tuple[float, float]:
+            return known_s, free_s
+
+    def explain(delay_s: float, free_s: float) -> tuple[Floats, float]:
+        # The third column lets the chip warm up.
+        columns = np.column_stack((load.sensed(t_s, delay_s, *shape(free_s)), np.ones(len(t_s)), t_s))
+        weights = np.linalg.lstsq(columns, values, rcond=None)[0]
+        return columns @ weights - values, float(weights[0])
+
+    def misfit_w(guess: Floats) -> Floats:
+        return explain(guess[0], guess[1])[0]
+
+    starts = [(delay_s, free_s) for delay_s in (0.0, 0.02, 0.06) for free_s in guesses]
+    start = starts[np.argmin([np.abs(explain(*each)[0]).sum() for each in starts])]
+    best = least_squares(
+        misfit_w,
+        start,
+        bounds=((-0.05, 0.0005), (0.5, 3.0)),
+        x_scale=0.01,
+        loss="soft_l1",
+        f_scale=0.02 * float(values.std()),
+    )
+    delay_s, free_s = map(float, best.x)
+    left_w, step_w = explain(delay_s, free_s)
+    if step_w <= 0 or left_w.var() > (1 - _LEAST_FIT) * values.var():
+        return None
+    fitted_smoothing_s, fitted_window_s = shape(free_s)
+    return Response(period_s, fitted_window_s, fitted_smoothing_s, delay_s, 0.0), step_w
+
+
+def _period_s(t_s: Floats) -> float:
+    """The spacing of the grid that these times fall on, though late and with some missing."""
+    gaps_s = np.diff(t_s)
+    rough_s = float(np.median(gaps_s))
+    rough_s = float(gaps_s.sum() / np.maximum(np.round(gaps_s / rough_s), 0).sum())
+    tried_s = np.append(rough_s, np.median(gaps_s))[:, None] * (1 + np.linspace(-0.03, 0.03, 1201))
+    for _ in range(2):
+        tried_s = tried_s.ravel()
+        alignment = np.array([abs(np.exp(2j * np.pi * t_s / period_s).mean()) for period_s in tried_s])
+        best_s = float(tried_s[alignment.argmax()])
+        tried_s = best_s * (1 + np.linspace(-1e-4, 1e-4, 201))
+    best_s = best_s if alignment.max() > 0.5 else rough_s
+    # Firmware counts in whole milliseconds, which is more exact than seconds of watching can be.
+    whole_s = round(best_s, 3)
+    return whole_s if abs(best_s / max(whole_s, 1e-9) - 1) < 1e-4 else best_s
+
+
+def _edge_error_s(estimator: Estimator, bursts: Sequence[Span], response: Response, step_w: float) -> float:
+    """From the scatter of the bursts' energies about a curve in their length, which is what the truth follows."""
+    resolved = [burst for burst in bursts if burst.seconds >= response.period_s]
+    found = [(burst.seconds, estimator.energy(burst.start_ns, burst.end_ns).energy_j) for burst in resolved]
+    seconds, joules = np.array([pair for pair in found if pair[1] is not None]).reshape(-1, 2).T
+    if len(seconds) < 6:
+        return response.period_s / 2
+    columns = np.column_stack((seconds, seconds**2))
+    errors_j = joules - columns @ np.linalg.lstsq(columns, joules, rcond=None)[0]
+    # Long bursts vary with temperature, which is no error of the sensor's, so the shorter ones decide.
+    errors_j = errors_j[seconds <= max(np.median(seconds), 4 * response.period_s, response.window_s)]
+    return max(math.sqrt(errors_j @ errors_j / max(len(errors_j) - 1, 1) / 2) / step_w, response.period_s / 50)

@@ -1,0 +1,44 @@
+"""Finds readings that cannot be true."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from powerbench.analysis.timeline import Caveat
+from powerbench.records.flags import Flag
+from powerbench.records.trace import Bools, Floats, Ints
+
+DISAGREEMENT = 0.05
+FROZEN_S = 3.0
+_IMPOSSIBLE_W = 20_000.0
+
+
+def frozen(t_s: Floats, values: Floats, limit_s: float) -> tuple[Bools, Caveat]:
+    """Readings that repeat one value, in milliwatts or millijoules, for over `limit_s`."""
+    firsts = np.flatnonzero(np.diff(values, prepend=np.nan))
+    lasts = np.append(firsts[1:], len(values))[: len(firsts)] - 1
+    stuck = t_s[lasts] - t_s[firsts] > limit_s
+    mask = np.repeat(stuck, lasts - firsts + 1)
+    return mask, Caveat(Flag.FROZEN_SENSOR, t_s[firsts[stuck]], t_s[lasts[stuck]])
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The usable readings of an energy counter."""
+
+    asked_s: Floats
+    answered_s: Floats
+    energy_j: Floats
+    epoch: Ints
+    """Readings can be subtracted only within one epoch. A reset or a freeze starts a new one."""
+    caveats: list[Caveat]
+
+
+def usable_counter(answered_s: Floats, call_s: Floats, energy_j: Floats, period_s: float) -> Counter:
+    stuck, freezes = frozen(answered_s, energy_j, max(0.8, 5 * period_s))
+    rise_j = np.diff(energy_j)
+    jumped = (rise_j < 0) | (rise_j > _IMPOSSIBLE_W * (np.diff(answered_s) + period_s))
+    resets = Caveat(Flag.COUNTER_RESET, answered_s[:-1][jumped] - period_s, answered_s[1:][jumped])
+    epoch = np.cumsum(np.append(False, jumped)[: len(stuck)] | stuck)
+    live = ~stuck
+    return Counter((answered_s - call_s)[live], answered_s[live], energy_j[live], epoch[live], [freezes, resets])

@@ -1,0 +1,77 @@
+"""Recovers when a source really updated. Sources run on steady grids, and are only seen late."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from powerbench.records.trace import Floats, Ints
+
+PHASES = np.arange(100) / 100
+"""Candidate positions of a grid, in periods."""
+_LATE = 0.575
+"""A sample stamped this far into its period was read after the sensor's next half-period update."""
+
+
+def blocks(t_s: Floats, length_s: float) -> Iterator[slice]:
+    """Stretches short enough for a grid not to drift, cut at long silences, and of about equal length."""
+    bounds = [0, *(np.flatnonzero(np.diff(t_s) > length_s) + 1), len(t_s)]
+    for low, high in pairwise(bounds):
+        if high > low:
+            count = max(round((t_s[high - 1] - t_s[low]) / length_s), 1)
+            cuts = np.linspace(low, high, min(count, high - low) + 1).astype(int)
+            yield from map(slice, cuts, cuts[1:])
+
+
+def best_phase(cost: Floats, tolerance: float) -> tuple[float, float]:
+    """The middle of the PHASES that cost about the least, and the share of PHASES that do."""
+    good = cost <= cost.min() + tolerance
+    middle = np.angle(np.exp(2j * np.pi * PHASES[good]).sum()) / (2 * np.pi) % 1
+    return float(middle), float(good.mean())
+
+
+def sample_times(stamps_s: Floats, period_s: float) -> Floats:
+    """Buffer stamps moved back onto their grid. They come up to a period late when the driver is busy.
+
+    Stamps that show no grid of this period stay as they are.
+    """
+    times_s = stamps_s.copy()
+    for block in blocks(stamps_s, 10.0):
+        turns = stamps_s[block] / period_s
+        counts = np.bincount((turns % 1 * 100).astype(int) % 100, minlength=100)
+        crowd = np.convolve(np.concatenate((counts[-2:], counts, counts[:2])), np.ones(5), "valid")
+        if crowd.max() < 0.2 * len(turns):
+            continue
+        phase = (crowd.argmax() + 0.5) / 100
+        offsets = (turns - phase + 0.5) % 1 - 0.5
+        phase += offsets[np.abs(offsets) <= 0.0251].mean()
+        whole = np.floor(turns - phase + 0.1)
+        times_s[block] = (whole + phase + 0.5 * (turns - phase - whole > _LATE)) * period_s
+    return times_s
+
+
+def update_times(asked_s: Floats, answered_s: Floats, values: Floats, period_s: float) -> tuple[Ints, Floats]:
+    """For a polled source: the readings that hold a new value, and when each value appeared.
+
+    A reading whose value may be from either of two updates is left out.
+    """
+    new = np.flatnonzero(np.diff(values)) + 1
+    after_s, by_s = np.maximum(asked_s[new - 1], asked_s[new] - period_s), answered_s[new]
+    times_s = (after_s + by_s) / 2
+    keep = np.ones(len(new), bool)
+    for block in blocks(by_s, 20.0):
+        low, high = after_s[block] / period_s, by_s[block] / period_s
+        holds = np.floor(high[:, None] - PHASES) >= np.ceil(low[:, None] - PHASES)
+        misses = len(low) - holds.sum(axis=0)
+        if misses.min() <= 0.1 * len(low):
+            phase, _ = best_phase(misses.astype(float), 0.01 * len(low))
+            times_s[block] = (np.round((low + high) / 2 - phase) + phase) * period_s
+            keep[block] = np.floor(high - phase + 0.02) <= np.ceil(low - phase - 0.02)
+    new, times_s = new[keep], times_s[keep]
+    rising = strictly_rising(times_s, period_s / 4)
+    return new[rising], times_s[rising]
+
+
+def strictly_rising(t_s: Floats, least_s: float) -> Ints:
+    """The indices of the times that are at least `least_s` later than all before them."""
+    return np.flatnonzero(t_s - np.maximum.accumulate(np.append(-np.inf, t_s))[:-1] >= least_s)

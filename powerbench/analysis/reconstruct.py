@@ -1,0 +1,139 @@
+"""One timeline from each power source. Each gives None if its source has too few readings."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from powerbench.analysis.anchors import anchor
+from powerbench.analysis.faults import DISAGREEMENT, FROZEN_S, Counter, frozen
+from powerbench.analysis.grid import sample_times, strictly_rising, update_times
+from powerbench.analysis.steps import place_steps
+from powerbench.analysis.timeline import Caveat, Timeline
+from powerbench.records.flags import Flag
+from powerbench.records.response import Response
+from powerbench.records.trace import Bools, Floats
+
+_GAP_PERIODS = 4.5
+"""A few lost updates only coarsen the shape. More are a gap."""
+
+
+def from_samples(
+    stamps_s: Floats, samples_w: Floats, response: Response, counter: Counter, counter_response: Response
+) -> Timeline | None:
+    stuck, _ = frozen(stamps_s, samples_w, FROZEN_S)
+    t_s = sample_times(stamps_s[~stuck], response.period_s) - response.delay_s
+    rising = strictly_rising(t_s, response.period_s / 4)
+    t_s, seen_w = t_s[rising], samples_w[~stuck][rising]
+    if len(t_s) < 2:
+        return None
+    # Where the counter outlasts the buffer at either end, a gap leads out to its reading.
+    edges_s, smoothed_w = t_s, seen_w
+    if len(counter.answered_s) and counter.asked_s[0] < t_s[0] - counter_response.period_s:
+        edges_s = np.append(counter.asked_s[0] - 2 * counter_response.period_s, edges_s)
+        smoothed_w = np.append(seen_w[0], smoothed_w)
+    if len(counter.answered_s) and counter.answered_s[-1] > t_s[-1] + 1.0:
+        edges_s = np.append(edges_s, counter.answered_s[-1] + counter_response.period_s)
+        smoothed_w = np.append(smoothed_w, seen_w[-1])
+
+    width_s = np.diff(edges_s)
+    gap = width_s > _GAP_PERIODS * max(response.period_s, float(np.median(np.diff(t_s[:1000]))))
+    # What is left of the previous sample is taken out, which leaves the mean of the period itself.
+    left = np.exp(-width_s / response.smoothing_s)
+    means_w = np.maximum((smoothed_w[1:] - left * smoothed_w[:-1]) / (1 - left), 0.0)
+    means_w[gap] = (smoothed_w[1:][gap] + smoothed_w[:-1][gap]) / 2
+    timeline = _stepped("samples", response, edges_s, means_w, gap, gap, response.smoothing_s, [])
+    timeline = replace(timeline, seen_s=t_s, seen_w=seen_w)
+
+    total_j = np.append(0.0, np.cumsum(timeline.power_w * np.diff(timeline.edges_s)))
+    # The counter sums the smoothed power, which trails the true energy by what the filter still holds.
+    expected_j = np.interp(edges_s, timeline.edges_s, total_j) - response.smoothing_s * smoothed_w
+    return anchor(timeline, lambda at_s: np.interp(at_s, edges_s, expected_j), counter, counter_response)
+
+
+def from_counter(counter: Counter, response: Response, polled: tuple[Floats, Floats]) -> Timeline | None:
+    """`polled` is averaged power, which only serves to check the counter."""
+    new, t_s = update_times(counter.asked_s, counter.answered_s, counter.energy_j, response.period_s)
+    if len(new) < 2:
+        return None
+    edges_s = t_s - response.delay_s - response.smoothing_s
+    width_s = np.diff(edges_s)
+    blind = np.diff(counter.epoch[new]) != 0
+    if blind.all():
+        return None
+    means_w = np.diff(counter.energy_j[new]) / width_s
+    means_w[blind] = np.interp(edges_s[1:][blind], edges_s[1:][~blind], means_w[~blind])
+    gap = blind | (width_s > _GAP_PERIODS * max(response.period_s, float(np.median(width_s))))
+    ratio = _polled_ratio(edges_s, means_w, gap, *polled)
+    disagree = np.abs(ratio - 1) > DISAGREEMENT
+    caveats = [Caveat(Flag.SOURCES_DISAGREE, edges_s[:-1][disagree], edges_s[1:][disagree])]
+    doubt = np.where(disagree, 0.6 * np.abs(ratio - 1), 0.0)
+    return _stepped("counter", response, edges_s, means_w, gap, blind, 0.0, caveats, doubt)
+
+
+def from_polls(method: str, polled_s: Floats, polled_w: Floats, response: Response) -> Timeline | None:
+    stuck, _ = frozen(polled_s, polled_w, FROZEN_S)
+    polled_s, polled_w = polled_s[~stuck], polled_w[~stuck]
+    new, t_s = update_times(polled_s, polled_s, polled_w, response.period_s)
+    if len(new) < 3:
+        return None
+    # An update that repeats the last value leaves no change to see, so only a pause in polling is a gap.
+    pause_s = np.maximum.reduceat(np.diff(polled_s[: new[-1] + 1]), new[:-1])
+    gap = pause_s > _GAP_PERIODS * response.period_s
+    seen_w, ends_s = polled_w[new], t_s - response.delay_s - response.smoothing_s
+    if response.window_s > 1.5 * response.period_s:
+        # SciPy takes long to import, and most cards never need it.
+        from powerbench.analysis.deaverage import deaverage
+
+        lead = round(response.window_s / response.period_s)
+        edges_s = np.append(ends_s[0] - np.linspace(response.window_s, 0, lead, endpoint=False), ends_s)
+        means_w, gap = deaverage(edges_s, ends_s, seen_w, response.window_s), np.pad(gap, (lead, 0))
+    else:
+        # Each reading stands for the time that is nearer to it than to any other.
+        middles_s = ends_s - response.window_s / 2
+        edges_s = (middles_s[1:] + middles_s[:-1]) / 2
+        means_w, gap = seen_w[1:-1], gap[1:] | gap[:-1]
+    return _stepped(method, response, edges_s, means_w, gap, gap, 0.0, [])
+
+
+def _stepped(
+    method: str,
+    response: Response,
+    edges_s: Floats,
+    means_w: Floats,
+    gap: Bools,
+    blind: Bools,
+    smoothing_s: float,
+    caveats: list[Caveat],
+    doubt: Floats | float = 0.0,
+) -> Timeline:
+    stepped_s, power_w, period = place_steps(edges_s, means_w, gap, response.period_s, smoothing_s)
+    doubt_w = (means_w * np.where(blind, 0.5, doubt))[period]
+    middles_s = (edges_s[1:] + edges_s[:-1]) / 2
+    return Timeline(
+        method=method,
+        response=response,
+        edges_s=stepped_s,
+        power_w=power_w,
+        grain_s=np.diff(edges_s)[period],
+        gap=gap[period],
+        blind=blind[period],
+        doubt_w=doubt_w,
+        seen_s=middles_s,
+        seen_w=means_w,
+        caveats=caveats,
+    )
+
+
+def _polled_ratio(edges_s: Floats, means_w: Floats, gap: Bools, polled_s: Floats, polled_w: Floats) -> Floats:
+    """For each period, polled power over the counter's, as a median over the ten seconds around it."""
+    ratio = np.ones(len(means_w))
+    total_j = np.append(0.0, np.cumsum(means_w * np.diff(edges_s)))
+    for block in np.array_split(np.arange(len(means_w)), max(round((edges_s[-1] - edges_s[0]) / 10), 1)):
+        if len(block) == 0 or gap[block].any():
+            continue
+        low, high = np.searchsorted(polled_s, (edges_s[block[0]] + 1.1, edges_s[block[-1]]))
+        if high - low >= 20:
+            ends_s = polled_s[low:high] - 0.05
+            counted_w = np.interp(ends_s, edges_s, total_j) - np.interp(ends_s - 1.0, edges_s, total_j)
+            ratio[block] = np.median(polled_w[low:high] / counted_w)
+    return ratio

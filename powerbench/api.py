@@ -1,0 +1,79 @@
+"""`powerbench.run` and `powerbench.load`."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from powerbench.report import documents, tables
+from powerbench.report.derive import derive
+from powerbench.store.reader import open_run
+
+
+class Run:
+    """A stored run, as pandas tables. `load` and `run` make it. What is unknown is NaN, never 0."""
+
+    def __init__(self, path: Path) -> None:
+        self._stored = open_run(path)
+        self._result = derive(self._stored)
+
+    @property
+    def path(self) -> Path:
+        return self._stored.path
+
+    @property
+    def device(self) -> dict[str, Any]:
+        """The `device` of `show --json`: `name`, `kind`, `uuid` and `simulated`."""
+        return documents.device(self._stored.manifest.devices[0])
+
+    @property
+    def complete(self) -> bool:
+        return self._result.complete
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """A row for each cell, with the keys of `show --json` as columns."""
+        return tables.cells(self._result)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, in the order in which they ran."""
+        return tables.trials(self._result)
+
+    @cached_property
+    def windows(self) -> pd.DataFrame:
+        """For a recording: a row for each named window on each device."""
+        return tables.windows(self._result)
+
+    @cached_property
+    def readings(self) -> pd.DataFrame:
+        """A row for each raw reading: `device`, `t_s`, `channel` and `value`."""
+        return tables.readings(self._stored)
+
+    def __repr__(self) -> str:
+        return f"<Run {str(self.path)!r} on {self.device['name']}{'' if self.complete else ', incomplete'}>"
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a run directory. It needs no GPU."""
+    return Run(Path(path))
+
+
+def run(
+    plan: str | os.PathLike[str] | None = None,
+    *,
+    device: int | str | None = None,
+    backend: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+) -> Run:
+    """Carry out a plan, as `powerbench run` does, and return the stored run. The default plan is `quick`."""
+    from powerbench.campaign.prepare import prepare
+
+    source = plan if plan is None or isinstance(plan, str) else Path(plan)
+    prepared = prepare(source, None if device is None else str(device), backend, Path(out) if out else None, resume)
+    path = prepared.directory()
+    prepared.carry_out(path)
+    return Run(path)

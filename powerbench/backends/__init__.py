@@ -1,0 +1,1 @@
+"""Ways to run a kernel, and which devices offer them."""

@@ -1,0 +1,87 @@
+"""Each device once, with its backends and its sensor. Nothing here opens a context."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from powerbench.backends.registry import is_installed
+from powerbench.records.clock import HostClock
+from powerbench.records.device import Device
+from powerbench.records.errors import DeviceError, SensorError
+from powerbench.sensors.cards import cuda_driver_version, nvml_cards, pci_address, visible_cards
+from powerbench.sensors.nvml import NvmlSensor
+
+
+def nvidia_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
+    """The visible NVIDIA cards, which `all_devices` lists first. This starts neither CUDA nor OpenCL."""
+    cards = visible_cards(environment)
+    backends = ("cuda",) if cards and is_installed("cuda") and cuda_driver_version() else ()
+    return [_with_sensor(replace(card, backends=backends)) for card in cards]
+
+
+def all_devices() -> list[Device]:
+    """NVIDIA cards, other GPUs and accelerators, then the CPU."""
+    devices, cpu = nvidia_devices(), cpu_device()
+    hidden = [card for card in nvml_cards()[0] if not any(card.is_same(device) for device in devices)]
+    for found in _opencl_devices():
+        known = next((index for index, device in enumerate(devices) if device.is_same(found)), None)
+        if found.kind == "cpu":
+            cpu = replace(cpu, backends=("cpu", "opencl"))
+        elif known is not None:
+            backends = tuple(dict.fromkeys((*devices[known].backends, "opencl")))
+            devices[known] = replace(devices[known], backends=backends)
+        elif not any(card.is_same(found) for card in hidden):
+            devices.append(found)
+    return [*devices, cpu]
+
+
+def find_device(wanted: str, devices: list[Device], what: str = "visible device") -> Device:
+    """By index, UUID or a unique start of one, PCI address, or `cpu`."""
+    text = wanted.strip().lower()
+    if text.isdecimal() and len(text) < 8:
+        matches = devices[int(text) : int(text) + 1]
+    elif text == "cpu":
+        matches = [device for device in devices if device.kind == "cpu"]
+    elif (address := pci_address(text)) is not None:
+        matches = [device for device in devices if device.pci == address]
+    else:
+        start = text.removeprefix("gpu-").removeprefix("mig-")
+        matches = [
+            device
+            for device in devices
+            if start
+            and any(uuid and uuid.removeprefix("GPU-").startswith(start) for uuid in (device.uuid, device.mig_uuid))
+        ]
+    if len(matches) == 1:
+        return matches[0]
+    problem = "matches several devices" if matches else f"is not a {what}"
+    raise DeviceError(
+        f"{wanted!r} {problem}. Give an index, UUID or PCI address from `powerbench devices`, or `cpu` or `sim`."
+    )
+
+
+def _with_sensor(card: Device) -> Device:
+    try:
+        return replace(card, sensor=NvmlSensor(str(card.uuid), HostClock()).info)
+    except SensorError:
+        # `doctor` asks again, and reports why.
+        return card
+
+
+def _opencl_devices() -> list[Device]:
+    try:
+        from powerbench.backends.opencl_devices import opencl_devices
+    except ImportError:
+        return []
+    return list(opencl_devices())
+
+
+def cpu_device() -> Device:
+    try:
+        lines = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        lines = []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    name = next(names, "") or platform.processor() or platform.machine() or "CPU"
+    return Device(name, "cpu", backends=("cpu",))

@@ -1,0 +1,71 @@
+"""Which devices OpenCL offers."""
+
+import ctypes
+import sys
+import uuid
+from functools import cache
+from typing import Any, Literal
+
+import pyopencl as cl
+
+from powerbench.records.device import Device
+
+_DEVICE_UUID_KHR = 0x106A
+_PCI_BUS_INFO_KHR = 0x410F
+_NVIDIA = 0x10DE
+
+
+@cache
+def opencl_devices() -> dict[Device, Any]:
+    """Each device once, though a platform may be listed twice, with PyOpenCL's handle for it."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return {}
+    found: dict[Device, Any] = {}
+    seen = set()
+    for platform in platforms:
+        if (platform.name, platform.version) in seen:
+            continue
+        seen.add((platform.name, platform.version))
+        try:
+            handles = platform.get_devices()
+        except cl.Error:
+            continue
+        names = [handle.name.strip() for handle in handles]
+        for index, handle in enumerate(handles):
+            identity, pci = _uuid(handle), _pci(handle)
+            twin = identity is None and pci is None and names.count(names[index]) > 1
+            name = f"{names[index]} #{index}" if twin else names[index]
+            found.setdefault(Device(name, _kind(handle), identity, pci, ("opencl",)), handle)
+    return found
+
+
+def _kind(handle: Any) -> Literal["gpu", "cpu", "accelerator"]:
+    if handle.type & cl.device_type.GPU:
+        return "gpu"
+    return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+
+
+def _uuid(handle: Any) -> str | None:
+    raw = _query(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR)
+    if raw is None or not any(raw):
+        return None
+    return f"{'GPU-' if handle.vendor_id == _NVIDIA else ''}{uuid.UUID(bytes=raw)}"
+
+
+def _pci(handle: Any) -> str | None:
+    raw = _query(handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR)
+    if raw is None:
+        return None
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*memoryview(raw).cast("I"))
+
+
+def _query(handle: Any, extension: str, name: int) -> bytes | None:
+    """A 16-byte device property that PyOpenCL has no name for, from the loader that it links."""
+    if extension not in handle.extensions.split():
+        return None
+    loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    answer = ctypes.create_string_buffer(16)
+    failed = loader.clGetDeviceInfo(ctypes.c_void_p(handle.int_ptr), name, ctypes.c_size_t(16), answer, None)
+    return None if failed else answer.raw

@@ -1,0 +1,53 @@
+"""The backends by name. Each is imported only when it is opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+
+from powerbench.backends.protocol import Backend
+from powerbench.records.clock import Clock
+from powerbench.records.device import Device
+from powerbench.records.errors import DeviceError
+from powerbench.records.work import Dtype, Unit
+from powerbench.sensors.cards import cuda_driver_version
+
+
+@dataclass(frozen=True)
+class Entry:
+    module: str
+    class_name: str
+    needs: tuple[str, ...]
+    """The modules that it cannot do without."""
+    gemm_units: dict[Dtype, Unit]
+    """The types that it multiplies, its default first, and what multiplies them."""
+
+
+BACKENDS = {
+    "cuda": Entry("cuda", "CudaBackend", ("cuda.bindings", "nvmath"), {"fp16": "tensor", "fp32": "simt"}),
+    "opencl": Entry("opencl", "OpenclBackend", ("pyopencl",), {"fp32": "simt"}),
+    "cpu": Entry("cpu", "CpuBackend", (), {"fp32": "simt"}),
+}
+
+
+def is_installed(backend: str) -> bool:
+    try:
+        return all(find_spec(module) is not None for module in BACKENDS[backend].needs)
+    except ImportError:
+        return False
+
+
+def install_command(backend: str) -> str:
+    """pip finds the extra of a powerbench that is already installed, wherever that came from."""
+    extra = backend if backend != "cuda" else "cuda13" if (cuda_driver_version() or (0, 0)) >= (13, 0) else "cuda12"
+    return f'pip install "powerbench[{extra}]"'
+
+
+def open_backend(backend: str, device: Device, clock: Clock) -> Backend:
+    entry = BACKENDS[backend]
+    try:
+        module = import_module(f"powerbench.backends.{entry.module}")
+    except ImportError as error:
+        raise DeviceError(f"the {backend} backend did not load: {error}. Run `powerbench doctor`.") from error
+    opener: Callable[[Device, Clock], Backend] = getattr(module, entry.class_name)
+    return opener(device, clock)

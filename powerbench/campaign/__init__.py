@@ -1,0 +1,1 @@
+"""Plans, and the code that carries them out on a device."""

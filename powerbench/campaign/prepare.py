@@ -1,0 +1,97 @@
+"""Turns a request for a run, new or resumed, into one that is ready to start."""
+
+import platform
+import re
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from powerbench.campaign.plan_file import read_plan
+from powerbench.campaign.plans import resolve
+from powerbench.campaign.rig import SIM, Rig, choose_rig
+from powerbench.campaign.runner import Progress, Runner
+from powerbench.records.device import Device
+from powerbench.records.errors import DeviceError, PowerbenchError
+from powerbench.records.formats import printable
+from powerbench.records.plan import Plan
+from powerbench.records.run import FORMAT_VERSION, Manifest
+from powerbench.store.calibrations import model_for
+from powerbench.store.files import new_directory
+from powerbench.store.reader import open_run
+from powerbench.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Prepared:
+    rig: Rig
+    plan: Plan
+    manifest: Manifest
+    out: Path | None
+
+    def directory(self) -> Path:
+        """Where the run goes. For a new run, this makes the directory."""
+        if self.out is not None and self.manifest.stretches:
+            return self.out
+        return new_directory(self.out, re.sub(r"[^\w.-]", "_", self.plan.name)[:60])
+
+    def carry_out(self, path: Path, progress: Progress = lambda *_: None) -> None:
+        with closing(RunWriter(path, self.manifest, self.rig.clock)) as writer:
+            Runner(self.rig, self.plan, self.manifest.models[0], writer).run(progress)
+
+
+def prepare(
+    source: str | Path | None, device: str | None, backend: str | None, out: Path | None, resume: bool
+) -> Prepared:
+    if resume:
+        if out is None and source is not None and Path(source).is_dir():
+            out, source = Path(source), None
+        if out is None:
+            raise PowerbenchError("name the run to resume: powerbench run --resume DIR")
+        return _resumed(source, device, backend, out)
+    name, file = read_plan("quick" if source is None else source)
+    rig = choose_rig(device, backend)
+    model = model_for(rig.device)
+    plan = resolve(printable(name), file, rig, model)
+    by_default = device is None and backend != "cpu"
+    manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, by_default)
+    return Prepared(rig, plan, manifest, out)
+
+
+def _resumed(source: str | Path | None, device: str | None, backend: str | None, out: Path) -> Prepared:
+    stored = open_run(out)
+    manifest, began_on = stored.manifest, stored.manifest.devices[0]
+    if manifest.plan is None:
+        raise PowerbenchError(f"{out} is a recording, which has no plan to finish")
+    same = SIM if began_on.simulated else "cpu" if began_on.kind == "cpu" else began_on.uuid or began_on.pci
+    try:
+        rig = choose_rig(device or same, backend or manifest.backend)
+    except DeviceError as error:
+        raise DeviceError(f"{out} began on {_describe(began_on)}, and only that can finish it: {error}") from error
+
+    differences = {
+        "device": (_describe(began_on), _describe(rig.device)),
+        "backend": (manifest.backend, rig.backend),
+        "sensor": (began_on.sensor and began_on.sensor.name, rig.device.sensor and rig.device.sensor.name),
+    }
+    if began_on.uuid is None:
+        differences["host"] = manifest.stretches[0].host, platform.node()
+    if began_on.sensor and rig.device.sensor:
+        differences["driver"] = began_on.sensor.driver, rig.device.sensor.driver
+        differences["power limit"] = (f"{began_on.sensor.power_limit_w} W", f"{rig.device.sensor.power_limit_w} W")
+    for what, (then, now) in differences.items():
+        if then != now:
+            raise PowerbenchError(f"{out} began with the {what} {then}, and this is {now}. Start a new run.")
+    if source is not None:
+        plan = resolve(*read_plan(source), rig, manifest.models[0])
+        if replace(plan, name=manifest.plan.name) != manifest.plan:
+            raise PowerbenchError(
+                f"{source} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
+            )
+    return Prepared(rig, manifest.plan, manifest, stored.path)
+
+
+def _describe(device: Device) -> str:
+    identity = device.mig_uuid or device.uuid or device.pci
+    return f"{device.name} ({identity})" if identity else device.name

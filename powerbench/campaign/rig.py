@@ -1,0 +1,83 @@
+"""A chosen device, with its clock, its sensor and the way to open its backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
+from powerbench.backends.protocol import Backend
+from powerbench.backends.registry import BACKENDS, install_command, is_installed, open_backend
+from powerbench.records.clock import Clock, HostClock
+from powerbench.records.device import Device
+from powerbench.records.errors import DeviceError
+from powerbench.records.work import Dtype, Unit
+from powerbench.sensors.nvml import NvmlSensor
+from powerbench.sensors.protocol import Sensor
+from powerbench.sim.backend import SimBackend
+from powerbench.sim.clock import SimClock
+from powerbench.sim.gpu import SimGpu
+from powerbench.sim.sensor import SimSensor, sim_device
+from powerbench.sim.spec import spec_from_environment
+
+SIM = "sim"
+
+
+@dataclass(frozen=True)
+class Rig:
+    device: Device
+    backend: str
+    gemm_units: dict[Dtype, Unit]
+    clock: Clock
+    sensor: Sensor | None
+    open_backend: Callable[[], Backend]
+
+
+def choose_rig(device: str | None, backend: str | None) -> Rig:
+    """What was asked for, or an error. The default is the first visible GPU; with none, the CPU."""
+    if backend is not None and backend not in (*BACKENDS, SIM):
+        raise DeviceError(f"{backend!r} is not a backend. Choose from {', '.join(BACKENDS)} and {SIM}.")
+    if (device or backend or "").strip().lower() == SIM:
+        if backend not in (None, SIM):
+            raise DeviceError(f"the simulated GPU has no {backend} backend. Leave out --backend.")
+        spec = spec_from_environment()
+        return sim_rig(SimGpu(spec, SimClock(spec.speed)))
+
+    chosen = _by_cuda_alone(device) if backend in (None, "cuda") else None
+    if chosen is None:
+        devices = all_devices()
+        chosen = _default(devices, backend) if device is None else find_device(device, devices)
+    name = backend or next(iter(chosen.backends), "cuda")
+    if name not in chosen.backends:
+        raise DeviceError(_why_not(chosen, name))
+    clock = HostClock()
+    sensor = NvmlSensor(str(chosen.uuid), clock) if chosen.sensor else None
+    return Rig(chosen, name, BACKENDS[name].gemm_units, clock, sensor, partial(open_backend, name, chosen, clock))
+
+
+def sim_rig(gpu: SimGpu) -> Rig:
+    device = sim_device(gpu.spec)
+    sensor = SimSensor(gpu) if device.sensor else None
+    return Rig(device, SIM, BACKENDS["cuda"].gemm_units, gpu.clock, sensor, partial(SimBackend, gpu))
+
+
+def _by_cuda_alone(wanted: str | None) -> Device | None:
+    """Spares the usual case from starting every OpenCL driver on the machine."""
+    try:
+        card = find_device("0" if wanted is None else wanted, nvidia_devices())
+    except DeviceError:
+        return None
+    return card if card.backends else None
+
+
+def _default(devices: list[Device], backend: str | None) -> Device:
+    if backend == "cpu":
+        return devices[-1]
+    return next((device for device in devices if device.kind == "gpu"), devices[-1])
+
+
+def _why_not(device: Device, backend: str) -> str:
+    cure = "Run `powerbench doctor` for the cause."
+    if backend in BACKENDS and not is_installed(backend) and (backend != "cuda" or device.is_nvidia):
+        cure = f"Install its extra: {install_command(backend)}"
+    offered = f" It has: {', '.join(device.backends)}." if device.backends else ""
+    return f"{device.name} has no {backend} backend.{offered} {cure}"

@@ -1,0 +1,23 @@
+"""`powerbench calibrate`."""
+
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, note, rendered
+
+
+def calibrate(device: DeviceOption = None, backend: BackendOption = None, as_json: JsonOption = False) -> None:
+    """Measure the sensor itself, in under 30 s, and keep the result."""
+    from powerbench.campaign.calibrate import calibrate as drive_and_fit
+    from powerbench.campaign.rig import choose_rig
+    from powerbench.report import documents
+    from powerbench.report.device_text import render_calibration
+    from powerbench.store.calibrations import save_model
+
+    rig = choose_rig(device, backend)
+    if rig.sensor is not None:
+        note(f"Driving steps and bursts on {rig.device.name}, for about 25 s.")
+    model = drive_and_fit(rig)
+    print(
+        rendered(
+            as_json, lambda: documents.calibration(rig.device, model), lambda: render_calibration(rig.device, model)
+        )
+    )
+    note(f"Kept in {save_model(rig.device, model)}")

@@ -1,0 +1,52 @@
+"""What the commands share: options, and the ways out to the terminal."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        help="An index from `powerbench devices`, a UUID, a PCI address, cpu or sim. "
+        "Default: the first GPU; with none, the CPU."
+    ),
+]
+BackendOption = Annotated[str | None, typer.Option(help="cuda, opencl or cpu. Default: the device's first.")]
+DevicesOption = Annotated[
+    list[str] | None,
+    typer.Option("--device", help="A GPU to watch, or sim. May be repeated. Default: every visible GPU."),
+]
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP, which unwind as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def unwind_on_termination() -> None:
+    def terminate(number: int, _frame: FrameType | None) -> None:
+        raise Terminated(number)
+
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
+            signal.signal(getattr(signal, name), terminate)
+
+
+def status_of(interrupt: KeyboardInterrupt) -> int:
+    return 128 + (interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT)
+
+
+def rendered(as_json: bool, document: Callable[[], Any], text: Callable[[], str]) -> str:
+    return json.dumps(document(), indent=2, allow_nan=False) if as_json else text()
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

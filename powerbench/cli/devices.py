@@ -1,0 +1,14 @@
+"""`powerbench devices`."""
+
+from powerbench.cli.common import JsonOption, rendered
+
+
+def devices(as_json: JsonOption = False) -> None:
+    """List what can compute, with its backends and its sensor."""
+    from powerbench.backends.discovery import all_devices
+    from powerbench.report.device_text import render_devices
+    from powerbench.report.documents import listed_device
+
+    found = all_devices()
+    listed = [listed_device(index, device) for index, device in enumerate(found)]
+    print(rendered(as_json, lambda: {"devices": listed}, lambda: render_devices(found)))

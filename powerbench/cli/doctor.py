@@ -1,0 +1,14 @@
+"""`powerbench doctor`."""
+
+from powerbench.cli.common import JsonOption, rendered
+
+
+def doctor(as_json: JsonOption = False) -> None:
+    """Say what is missing for measuring, and how to get it."""
+    from dataclasses import asdict
+
+    from powerbench.campaign.doctor import diagnose
+    from powerbench.report.device_text import render_findings
+
+    findings = diagnose()
+    print(rendered(as_json, lambda: {"findings": list(map(asdict, findings))}, lambda: render_findings(findings)))

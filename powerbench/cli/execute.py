@@ -1,0 +1,64 @@
+"""`powerbench exec`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from powerbench.cli.common import DevicesOption, JsonOption, note, rendered
+from powerbench.records.errors import PowerbenchError
+
+_OWN_FAILURE = 125
+"""As `env` and `timeout` give, so that it is not taken for the command's."""
+
+
+def execute(
+    command: Annotated[list[str], typer.Argument(help="The command and its arguments, after --.")],
+    device: DevicesOption = None,
+    runs: Annotated[int, typer.Option(min=1, help="Run it this many times, and add statistics.")] = 1,
+    out: Annotated[Path | None, typer.Option(help="Write the report to this file, not to stderr.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Also store the readings, as a run, in this directory.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure the GPU energy of any command: powerbench exec -- CMD."""
+    from powerbench.meter.child import CannotStartError, Launcher, environment_of, exit_like
+    from powerbench.meter.command import measure_command
+    from powerbench.meter.recorder import Recorder
+    from powerbench.meter.targets import find_targets
+    from powerbench.records.clock import HostClock
+    from powerbench.records.results import CommandResult
+    from powerbench.report import documents
+    from powerbench.report.meter_text import render_command
+    from powerbench.store.files import new_directory, writing
+
+    launcher = Launcher(command)
+    try:
+        targets = find_targets(device or (), environment_of(command))
+        if out is not None:
+            # Better to fail now than after the command has run.
+            with writing(out):
+                out.open("a").close()
+        path = save and new_directory(save, "exec")
+        with launcher.passing_signals(), Recorder(targets, HostClock(), path, command) as recorder:
+            idle, done = measure_command(recorder, launcher, runs)
+    except PowerbenchError as error:
+        note(f"powerbench: {error}")
+        raise typer.Exit(error.status if isinstance(error, CannotStartError) else _OWN_FAILURE) from None
+    if not done:
+        exit_like(-(launcher.stopped_by or 0))
+
+    result = CommandResult(tuple(command), {t.id: t.device for t in targets}, tuple(idle), tuple(done), path)
+    report = rendered(as_json, lambda: documents.command(result), lambda: render_command(result))
+    failure = recorder.storage_failure
+    if out is not None:
+        try:
+            with writing(out):
+                out.write_text(report + "\n", encoding="utf-8")
+        except PowerbenchError as error:
+            failure, out = error, None
+    if out is None:
+        note(report)
+    if failure is not None:
+        note(f"powerbench: {failure}")
+    cut_short = -(launcher.stopped_by or 0) if len(done) < runs else 0
+    exit_like(done[-1].status or cut_short or (_OWN_FAILURE if failure else 0))

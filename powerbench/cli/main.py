@@ -1,0 +1,54 @@
+"""The `powerbench` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from powerbench.cli import calibrate, devices, doctor, execute, record, run, show
+from powerbench.cli.common import note
+from powerbench.records.errors import PowerbenchError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
+for command in (record.record, show.show, calibrate.calibrate, devices.devices, doctor.doctor):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"powerbench {metadata.version('powerbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Measure the power and energy of GPU work. Start with `powerbench run`."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            # An old Windows console or an ASCII locale has no µ or ±.
+            stream.reconfigure(errors="replace")
+    try:
+        app(prog_name="powerbench")
+    except PowerbenchError as error:
+        note(f"powerbench: {error}")
+        sys.exit(1)
+    except MemoryError:
+        note("powerbench: out of memory on the host. Use a smaller size in the plan.")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Measuring code that powerbench does not launch itself."""

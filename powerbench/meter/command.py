@@ -1,0 +1,46 @@
+"""The energy of a command, run once or several times."""
+
+from dataclasses import replace
+
+from powerbench.meter.child import Launcher
+from powerbench.meter.recorder import Recorder
+from powerbench.records.clock import NS
+from powerbench.records.device import Source
+from powerbench.records.energy import Energy
+from powerbench.records.flags import Flag, in_order
+from powerbench.records.results import CommandRun
+
+_IDLE_S = 1.0
+
+
+def measure_command(recorder: Recorder, launcher: Launcher, runs: int) -> tuple[list[Energy], list[CommandRun]]:
+    """Each device's second of idle before the first run, and the runs. A run that fails is the last."""
+    idle = _idle_before(recorder)
+    done: list[CommandRun] = []
+    while len(done) < runs and launcher.stopped_by is None and not (done and done[-1].status):
+        start_ns = recorder.clock.now_ns()
+        window = recorder.open(start_ns)
+        status = launcher.run()
+        energies = recorder.close(window, f"run {len(done) + 1}", start_ns, recorder.clock.now_ns())
+        done.append(CommandRun(status, tuple(map(_with_foreign, energies, idle))))
+    return idle, done
+
+
+def _idle_before(recorder: Recorder) -> list[Energy]:
+    """The sample buffer already holds that second. Without one, it has to be waited for."""
+    # The newest samples are still on their way.
+    end_ns = recorder.clock.now_ns() - NS // 10
+    idle = recorder.lately(end_ns - round(_IDLE_S * NS), end_ns, own_processes=0)
+    unseen = any(Flag.SENSOR_GAP in energy.flags for energy in idle)
+    if unseen or any(target.sources and Source.BUFFER not in target.sources for target in recorder.targets):
+        end_ns = recorder.clock.now_ns() + round(_IDLE_S * NS)
+        recorder.catch_up(end_ns)
+        idle = recorder.lately(end_ns - round(_IDLE_S * NS), end_ns, own_processes=0)
+    recorder.note("idle before", end_ns - round(_IDLE_S * NS), end_ns)
+    return idle
+
+
+def _with_foreign(energy: Energy, idle: Energy) -> Energy:
+    """A command may open any number of contexts, so only those that were there before it are foreign."""
+    foreign = Flag.FOREIGN_PROCESS in idle.flags
+    return replace(energy, flags=in_order((*energy.flags, Flag.FOREIGN_PROCESS))) if foreign else energy

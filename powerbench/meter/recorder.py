@@ -1,0 +1,133 @@
+"""Watches several devices for any length of time, and can store what it sees as a run."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from powerbench.analysis.tally import Account, Tally
+from powerbench.meter.targets import Target
+from powerbench.records.clock import NS, Clock
+from powerbench.records.energy import Energy
+from powerbench.records.errors import PowerbenchError, SensorError
+from powerbench.records.formats import printable
+from powerbench.records.run import FORMAT_VERSION, WHOLE_RECORDING, Manifest, Window
+from powerbench.records.trace import Reading, Trace
+from powerbench.sensors.sampler import Sampler
+
+if TYPE_CHECKING:
+    from powerbench.store.writer import RunWriter
+
+_HAND_OVER_READINGS = 2000
+
+
+class Recorder:
+    """A window is a list of accounts, one for each target."""
+
+    def __init__(
+        self, targets: Sequence[Target], clock: Clock, path: Path | None, command: Sequence[str] | None = None
+    ) -> None:
+        self.targets = targets
+        self.clock = clock
+        self._path = path
+        self._command = None if command is None else tuple(map(printable, command))
+        self._lock = threading.Lock()
+        self._tallies = [Tally(target.device, target.model) for target in targets]
+        self._waiting: list[list[Reading]] = [[] for _ in targets]
+        self._samplers: list[Sampler] = []
+        self._writer: RunWriter | None = None
+        self._exits = ExitStack()
+        self._last_end_ns: int | None = None
+        self.storage_failure: PowerbenchError | None = None
+        """Why storing stopped. Measuring goes on."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as exits:
+            if self._path is not None:
+                # PyArrow takes long to import, and `exec` seldom needs it.
+                from powerbench.store.writer import RunWriter
+
+                ids, devices, models = zip(*((t.id, t.device, t.model) for t in self.targets), strict=True)
+                manifest = Manifest(FORMAT_VERSION, "recording", devices, models, ids=ids, command=self._command)
+                self._writer = RunWriter(self._path, manifest, self.clock)
+                exits.callback(self._close_writer, self._writer)
+            for index, target in enumerate(self.targets):
+                if (sensor := target.open_sensor(self.clock)) is not None:
+                    self._samplers.append(exits.enter_context(Sampler(sensor, self.clock, partial(self._keep, index))))
+            self.clock.sleep(max(target.lead_s for target in self.targets))
+            self.start_ns = self.clock.now_ns()
+            self.whole = self.open(self.start_ns)
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        with self._exits:
+            self.close(self.whole, WHOLE_RECORDING, self.start_ns, self._last_end_ns or self.clock.now_ns())
+
+    @property
+    def all_sensors_lost(self) -> SensorError | None:
+        failures = [sampler.failure for sampler in self._samplers]
+        return SensorError(f"the sampler died: {failures[0]}") if failures and all(failures) else None
+
+    def open(self, start_ns: int) -> list[Account]:
+        with self._lock:
+            return [tally.open(start_ns) for tally in self._tallies]
+
+    def close(self, window: list[Account], name: str, start_ns: int, end_ns: int) -> list[Energy]:
+        """Waits for the sensors to report the window's end."""
+        self._last_end_ns = end_ns
+        with self._lock:
+            for account in window:
+                account.end_ns = end_ns
+        self.catch_up(end_ns)
+        self.note(name, start_ns, end_ns)
+        return self.so_far(window, end_ns)
+
+    def note(self, name: str, start_ns: int, end_ns: int) -> None:
+        self._store(lambda writer: writer.add_mark(Window(name, start_ns, end_ns)))
+
+    def catch_up(self, until_ns: int) -> None:
+        self.clock.sleep((until_ns - self.clock.now_ns()) / NS + max(target.tail_s for target in self.targets))
+        for sampler in self._samplers:
+            sampler.refresh()
+
+    def so_far(self, window: list[Account], now_ns: int) -> list[Energy]:
+        with self._lock:
+            self._hand_over()
+            return [tally.energy(account, now_ns) for tally, account in zip(self._tallies, window, strict=True)]
+
+    def lately(self, start_ns: int, end_ns: int, own_processes: int | None = None) -> list[Energy]:
+        """A window within the last few seconds."""
+        with self._lock:
+            self._hand_over()
+            return [tally.estimator.energy(start_ns, end_ns, own_processes) for tally in self._tallies]
+
+    def _keep(self, index: int, readings: list[Reading]) -> None:
+        self._store(lambda writer: writer.add_readings(index, readings))
+        with self._lock:
+            self._waiting[index] += readings
+            if len(self._waiting[index]) > _HAND_OVER_READINGS:
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        for tally, readings in zip(self._tallies, self._waiting, strict=True):
+            tally.add(Trace.from_readings(readings))
+            readings.clear()
+
+    def _store(self, write: "Callable[[RunWriter], None]") -> None:
+        if self._writer is not None and self.storage_failure is None:
+            try:
+                write(self._writer)
+            except PowerbenchError as error:
+                self.storage_failure = error
+
+    def _close_writer(self, writer: "RunWriter") -> None:
+        try:
+            writer.close()
+        except PowerbenchError as error:
+            self.storage_failure = self.storage_failure or error

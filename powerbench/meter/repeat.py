@@ -1,0 +1,79 @@
+"""The energy of one call of something far too short for the sensor."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from powerbench.analysis.statistics import t95, trials_needed
+from powerbench.analysis.totals import in_series
+from powerbench.records.energy import Energy
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.flags import Flag, in_order
+
+_PILOT_TRIALS = 6
+_WARM_UP_S = 0.5
+
+Trial = Callable[[int], tuple[float, Callable[[], Energy]]]
+"""Makes so many calls in one window. Gives the seconds, and a way to get the energy later."""
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """What `Measurement.repeat` found."""
+
+    calls: int
+    trials: int
+    time_per_call_s: float
+    energy_per_call_j: float | None
+    energy_per_call_ci_j: tuple[float, float] | None
+    """The 95% interval, from the scatter of trials."""
+    power_w: float | None
+    method: str
+    flags: tuple[Flag, ...]
+    simulated: bool
+
+
+def repeat(trial: Trial, trial_s: float, tail_s: float, precision: float, max_s: float, simulated: bool) -> Repeated:
+    """A pilot fixes the number of trials. The load is kept up around them, so each sees a steady GPU."""
+    if not 0 < precision < 1 or not 0 < max_s < math.inf:
+        raise PowerbenchError("precision is a share between 0 and 1, such as 0.01, and max_s a positive time")
+    calls, spent_s = _warm_up(trial, trial_s)
+    pilot = [trial(calls) for _ in range(_PILOT_TRIALS)]
+    each_s = fmean(seconds for seconds, _ in pilot)
+    # The sensor reports the pilot's end only now, and the GPU must not idle while it does.
+    spent_s += trial(math.ceil(calls * tail_s / each_s) or 1)[0] + _PILOT_TRIALS * each_s
+    energies = [energy() for _, energy in pilot]
+    pilot_j = [energy.energy_j / calls for energy in energies if energy.energy_j is not None]
+
+    needed = trials_needed(pilot_j, precision) if len(pilot_j) > 1 else 0
+    if (more := min(needed - len(pilot_j), int((max_s - spent_s) / each_s) - 1)) > 0:
+        trial(calls)
+        energies += [energy() for _, energy in [trial(calls) for _ in range(more)]]
+    per_call_j = [energy.energy_j / calls for energy in energies if energy.energy_j is not None]
+
+    whole = in_series(energies)
+    flags, mean_j, interval_j = set(whole.flags), None, None
+    if len(pilot_j) > 1:
+        mean_j = fmean(per_call_j)
+        half_j = t95(len(pilot_j) - 1) * stdev(pilot_j) / math.sqrt(len(per_call_j))
+        interval_j = mean_j - half_j, mean_j + half_j
+        if len(per_call_j) < needed:
+            flags.add(Flag.PRECISION_NOT_REACHED)
+    total = calls * len(energies)
+    per_call_s = whole.duration_s / total
+    return Repeated(
+        total, len(energies), per_call_s, mean_j, interval_j, whole.power_w, whole.method, in_order(flags), simulated
+    )
+
+
+def _warm_up(trial: Trial, trial_s: float) -> tuple[int, float]:
+    """The calls that fill one trial, and the seconds that finding out took. The first call may compile."""
+    calls, first_s, warm_s = 1, trial(1)[0], 0.0
+    while True:
+        seconds = trial(calls)[0]
+        warm_s += seconds
+        filling = math.ceil(calls * trial_s / max(seconds, 1e-9))
+        if warm_s >= _WARM_UP_S:
+            return filling, first_s + warm_s
+        calls = min(filling, 8 * calls)

@@ -1,0 +1,60 @@
+"""Compute devices and their sensors."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class Source(StrEnum):
+    """One way to ask a sensor. Each has its own cost, so the sampler gives each its own pace."""
+
+    BUFFER = "buffer"
+    COUNTER = "counter"
+    AVERAGE = "average"
+    INSTANT = "instant"
+    STATUS = "status"
+    PROCESSES = "processes"
+
+
+POWER_SOURCES = (Source.BUFFER, Source.COUNTER, Source.AVERAGE, Source.INSTANT)
+"""The sources that tell power or energy, best first."""
+
+
+@dataclass(frozen=True)
+class SensorInfo:
+    name: str
+    sources: tuple[Source, ...]
+    scope: Literal["board", "module"] = "board"
+    """What the energy counter covers. A module includes its CPU."""
+    power_limit_w: float | None = None
+    driver: str | None = None
+    vbios: str | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    kind: Literal["gpu", "cpu", "accelerator"]
+    uuid: str | None = None
+    """For an NVIDIA card, as NVML spells it: `GPU-` and 36 characters."""
+    pci: str | None = None
+    backends: tuple[str, ...] = ()
+    """Best first."""
+    sensor: SensorInfo | None = None
+    simulated: bool = False
+    mig_uuid: str | None = None
+    """The slice that is visible, if the card is split. `uuid` and the sensor are the whole card's."""
+
+    @property
+    def is_nvidia(self) -> bool:
+        return self.uuid is not None and self.uuid.startswith("GPU-")
+
+    def is_same(self, other: "Device") -> bool:
+        """Whether two interfaces' descriptions are of one piece of hardware."""
+        if self.kind == "cpu" or other.kind == "cpu":
+            return self.kind == other.kind
+        if self.uuid and other.uuid:
+            return bool({self.uuid, self.mig_uuid} & {other.uuid, other.mig_uuid} - {None})
+        if self.pci and other.pci:
+            return self.pci == other.pci
+        return self.name == other.name

@@ -1,0 +1,59 @@
+"""Everything that can be wrong with a figure, and what to do about it."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Flag(StrEnum):
+    """A caveat on a figure. Flagged figures are kept."""
+
+    POWER_CAPPED = "power-capped"
+    THERMALLY_THROTTLED = "thermally-throttled"
+    NOT_SETTLED = "not-settled"
+    NOT_BUSY = "not-busy"
+    FOREIGN_PROCESS = "foreign-process"
+    SHARED_CARD = "shared-card"
+    NO_SENSOR = "no-sensor"
+    SENSOR_GAP = "sensor-gap"
+    SAMPLER_STALLED = "sampler-stalled"
+    SAMPLER_DIED = "sampler-died"
+    FROZEN_SENSOR = "frozen-sensor"
+    COUNTER_RESET = "counter-reset"
+    SOURCES_DISAGREE = "sources-disagree"
+    WINDOW_TOO_SHORT = "window-too-short"
+    PRECISION_NOT_REACHED = "precision-not-reached"
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Flag.POWER_CAPPED: "The GPU was at its power limit and lowered its clock. Compare joules per op, not watts.",
+    Flag.THERMALLY_THROTTLED: "The GPU slowed down because of heat or a power brake. Check its cooling and its supply.",
+    Flag.NOT_SETTLED: "Power or clock was still moving while it was counted. Raise settle_s in the plan.",
+    Flag.NOT_BUSY: "The GPU waited for the host for over 2% of the time. Use larger ops, or free a CPU core.",
+    Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
+    "Repeat on a free GPU, from a fresh process.",
+    Flag.SHARED_CARD: "This is a MIG slice, and the sensor reads the whole card, other slices included.",
+    Flag.NO_SENSOR: "This device has no readable power sensor. `powerbench doctor` says what to try.",
+    Flag.SENSOR_GAP: "Readings are missing for part of the window. The energy counter bridged them "
+    "where it could, and the interval allows for the rest.",
+    Flag.SAMPLER_STALLED: "The sampler did not run for over a second, so clocks and temperatures are stale. "
+    "Look for code that holds the GIL, or use `powerbench exec`.",
+    Flag.SAMPLER_DIED: "The sampler stopped on an error, and nothing was read after it. Run `powerbench doctor`.",
+    Flag.FROZEN_SENSOR: "A power source stopped changing, and was not used. Run `powerbench doctor`; "
+    "a driver reload often cures it.",
+    Flag.COUNTER_RESET: "The energy counter jumped, as it does when the driver reloads. It was not used "
+    "across the jump.",
+    Flag.SOURCES_DISAGREE: "The energy counter and the power readings differ by over 5%. The interval "
+    "covers both. Run `powerbench calibrate`.",
+    Flag.WINDOW_TOO_SHORT: "The sensor cannot resolve a window this short, so its figure is rough. "
+    "Repeat the work in one window, as `measure().repeat()` does.",
+    Flag.PRECISION_NOT_REACHED: "Time ran out before the interval was as tight as was asked. Raise max_s.",
+}
+
+
+def in_order(flags: Iterable[Flag]) -> tuple[Flag, ...]:
+    present = set(flags)
+    return tuple(flag for flag in Flag if flag in present)

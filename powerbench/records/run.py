@@ -1,0 +1,66 @@
+"""What a run directory holds besides readings. docs/runs.md describes the format."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from powerbench.records.device import Device
+from powerbench.records.plan import Plan
+from powerbench.records.response import SensorModel
+
+FORMAT_VERSION = 1
+WHOLE_RECORDING = "recording"
+"""The name of the window that a recording stores as it ends."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One process's share of a run. A resumed run has several."""
+
+    start_ns: int
+    wall_offset_ns: int
+    """Add it to a time of this stretch to get nanoseconds since 1970."""
+    host: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    kind: Literal["plan", "recording"]
+    devices: tuple[Device, ...]
+    models: tuple[SensorModel, ...]
+    """One for each device."""
+    stretches: tuple[Stretch, ...] = ()
+    plan: Plan | None = None
+    backend: str | None = None
+    device_was_default: bool = False
+    ids: tuple[str, ...] = ()
+    """For a recording, each device's index in `powerbench devices`."""
+    command: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The marks of one cell in one round. Power is counted from `start_ns` to `end_ns`."""
+
+    round: int
+    cell: int
+    seed: int
+    began_ns: int
+    """When the load began, before it settled."""
+    start_ns: int
+    end_ns: int
+    ops: int = 0
+    busy_ns: int = 0
+    """The device's own time for those ops."""
+    inside: int | None = None
+    """Pi's count of points inside the circle."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """A named stretch of a recording."""
+
+    name: str
+    start_ns: int
+    end_ns: int

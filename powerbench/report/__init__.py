@@ -1,0 +1,1 @@
+"""Figures as terminal text, JSON and tables."""

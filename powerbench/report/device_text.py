@@ -1,0 +1,65 @@
+"""Devices, `doctor`'s findings and calibrations for the terminal."""
+
+from collections.abc import Sequence
+
+from powerbench.records.device import POWER_SOURCES, Device, Source
+from powerbench.records.finding import Finding
+from powerbench.records.formats import printable, quantity
+from powerbench.records.response import SensorModel
+from powerbench.report import text
+
+
+def render_devices(devices: Sequence[Device]) -> str:
+    rows = [
+        (
+            str(index),
+            device.name + (" (MIG slice)" if device.mig_uuid else ""),
+            device.kind,
+            ", ".join(device.backends) or "none",
+            device.sensor.name if device.sensor else "none",
+            device.pci or "",
+            device.uuid or "",
+        )
+        for index, device in enumerate(devices)
+    ]
+    return text.blocks(
+        text.table(("#", "device", "kind", "backends", "sensor", "PCI", "UUID"), rows, left=range(1, 7)),
+        ["`--device sim` is a simulated GPU. `powerbench doctor` says how to get what is missing."],
+    )
+
+
+def render_findings(findings: Sequence[Finding]) -> str:
+    lines = []
+    for finding in findings:
+        lines.append(printable(f"{'missing' if finding.problem else 'ok':<8} {finding.subject}: {finding.detail}"))
+        if finding.cure:
+            lines.append(f"{'':<8} {finding.cure}")
+    return "\n".join(lines)
+
+
+def render_calibration(device: Device, model: SensorModel) -> str:
+    rows = [
+        (
+            source.value,
+            quantity(response.period_s, "s"),
+            f"{quantity(response.smoothing_s, 's')} exponential"
+            if source is Source.BUFFER
+            else quantity(response.window_s, "s"),
+            quantity(response.lag_s, "s"),
+            quantity(response.edge_error_s, "s"),
+            quantity(response.shortest_s, "s"),
+        )
+        for source, response in model.responses.items()
+    ]
+    sources = device.sensor.sources if device.sensor else ()
+    deaf = [source for source in POWER_SOURCES if source in sources and source not in model.responses]
+    shortest_s = min(response.shortest_s for response in model.responses.values())
+    return text.blocks(
+        [
+            printable(f"{device.name}, driver {device.sensor and device.sensor.driver}"),
+            *text.simulated_notice([device]),
+        ],
+        text.table(("source", "updates every", "averages over", "lag", "edge error", "shortest window"), rows),
+        [f"The shortest window that this sensor resolves is {quantity(shortest_s, 's')}."]
+        + ([f"These did not follow the load, and keep their defaults: {', '.join(deaf)}."] if deaf else []),
+    )

@@ -1,0 +1,114 @@
+"""What --json prints. Keys may be added, and none may be removed or renamed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean, stdev
+from typing import Any
+
+from powerbench.analysis.statistics import mean_interval
+from powerbench.analysis.totals import in_parallel, in_series
+from powerbench.records.device import Device
+from powerbench.records.energy import Energy
+from powerbench.records.response import SensorModel
+from powerbench.records.results import CellResult, CommandResult, RunResult
+
+Document = dict[str, Any]
+_PI_KEYS = ("pi", "samples", "samples_per_s")
+
+
+def device(device: Device) -> Document:
+    return {"name": device.name, "kind": device.kind, "uuid": device.uuid, "simulated": device.simulated}
+
+
+def listed_device(index: int, listed: Device) -> Document:
+    sensor = listed.sensor and asdict(listed.sensor)
+    return {"index": index, **device(listed), "pci": listed.pci, "backends": listed.backends, "sensor": sensor}
+
+
+def cell(result: CellResult) -> Document:
+    return {key: value for key, value in asdict(result).items() if result.workload == "pi" or key not in _PI_KEYS}
+
+
+def energy(energy: Energy) -> Document:
+    return {
+        "duration_s": energy.duration_s,
+        "energy_j": energy.energy_j,
+        "energy_ci_j": energy.energy_ci_j,
+        "mean_power_w": energy.power_w,
+        "peak_power_w": energy.peak_power_w,
+        "sm_mhz": energy.sm_mhz,
+        "temp_c": energy.temp_c,
+        "method": energy.method,
+        "flags": energy.flags,
+    }
+
+
+def run(result: RunResult) -> Document:
+    manifest = result.manifest
+    document = {
+        "run": str(result.path),
+        "wall_s": result.wall_s,
+        "complete": result.complete,
+        "device": device(manifest.devices[0]),
+        "backend": manifest.backend,
+        "cells": [cell(each) for each in result.cells],
+    }
+    if manifest.plan is None:
+        totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
+        document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]
+        document["windows"] = [
+            {"name": window.window.name, "id": identity, **energy(each)}
+            for window in result.windows
+            for identity, each in zip(manifest.ids, window.energies, strict=True)
+        ]
+    return document
+
+
+def calibration(calibrated: Device, model: SensorModel) -> Document:
+    sources = {
+        source: {**asdict(response), "lag_s": response.lag_s, "shortest_window_s": response.shortest_s}
+        for source, response in model.responses.items()
+    }
+    return {
+        "device": device(calibrated),
+        "driver": calibrated.sensor and calibrated.sensor.driver,
+        "calibrated_at": model.calibrated_at,
+        "shortest_window_s": min(response.shortest_s for response in model.responses.values()),
+        "sources": sources,
+    }
+
+
+def command(result: CommandResult) -> Document:
+    """The figures at the top are means over the runs, of all devices together."""
+    totals, idle = [in_parallel(run.energies) for run in result.runs], in_parallel(result.idle)
+    return {
+        "command": result.command,
+        "exit_status": result.runs[-1].status,
+        "simulated": any(each.simulated for each in result.devices.values()),
+        "run": result.path and str(result.path),
+        **_over_runs(totals, idle),
+        "devices": [
+            {"id": identity, **device(each), **_over_runs([run.energies[at] for run in result.runs], result.idle[at])}
+            for at, (identity, each) in enumerate(result.devices.items())
+        ],
+        "runs": [{"exit_status": run.status, **energy(total)} for run, total in zip(result.runs, totals, strict=True)],
+    }
+
+
+def _over_runs(runs: Sequence[Energy], idle: Energy) -> Document:
+    whole, duration_s = in_series(runs), fmean(run.duration_s for run in runs)
+    joules = [run.energy_j for run in runs if run.energy_j is not None]
+    known = len(joules) == len(runs)
+    mean_j = fmean(joules) if known else None
+    interval_j = mean_interval(joules, [run.sigma_j or 0.0 for run in runs]) if known else None
+    return {
+        **energy(whole),
+        "duration_s": duration_s,
+        "energy_j": mean_j,
+        "energy_ci_j": interval_j and (max(interval_j[0], 0.0), interval_j[1]),
+        "peak_power_w": whole.peak_power_w or None,
+        "energy_sd_j": stdev(joules) if known and len(runs) > 1 else None,
+        "energy_range_j": (min(joules), max(joules)) if known and len(runs) > 1 else None,
+        "idle_power_w": idle.power_w,
+        "dynamic_energy_j": None if mean_j is None or idle.power_w is None else mean_j - idle.power_w * duration_s,
+    }

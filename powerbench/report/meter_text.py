@@ -1,0 +1,99 @@
+"""Recordings and measured commands for the terminal."""
+
+import shlex
+from collections.abc import Sequence
+
+from powerbench.records.device import Device
+from powerbench.records.energy import Energy
+from powerbench.records.formats import half_width, joules, printable, quantity
+from powerbench.records.results import CommandResult, RunResult
+from powerbench.report import documents, text
+
+
+def render_recording(result: RunResult) -> str:
+    manifest = result.manifest
+    labels = [_label(identity, device) for identity, device in zip(manifest.ids, manifest.devices, strict=True)]
+    rows = list(zip(labels, result.totals, strict=True))
+    for window in result.windows:
+        for identity, energy in zip(manifest.ids, window.energies, strict=True):
+            rows.append((f"  {window.window.name}" + (f" on {identity}" if len(labels) > 1 else ""), energy))
+    lines = [
+        (
+            name,
+            quantity(energy.duration_s, "s"),
+            joules(energy),
+            quantity(energy.power_w, "W"),
+            quantity(energy.peak_power_w, "W"),
+            text.whole(energy.temp_c),
+            ", ".join(energy.flags),
+        )
+        for name, energy in rows
+    ]
+    title = "Recording" + (f" of {printable(shlex.join(manifest.command))}" if manifest.command else "")
+    return text.blocks(
+        [title + ("" if result.complete else ", cut short"), *text.simulated_notice(manifest.devices)],
+        text.table(("", "time", "energy", "mean", "peak", "°C", "flags"), lines, left=(0, 6)),
+        _legend([energy.method for _, energy in rows if energy.energy_j is not None]),
+        text.advice(flag for _, energy in rows for flag in energy.flags),
+    )
+
+
+def render_live(labels: Sequence[tuple[str, Device]], now: Sequence[Energy], totals: Sequence[Energy]) -> str:
+    lines = [
+        (
+            _label(*label),
+            quantity(latest.power_w, "W"),
+            text.whole(latest.sm_mhz),
+            text.whole(latest.temp_c),
+            quantity(total.duration_s, "s"),
+            quantity(total.energy_j, "J"),
+            quantity(total.power_w, "W"),
+            quantity(total.peak_power_w, "W"),
+            ", ".join(latest.flags),
+        )
+        for label, latest, total in zip(labels, now, totals, strict=True)
+    ]
+    header = ("", "now", "MHz", "°C", "time", "energy", "mean", "peak", "flags")
+    return "\n".join([*text.simulated_notice(device for _, device in labels), *text.table(header, lines, left=(0, 8))])
+
+
+def render_command(result: CommandResult) -> str:
+    document = documents.command(result)
+    rows = [(_label(*item), entry) for item, entry in zip(result.devices.items(), document["devices"], strict=True)]
+    lines = [
+        (
+            name,
+            quantity(entry["energy_j"], "J", half_width(entry["energy_ci_j"])),
+            quantity(entry["dynamic_energy_j"], "J"),
+            quantity(entry["mean_power_w"], "W"),
+            quantity(entry["peak_power_w"], "W"),
+            quantity(entry["idle_power_w"], "W"),
+            ", ".join(entry["flags"]),
+        )
+        for name, entry in rows + ([("all", document)] if len(rows) > 1 else [])
+    ]
+    runs, status = len(result.runs), result.runs[-1].status
+    title = f"{printable(shlex.join(result.command))}: {quantity(document['duration_s'], 's')}"
+    title += f" a run, over {runs} runs" if runs > 1 else ""
+    title += f", exit status {status}" if status > 0 else f", ended by signal {-status}" if status else ""
+    notes = []
+    if document["energy_sd_j"] is not None:
+        low, high = (quantity(value, "J") for value in document["energy_range_j"])
+        notes.append(
+            f"Runs range from {low} to {high}, with a standard deviation of {quantity(document['energy_sd_j'], 'J')}."
+        )
+    measured = [entry["method"] for _, entry in rows if entry["energy_j"] is not None]
+    header = ("", "energy", "above idle", "mean", "peak", "idle before", "flags")
+    return text.blocks(
+        [title, *text.simulated_notice(result.devices.values())],
+        text.table(header, lines, left=(0, 6)) if measured else ["Energy was not measured."],
+        notes + _legend(measured) + text.advice(document["flags"]),
+    )
+
+
+def _label(identity: str, device: Device) -> str:
+    return f"{identity}: {device.name}"
+
+
+def _legend(methods: list[str]) -> list[str]:
+    return [f"± is a 95% interval. Method: {', '.join(dict.fromkeys(methods))}."] if methods else []

@@ -1,0 +1,47 @@
+"""Building blocks of terminal output. It is plain text, so nothing in a name is ever taken for markup."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from powerbench.records.device import Device
+from powerbench.records.flags import Flag, in_order
+from powerbench.records.formats import printable
+
+SIMULATED = "SIMULATED: these figures come from a model, and say nothing about any hardware."
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
+    """Columns are right-aligned, but for those in `left`. A column with nothing in it is dropped."""
+    body = [[printable(text) for text in row] for row in rows]
+    shown = [at for at in range(len(header)) if at == 0 or any(row[at] not in ("", "-") for row in body)]
+    widths = {at: max(len(row[at]) for row in (header, *body)) for at in shown}
+    lines = [
+        "  ".join(row[at].ljust(widths[at]) if at in left else row[at].rjust(widths[at]) for at in shown).rstrip()
+        for row in (header, *body)
+    ]
+    return [lines[0], "-" * (sum(widths.values()) + 2 * len(shown) - 2), *lines[1:]]
+
+
+def paragraph(text: str, indent: str = "") -> list[str]:
+    width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 100)
+    return textwrap.wrap(
+        printable(text), width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def advice(flags: Iterable[Flag]) -> list[str]:
+    return [line for flag in in_order(flags) for line in paragraph(f"{flag}: {flag.advice}", "  ")]
+
+
+def simulated_notice(devices: Iterable[Device]) -> list[str]:
+    return [SIMULATED] if any(device.simulated for device in devices) else []
+
+
+def whole(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}"
+
+
+def blocks(*groups: Sequence[str]) -> str:
+    """Groups of lines, with a blank line between those that have any."""
+    return "\n\n".join("\n".join(group) for group in groups if group)

@@ -1,0 +1,1 @@
+"""Power sensors, and the sampler that reads them in the background."""

@@ -1,0 +1,15 @@
+"""What a sensor must do."""
+
+from typing import Protocol
+
+from powerbench.records.device import SensorInfo, Source
+from powerbench.records.trace import Reading
+
+
+class Sensor(Protocol):
+    @property
+    def info(self) -> SensorInfo: ...
+
+    def read(self, source: Source) -> list[Reading]:
+        """Ask one of `info.sources`. The buffer gives only what is new. Raises SensorError."""
+        ...

@@ -1,0 +1,148 @@
+"""Reads a sensor in the background, each source at its own pace."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Self
+
+from powerbench.records.clock import NS, Clock
+from powerbench.records.device import Source
+from powerbench.records.errors import SensorError
+from powerbench.records.trace import Channel, Reading
+from powerbench.sensors.protocol import Sensor
+
+STALL_S = 1.0
+_GIVE_UP_S = 5.0
+"""A sensor whose every source fails for this long is gone."""
+_HUNT_POLLS, _HUNT_PERIOD_S = 8, 0.012
+"""At the start and after a stall, a few quick reads of the counter show when it updates."""
+
+
+def usual_pace_s(sources: Iterable[Source]) -> dict[Source, float]:
+    """Seconds between reads. The odd periods walk across the sensor's 100 ms grid, which reveals its phase."""
+    sources = set(sources)
+    if Source.BUFFER in sources:
+        # The buffer holds 2.4 s, and a counter call costs 3 ms, so both are read seldom.
+        tick_s = 0.2309
+        pace = {Source.BUFFER: 2 * tick_s, Source.COUNTER: 2 * tick_s}
+    elif Source.COUNTER in sources:
+        tick_s = 0.0809
+        pace = {}
+    else:
+        tick_s = 0.0103
+        pace = {Source.STATUS: 20 * tick_s}
+    pace[Source.PROCESSES] = 4 * 0.2309
+    return {source: pace.get(source, tick_s) for source in Source if source in sources}
+
+
+class Sampler:
+    """Hands readings to `sink`, and marks its own stalls and death among them.
+
+    `sink` is called by one thread at a time. If it raises, the sampler ends and `failure` holds the cause.
+    """
+
+    def __init__(
+        self,
+        sensor: Sensor,
+        clock: Clock,
+        sink: Callable[[list[Reading]], None],
+        pace_s: Mapping[Source, float] | None = None,
+    ) -> None:
+        self._sensor = sensor
+        self._clock = clock
+        self._sink = sink
+        pace_s = pace_s or usual_pace_s(sensor.info.sources)
+        self._tick_s = min(pace_s.values())
+        self._every = {source: round(period_s / self._tick_s) for source, period_s in pace_s.items()}
+        self._ticks = 0
+        self._hunts_left = _HUNT_POLLS
+        self._lock = threading.Lock()
+        self._last_ns = self._last_success_ns = clock.now_ns()
+        self._stop: Callable[[], None] | None = None
+        self._ended = False
+        self.failure: Exception | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        self.refresh()
+        self._stop = self._clock.repeat(self._tick)
+
+    def stop(self) -> None:
+        if self._stop is not None:
+            self._stop()
+            self._stop = None
+            self.refresh()
+        self.end()
+
+    def end(self) -> None:
+        """Take no more readings. Unlike `stop`, this does not wait, so `sink` may call it."""
+        self._ended = True
+
+    def pause(self) -> bool:
+        """Keep the sampler out of the driver until `resume`. False if a call that it is in does not end."""
+        return self._lock.acquire(timeout=2.0)
+
+    def resume(self) -> None:
+        self._lock.release()
+
+    def refresh(self) -> None:
+        """Read every source now, so that the sink has all that the sensor knows."""
+        self._collect(list(self._every))
+
+    def _tick(self) -> float | None:
+        if self._hunts_left and Source.COUNTER in self._every and not self._ended:
+            self._hunts_left -= 1
+            self._collect([Source.COUNTER])
+            return _HUNT_PERIOD_S
+        self._ticks += 1
+        self._collect([source for source, every in self._every.items() if self._ticks % every == 0])
+        return None if self._ended else self._tick_s
+
+    def _collect(self, sources: list[Source]) -> None:
+        if not self.pause():
+            return
+        try:
+            if not self._ended:
+                self._sink(self._read(sources))
+        except Exception as error:
+            self._die(error)
+        finally:
+            self.resume()
+
+    def _read(self, sources: list[Source]) -> list[Reading]:
+        if self._clock.now_ns() - self._last_ns > STALL_S * NS:
+            sources = list(self._every)
+        readings: list[Reading] = []
+        errors = []
+        for source in sources:
+            try:
+                readings += self._sensor.read(source)
+            except SensorError as error:
+                errors.append(error)
+        now_ns = self._clock.now_ns()
+        if now_ns - self._last_ns > STALL_S * NS:
+            readings.append((now_ns, Channel.STALL_S, (now_ns - self._last_ns) / NS))
+            self._hunts_left = _HUNT_POLLS
+        self._last_ns = now_ns
+        if len(errors) < len(sources):
+            self._last_success_ns = now_ns
+        elif errors and now_ns - self._last_success_ns > _GIVE_UP_S * NS:
+            raise errors[0]
+        return readings
+
+    def _die(self, error: Exception) -> None:
+        self.failure = error
+        self._ended = True
+        try:
+            self._sink([(self._last_success_ns, Channel.SAMPLER_DIED, 1.0)])
+        except Exception:
+            # The sink itself is what failed, and `failure` already says why.
+            return

@@ -1,0 +1,1 @@
+"""A software GPU whose true energy is known. It is no evidence about hardware."""

@@ -1,0 +1,44 @@
+"""What the simulated GPU is like, and which faults are switched on."""
+
+import os
+
+import msgspec
+
+from powerbench.records.device import Source
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.response import DEFAULT_MODEL, Response
+
+Stretch = tuple[float, float]
+"""Start and end, in seconds since the GPU was made."""
+
+
+class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    uuid: str = "SIM-0"
+    sources: tuple[Source, ...] = tuple(Source)
+    responses: dict[Source, Response] = msgspec.field(default_factory=lambda: dict(DEFAULT_MODEL.responses))
+    noise: float = 0.005
+    """The standard deviation of a power reading, as a share of it."""
+    limit_w: float = 700.0
+    heating_w_per_c: float = 1.24
+    pulse_w: float = 0.0
+    """A load that is on in every other second, for recordings to see."""
+    seed: int = 0
+    speed: float | None = None
+    """Simulated seconds in one real second. None waits for nothing."""
+
+    buffer_lost: Stretch | None = None
+    frozen: Stretch | None = None
+    frozen_sources: tuple[Source, ...] = tuple(Source)
+    counter_reset_s: float | None = None
+    counter_gain: float = 1.0
+    sensor_lost_s: float | None = None
+    gpu_error_s: float | None = None
+    wrong_results: bool = False
+    foreign_processes: int = 0
+
+
+def spec_from_environment() -> SimSpec:
+    try:
+        return msgspec.json.decode(os.environ.get("POWERBENCH_SIM") or "{}", type=SimSpec)
+    except msgspec.DecodeError as error:
+        raise PowerbenchError(f"POWERBENCH_SIM is not valid: {error}") from error

@@ -1,0 +1,40 @@
+"""Calibrations, kept for each GPU and driver in the user's cache."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import msgspec
+
+from powerbench.records.device import Device
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.response import DEFAULT_MODEL, SensorModel
+from powerbench.store.files import replace_file, writing
+
+
+def calibration_path(device: Device) -> Path:
+    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    cache = os.environ.get("POWERBENCH_CACHE") or Path(usual or os.path.expanduser("~/.cache"), "powerbench")
+    name = f"{device.uuid}-{device.sensor.driver if device.sensor else None}"
+    return Path(cache, "calibrations", re.sub(r"[^\w.-]", "_", name) + ".json")
+
+
+def model_for(device: Device) -> SensorModel:
+    """The device's calibration, or the defaults."""
+    path = calibration_path(device)
+    try:
+        model = msgspec.json.decode(path.read_bytes(), type=SensorModel)
+    except OSError:
+        return DEFAULT_MODEL
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise PowerbenchError(f"{path} is damaged: {error}. Delete it, or run `powerbench calibrate`.") from error
+    return SensorModel(DEFAULT_MODEL.responses | model.responses, model.calibrated_at)
+
+
+def save_model(device: Device, model: SensorModel) -> Path:
+    path = calibration_path(device)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, msgspec.json.format(msgspec.json.encode(model)) + b"\n")
+    return path

@@ -1,0 +1,87 @@
+"""File operations that leave either the old content or the new, never a part."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from powerbench.records.errors import PowerbenchError
+
+MANIFEST, TRIALS, WINDOWS = "manifest.json", "trials.jsonl", "windows.jsonl"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PowerbenchError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def new_directory(wanted: Path | None, name: str) -> Path:
+    """`wanted` if it is new or empty; without it, a new dated directory under runs/."""
+    if wanted is not None:
+        with writing(wanted):
+            if (wanted / MANIFEST).exists():
+                raise PowerbenchError(f"{wanted} already holds a run, which is never overwritten. Choose another.")
+            if wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
+                raise PowerbenchError(f"{wanted} exists and is not an empty directory. Choose another.")
+            wanted.mkdir(parents=True, exist_ok=True)
+        return wanted
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{name}"
+    with writing(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
+        for attempt in count(1):
+            path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            break
+    return path
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    with writing(path):
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+class AppendOnly:
+    """A file that grows by whole records. A record that does not fit is taken back."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with writing(path):
+            self.file = path.open("ab", buffering=0)
+
+    def keep(self, size: int) -> None:
+        """Drop a torn tail."""
+        with writing(self._path):
+            self.file.truncate(size)
+
+    def append(self, record: bytes) -> None:
+        with writing(self._path):
+            size = self.file.seek(0, os.SEEK_END)
+            try:
+                rest = memoryview(record)
+                while rest:
+                    rest = rest[self.file.write(rest) :]
+            except OSError:
+                with suppress(OSError):
+                    self.file.truncate(size)
+                raise
+
+    def sync(self) -> None:
+        with writing(self._path):
+            os.fsync(self.file.fileno())

@@ -1,0 +1,89 @@
+"""Opens a run directory, whole or cut short."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.run import FORMAT_VERSION, Manifest, Trial, Window
+from powerbench.records.trace import Trace
+from powerbench.store import readings
+from powerbench.store.files import MANIFEST, TRIALS, WINDOWS
+
+_Mark = TypeVar("_Mark")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    path: Path
+    manifest: Manifest
+    trials: tuple[Trial, ...]
+    windows: tuple[Window, ...]
+
+    def chunks(self) -> Iterator[list[Trace]]:
+        """The readings in order, as a trace for each device."""
+        return readings.read_chunks(self.path / readings.NAME, len(self.manifest.devices))
+
+    def traces(self) -> list[Trace]:
+        chunks = list(self.chunks())
+        return [Trace.join([chunk[index] for chunk in chunks]) for index in range(len(self.manifest.devices))]
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def open_run(path: Path) -> StoredRun:
+    if path.name == MANIFEST and path.is_file():
+        path = path.parent
+    if not (path / MANIFEST).is_file():
+        problem = f"is not a run: it has no {MANIFEST}" if path.exists() else "does not exist"
+        raise PowerbenchError(f"{path} {problem}")
+    manifest = _manifest(path / MANIFEST)
+    if manifest.plan is None:
+        return StoredRun(path, manifest, (), _marks(path / WINDOWS, Window))
+    trials = _marks(path / TRIALS, Trial)
+    steps = set(manifest.plan.steps())
+    for trial in trials:
+        if (trial.round, trial.cell) not in steps or trial.end_ns <= trial.start_ns:
+            raise PowerbenchError(f"{path / TRIALS} is damaged: a trial repeats or does not fit the plan")
+        steps.remove((trial.round, trial.cell))
+    return StoredRun(path, manifest, trials, ())
+
+
+def _manifest(path: Path) -> Manifest:
+    text = _read(path)
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version > FORMAT_VERSION:
+            raise PowerbenchError(f"{path.parent} has format {version}, from a later powerbench. Upgrade to read it.")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise PowerbenchError(f"{path} is damaged: {error}") from error
+    named = len(manifest.ids) if manifest.plan is None else 1
+    if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == named:
+        raise PowerbenchError(f"{path} is damaged: it lacks a device, a sensor model or a stretch")
+    return manifest
+
+
+def _marks(path: Path, kind: type[_Mark]) -> tuple[_Mark, ...]:
+    *lines, tail = _read(path).split(b"\n")
+    marks = []
+    for number, line in enumerate([*lines, tail], start=1):
+        try:
+            if line.strip():
+                marks.append(msgspec.json.decode(line, type=kind))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if number <= len(lines):
+                raise PowerbenchError(f"{path} is damaged on line {number}: {error}") from error
+    return tuple(marks)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    except OSError as error:
+        raise PowerbenchError(f"cannot read {path}: {error.strerror}") from error

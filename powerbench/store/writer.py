@@ -1,0 +1,119 @@
+"""Writes a run directory so that it opens whenever the writer is stopped."""
+
+import platform
+import sys
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+from powerbench.records.clock import NS, Clock, wall_offset_ns
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.run import Manifest, Stretch, Trial, Window
+from powerbench.records.trace import Reading
+from powerbench.store import readings
+from powerbench.store.files import MANIFEST, TRIALS, WINDOWS, AppendOnly, replace_file
+from powerbench.store.reader import open_run
+
+_FLUSH_NS = 2 * NS
+_STRETCHES_APART_NS = 60 * NS
+_PACKAGES = ("powerbench", "numpy", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
+_CUDA_PACKAGES = ("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+
+
+class RunWriter:
+    """Starts a run in an empty directory, or adds a stretch to the run that is there. Threads may share it."""
+
+    def __init__(self, path: Path, manifest: Manifest, clock: Clock) -> None:
+        self.path = path
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._rows: list[readings.Row] = []
+        self._flushed_ns = clock.now_ns()
+        self._shift_ns = 0
+        self.trials: tuple[Trial, ...] = ()
+        """The trials that were there already."""
+        self._readings = AppendOnly(path / readings.NAME)
+        try:
+            _claim(self._readings, path)
+            self._marks = self._begin(manifest)
+        except BaseException:
+            self._readings.file.close()
+            raise
+
+    def add_readings(self, device: int, new: Iterable[Reading]) -> None:
+        with self._lock:
+            self._rows += [(device, t_ns + self._shift_ns, channel, value) for t_ns, channel, value in new]
+            if self._clock.now_ns() - self._flushed_ns >= _FLUSH_NS:
+                self._flush()
+
+    def add_mark(self, mark: Trial | Window) -> None:
+        """The readings reach the disk first, so a stored mark always has them."""
+        mark = replace(mark, start_ns=mark.start_ns + self._shift_ns, end_ns=mark.end_ns + self._shift_ns)
+        if isinstance(mark, Trial):
+            mark = replace(mark, began_ns=mark.began_ns + self._shift_ns)
+        with self._lock:
+            self._flush()
+            self._readings.sync()
+            self._marks.append(msgspec.json.encode(mark) + b"\n")
+
+    def close(self) -> None:
+        with self._lock, self._readings.file, self._marks.file:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._rows:
+            self._readings.append(readings.encode(self._rows))
+        self._rows, self._flushed_ns = [], self._clock.now_ns()
+
+    def _begin(self, manifest: Manifest) -> AppendOnly:
+        path, now_ns, offset_ns = self.path, self._clock.now_ns(), wall_offset_ns(self._clock)
+        marks_path = path / (TRIALS if manifest.plan else WINDOWS)
+        size = 0
+        if manifest.stretches:
+            stored = open_run(path)
+            manifest, self.trials = stored.manifest, stored.trials
+            # This process's clock has another zero. Its times are moved to follow the stored ones.
+            ends_ns = [trace.end_ns or 0 for chunk in stored.chunks() for trace in chunk]
+            last_ns = max(manifest.stretches[-1].start_ns, *ends_ns, *(trial.end_ns for trial in stored.trials), 0)
+            by_wall_ns = offset_ns - manifest.stretches[-1].wall_offset_ns
+            self._shift_ns = max(by_wall_ns, last_ns + _STRETCHES_APART_NS - now_ns)
+            size = readings.whole_size(path / readings.NAME)
+        elif (path / MANIFEST).exists():
+            raise PowerbenchError(f"{path} already holds a run, which is never overwritten. Choose another.")
+        self._readings.keep(size)
+        if size == 0:
+            self._readings.append(readings.HEADER)
+        replace_file(marks_path, msgspec.json.Encoder().encode_lines(self.trials))
+        stretch = Stretch(now_ns + self._shift_ns, offset_ns - self._shift_ns, platform.node(), _versions())
+        manifest = replace(manifest, stretches=(*manifest.stretches, stretch))
+        replace_file(path / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        return AppendOnly(marks_path)
+
+
+def _claim(file: AppendOnly, path: Path) -> None:
+    """Refuse a second writer. The lock ends with the process, however that ends."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    try:
+        fcntl.flock(file.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise PowerbenchError(f"another powerbench is still writing {path}") from None
+    except OSError:
+        # Some network file systems have no locks.
+        return
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
+    for name in _PACKAGES + _CUDA_PACKAGES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,1 @@
+"""What a trial computes, and how its result is checked."""
