@@ -14,6 +14,7 @@ from powerbench.records.trace import Bools, Floats, Ints
 
 _LEAST_SPACING_S = 0.35
 """Between closer anchors, a millisecond of timing error would distort the shape."""
+_POOL = np.array([1.0, 2.0, 3.0, 4.0, 3.0, 2.0, 1.0])
 
 Curve = Callable[[Floats], Floats]
 
@@ -34,13 +35,8 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: Counter, response: Re
     valid = (np.diff(counter.epoch[chosen]) == 0) & (counted_j > 0) & (sampled_j > 0)
     unseen_s = np.diff(gap_s(at_s))
     gapped = unseen_s > 1e-6
-    ratio = np.divide(counted_j, sampled_j, out=np.ones_like(counted_j), where=valid)
-    usual = _usual_ratio(at_s[1:], ratio, valid & ~gapped)
-    # A reading matched to the wrong update is off by one period's energy. There the buffer is believed.
-    anchor_w = (expected_j(at_s + response.period_s) - expected_j(at_s - response.period_s)) / response.period_s
-    off_j = np.abs(counted_j - usual * sampled_j)
-    slipped = (off_j > 0.03 * sampled_j) & (off_j < 0.75 * response.period_s * (anchor_w[:-1] + anchor_w[1:]))
-    gain = np.where(valid & ~gapped & ~slipped, ratio, usual)
+    period_j = (expected_j(at_s + response.period_s) - expected_j(at_s - response.period_s)) / 2
+    gain, doubt = _gains(at_s, counted_j, sampled_j, valid & ~gapped, period_j)
     guessed_j = np.diff(_running(timeline.edges_s, timeline.power_w * timeline.gap)(at_s))
     bridge_j = counted_j - gain * (sampled_j - guessed_j)
     # In a gap of a few periods the counter's own timing error would outweigh the guess's.
@@ -51,27 +47,26 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: Counter, response: Re
     cut = np.searchsorted(timeline.edges_s, at_s)
     edges_s = np.insert(timeline.edges_s, cut, at_s)
     piece = np.insert(np.arange(len(timeline.power_w)), cut, cut - 1)
-    # Segment 0 and the last lie outside the anchors, and take their neighbours' usual gain.
+    # Segment 0 and the last lie outside the anchors, and take their neighbours' gain.
     segment = np.repeat(np.arange(len(at_s) + 1), np.diff((0, *(cut + np.arange(len(cut))), len(piece))))
-    piece_gain = np.concatenate((usual[:1], gain, usual[-1:]))
+    gain, doubt = np.pad(gain, 1, mode="edge"), np.pad(doubt, 1, mode="edge")
+    disagree = np.abs(gain - 1) > DISAGREEMENT
+    doubt = np.where(disagree, np.maximum(doubt, 0.6 * np.abs(gain - 1)), doubt)
     piece_bridged = np.pad(bridged, 1)[segment] & timeline.gap[piece]
     sampled_w = timeline.power_w[piece]
-    mismatch = np.abs(piece_gain - 1)
-    disagree = mismatch > DISAGREEMENT
-    mismatch = np.where(disagree, mismatch, np.abs(piece_gain - np.pad(usual, 1, mode="edge")) / 2)
     bounds_s = np.concatenate((edges_s[:1], at_s, edges_s[-1:]))
     return replace(
         timeline,
         method="samples+counter",
         edges_s=edges_s,
-        power_w=np.where(piece_bridged, np.pad(bridge_w, 1)[segment], sampled_w * piece_gain[segment]),
+        power_w=np.where(piece_bridged, np.pad(bridge_w, 1)[segment], sampled_w * gain[segment]),
         grain_s=timeline.grain_s[piece],
         gap=timeline.gap[piece],
         blind=timeline.blind[piece] & ~piece_bridged,
         doubt_w=np.where(
             piece_bridged,
             np.pad(bridge_doubt_w, 1)[segment],
-            timeline.doubt_w[piece] + sampled_w * 0.6 * mismatch[segment],
+            timeline.doubt_w[piece] + sampled_w * doubt[segment],
         ),
         caveats=[Caveat(Flag.SOURCES_DISAGREE, bounds_s[:-1][disagree], bounds_s[1:][disagree])],
     )
@@ -111,13 +106,30 @@ def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve
     return at_s[picks], slack_s[picks], picks
 
 
-def _usual_ratio(t_s: Floats, ratio: Floats, fair: Bools) -> Floats:
-    """The median of counter over buffer around each segment; 1 where there is too little to tell."""
+def _gains(at_s: Floats, counted_j: Floats, sampled_j: Floats, fair: Bools, period_j: Floats) -> tuple[Floats, Floats]:
+    """What to multiply the buffer by in each segment between anchors, and the standard error of that.
+
+    The counter is itself half a joule off at each step of the load, so neighbouring segments are pooled.
+    """
+    ratio = np.divide(counted_j, sampled_j, out=np.ones_like(counted_j), where=fair)
     usual = np.ones(len(ratio))
-    for block in blocks(t_s, 30.0):
+    for block in blocks(at_s[1:], 30.0):
         if fair[block].sum() >= 4:
             usual[block] = np.median(ratio[block][fair[block]])
-    return usual
+    # A reading matched to the wrong update is off by one period's energy. There the buffer is believed.
+    off_j = np.abs(counted_j - usual * sampled_j)
+    for slip_j in (period_j[:-1], period_j[1:]):
+        fair = fair & (np.abs(off_j - slip_j) > 0.25 * slip_j)
+    wild = fair & (np.abs(ratio / usual - 1) > 0.3)
+    # A little of the usual gain is mixed in, which decides where no segment nearby is fair.
+    counted_j, sampled_j = (
+        np.convolve(np.pad(joules * (fair & ~wild), len(_POOL) // 2), _POOL, "valid") + prior
+        for joules, prior in ((counted_j, usual), (sampled_j, 1.0))
+    )
+    gain = np.where(wild, ratio, counted_j / sampled_j)
+    # A load that repeats in step with the samples misleads them, and shows as scatter beyond the counter's own.
+    scatter = np.maximum(np.abs(ratio - gain) - 0.02, 0.0) * fair
+    return gain, 0.3 * np.abs(gain - usual) + 0.6 * scatter
 
 
 def _running(edges_s: Floats, rate: Floats) -> Curve:

@@ -25,11 +25,10 @@ def count_inside(work: PiWork, items: NDArray[np.int64]) -> NDArray[np.uint32]:
 
 
 def _first_state(seed: int, items: _Words) -> _Words:
-    z: _Words = np.uint64(seed) + (items + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = np.uint64(seed) + (items + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    z = (z ^ (z >> np.uint64(31))) >> np.uint64(1)
-    return z | np.uint64(1)
+    return np.asarray(((z ^ (z >> np.uint64(31))) >> np.uint64(1)) | np.uint64(1))
 
 
 def _advance(state: _Words) -> _Words:

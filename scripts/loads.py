@@ -1,0 +1,39 @@
+"""Steady loads of any length, for the benchmarks."""
+
+from collections.abc import Callable
+
+from powerbench.backends.protocol import Backend
+from powerbench.campaign.drive import size_batch
+from powerbench.records.plan import GemmCell, PiCell
+from powerbench.workloads.gemm import Gemm
+from powerbench.workloads.pi import Pi
+
+UNCAPPED_SMS = 48
+"""So much of an H100 stays under its power cap on random inputs."""
+_BATCH_S = 0.01
+
+
+class Load:
+    def __init__(self, name: str, backend: Backend) -> None:
+        """`name` is pi, gemm or zeros."""
+        if name == "pi":
+            workload: Pi | Gemm = Pi(PiCell(samples=2**30, groups=4096, group_size=256), 1)
+        else:
+            experiment, parameter = ("baseline", None) if name == "gemm" else ("11-sparsity", 1.0)
+            cell = GemmCell(
+                experiment=experiment, parameter=parameter, dtype="fp16", unit="tensor", size=2048, sms=UNCAPPED_SMS
+            )
+            workload = Gemm(cell, 1)
+        self.job = workload.load(backend)
+        self.ops, self.batch_s = size_batch(self.job, _BATCH_S)
+        workload.check(self.job.output())
+
+    def queue(self, seconds: float) -> Callable[[], None]:
+        """Starts about so much work, and returns the way to wait for it."""
+        waits = [self.job.submit(self.ops) for _ in range(max(round(seconds / self.batch_s), 1))]
+
+        def wait() -> None:
+            for each in waits:
+                each()
+
+        return wait

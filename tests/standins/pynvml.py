@@ -1,0 +1,96 @@
+"""Stands in for NVML, in its units and with its errors. STANDIN_CARDS is a JSON list of cards.
+
+A card draws `watts`. `lacks` names calls that it does not support, and `refuses` calls that are not permitted.
+"""
+
+import json
+import os
+import time
+from types import SimpleNamespace
+
+NVML_SUCCESS, NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_NO_PERMISSION, NVML_ERROR_NOT_FOUND = 0, 3, 4, 6
+NVML_TOTAL_POWER_SAMPLES, NVML_CLOCK_SM, NVML_CLOCK_MEM = 0, 1, 2
+CARDS = [
+    {"uuid": f"GPU-{str(index + 1) * 8}-aaaa-bbbb-cccc-dddddddddddd", "index": index, "watts": 100, **card}
+    for index, card in enumerate(json.loads(os.environ.get("STANDIN_CARDS", "[]")))
+]
+
+
+class NVMLError(Exception):
+    def __init__(self, value):
+        super().__init__({3: "Not Supported", 4: "Insufficient Permissions", 6: "Not Found"}.get(value, "Error"))
+        self.value = value
+
+
+def _call(name, answer):
+    def call(card, *arguments):
+        for key, code in (("lacks", NVML_ERROR_NOT_SUPPORTED), ("refuses", NVML_ERROR_NO_PERMISSION)):
+            if name in card.get(key, ()):
+                raise NVMLError(code)
+        return answer(card, *arguments)
+
+    globals()[f"nvmlDeviceGet{name}"] = call
+
+
+def _milliwatts(card, tick):
+    return 1000 * card["watts"] + tick % 7
+
+
+def _samples(card, _kind, after_us):
+    newest = time.time_ns() // 20_000_000
+    ticks = [tick for tick in range(newest - 118, newest + 1) if tick * 20_000 > after_us]
+    if not ticks:
+        raise NVMLError(NVML_ERROR_NOT_FOUND)
+    values = (SimpleNamespace(uiVal=_milliwatts(card, tick)) for tick in ticks)
+    return 1, [SimpleNamespace(timeStamp=t * 20_000, sampleValue=v) for t, v in zip(ticks, values, strict=True)]
+
+
+def _tenths():
+    return time.monotonic_ns() // 100_000_000
+
+
+def _fields(card, wanted):
+    known = {(185, 0): _milliwatts(card, _tenths()), (186, 0): _milliwatts(card, _tenths()), (185, 2): 30_000}
+    return [
+        SimpleNamespace(nvmlReturn=0 if key in known else 3, value=SimpleNamespace(uiVal=known.get(key, 0)))
+        for key in wanted
+    ]
+
+
+def nvmlInit():
+    if not CARDS:
+        raise NVMLError(9)
+
+
+def nvmlDeviceGetCount():
+    return len(CARDS)
+
+
+def nvmlSystemGetDriverVersion():
+    return CARDS[0].get("driver", "580.1")
+
+
+def nvmlDeviceGetHandleByIndex(index):
+    return CARDS[index]
+
+
+def nvmlDeviceGetHandleByUUID(uuid):
+    return next(card for card in CARDS if card["uuid"] == uuid)
+
+
+_call("UUID", lambda card: card["uuid"])
+_call("Name", lambda card: card.get("name", f"Stand-in {card['index']}"))
+_call("PciInfo", lambda card: SimpleNamespace(busId=f"00000000:{0x3B + card['index']:02X}:00.0"))
+_call("MigMode", lambda card: [card.get("mig", 0)] * 2)
+_call("CudaComputeCapability", lambda card: tuple(card.get("capability", (9, 0))))
+_call("Samples", _samples)
+_call("TotalEnergyConsumption", lambda card: 100 * card["watts"] * _tenths())
+_call("PowerUsage", lambda card: _milliwatts(card, _tenths()))
+_call("FieldValues", _fields)
+_call("ClockInfo", lambda card, kind: 1980 if kind == NVML_CLOCK_SM else 2619)
+_call("Temperature", lambda card, _sensor: 41)
+_call("CurrentClocksEventReasons", lambda card: 1)
+_call("CurrentClocksThrottleReasons", lambda card: 1)
+_call("ComputeRunningProcesses", lambda card: [object()] * card.get("processes", 0))
+_call("EnforcedPowerLimit", lambda card: 700_000)
+_call("VbiosVersion", lambda card: "96.00")

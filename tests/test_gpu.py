@@ -1,0 +1,88 @@
+"""The real commands on a real NVIDIA GPU that nobody else is using."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import cli, cli_json, python
+
+pytestmark = pytest.mark.gpu
+
+
+def test_a_plan_sees_load_above_idle_and_zeros_below_random():
+    Path("p.toml").write_text(
+        'rounds = 1\nidle = ["context"]\n[[pi]]\n[[gemm]]\n[[gemm]]\nexperiment = "11-sparsity"\nparameter = 1\n'
+    )
+    result = cli_json("run", "p.toml")
+    idle, pi, random, zeros = result["cells"]
+    assert result["device"]["kind"] == "gpu"
+    assert not result["device"]["simulated"]
+    assert pi["power_w"] > 1.3 * idle["power_w"]
+    assert zeros["energy_per_op_j"] < random["energy_per_op_j"]
+    assert pi["pi"] == pytest.approx(3.14159, abs=3e-4)
+    assert min(cell["busy"] for cell in (pi, random, zeros)) >= 0.98
+
+
+def test_the_card_is_listed_once_and_hidden_by_cuda_visible_devices():
+    card = cli_json("devices")["devices"][0]
+    assert card["sensor"]["name"] == "nvml"
+    by_uuid = cli_json("devices", CUDA_VISIBLE_DEVICES=card["uuid"])["devices"]
+    assert [device["uuid"] for device in by_uuid if device["kind"] == "gpu"] == [card["uuid"]]
+    assert card["uuid"] not in [device["uuid"] for device in cli_json("devices", CUDA_VISIBLE_DEVICES="")["devices"]]
+
+
+def test_doctor_builds_and_runs_the_cuda_kernels():
+    findings = cli_json("doctor")["findings"]
+    assert {finding["problem"] for finding in findings if finding["subject"].endswith(", cuda")} == {None}
+
+
+def test_exec_measures_a_command():
+    report = json.loads(cli("exec", "--json", "--", sys.executable, "-c", "import time; time.sleep(1)").stderr)
+    assert report["energy_j"] == pytest.approx(report["mean_power_w"] * report["duration_s"])
+    assert report["mean_power_w"] > 1
+
+
+def test_measure_opens_no_context_and_waits_for_torch_and_cupy():
+    pytest.importorskip("torch")
+    pytest.importorskip("cupy")
+    code = """
+import ctypes, os, powerbench, torch, cupy
+with powerbench.measure() as quiet:
+    pass
+assert quiet.energy_j > 0 and not torch.cuda.is_initialized()
+active, flags = ctypes.c_int(), ctypes.c_uint()
+ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
+assert not active.value
+
+a = torch.randn(8192, 8192, device="cuda")
+a @ a
+with powerbench.measure() as busy:
+    for _ in range(8):
+        a @ a
+assert torch.cuda.current_stream().query() and busy.power_w > 1.3 * quiet.power_w, busy
+
+class Data(torch.utils.data.Dataset):
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        with powerbench.measure() as window:
+            pass
+        return window.power_w
+with powerbench.measure():
+    watts = list(torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork"))
+assert len(watts) == 4 and min(watts) > 1
+
+x = torch.zeros(1 << 20, device="cuda")
+tiny = powerbench.measure().repeat(lambda: x.add_(1), precision=0.02, max_s=8)
+assert tiny.energy_per_call_j > 0 and tiny.time_per_call_s < 1e-3, tiny
+
+b = cupy.ones((8192, 8192), "float32")
+b @ b
+del __import__("sys").modules["torch"]
+with powerbench.measure():
+    b @ b
+assert cupy.cuda.get_current_stream().done
+print("ok")
+"""
+    assert python(code) == "ok"
