@@ -8,12 +8,14 @@ import argparse
 import json
 import random
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from statistics import fmean, stdev
 
+import numpy as np
 from counter_log import CounterLog, SmiLog
 from loads import Load
 from peers import CodeCarbon, KernelTuner, Zeus
@@ -63,20 +65,36 @@ def isolated_burst(group: str, load: Load, seconds: float, peers: list[Peer]) ->
 
 
 def alternate(low: Load, high: Load, peer: Peer, count: int) -> list[Shot]:
-    """Back to back: the next window's work is always queued. One peer at a time, since their markers are slow."""
-    loads = [("alternating low", low), ("alternating high", high)] * count
-    shots, wait = [], low.queue(0.1)
-    for (group, _), (_, following) in zip(loads, [*loads[1:], loads[0]], strict=True):
-        with powerbench.measure(sync=False) as ours:
-            shots.append(shot := Shot(group, ours, time.perf_counter()))
-            if len(shots) > 1:
-                shots[-2].peers[peer.name] = peer.end(), shots[-2].start_s, shots[-2].end_s
+    """Back to back: work is always queued. One peer at a time, in a thread, since their markers are slow."""
+    batches = [
+        (group, load, batch == 0)
+        for group, load in [("alternating low", low), ("alternating high", high)] * count + [("after", low)]
+        for batch in range(round(0.1 / load.batch_s))
+    ]
+    shots: list[Shot] = []
+
+    def mark_for_peer(ended: Shot | None, last: bool) -> None:
+        if ended is not None:
+            ended.peers[peer.name] = peer.end(), ended.start_s, ended.end_s
+        if not last:
             peer.begin()
-            wait, waiting = following.queue(0.1), wait
-            waiting()
-            shot.end_s = time.perf_counter()
-    shot.peers[peer.name] = peer.end(), shot.start_s, shot.end_s
-    wait()
+
+    queued = deque(load.queue(0) for _, load, _ in batches[:2])
+    with ThreadPoolExecutor(1) as thread:
+        marks = []
+        for at, (group, _, first) in enumerate(batches):
+            if first:
+                ended = shots[-1] if shots else None
+                if ended is not None:
+                    ended.ours.stop()
+                    ended.end_s = time.perf_counter()
+                if group != "after":
+                    shots.append(Shot(group, powerbench.measure(sync=False).start(), time.perf_counter()))
+                marks.append(thread.submit(mark_for_peer, ended, group == "after"))
+            queued.extend(load.queue(0) for _, load, _ in batches[at + 2 : at + 3])
+            queued.popleft()()
+    for mark in marks:
+        mark.result()
     # The first windows see the chip wake up.
     return shots[4:]
 
@@ -153,6 +171,7 @@ def main() -> None:
                 group, load = f"{name} {1000 * seconds:.0f} ms", loads[name]
                 count_now = max(round(count * arguments.share), 2)
                 bursts[group] = [isolated_burst(group, load, seconds, peers) for _ in range(count_now)]
+        time.sleep(0.6)
         for peer in peers:
             count_now = max(round(ALTERNATIONS * arguments.share / len(peers)), 4) + 2
             shots = alternate(loads["zeros"], loads["gemm"], peer, count_now)
@@ -162,14 +181,19 @@ def main() -> None:
             load, kernel_s = loads[group.split()[0]], fmean(shot.end_s - shot.start_s for shot in shots)
             repeated_j[group] = tuner.repeated(lambda seconds, load=load: load.queue(seconds)(), kernel_s) / kernel_s
 
-    rows, scatter, repeated = [], {}, {}
+    rows, scatter, repeated, noise_j = [], {}, {}, {}
     for group, shots in bursts.items():
-        counted = [counter.isolated(shot.start_s, shot.end_s) for shot in shots]
-        each_w = [joules / (shot.end_s - shot.start_s) for (joules, _, _), shot in zip(counted, shots, strict=True)]
-        reference_w = fmean(each_w)
-        scatter[group] = stdev(each_w) / len(each_w) ** 0.5 / reference_w
-        repeated[group] = repeated_j[group] / reference_w - 1
-        rows += [judge(shot, reference_w, found[1:], smi) for shot, found in zip(shots, counted, strict=True)]
+        counted = np.array([counter.isolated(shot.start_s, shot.end_s) for shot in shots])
+        seconds = np.array([shot.end_s - shot.start_s for shot in shots])
+        mean_w = counted[:, 0].sum() / seconds.sum()
+        apart_j = counted[:, 0] - mean_w * seconds
+        # The shortest bursts' scatter is the counter's own. What longer ones have beyond it is real, and is kept.
+        noise = noise_j.setdefault(group.split()[0], stdev(apart_j))
+        real = max(1 - (noise / max(stdev(apart_j), 1e-9)) ** 2, 0.0)
+        scatter[group] = noise * (real + (1 - real) / len(shots)) ** 0.5 / counted[:, 0].mean()
+        repeated[group] = repeated_j[group] / mean_w - 1
+        references_w = mean_w + real * apart_j / seconds
+        rows += [judge(*each, smi) for each in zip(shots, references_w, counted[:, 1:], strict=True)]
     for shots, stretches in trains:
         # The counter gives the train's mean power, and the steady stretches the difference between its two loads.
         steady_w = [counter.power_w(*stretch) for stretch in stretches]

@@ -74,7 +74,9 @@ def main() -> None:
         if isinstance(cell, IdleCell):
             continue
         windows_s = [(t.trial.start_ns / 1e9, t.trial.end_ns / 1e9) for t in result.trials if t.trial.cell == index]
-        counter_w = fmean(counter.power_w(*window_s) for window_s in windows_s)
+        counter_w = fmean(
+            np.diff(np.interp(each, counter.t_s, counter.energy_j))[0] / np.ptp(each) for each in windows_s
+        )
         # Its value covers the second before its last update, which is 50 ms old on average.
         smi_w = fmean(np.interp(end_s + 0.05, smi.t_s, smi.average_w) for _, end_s in windows_s)
         row = [cell_name(cell) + (" (capped)" if "power-capped" in summary.flags else ""), f"{summary.power_w:.1f} W"]

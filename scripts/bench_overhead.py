@@ -1,20 +1,20 @@
-"""What measuring costs the measured program, on GPU 0. Needs PyTorch and Zeus, and takes about two minutes."""
+"""What measuring costs the measured program, on GPU 0. Needs PyTorch and Zeus, and takes about 90 s."""
 
 import sys
 import threading
 import time
+from collections.abc import Callable
 from statistics import fmean, median, stdev
 
+import numpy as np
 import pynvml
 from counter_log import CounterLog
 from loads import Load
 
 import powerbench
 from powerbench.campaign.rig import Rig, choose_rig
+from powerbench.records.clock import HostClock
 from powerbench.sensors.sampler import Sampler
-
-_CYCLE_S = 0.4618
-"""The sampler's longest common period but for the process list, so that every stretch holds the same work."""
 
 
 def counted_power_w(rig: Rig, seconds: float) -> float:
@@ -45,29 +45,40 @@ def idle_power(rig: Rig, state: str) -> None:
     print(f"idle, {state}: {without} without the sampler, {beside} with it")
 
 
-def launch_bound_loop(rig: Rig, pairs: int) -> None:
+class TimedClock(HostClock):
+    """Notes when the sampler's thread is awake."""
+
+    def __init__(self) -> None:
+        self.passes_s: list[tuple[float, float]] = []
+
+    def repeat(self, step: Callable[[], float | None]) -> Callable[[], None]:
+        def timed() -> float | None:
+            start_s, wait_s = time.perf_counter(), step()
+            self.passes_s.append((start_s, time.perf_counter()))
+            return wait_s
+
+        return super().repeat(timed)
+
+
+def launch_bound_loop(rig: Rig, seconds: float) -> None:
+    """Each pass of the sampler is set against the moments beside it, since the loop's pace wanders by 2%."""
     import torch
 
-    tensor = torch.zeros(8, device="cuda")
-
-    def launches_per_s() -> float:
-        count, start_s = 0, time.perf_counter()
-        while time.perf_counter() - start_s < _CYCLE_S:
-            for _ in range(100):
+    tensor, clock, stamps_s = torch.zeros(8, device="cuda"), TimedClock(), [time.perf_counter()]
+    with Sampler(rig.sensor, clock, [].extend):
+        while stamps_s[-1] - stamps_s[0] < seconds + 2:
+            for _ in range(20):
                 tensor.add_(1)
-            count += 100
-        return count / (time.perf_counter() - start_s)
-
-    slowdowns = []
-    with Sampler(rig.sensor, rig.clock, [].extend) as sampler:
-        launches_per_s()
-        for _ in range(pairs):
-            sampler.pause()
-            alone = launches_per_s()
-            sampler.resume()
-            slowdowns.append(1 - launches_per_s() / alone)
-    error = 1.96 * stdev(slowdowns) / len(slowdowns) ** 0.5
-    print(f"a loop of {alone:,.0f} launches a second slows by {fmean(slowdowns):.2%} ± {error:.2%} ({pairs} pairs)")
+            stamps_s.append(time.perf_counter())
+    passes_s = np.array([each for each in clock.passes_s if stamps_s[0] + 1.5 < each[0] < stamps_s[-1] - 0.5])
+    start_s, end_s = passes_s[:, 0] - 0.002, passes_s[:, 1] + 0.002
+    length_s = end_s - start_s
+    edges_s = [start_s - length_s, start_s, end_s, end_s + length_s]
+    before, during, after = np.diff(np.interp(edges_s, stamps_s, np.arange(len(stamps_s))), axis=0)
+    lost_s = length_s * (1 - 2 * during / (before + after))
+    slowdown, error = lost_s.sum() / seconds, 1.96 * lost_s.std() * len(lost_s) ** 0.5 / seconds
+    rate = 20 * len(stamps_s) / (seconds + 2)
+    print(f"a loop of {rate:,.0f} launches a second slows by {slowdown:.3%} ± {error:.3%}")
 
 
 def markers() -> None:
@@ -114,6 +125,7 @@ def held_gil(rig: Rig, load: Load) -> None:
 
     with CounterLog(str(rig.device.uuid)) as counter, powerbench.measure(sync=False) as total:
         start_s, wait = time.perf_counter(), load.queue(3.0)
+        time.sleep(0.5)
         usual_s = sys.getswitchinterval()
         sys.setswitchinterval(60)
         thread = threading.Thread(target=hog)
@@ -136,7 +148,7 @@ def main() -> None:
     load = Load("pi", rig.open_backend())
     time.sleep(2)
     idle_power(rig, "context held")
-    launch_bound_loop(rig, int(sys.argv[1]) if len(sys.argv) > 1 else 60)
+    launch_bound_loop(rig, 20)
     sampler_cpu()
     markers()
     held_gil(rig, load)

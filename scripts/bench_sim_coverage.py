@@ -1,8 +1,8 @@
 """How often the 95% intervals hold the true energy, on simulated sensors drawn at random.
 
 Each sensor gets its own periods, smoothing, delays and noise, and one of four sets of sources. It is calibrated
-as a user would, and then measures bursts, back-to-back loads, and windows that ignore the load's edges.
-The figures are simulated, and say nothing about hardware.
+as a user would, and then measures bursts, the same with loose marks, back-to-back loads, and windows that
+ignore the load's edges. The figures are simulated, and say nothing about hardware.
 """
 
 import argparse
@@ -59,6 +59,7 @@ def drive(gpu: SimGpu, draw: random.Random) -> Iterator[tuple[str, float, float]
         start_s, end_s = gpu.work(length_s(), draw.uniform(100, 500))
         gpu.clock.sleep(end_s - start_s + draw.uniform(0.3, 1.5))
         yield "burst", start_s, end_s
+        yield "loose burst", start_s - 0.01 * draw.random() ** 2, end_s + 0.01 * draw.random() ** 2
     for _ in range(15):
         start_s, end_s = gpu.work(length_s(), draw.uniform(50, 500))
         gpu.clock.sleep(end_s - start_s)
@@ -71,7 +72,7 @@ def drive(gpu: SimGpu, draw: random.Random) -> Iterator[tuple[str, float, float]
 
 
 def trials(seed: int) -> Iterator[tuple[str, str, bool, float]]:
-    """For each window that is not too short: the method, its kind, whether it is covered, and its error."""
+    """For each window: the method, its kind, whether it is covered, and its error."""
     spec = random_spec(seed)
     model = calibrate(sim_rig(SimGpu(spec, SimClock())))
     gpu = SimGpu(spec, SimClock(), memory_s=1000)

@@ -25,11 +25,13 @@ class Load:
             )
             workload = Gemm(cell, 1)
         self.job = workload.load(backend)
-        self.ops, self.batch_s = size_batch(self.job, _BATCH_S)
+        self.ops, _ = size_batch(self.job, _BATCH_S)
+        self.ops = round(self.ops * _BATCH_S / self.job.submit(self.ops)().seconds)
+        self.batch_s = self.job.submit(self.ops)().seconds
         workload.check(self.job.output())
 
     def queue(self, seconds: float) -> Callable[[], None]:
-        """Starts about so much work, and returns the way to wait for it."""
+        """Starts about so much work, and at least one batch, and returns the way to wait for it."""
         waits = [self.job.submit(self.ops) for _ in range(max(round(seconds / self.batch_s), 1))]
 
         def wait() -> None:

@@ -60,7 +60,8 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: Counter, response: Re
         method="samples+counter",
         edges_s=edges_s,
         power_w=np.where(piece_bridged, np.pad(bridge_w, 1)[segment], sampled_w * gain[segment]),
-        grain_s=timeline.grain_s[piece],
+        blur_s=timeline.blur_s[piece],
+        gain=gain[segment],
         gap=timeline.gap[piece],
         blind=timeline.blind[piece] & ~piece_bridged,
         doubt_w=np.where(

@@ -1,12 +1,13 @@
 """Fits each source's response to a known pattern of load."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import least_squares
 
+from powerbench.analysis.burst import BY_FIT
 from powerbench.analysis.estimator import Estimator
 from powerbench.analysis.grid import sample_times, update_times
 from powerbench.records.clock import NS
@@ -48,8 +49,9 @@ class _Load:
         )
         self._signs = np.tile((1.0, -1.0), len(bursts))
 
-    def sensed(self, t_s: Floats, delay_s: float, smoothing_s: float, window_s: float) -> Floats:
-        since_s = t_s[:, None] - delay_s - self._steps_s
+    def sensed(self, t_s: Floats, response: Response) -> Floats:
+        smoothing_s, window_s = response.smoothing_s, response.window_s
+        since_s = t_s[:, None] - response.delay_s - self._steps_s
         if window_s == 0:
             return np.asarray(-np.expm1(-np.maximum(since_s, 0) / smoothing_s) @ self._signs)
         ends = np.maximum((since_s, since_s - window_s), 0)
@@ -62,11 +64,11 @@ def _fit(source: Source, trace: Trace, load: _Load, smoothing_s: float | None) -
     series = trace[POWER_CHANNELS[source]]
     t_s, values = (series.t_ns - load.origin_ns) / NS, series.values
     changed_s = t_s if source is Source.BUFFER else t_s[1:][np.diff(values) != 0]
-    if len(changed_s) < 20:
+    if np.count_nonzero(np.diff(values)) < 20:
         return None
     period_s = _period_s(changed_s)
     if source is Source.BUFFER:
-        t_s = sample_times(t_s, period_s)
+        t_s, _ = sample_times(t_s, period_s)
     else:
         asked_s = t_s - trace[Channel.COUNTER_CALL_S].values if source is Source.COUNTER else t_s
         new, t_s = update_times(asked_s, t_s, values, period_s)
@@ -75,45 +77,39 @@ def _fit(source: Source, trace: Trace, load: _Load, smoothing_s: float | None) -
         single = np.diff(t_s) < 1.5 * period_s
         t_s, values = t_s[1:][single], np.diff(values)[single] / period_s
 
-    known_s = smoothing_s or DEFAULT_MODEL.responses[source].smoothing_s
-    shape: Callable[[float], tuple[float, float]]
-    if source in (Source.BUFFER, Source.COUNTER):
-        window_s = 0.0 if source is Source.BUFFER else period_s
-        guesses: Sequence[float] = (0.003, 0.013, 0.04)
+    return _fit_shape(source, t_s, values, load, period_s, smoothing_s)
 
-        def shape(free_s: float) -> tuple[float, float]:
-            return smoothing_s or free_s, window_s
-    else:
-        guesses = _WINDOWS_S
 
-        def shape(free_s: float) -> tuple[float, float]:
-            return known_s, free_s
+def _fit_shape(
+    source: Source, t_s: Floats, values_w: Floats, load: _Load, period_s: float, smoothing_s: float | None
+) -> tuple[Response, float] | None:
+    """Each source has a delay and one width to find. The smoothing is the chip's, so the buffer's serves all."""
 
-    def explain(delay_s: float, free_s: float) -> tuple[Floats, float]:
+    def response(guess: Floats) -> Response:
+        delay_s, width_s = map(float, guess)
+        if source in (Source.AVERAGE, Source.INSTANT):
+            return Response(period_s, width_s, smoothing_s or DEFAULT_MODEL.responses[source].smoothing_s, delay_s, 0.0)
+        return Response(period_s, 0.0 if source is Source.BUFFER else period_s, smoothing_s or width_s, delay_s, 0.0)
+
+    def explain(guess: Floats) -> tuple[Floats, float]:
         # The third column lets the chip warm up.
-        columns = np.column_stack((load.sensed(t_s, delay_s, *shape(free_s)), np.ones(len(t_s)), t_s))
-        weights = np.linalg.lstsq(columns, values, rcond=None)[0]
-        return columns @ weights - values, float(weights[0])
+        columns = np.column_stack((load.sensed(t_s, response(guess)), np.ones(len(t_s)), t_s))
+        weights = np.linalg.lstsq(columns, values_w, rcond=None)[0]
+        return columns @ weights - values_w, float(weights[0])
 
     def misfit_w(guess: Floats) -> Floats:
-        return explain(guess[0], guess[1])[0]
+        return explain(guess)[0]
 
-    starts = [(delay_s, free_s) for delay_s in (0.0, 0.02, 0.06) for free_s in guesses]
-    start = starts[np.argmin([np.abs(explain(*each)[0]).sum() for each in starts])]
-    best = least_squares(
-        misfit_w,
-        start,
-        bounds=((-0.05, 0.0005), (0.5, 3.0)),
-        x_scale=0.01,
-        loss="soft_l1",
-        f_scale=0.02 * float(values.std()),
-    )
-    delay_s, free_s = map(float, best.x)
-    left_w, step_w = explain(delay_s, free_s)
-    if step_w <= 0 or left_w.var() > (1 - _LEAST_FIT) * values.var():
-        return None
-    fitted_smoothing_s, fitted_window_s = shape(free_s)
-    return Response(period_s, fitted_window_s, fitted_smoothing_s, delay_s, 0.0), step_w
+    widths_s = _WINDOWS_S if source in (Source.AVERAGE, Source.INSTANT) else (0.003, 0.013, 0.04)
+    starts = np.array([(delay_s, width_s) for delay_s in (0.0, 0.02, 0.06) for width_s in widths_s])
+    bounds, outlier_w = ((-0.05, 0.0005), (0.5, 3.0)), 0.02 * float(values_w.std())
+    fits = [
+        least_squares(misfit_w, starts[at], bounds=bounds, x_scale=0.01, loss="soft_l1", f_scale=outlier_w)
+        for at in np.argsort([np.abs(misfit_w(start)).sum() for start in starts])[:3]
+    ]
+    best = fits[np.argmin([fit.cost for fit in fits])].x
+    left_w, step_w = explain(best)
+    return (response(best), step_w) if step_w > 0 and left_w.var() < (1 - _LEAST_FIT) * values_w.var() else None
 
 
 def _period_s(t_s: Floats) -> float:
@@ -134,14 +130,17 @@ def _period_s(t_s: Floats) -> float:
 
 
 def _edge_error_s(estimator: Estimator, bursts: Sequence[Span], response: Response, step_w: float) -> float:
-    """From the scatter of the bursts' energies about a curve in their length, which is what the truth follows."""
-    resolved = [burst for burst in bursts if burst.seconds >= response.period_s]
-    found = [(burst.seconds, estimator.energy(burst.start_ns, burst.end_ns).energy_j) for burst in resolved]
-    seconds, joules = np.array([pair for pair in found if pair[1] is not None]).reshape(-1, 2).T
-    if len(seconds) < 6:
+    """From the scatter of the bursts' energies about a curve in their length, which the truth follows."""
+    found = [estimator.energy(burst.start_ns, burst.end_ns) for burst in bursts if burst.seconds >= response.period_s]
+    # A burst fit leans on its marks, so it says nothing of how well the sensor alone places an edge.
+    pairs = [(each.duration_s, each.energy_j) for each in found if each.energy_j and not each.method.endswith(BY_FIT)]
+    if len(pairs) < 6:
         return response.period_s / 2
+    seconds, joules = np.array(pairs).T
     columns = np.column_stack((seconds, seconds**2))
     errors_j = joules - columns @ np.linalg.lstsq(columns, joules, rcond=None)[0]
     # Long bursts vary with temperature, which is no error of the sensor's, so the shorter ones decide.
     errors_j = errors_j[seconds <= max(np.median(seconds), 4 * response.period_s, response.window_s)]
-    return max(math.sqrt(errors_j @ errors_j / max(len(errors_j) - 1, 1) / 2) / step_w, response.period_s / 50)
+    scatter_s = math.sqrt(errors_j @ errors_j / max(len(errors_j) - 1, 1) / 2) / step_w
+    # Scatter shows no bias, and an H100's buffer and counter differ at an edge by about this much.
+    return max(scatter_s, response.period_s / 25)

@@ -9,8 +9,22 @@ from powerbench.records.trace import Floats, Ints
 
 PHASES = np.arange(100) / 100
 """Candidate positions of a grid, in periods."""
-_LATE = 0.575
-"""A sample stamped this far into its period was read after the sensor's next half-period update."""
+_LATENESS = np.array(
+    [
+        # Stamped, read, and the standard error of that, in periods after the grid.
+        (-0.1, -0.1, 0.0),
+        (0.0, 0.0, 0.0),
+        (0.12, 0.11, 0.025),
+        (0.13, 0.01, 0.025),
+        (0.16, 0.01, 0.025),
+        (0.44, 0.14, 0.14),
+        (0.46, 0.03, 0.06),
+        (0.57, 0.07, 0.06),
+        (0.58, 0.44, 0.08),
+        (0.9, 0.76, 0.08),
+    ]
+)
+"""A busy driver reads a sample late, and stamps it 0, 3 or 9 ms later still. Measured on H100s' falling edges."""
 
 
 def blocks(t_s: Floats, length_s: float) -> Iterator[slice]:
@@ -30,12 +44,12 @@ def best_phase(cost: Floats, tolerance: float) -> tuple[float, float]:
     return float(middle), float(good.mean())
 
 
-def sample_times(stamps_s: Floats, period_s: float) -> Floats:
-    """Buffer stamps moved back onto their grid. They come up to a period late when the driver is busy.
+def sample_times(stamps_s: Floats, period_s: float) -> tuple[Floats, Floats]:
+    """When the buffer's samples were read, and the standard errors of that. Stamps come up to a period late.
 
     Stamps that show no grid of this period stay as they are.
     """
-    times_s = stamps_s.copy()
+    times_s, doubt_s = stamps_s.copy(), np.zeros(len(stamps_s))
     for block in blocks(stamps_s, 10.0):
         turns = stamps_s[block] / period_s
         counts = np.bincount((turns % 1 * 100).astype(int) % 100, minlength=100)
@@ -45,9 +59,10 @@ def sample_times(stamps_s: Floats, period_s: float) -> Floats:
         phase = (crowd.argmax() + 0.5) / 100
         offsets = (turns - phase + 0.5) % 1 - 0.5
         phase += offsets[np.abs(offsets) <= 0.0251].mean()
-        whole = np.floor(turns - phase + 0.1)
-        times_s[block] = (whole + phase + 0.5 * (turns - phase - whole > _LATE)) * period_s
-    return times_s
+        late = (turns - phase + 0.1) % 1 - 0.1
+        times_s[block] += (np.interp(late, _LATENESS[:, 0], _LATENESS[:, 1]) - late) * period_s
+        doubt_s[block] = np.interp(late, _LATENESS[:, 0], _LATENESS[:, 2]) * period_s
+    return times_s, doubt_s
 
 
 def update_times(asked_s: Floats, answered_s: Floats, values: Floats, period_s: float) -> tuple[Ints, Floats]:

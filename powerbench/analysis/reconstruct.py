@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from powerbench.analysis.anchors import anchor
+from powerbench.analysis.burst import Samples
 from powerbench.analysis.faults import DISAGREEMENT, FROZEN_S, Counter, frozen
 from powerbench.analysis.grid import sample_times, strictly_rising, update_times
 from powerbench.analysis.steps import place_steps
@@ -21,9 +22,10 @@ def from_samples(
     stamps_s: Floats, samples_w: Floats, response: Response, counter: Counter, counter_response: Response
 ) -> Timeline | None:
     stuck, _ = frozen(stamps_s, samples_w, FROZEN_S)
-    t_s = sample_times(stamps_s[~stuck], response.period_s) - response.delay_s
-    rising = strictly_rising(t_s, response.period_s / 4)
-    t_s, seen_w = t_s[rising], samples_w[~stuck][rising]
+    t_s, doubt_s = sample_times(stamps_s[~stuck], response.period_s)
+    rising = strictly_rising(t_s, response.period_s / 5)
+    samples = Samples(t_s[rising] - response.delay_s, samples_w[~stuck][rising], doubt_s[rising])
+    t_s, seen_w = samples.t_s, samples.power_w
     if len(t_s) < 2:
         return None
     # Where the counter outlasts the buffer at either end, a gap leads out to its reading.
@@ -42,7 +44,8 @@ def from_samples(
     means_w = np.maximum((smoothed_w[1:] - left * smoothed_w[:-1]) / (1 - left), 0.0)
     means_w[gap] = (smoothed_w[1:][gap] + smoothed_w[:-1][gap]) / 2
     timeline = _stepped("samples", response, edges_s, means_w, gap, gap, response.smoothing_s, [])
-    timeline = replace(timeline, seen_s=t_s, seen_w=seen_w)
+    ends = np.minimum(np.searchsorted(t_s, timeline.edges_s[1:] - 1e-9), len(t_s) - 1)
+    timeline = replace(timeline, seen=samples, blur_s=np.hypot(timeline.blur_s, samples.doubt_s[ends]))
 
     total_j = np.append(0.0, np.cumsum(timeline.power_w * np.diff(timeline.edges_s)))
     # The counter sums the smoothed power, which trails the true energy by what the filter still holds.
@@ -114,12 +117,12 @@ def _stepped(
         response=response,
         edges_s=stepped_s,
         power_w=power_w,
-        grain_s=np.diff(edges_s)[period],
+        blur_s=(np.maximum(np.diff(edges_s) - response.period_s, 0.0) * ~gap / 5)[period],
+        gain=np.ones(len(period)),
         gap=gap[period],
         blind=blind[period],
         doubt_w=doubt_w,
-        seen_s=middles_s,
-        seen_w=means_w,
+        seen=Samples(middles_s, means_w, np.zeros(len(means_w))),
         caveats=caveats,
     )
 

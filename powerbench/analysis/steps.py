@@ -31,7 +31,7 @@ def place_steps(
 
     for sign in (1, -1):
         first = _straddling_pulses(sign * padded)
-        first = first[width_s[first] + width_s[first + 1] < 2.6 * period_s]
+        first = first[width_s[first] + width_s[first + 1] < 2.4 * period_s]
         pair = np.array([first, first + 1])
         base_w = np.array([before_w[first], after_w[first + 1]])
         level_w = _pulse_level(means_w[pair], base_w, width_s[pair], smoothing_s)
@@ -63,7 +63,7 @@ def _straddling_pulses(padded: Floats) -> Ints:
     size = up + down
     at = np.flatnonzero((np.minimum(up, down) > 0.03 * size) & (size > _LEAST_STEP * np.abs(first)))
     level_outside = np.abs(before[at] - after[at]) < 0.25 * size[at]
-    flat_outside = np.maximum(before[at] - earlier[at], after[at] - later[at]) < 0.06 * size[at]
+    flat_outside = np.maximum(before[at] - earlier[at], after[at] - later[at]) < 0.025 * size[at]
     return at[level_outside & flat_outside]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from powerbench.analysis.burst import BY_FIT, Samples, fit_burst
 from powerbench.records.energy import Energy
 from powerbench.records.flags import Flag, in_order
 from powerbench.records.response import Response
@@ -38,17 +39,18 @@ class Timeline:
     response: Response
     edges_s: Floats
     power_w: Floats
-    grain_s: Floats
-    """The time between the readings around the piece."""
+    blur_s: Floats
+    """How much less well than usual a step in the piece is placed, because a reading was late or lost."""
+    gain: Floats
+    """What the source's own power was multiplied by, to match the counter."""
     gap: Bools
     """The piece's shape was not seen: `power_w` is its mean at best."""
     blind: Bools
     """Nor was its total: `power_w` is a guess."""
     doubt_w: Floats
     """A standard error that does not average out along the pieces."""
-    seen_s: Floats
-    seen_w: Floats
-    """Power as the source gave it, for peaks."""
+    seen: Samples
+    """Power as the source gave it."""
     caveats: list[Caveat] = field(default_factory=list)
 
     def energy(self, start_s: float, end_s: float) -> Energy:
@@ -67,7 +69,7 @@ class Timeline:
 
         (start_j, start_variance), (end_j, end_variance) = self._edge(low_s), self._edge(high_s)
         beyond_j = power_w[0] * (low_s - start_s) + power_w[-1] * (end_s - high_s)
-        joules = float(power_w @ seconds + end_j - start_j + beyond_j)
+        method, joules = self.method, float(power_w @ seconds + end_j - start_j + beyond_j)
         inner_steps_w = np.diff(power_w)[1:-1]
         variance = (
             min(start_variance + end_variance, (_UNSEEN * joules) ** 2)
@@ -77,7 +79,11 @@ class Timeline:
             + (_UNSEEN * beyond_j) ** 2
             + (_FLOOR * joules) ** 2
         )
-        if duration_s < self.response.shortest_s:
+        sampled = self.method.startswith("samples") and not flags
+        if sampled and (fitted := fit_burst(self.seen, self.response, start_s, end_s)) is not None:
+            method, joules = self.method + BY_FIT, fitted[0] * float(self.gain[pieces.start])
+            variance = fitted[1] ** 2 + (self.doubt_w[pieces] @ seconds) ** 2
+        elif duration_s < self.response.shortest_s:
             flags.add(Flag.WINDOW_TOO_SHORT)
             around_w, rise_j = self._surroundings(start_s, end_s)
             joules = joules if joules > 0 else around_w * duration_s
@@ -86,7 +92,7 @@ class Timeline:
         if joules <= 0:
             return Energy(duration_s, flags=in_order({*flags, Flag.FROZEN_SENSOR}))
         peak_w = max(self._peak_w(start_s, end_s), joules / duration_s)
-        return Energy(duration_s, joules, math.sqrt(variance), self.method, in_order(flags), peak_w)
+        return Energy(duration_s, joules, math.sqrt(variance), method, in_order(flags), peak_w)
 
     def _surroundings(self, start_s: float, end_s: float) -> tuple[float, float]:
         """The mean power of the readings that a window touches, and their energy above the quietest nearby."""
@@ -124,11 +130,9 @@ class Timeline:
             inside_s = min(mark_s - self.edges_s[piece], self.edges_s[piece + 1] - mark_s)
             variance += (_UNSEEN * self.power_w[piece] * inside_s) ** 2
         else:
-            # Where a reading was lost, a step near the mark is placed less well.
-            grain_s = self.grain_s[near][~self.gap[near]].max()
-            around_w = self.power_w[self._pieces(mark_s - grain_s, mark_s + grain_s)]
-            variance += (np.ptp(around_w) * max(grain_s - response.period_s, 0.0) / 5) ** 2
-            variance += (self._crowding_w(mark_s) * response.period_s / 6) ** 2
+            wide = self._pieces(mark_s - 1.5 * response.period_s, mark_s + 1.5 * response.period_s)
+            variance += (np.ptp(self.power_w[wide]) * self.blur_s[near].max()) ** 2
+            variance += (self._crowding_w(mark_s) * response.period_s / 4) ** 2
         return moved_j, float(variance)
 
     def _crowding_w(self, mark_s: float) -> float:
@@ -141,5 +145,5 @@ class Timeline:
         return float(min(abs(second_w), abs(first_w + second_w)))
 
     def _peak_w(self, start_s: float, end_s: float) -> float:
-        low, high = np.searchsorted(self.seen_s, (start_s, end_s))
-        return float(self.seen_w[low:high].max(initial=0.0))
+        low, high = np.searchsorted(self.seen.t_s, (start_s, end_s))
+        return float(self.seen.power_w[low:high].max(initial=0.0))

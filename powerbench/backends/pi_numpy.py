@@ -28,11 +28,11 @@ def _first_state(seed: int, items: _Words) -> _Words:
     z = np.uint64(seed) + (items + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(((z ^ (z >> np.uint64(31))) >> np.uint64(1)) | np.uint64(1))
+    return ((z ^ (z >> np.uint64(31))) >> np.uint64(1)) | np.uint64(1)
 
 
 def _advance(state: _Words) -> _Words:
-    return (state & np.uint64(0xFFFFFFFF)) * np.uint64(4294883355) + (state >> np.uint64(32))
+    return np.asarray((state & np.uint64(0xFFFFFFFF)) * np.uint64(4294883355) + (state >> np.uint64(32)))
 
 
 def _coordinate(state: _Words) -> NDArray[np.float32]:

@@ -19,7 +19,7 @@ from powerbench.records.work import Span
 from powerbench.sensors.sampler import Sampler
 from powerbench.workloads.pi import Pi
 
-_LOAD_S = 21.0
+_LOAD_S = 19.5
 _BATCH_S = 0.004
 _TICK_S = 0.0057
 _PACE_S = {

@@ -1,6 +1,7 @@
 """Plans as users write them, and the built-in ones."""
 
 import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from powerbench.records.errors import PowerbenchError
+from powerbench.records.formats import printable
 from powerbench.records.plan import IDLE_STATES, IdleState
 from powerbench.records.work import Dtype
 
@@ -66,16 +68,20 @@ def read_plan(source: str | Path) -> tuple[str, PlanFile]:
         ) from error
     if len(raw) > _LARGEST_FILE:
         raise PowerbenchError(f"{path} is over 1 MiB, the limit for a plan")
+    text = _decode(raw)
     try:
         # Not strict, so that `samples = 1e9` is a whole number.
-        return path.stem, msgspec.convert(tomllib.loads(_decode(raw)), PlanFile, strict=False)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError) as error:
-        raise PowerbenchError(f"{path} is not a valid plan: {str(error).replace('`$.', '`')}") from error
+        return path.stem, msgspec.convert(tomllib.loads(text), PlanFile, strict=False)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        reason = str(error).replace("`$.", "`")
+        if isinstance(error, tomllib.TOMLDecodeError) and (place := re.search(r"at line (\d+)", reason)):
+            reason += ": " + text.split("\n")[int(place[1]) - 1][:80]
+        raise PowerbenchError(f"{path} is not a valid plan: {printable(reason)}") from error
 
 
 def _decode(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16")
+        text = raw.decode("utf-16", errors="replace")
     else:
         # Only a comment can hold anything but ASCII, so an old Windows encoding does no harm.
         text = raw.decode("utf-8-sig", errors="replace")

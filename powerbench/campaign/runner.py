@@ -67,6 +67,8 @@ class Runner:
         if self._sampler and sensor:
             clock.sleep((trial.end_ns - clock.now_ns()) / NS + self._model.best(sensor.sources).tail_s)
             self._sampler.refresh()
+            while not self._sampler.answering and self._sampler.failure is None:
+                clock.sleep(0.5)
             if isinstance(failure := self._sampler.failure, PowerbenchError) and not isinstance(failure, SensorError):
                 raise failure
             if failure is not None:

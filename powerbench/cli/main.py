@@ -1,5 +1,6 @@
 """The `powerbench` command."""
 
+import codecs
 import sys
 from typing import Annotated
 
@@ -39,11 +40,18 @@ def _options(
     """Measure the power and energy of GPU work. Start with `powerbench run`."""
 
 
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For an old Windows console or an ASCII locale."""
+    assert isinstance(error, UnicodeEncodeError)
+    spellings = {"µ": "u", "±": "+/-", "×": "x", "³": "^3", "°": " "}
+    return "".join(spellings.get(letter, "?") for letter in error.object[error.start : error.end]), error.end
+
+
 def main() -> None:
+    codecs.register_error("powerbench", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            # An old Windows console or an ASCII locale has no µ or ±.
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors="powerbench")
     try:
         app(prog_name="powerbench")
     except PowerbenchError as error:

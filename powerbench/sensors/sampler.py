@@ -22,9 +22,9 @@ def usual_pace_s(sources: Iterable[Source]) -> dict[Source, float]:
     """Seconds between reads. The odd periods walk across the sensor's 100 ms grid, which reveals its phase."""
     sources = set(sources)
     if Source.BUFFER in sources:
-        # The buffer holds 2.4 s, and a counter call costs 3 ms, so both are read seldom.
+        # The buffer holds 2.4 s, so it needs few reads, and a counter call costs 3 ms.
         tick_s = 0.2309
-        pace = {Source.BUFFER: 2 * tick_s, Source.COUNTER: 2 * tick_s}
+        pace = {Source.COUNTER: 2 * tick_s}
     elif Source.COUNTER in sources:
         tick_s = 0.0809
         pace = {}
@@ -85,6 +85,11 @@ class Sampler:
     def end(self) -> None:
         """Take no more readings. Unlike `stop`, this does not wait, so `sink` may call it."""
         self._ended = True
+
+    @property
+    def answering(self) -> bool:
+        """Whether the last pass read anything. A sensor that does not answer is given a few seconds to return."""
+        return self._last_success_ns == self._last_ns
 
     def pause(self) -> bool:
         """Keep the sampler out of the driver until `resume`. False if a call that it is in does not end."""

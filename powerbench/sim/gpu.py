@@ -90,7 +90,7 @@ class SimGpu:
 
     def _idle_w(self, t_s: float) -> float:
         leak_w = self.spec.heating_w_per_c * (self._temp_c(t_s) - _AMBIENT_C)
-        return (AWAKE_W if self.contexts else ASLEEP_W) + leak_w + self.spec.pulse_w * (int(t_s) % 2)
+        return (AWAKE_W if self.contexts else ASLEEP_W) + leak_w + self.spec.pulse_w * (int(max(t_s, 0)) % 2)
 
     def _idle_from(self, start_s: float) -> None:
         self._append(start_s, self._idle_w(start_s), AWAKE_MHZ if self.contexts else ASLEEP_MHZ, False)

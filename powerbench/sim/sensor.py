@@ -68,7 +68,7 @@ class SimSensor:
             luck = self._random.random()
             if luck < 0.003 or (lost and lost[0] <= t_s < lost[1]):
                 continue
-            late_s = period_s * (2 * luck if luck < 0.25 else luck / 100)
+            late_s = period_s * (0.47 if luck < 0.08 else 0.14 if luck < 0.25 else luck / 200)
             readings.append((self._gpu.to_ns(t_s + late_s), Channel.SAMPLE_W, self._value(Source.BUFFER, update)))
         self._next_sample = max(self._next_sample, newest + 1)
         return readings

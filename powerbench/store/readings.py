@@ -78,7 +78,9 @@ def _more_follow(path: Path, offset: int, at_start: bool) -> bool:
         head = file.read(len(HEADER) + 8)
         file.seek(offset + 8)
         rest = file.read()
-    return (at_start and not HEADER.startswith(head[: len(HEADER)])) or (bool(rest) and head[-8:] in rest)
+    return (at_start and not HEADER.startswith(head[: len(HEADER)].rstrip(b"\0"))) or (
+        len(head) > len(HEADER) and any(head[-4:]) and head[-8:] in rest
+    )
 
 
 def _traces(batches: list[Any], devices: int) -> list[Trace]:

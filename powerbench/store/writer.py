@@ -18,7 +18,8 @@ from powerbench.store import readings
 from powerbench.store.files import MANIFEST, TRIALS, WINDOWS, AppendOnly, replace_file
 from powerbench.store.reader import open_run
 
-_FLUSH_NS = 2 * NS
+_FLUSH_NS = 5 * NS
+"""Readings are also written before every mark. Smaller batches make a long recording slow to open."""
 _STRETCHES_APART_NS = 60 * NS
 _PACKAGES = ("powerbench", "numpy", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
 _CUDA_PACKAGES = ("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")

@@ -1,0 +1,178 @@
+"""`exec` and `record`, as real processes, over the stand-in for NVML and the simulated GPU."""
+
+import json
+import os
+import pty
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import powerbench
+from tests.support import NO_GPU, POWERBENCH, cli, cli_json, environment, started, wait_until
+
+TWO = [{"watts": 100}, {"watts": 250}]
+COUNT_SIGNALS = """
+import pathlib, signal, sys, time
+got = []
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, lambda number, _: got.append(number))
+pathlib.Path("ready").touch()
+while not got:
+    time.sleep(0.01)
+time.sleep(0.5)
+pathlib.Path("got").write_text(str(got))
+sys.exit(7)
+"""
+
+
+def report(*arguments, **env):
+    cli("exec", "--json", "--out", "report.json", *arguments, **env)
+    return json.loads(Path("report.json").read_text())
+
+
+def test_stdio_arguments_and_status_pass_through():
+    script = 'cat; echo "$1" >&2; exit 3'
+    done = cli("exec", "--out", "r", "--", "sh", "-c", script, "-", "$HOME; --json", stdin="in\n", status=3, cards=TWO)
+    assert (done.stdout, done.stderr) == ("in\n", "$HOME; --json\n")
+    assert "exit status 3" in Path("r").read_text()
+
+
+def test_options_after_the_command_are_its_own():
+    assert cli("exec", "echo", "--runs", "--help", cards=TWO).stdout == "--runs --help\n"
+
+
+def test_only_visible_gpus_are_charged():
+    both = report("--", "sleep", "0.5", cards=TWO)
+    assert [device["mean_power_w"] for device in both["devices"]] == pytest.approx([100, 250], rel=0.01)
+    assert both["energy_j"] == pytest.approx(350 * both["duration_s"], rel=0.01)
+    assert both["dynamic_energy_j"] == pytest.approx(0, abs=0.01 * both["energy_j"])
+    for one in (
+        report("--", "sleep", "0.2", cards=TWO, CUDA_VISIBLE_DEVICES="1"),
+        report("--", "env", "A=b", "CUDA_VISIBLE_DEVICES=1", "sleep", "0.2", cards=TWO),
+    ):
+        assert (one["mean_power_w"], one["peak_power_w"]) == pytest.approx((250, 250), rel=0.01)
+
+
+def test_energy_above_idle_and_the_peak_see_a_load():
+    found = report("--device", "sim", "--", "sleep", "2", sim={"pulse_w": 300, "heating_w_per_c": 0})
+    assert found["simulated"]
+    assert (found["idle_power_w"], found["peak_power_w"]) == pytest.approx((72, 372), rel=0.03)
+    assert found["dynamic_energy_j"] == pytest.approx(found["energy_j"] - 72 * found["duration_s"], rel=0.01)
+    assert found["dynamic_energy_j"] > 290
+
+
+def test_a_gpu_that_was_already_in_use_is_flagged():
+    assert "foreign-process" in report("--", "sleep", "0.1", cards=[{"processes": 1}])["flags"]
+
+
+def test_runs_add_statistics_and_can_be_stored():
+    found = report("--runs", 3, "--save", "run", "--", "sh", "-c", "sleep 0.1; echo >> count", cards=TWO)
+    energies = [run["energy_j"] for run in found["runs"]]
+    assert len(energies) == len(Path("count").read_text()) == 3
+    assert found["energy_j"] == pytest.approx(sum(energies) / 3)
+    assert found["energy_range_j"] == [min(energies), max(energies)]
+    assert found["energy_ci_j"][0] < found["energy_j"] < found["energy_ci_j"][1]
+    stored = powerbench.load("run").windows.groupby("name").energy_j.sum()
+    assert list(stored[["run 1", "run 2", "run 3"]]) == pytest.approx(energies, rel=0.01)
+
+
+def test_a_failed_run_is_the_last():
+    assert len(report("--runs", 5, "--", "false", cards=TWO, status=1)["runs"]) == 1
+
+
+def test_with_no_gpu_the_command_still_runs():
+    done = cli("exec", "--", "echo", "ran", **NO_GPU)
+    assert done.stdout == "ran\n"
+    assert "Energy was not measured" in done.stderr
+    assert report("--", "true", **NO_GPU)["energy_j"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (("--", "no-such-program"), 127),
+        (("--", "/dev/null"), 126),
+        (("--out", "no/folder", "--", "touch", "ran"), 125),
+        (("--device", "5", "--", "touch", "ran"), 125),
+    ],
+)
+def test_its_own_failures_are_one_line_with_their_own_status(arguments, status):
+    assert cli("exec", *arguments, status=status, cards=TWO).stderr.count("\n") == 1
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_reaches_the_command_once(number):
+    with started("exec", "--", sys.executable, "-c", COUNT_SIGNALS, cards=TWO) as process:
+        wait_until(Path("ready").exists)
+        process.send_signal(number)
+        assert "Stand-in 1" in process.communicate()[1]
+    assert (process.returncode, Path("got").read_text()) == (7, f"[{number}]")
+
+
+def in_terminal(*arguments, ready, **env):
+    """Types Ctrl-C once `ready(screen)`. Returns the status and all that was shown."""
+    env, screen = environment(TERM="xterm", COLUMNS="120", **env), b""
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execve(sys.executable, [*POWERBENCH, *arguments], env)
+    os.set_blocking(terminal, False)
+
+    def open_after_reading():
+        nonlocal screen
+        try:
+            screen += os.read(terminal, 65536)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return True
+
+    wait_until(lambda: not open_after_reading() or ready(screen))
+    os.write(terminal, b"\x03")
+    wait_until(lambda: not open_after_reading())
+    os.close(terminal)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), screen.decode()
+
+
+def test_ctrl_c_in_a_terminal_reaches_the_command_once():
+    status, _ = in_terminal(
+        "exec", sys.executable, "-c", COUNT_SIGNALS, ready=lambda _: Path("ready").exists(), cards=TWO
+    )
+    assert (status, Path("got").read_text()) == (7, "[2]")
+
+
+def test_a_command_ended_by_a_signal_ends_exec_the_same_way():
+    assert "ended by signal 15" in cli("exec", "--", "sh", "-c", "kill $$", status=-15, cards=TWO).stderr
+
+
+def test_record_shows_a_live_table_until_ctrl_c():
+    status, screen = in_terminal("record", "--out", "run", ready=lambda screen: b"250 W" in screen, cards=TWO)
+    assert status == 0
+    assert " now " in screen
+    result = cli_json("show", "run")
+    assert result["complete"]
+    assert [device["mean_power_w"] for device in result["devices"]] == pytest.approx([100, 250], rel=0.01)
+
+
+def test_a_long_recording_totals_right_and_stays_small():
+    sim = {"speed": 1e12, "pulse_w": 300, "heating_w_per_c": 0}
+    (device,) = cli_json("record", "--device", "sim", "--duration", 1800, "--out", "run", sim=sim)["devices"]
+    assert (device["duration_s"], device["flags"]) == (pytest.approx(1800), [])
+    assert device["energy_j"] == pytest.approx(1800 * 222, rel=5e-4)
+    assert sum(path.stat().st_size for path in Path("run").iterdir()) * 48 < 100e6
+
+
+def test_a_recording_that_is_killed_still_opens():
+    with started("record", "--device", "sim", "--out", "run", sim={"speed": 20}) as process:
+        wait_until(lambda: Path("run/manifest.json").exists() and Path("run/readings.arrows").stat().st_size > 8000)
+        process.kill()
+    result = cli_json("show", "run")
+    assert not result["complete"]
+    assert result["devices"][0]["mean_power_w"] == pytest.approx(72, rel=0.01)
+    assert result["devices"][0]["flags"] == []
+
+
+def test_record_with_nothing_to_read_says_so():
+    assert "no power sensor" in cli("record", status=1, **NO_GPU).stderr
+    assert "sampler died" in cli("record", "--device", "sim", sim={"speed": 1e9, "sensor_lost_s": 30}, status=1).stderr

@@ -1,0 +1,98 @@
+"""The NVML sensor and the choice of cards, over the stand-in for NVML."""
+
+import json
+
+import pytest
+
+from tests.support import NO_GPU, cli, cli_json, python
+
+THREE = [{"watts": 100}, {"watts": 200}, {"watts": 300}]
+MEASURE = """
+import json, time, powerbench
+with powerbench.measure() as window:
+    time.sleep(1.5)
+print(json.dumps([window.power_w, window.method]))
+"""
+
+
+def listed(visible):
+    devices = cli_json("devices", cards=THREE, CUDA_VISIBLE_DEVICES=visible)["devices"]
+    return [device["name"][-1] for device in devices if device["name"].startswith("Stand-in")]
+
+
+@pytest.mark.parametrize(
+    ("visible", "cards"),
+    [
+        ("2,0", "20"),
+        ("GPU-33333333-aaaa-bbbb-cccc-dddddddddddd,GPU-2", "21"),
+        ("1,7,0", "1"),
+        ("1,-1,0", "1"),
+        ("1,1", ""),
+        ("GPU-", ""),
+        ("", ""),
+    ],
+)
+def test_cuda_visible_devices_picks_and_orders_the_cards(visible, cards):
+    assert listed(visible) == list(cards)
+
+
+def test_cudas_own_order_and_mig_slices_are_joined_by_uuid():
+    code = """
+from powerbench.sensors import cards
+cards._ask_cuda = lambda _: [
+    {"name": "fastest", "pci": "0000:3D:00.0", "uuid": "33333333-aaaa-bbbb-cccc-dddddddddddd"},
+    {"name": "slice", "pci": "0000:3B:00.0", "uuid": "99999999-aaaa-bbbb-cccc-dddddddddddd"},
+]
+print([(card.uuid[:5], card.mig_uuid and card.mig_uuid[:5]) for card in cards.visible_cards()])
+"""
+    found = python(code, cards=THREE, CUDA_VISIBLE_DEVICES="0,1", CUDA_DEVICE_ORDER="FASTEST_FIRST")
+    assert found == "[('GPU-3', None), ('GPU-1', 'GPU-9')]"
+
+
+@pytest.mark.parametrize(
+    "device", ["0", "GPU-333", "33333333-AAAA-bbbb-cccc-dddddddddddd", "3d:00.0", "00000000:3D:00.0"]
+)
+def test_a_device_by_any_name_gets_its_own_sensor(device):
+    done = cli("exec", "--json", "--device", device, "--", "sleep", "0.2", cards=THREE, CUDA_VISIBLE_DEVICES="2,0")
+    assert json.loads(done.stderr)["mean_power_w"] == pytest.approx(300, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("card", "method"),
+    [
+        ({}, "samples+counter"),
+        ({"lacks": ["TotalEnergyConsumption"]}, "samples"),
+        ({"lacks": ["Samples"]}, "counter"),
+        ({"lacks": ["Samples", "TotalEnergyConsumption", "FieldValues"]}, "average-power"),
+        ({"lacks": ["Samples", "TotalEnergyConsumption", "FieldValues"], "capability": [7, 5]}, "instant-power"),
+    ],
+)
+def test_each_card_is_read_by_what_it_supports(card, method):
+    power_w, used = json.loads(python(MEASURE, cards=[{"watts": 250, **card}]))
+    assert used == method
+    assert power_w == pytest.approx(250, rel=0.03)
+
+
+def test_samples_from_around_a_step_of_the_wall_clock_are_dropped():
+    code = """
+import time
+from powerbench.records.clock import HostClock
+from powerbench.records.device import Source
+from powerbench.sensors.nvml import NvmlSensor
+sensor, wall = NvmlSensor("GPU-11111111-aaaa-bbbb-cccc-dddddddddddd", HostClock()), time.time_ns
+seen = sensor.read(Source.BUFFER)
+time.time_ns = lambda: wall() - 3600 * 10**9
+for _ in range(3):
+    time.sleep(0.1)
+    seen += sensor.read(Source.BUFFER)
+stamps = [t_ns for t_ns, _, _ in seen]
+print(stamps == sorted(stamps), -1e9 < stamps[-1] - time.perf_counter_ns() < 1e7, len(stamps) > 122)
+"""
+    assert python(code, cards=[{}]) == "True True True"
+
+
+def test_a_device_that_is_not_there_is_never_swapped():
+    for arguments in (("--device", "7"), ("--device", "GPU-abc"), ("--backend", "cuda"), ("--backend", "metal")):
+        done = cli("run", *arguments, status=1, **NO_GPU)
+        assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+    assert "has no cuda backend" in cli("run", "--device", "cpu", "--backend", "cuda", status=1).stderr
