@@ -84,11 +84,11 @@ def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve
     at_s, slack_s, clear = np.zeros(len(asked)), np.zeros(len(asked)), np.ones(len(asked), bool)
     middle = (asked + answered) / 2
     for block in blocks(counter.answered_s, 30.0):
-        tried_s = (np.floor(middle[block] - PHASES[:, None]) + PHASES[:, None]) * period_s - response.delay_s
+        tried_s = (np.floor(middle[block, None] - PHASES) + PHASES) * period_s - response.delay_s
         rise_j = np.diff(counter.energy_j[block])
         seen_s = counter.answered_s[block] - period_s
         fair = (np.diff(counter.epoch[block]) == 0) & (np.diff(gap_s(seen_s)) < 1e-6)
-        tried_j = np.diff(expected_j(tried_s))[:, fair]
+        tried_j = np.diff(expected_j(tried_s), axis=0)[fair].T
         scale = rise_j[fair].sum() / max(tried_j[0].sum(), 1e-9) if fair.sum() > 16 else 1.0
         period_j = np.maximum(np.diff(expected_j(seen_s)) / np.maximum(np.diff(seen_s), 1e-6) * period_s, 1e-9)
         cost = np.minimum(np.abs(rise_j[fair] - scale * tried_j) / (period_j[fair] / 4), 1.0).sum(axis=1)

@@ -52,17 +52,22 @@ def sample_times(stamps_s: Floats, period_s: float) -> tuple[Floats, Floats]:
     times_s, doubt_s = stamps_s.copy(), np.zeros(len(stamps_s))
     for block in blocks(stamps_s, 10.0):
         turns = stamps_s[block] / period_s
-        counts = np.bincount((turns % 1 * 100).astype(int) % 100, minlength=100)
+        counts = np.bincount((_fraction(turns) * 100).astype(int) % 100, minlength=100)
         crowd = np.convolve(np.concatenate((counts[-2:], counts, counts[:2])), np.ones(5), "valid")
         if crowd.max() < 0.2 * len(turns):
             continue
         phase = (crowd.argmax() + 0.5) / 100
-        offsets = (turns - phase + 0.5) % 1 - 0.5
+        offsets = _fraction(turns - phase + 0.5) - 0.5
         phase += offsets[np.abs(offsets) <= 0.0251].mean()
-        late = (turns - phase + 0.1) % 1 - 0.1
+        late = _fraction(turns - phase + 0.1) - 0.1
         times_s[block] += (np.interp(late, _LATENESS[:, 0], _LATENESS[:, 1]) - late) * period_s
         doubt_s[block] = np.interp(late, _LATENESS[:, 0], _LATENESS[:, 2]) * period_s
     return times_s, doubt_s
+
+
+def _fraction(turns: Floats) -> Floats:
+    """`turns % 1`, several times faster."""
+    return np.asarray(turns - np.floor(turns))
 
 
 def update_times(asked_s: Floats, answered_s: Floats, values: Floats, period_s: float) -> tuple[Ints, Floats]:

@@ -79,7 +79,8 @@ class Timeline:
             + (_UNSEEN * beyond_j) ** 2
             + (_FLOOR * joules) ** 2
         )
-        sampled = self.method.startswith("samples") and not flags
+        # A lost sample can hide half of a burst, and so make the sources disagree. The fit is needed most there.
+        sampled = self.method.startswith("samples") and flags <= {Flag.SOURCES_DISAGREE}
         if sampled and (fitted := fit_burst(self.seen, self.response, start_s, end_s)) is not None:
             method, joules = self.method + BY_FIT, fitted[0] * float(self.gain[pieces.start])
             variance = fitted[1] ** 2 + (self.doubt_w[pieces] @ seconds) ** 2
