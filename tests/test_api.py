@@ -1,4 +1,5 @@
 import powerbench
+from tests.support import ROOT, cli
 
 
 def test_the_public_names():
@@ -15,3 +16,9 @@ def test_run_returns_what_load_reads():
     assert run.cells.energy_per_op_j.isna().tolist() == [True, True, True, False]
     assert run.trials.groupby("workload").power_w.mean()["pi"] == run.cells.power_w[3]
     assert run.readings.query("channel == 'sample_w'").value.between(65, 500).all()
+
+
+def test_the_readme_shows_the_stored_h100_run():
+    table = cli("show", ROOT / "results" / "h100-quick").stdout.split("\n\n")[1]
+    assert "GEMM, all zeros" in table
+    assert table in (ROOT / "README.md").read_text(encoding="utf-8")
