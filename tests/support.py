@@ -70,6 +70,11 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+def true_j(gpu, start_ns, end_ns):
+    start_j, end_j = (gpu.energy_j((t_ns - gpu.origin_ns) / 1e9) for t_ns in (start_ns, end_ns))
+    return end_j - start_j
+
+
 class Simulation:
     """A simulated GPU under the real sampler, with a context held."""
 
@@ -90,8 +95,7 @@ class Simulation:
         return self.idle(end_s - start_s)
 
     def true_j(self, start_ns, end_ns):
-        start_j, end_j = (self.gpu.energy_j((t_ns - self.gpu.origin_ns) / 1e9) for t_ns in (start_ns, end_ns))
-        return end_j - start_j
+        return true_j(self.gpu, start_ns, end_ns)
 
     def trace(self):
         self.idle(2.5)

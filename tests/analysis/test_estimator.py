@@ -33,6 +33,18 @@ def covers(found, true_j):
     return found.energy_ci_j[0] <= true_j <= found.energy_ci_j[1]
 
 
+def isolated_bursts(sim, seconds, count):
+    draw, windows = random.Random(0), []
+    for _ in range(count):
+        sim.idle(draw.uniform(0.3, 0.5))
+        windows.append(sim.work(seconds, 400))
+    return windows
+
+
+def mean_error(estimator, sim, windows):
+    return fmean(abs(estimator.energy(*window).energy_j / sim.true_j(*window) - 1) for window in windows)
+
+
 @cache
 def busy(method):
     """20 s of mixed load."""
@@ -45,10 +57,10 @@ def busy(method):
 
 @pytest.mark.parametrize(("seconds", "limit"), [(0.02, 0.06), (0.05, 0.04), (0.13, 0.025), (1.0, 0.005)])
 def test_isolated_bursts(seconds, limit):
-    sim, draw = Simulation(), random.Random(0)
-    windows = [(sim.idle(draw.uniform(0.3, 0.5)), sim.work(seconds, 400))[1] for _ in range(30)]
+    sim = Simulation()
+    windows = isolated_bursts(sim, seconds, 30)
     estimator = Estimator(sim.trace())
-    assert fmean(abs(estimator.energy(*window).energy_j / sim.true_j(*window) - 1) for window in windows) < limit / 2
+    assert mean_error(estimator, sim, windows) < limit / 2
 
 
 def test_alternating_loads_need_no_idle_neighbours():
@@ -56,21 +68,18 @@ def test_alternating_loads_need_no_idle_neighbours():
     sim.idle(1)
     windows = [sim.work(0.0987, watts) for watts in (150, 480) * 30]
     estimator = Estimator(sim.trace())
-    assert fmean(abs(estimator.energy(*window).energy_j / sim.true_j(*window) - 1) for window in windows) < 0.02
+    assert mean_error(estimator, sim, windows) < 0.02
 
 
 def test_a_short_burst_survives_a_lost_sample_by_its_idle_neighbours():
-    sim, draw = Simulation(), random.Random(0)
-    windows = [(sim.idle(draw.uniform(0.3, 0.5)), sim.work(0.02, 400))[1] for _ in range(20)]
+    sim = Simulation()
+    windows = isolated_bursts(sim, 0.02, 20)
     sim.trace()
     samples_ns = [t_ns for t_ns, channel, _ in sim.readings if channel is Channel.SAMPLE_W]
     lost_ns = {next(t_ns for t_ns in samples_ns if t_ns > start_ns + 5e6) for start_ns, _ in windows}
     estimator = Estimator(Trace.from_readings(reading for reading in sim.readings if reading[0] not in lost_ns))
-    found = [estimator.energy(*window) for window in windows]
-    assert {each.method for each in found} == {"samples+counter+idle"}
-    assert (
-        fmean(abs(each.energy_j / sim.true_j(*window) - 1) for each, window in zip(found, windows, strict=True)) < 0.04
-    )
+    assert {estimator.energy(*window).method for window in windows} == {"samples+counter+idle"}
+    assert mean_error(estimator, sim, windows) < 0.04
 
 
 def test_a_burst_that_fills_little_of_its_window_is_not_fitted():
@@ -83,11 +92,11 @@ def test_a_burst_that_fills_little_of_its_window_is_not_fitted():
 
 def test_idle_neighbours_forgive_a_wrong_lag():
     late = {**DEFAULT_MODEL.responses, Source.BUFFER: replace(DEFAULT_MODEL.responses[Source.BUFFER], delay_s=0.006)}
-    sim, draw = Simulation(responses=late), random.Random(0)
-    windows = [(sim.idle(draw.uniform(0.3, 0.5)), sim.work(0.05, 400))[1] for _ in range(30)]
+    sim = Simulation(responses=late)
+    windows = isolated_bursts(sim, 0.05, 30)
     estimator = Estimator(sim.trace())
     # Three milliseconds of the burst outside each window would be 4.6%.
-    assert fmean(abs(estimator.energy(*window).energy_j / sim.true_j(*window) - 1) for window in windows) < 0.02
+    assert mean_error(estimator, sim, windows) < 0.02
 
 
 @pytest.mark.parametrize("method", FALLBACKS)

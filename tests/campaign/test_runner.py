@@ -13,6 +13,7 @@ from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.spec import SimSpec
 from powerbench.store.reader import open_run
+from tests.support import true_j
 
 
 def run_on(gpu, plan="quick"):
@@ -25,8 +26,7 @@ def test_every_trial_matches_the_true_energy():
     gpu = SimGpu(SimSpec(), SimClock(), memory_s=1e6)
     run = run_on(gpu)
     for stored, found in zip(open_run(run.path).trials, run.trials.itertuples(), strict=True):
-        start_j, end_j = (gpu.energy_j((t_ns - gpu.origin_ns) / 1e9) for t_ns in (stored.start_ns, stored.end_ns))
-        assert found.energy_j == pytest.approx(end_j - start_j, rel=0.005)
+        assert found.energy_j == pytest.approx(true_j(gpu, stored.start_ns, stored.end_ns), rel=0.005)
     cells = run.cells.set_index(["workload", "experiment"]).sort_index()
     pi, context_w = cells.loc["pi"].iloc[0], cells.loc["idle", "context"].power_w.item()
     assert pi.time_per_op_s == pytest.approx(2**20 / 2e9)
