@@ -25,9 +25,7 @@ class Load:
             )
             workload = Gemm(cell, 1)
         self.job = workload.load(backend)
-        self.ops, _ = size_batch(self.job, _BATCH_S)
-        self.ops = round(self.ops * _BATCH_S / self.job.submit(self.ops)().seconds)
-        self.batch_s = self.job.submit(self.ops)().seconds
+        self.ops, self.batch_s = size_batch(self.job, _BATCH_S, within=0.0)
         workload.check(self.job.output())
 
     def queue(self, seconds: float) -> Callable[[], None]:

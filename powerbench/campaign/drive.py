@@ -11,13 +11,13 @@ _QUEUED_S = 0.16
 _MOST_OPS = 1000
 
 
-def size_batch(job: Job, batch_s: float) -> tuple[int, float]:
-    """The ops that take about `batch_s`, and how long they did take. This also warms the job up."""
+def size_batch(job: Job, batch_s: float, within: float = 0.1) -> tuple[int, float]:
+    """The ops that take `batch_s`, give or take the share `within`, and how long they did take. It warms the job up."""
     job.submit(1)()
     ops, seconds = 1, job.submit(1)().seconds
     for _ in range(2):
         better = min(max(round(ops * batch_s / max(seconds, 1e-7)), 1), _MOST_OPS)
-        if abs(better - ops) > 0.1 * ops:
+        if abs(better - ops) > within * ops:
             ops, seconds = better, job.submit(better)().seconds
     return ops, seconds
 

@@ -11,8 +11,8 @@ from powerbench.meter.recorder import Recorder
 from powerbench.records.clock import NS
 from powerbench.report.meter_text import render_live
 
-_BEHIND_NS = 4 * NS // 10
-"""The sampler empties the driver's buffer four times a second, so the display runs this far behind."""
+_BEHIND_NS = 6 * NS // 10
+"""The sampler empties the driver's buffer twice a second, so the display runs this far behind."""
 
 
 def watch(recorder: Recorder, duration_s: float | None) -> None:

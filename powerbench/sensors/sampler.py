@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Self
 
 from powerbench.records.clock import NS, Clock
-from powerbench.records.device import Source
+from powerbench.records.device import POWER_SOURCES, Source
 from powerbench.records.errors import SensorError
 from powerbench.records.trace import Channel, Reading
 from powerbench.sensors.protocol import Sensor
@@ -22,9 +22,9 @@ def usual_pace_s(sources: Iterable[Source]) -> dict[Source, float]:
     """Seconds between reads. The odd periods walk across the sensor's 100 ms grid, which reveals its phase."""
     sources = set(sources)
     if Source.BUFFER in sources:
-        # The buffer holds 2.4 s, so it needs few reads, and a counter call costs 3 ms.
+        # The buffer holds 2.4 s, so power needs few reads. Each read takes the GIL from the measured program.
         tick_s = 0.2309
-        pace = {Source.COUNTER: 2 * tick_s}
+        pace = dict.fromkeys(POWER_SOURCES, 2 * tick_s)
     elif Source.COUNTER in sources:
         tick_s = 0.0809
         pace = {}

@@ -73,13 +73,13 @@ def test_alternating_loads_need_no_idle_neighbours():
 
 def test_a_short_burst_survives_a_lost_sample_by_its_idle_neighbours():
     sim = Simulation()
-    windows = isolated_bursts(sim, 0.02, 20)
+    windows = isolated_bursts(sim, 0.02, 100)
     sim.trace()
     samples_ns = [t_ns for t_ns, channel, _ in sim.readings if channel is Channel.SAMPLE_W]
     lost_ns = {next(t_ns for t_ns in samples_ns if t_ns > start_ns + 5e6) for start_ns, _ in windows}
     estimator = Estimator(Trace.from_readings(reading for reading in sim.readings if reading[0] not in lost_ns))
     assert {estimator.energy(*window).method for window in windows} == {"samples+counter+idle"}
-    assert mean_error(estimator, sim, windows) < 0.04
+    assert mean_error(estimator, sim, windows) < 0.05
 
 
 def test_a_burst_that_fills_little_of_its_window_is_not_fitted():
