@@ -38,6 +38,11 @@ class Run:
         return tables.cells(self._result)
 
     @cached_property
+    def experiments(self) -> pd.DataFrame:
+        """A row for each sweep: its largest effect, its trend, and energy's correlation with each bit metric."""
+        return tables.experiments(self._result)
+
+    @cached_property
     def trials(self) -> pd.DataFrame:
         """A row for each trial, in the order in which they ran."""
         return tables.trials(self._result)

@@ -70,8 +70,8 @@ def main() -> None:
     result = derive(open_run(path))
     plan, rows = result.manifest.plan, []
     print("| cell | powerbench | counter | nvidia-smi | µs a GEMM | PyTorch | kernels run |\n" + "|---" * 7 + "|")
-    for index, (cell, summary) in enumerate(zip(plan.cells, result.cells, strict=True)):
-        if isinstance(cell, IdleCell):
+    for index, summary in result.cells.items():
+        if isinstance(cell := plan.cells[index], IdleCell):
             continue
         windows_s = [(t.trial.start_ns / 1e9, t.trial.end_ns / 1e9) for t in result.trials if t.trial.cell == index]
         counter_w = fmean(

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 def test_a_plan_sees_load_above_idle_and_zeros_below_random():
     Path("p.toml").write_text(
-        'rounds = 1\nidle = ["context"]\n[[pi]]\n[[gemm]]\n[[gemm]]\nexperiment = "11-sparsity"\nparameter = 1\n'
+        'rounds = 1\nidle = ["context"]\n[[pi]]\n[[gemm]]\nexperiment = 11\nparameter = [0, 1]\nregime = "full"'
     )
     result = cli_json("run", "p.toml")
     idle, pi, random, zeros = result["cells"]
@@ -86,3 +86,11 @@ assert cupy.cuda.get_current_stream().done
 print("ok")
 """
     assert python(code) == "ok"
+
+
+def test_a_sweep_runs_on_part_of_the_chip_at_one_clock():
+    result = cli_json("gemm", "--experiment", "11", "--points", "3", "--rounds", "2", "--dtype", "tf32", "--sms", "16")
+    dense, half, zeros = result["cells"]
+    assert zeros["effect"] < half["effect"] < dense["effect"]
+    assert zeros["time_per_op_s"] == pytest.approx(dense["time_per_op_s"], rel=0.015)
+    assert not {"power-capped", "clock-differs"} & {flag for cell in result["cells"] for flag in cell["flags"]}

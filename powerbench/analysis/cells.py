@@ -1,37 +1,54 @@
 """From a plan's trials to one result for each cell."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from statistics import fmean
 
-from powerbench.analysis.estimator import Estimator
-from powerbench.analysis.settling import is_settled
+from powerbench.analysis.effects import Effect
 from powerbench.analysis.statistics import known_mean, mean_interval
-from powerbench.records.device import Device
+from powerbench.records.bits import METRICS
 from powerbench.records.energy import NOT_MEASURED
-from powerbench.records.flags import Flag, in_order
-from powerbench.records.plan import Cell, GemmCell, IdleCell, Plan
-from powerbench.records.results import CellResult, TrialResult
-from powerbench.records.run import Trial
+from powerbench.records.flags import in_order
+from powerbench.records.plan import FLIPS, Cell, FlipCell, HoldCell, IdleCell, PiCell, Plan, is_reference
+from powerbench.records.results import CellResult, Subject, TrialResult
+from powerbench.records.run import Setting
 
-_BUSY = 0.98
 _BASELINES = ("context", "hot", "no-context")
 """Best first: work cannot run without a context, so that is the idle that it adds to."""
 
 
-def judge_trial(estimator: Estimator, device: Device, cell: Cell, trial: Trial) -> TrialResult:
-    no_context = isinstance(cell, IdleCell) and cell.experiment == "no-context"
-    energy = estimator.energy(trial.start_ns, trial.end_ns, own_processes=0 if no_context else 1)
-    flags = set(energy.flags)
-    if not is_settled(estimator, cell, trial.start_ns, trial.end_ns):
-        flags.add(Flag.NOT_SETTLED)
-    if trial.ops and device.kind != "cpu" and trial.busy_ns < _BUSY * (trial.end_ns - trial.start_ns):
-        flags.add(Flag.NOT_BUSY)
-    return TrialResult(trial, replace(energy, flags=in_order(flags)))
+def describe(cell: Cell, settings: Sequence[Setting]) -> Subject:
+    """A GEMM's regime and multiprocessors are those that it really ran with."""
+    if isinstance(cell, IdleCell):
+        return Subject(workload="idle", experiment=cell.experiment)
+    if isinstance(cell, PiCell):
+        return Subject(workload="pi", dtype="fp32", unit="simt")
+    if isinstance(cell, HoldCell):
+        return Subject(workload="memory", experiment=cell.experiment, size_bytes=cell.size_bytes)
+    if isinstance(cell, FlipCell):
+        return Subject(workload="memory", experiment=FLIPS, parameter=float(cell.bits), size_bytes=cell.size_bytes)
+    op = cell.op
+    setting, (m, n, k) = next((each for each in settings if each.op == op), op), op.shape
+    return Subject(
+        workload="gemm",
+        experiment=cell.experiment,
+        parameter=cell.parameter,
+        a=cell.a,
+        b=cell.b,
+        **asdict(op.engine),
+        size=m if m == n == k else None,
+        m=m,
+        n=n,
+        k=k,
+        regime=setting.regime,
+        sms=setting.sms,
+    )
 
 
-def summarize_cells(plan: Plan, trials: Sequence[TrialResult]) -> tuple[CellResult, ...]:
-    """In the plan's order. A cell with no trial yet is left out."""
+def summarize_cells(
+    plan: Plan, settings: Sequence[Setting], trials: Sequence[TrialResult], effects: Mapping[int, Effect]
+) -> dict[int, CellResult]:
+    """By index, in the plan's order. References, and cells with no trial yet, are left out."""
     by_cell: dict[int, list[TrialResult]] = {}
     for result in trials:
         by_cell.setdefault(result.trial.cell, []).append(result)
@@ -41,10 +58,16 @@ def summarize_cells(plan: Plan, trials: Sequence[TrialResult]) -> tuple[CellResu
         if isinstance(cell, IdleCell)
     }
     baseline = next(((state, w) for state, w in ((s, idle_w.get(s)) for s in _BASELINES) if w is not None), None)
-    return tuple(_summarize(plan.cells[index], by_cell[index], baseline) for index in sorted(by_cell))
+    return {
+        index: _summarize(cell, describe(cell, settings), by_cell[index], baseline, effects.get(index))
+        for index, cell in enumerate(plan.cells)
+        if index in by_cell and not is_reference(cell)
+    }
 
 
-def _summarize(cell: Cell, results: list[TrialResult], baseline: tuple[str, float] | None) -> CellResult:
+def _summarize(
+    cell: Cell, subject: Subject, results: list[TrialResult], baseline: tuple[str, float] | None, effect: Effect | None
+) -> CellResult:
     powers_w, power_sigmas_w, per_op_j, per_op_sigmas_j, dynamic_j = [], [], [], [], []
     for result in results:
         energy, ops = result.energy, result.trial.ops
@@ -60,14 +83,20 @@ def _summarize(cell: Cell, results: list[TrialResult], baseline: tuple[str, floa
 
     time_per_op_s = known_mean([result.time_per_op_s for result in results])
     methods = dict.fromkeys(r.energy.method for r in results if r.energy.method != NOT_MEASURED)
+    bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
     summary = CellResult(
-        workload="idle",
+        **vars(subject),
         trials=len(results),
         power_w=known_mean(powers_w),
         power_ci_w=mean_interval(powers_w, power_sigmas_w),
         time_per_op_s=time_per_op_s,
         energy_per_op_j=known_mean(per_op_j),
         energy_per_op_ci_j=mean_interval(per_op_j, per_op_sigmas_j),
+        ops_per_s=1 / time_per_op_s if time_per_op_s else None,
+        adjusted_power_w=known_mean([result.adjusted_power_w for result in results]),
+        adjusted_energy_per_op_j=known_mean([result.adjusted_energy_per_op_j for result in results]),
+        effect=effect.change if effect else None,
+        effect_ci=effect.interval() if effect else None,
         dynamic_energy_per_op_j=known_mean(dynamic_j),
         baseline=baseline[0] if baseline and dynamic_j else None,
         busy=known_mean([r.trial.busy_ns / 1e9 / r.energy.duration_s for r in results if r.trial.ops]),
@@ -75,25 +104,12 @@ def _summarize(cell: Cell, results: list[TrialResult], baseline: tuple[str, floa
         temp_c=known_mean([result.energy.temp_c for result in results]),
         method=", ".join(methods) or NOT_MEASURED,
         flags=in_order(flag for result in results for flag in result.energy.flags),
+        bits={name: known_mean([each[name] for each in bits]) for name in METRICS} if bits else None,
     )
-    if isinstance(cell, IdleCell):
-        return replace(summary, experiment=cell.experiment)
-    if isinstance(cell, GemmCell):
-        return replace(
-            summary,
-            workload="gemm",
-            experiment=cell.experiment,
-            parameter=cell.parameter,
-            dtype=cell.dtype,
-            unit=cell.unit,
-            size=cell.size,
-            sms=cell.sms,
-        )
+    if not isinstance(cell, PiCell):
+        return summary
     return replace(
         summary,
-        workload="pi",
-        dtype="fp32",
-        unit="simt",
         pi=4 * fmean(result.trial.inside or 0 for result in results) / cell.samples,
         samples=cell.samples,
         samples_per_s=cell.samples / time_per_op_s if time_per_op_s else None,

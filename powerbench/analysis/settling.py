@@ -5,14 +5,16 @@ import numpy as np
 from powerbench.analysis import conditions
 from powerbench.analysis.estimator import Estimator
 from powerbench.records.flags import Flag
-from powerbench.records.plan import Cell, IdleCell
+from powerbench.records.plan import Cell, HoldCell, IdleCell
 from powerbench.records.trace import Channel
 
 _MOVED = 0.03
 
 
 def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> bool:
-    """True too where waiting cannot help: at the power cap, whose swing never ends, and with no readings."""
+    """True too where waiting cannot help: at the power cap, whose swing never ends, in a hold, and with no readings."""
+    if isinstance(cell, HoldCell):
+        return True
     middle_ns = (start_ns + end_ns) // 2
     early, late = estimator.energy(start_ns, middle_ns), estimator.energy(middle_ns, end_ns)
     if early.power_w is None or late.power_w is None or Flag.POWER_CAPPED in early.flags + late.flags:

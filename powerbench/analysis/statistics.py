@@ -7,12 +7,16 @@ from statistics import fmean, stdev
 from powerbench.records.energy import Z95
 
 
-def t95(degrees: int) -> float:
-    """Student's t for a two-sided 95% interval."""
+def t_quantile(degrees: float, share: float) -> float:
     # SciPy takes long to import, and many commands never need it.
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 0.975))
+    return float(stdtrit(degrees, share))
+
+
+def t95(degrees: int) -> float:
+    """Student's t for a two-sided 95% interval."""
+    return t_quantile(degrees, 0.975)
 
 
 def mean_interval(values: Sequence[float], sigmas: Sequence[float] = ()) -> tuple[float, float] | None:

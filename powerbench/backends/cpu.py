@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from powerbench.backends.pi_numpy import count_inside
 from powerbench.records.clock import Clock
 from powerbench.records.device import Device
-from powerbench.records.work import GemmWork, PiWork, Span
+from powerbench.records.work import GemmWork, MemoryWork, PiWork, Span
 
 
 class CpuJob:
@@ -34,16 +34,44 @@ class CpuJob:
         self._output = np.empty(0)
 
 
+class CpuGemm(CpuJob):
+    def __init__(self, work: GemmWork, clock: Clock) -> None:
+        super().__init__(self._multiply, clock)
+        self.refill(work.a, work.b)
+
+    def refill(self, a: NDArray[Any], b: NDArray[Any]) -> None:
+        self._a, self._b, self._output = a, b, np.empty(0)
+
+    def _multiply(self) -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._a @ self._b.T)
+
+
+class CpuMemory(CpuJob):
+    def __init__(self, work: MemoryWork, clock: Clock) -> None:
+        super().__init__(lambda: np.bitwise_xor(self._output, np.uint32(work.mask), out=self._output), clock)
+        self._output = np.full(4 * work.words, work.fill, np.uint8).view(np.uint32)
+        self._sampled = work.sampled()
+
+    def output(self) -> NDArray[Any]:
+        return np.array([self._output[part] for part in self._sampled])
+
+
 class CpuBackend:
     def __init__(self, _device: Device, clock: Clock) -> None:
         self._clock = clock
 
+    def shares(self) -> range:
+        return range(0)
+
     def pi(self, work: PiWork) -> CpuJob:
         return CpuJob(lambda: count_inside(work, np.arange(work.items)), self._clock)
 
-    def gemm(self, work: GemmWork) -> CpuJob:
-        a, b = work.a.astype(np.float32, copy=False), work.b.astype(np.float32, copy=False)
-        return CpuJob(lambda: a @ b.T, self._clock)
+    def gemm(self, work: GemmWork) -> CpuGemm:
+        return CpuGemm(work, self._clock)
+
+    def memory(self, work: MemoryWork) -> CpuMemory:
+        return CpuMemory(work, self._clock)
 
     def close(self) -> None:
         """The host has no context to release."""

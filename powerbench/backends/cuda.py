@@ -5,22 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver
-from nvmath import CudaDataType
-from nvmath.bindings import cublas
 
+from powerbench.backends.cublas import Cublas, side_multiple
+from powerbench.backends.cuda_partition import Partitions
 from powerbench.backends.cuda_stream import CudaJob, call
 from powerbench.backends.nvrtc import compile_cubin
-from powerbench.backends.sources import kernel_source
+from powerbench.backends.output import Output
+from powerbench.backends.sources import chip_shares, flip_grid, gemm_grid, kernel_source
 from powerbench.records.clock import Clock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import GemmWork, PiWork
+from powerbench.records.work import Engine, GemmWork, MemoryWork, PiWork
 
-_WORKSPACE_BYTES = 32 << 20
-"""What cuBLAS recommends for Hopper. Given one, it allocates nothing while a graph is captured."""
-_ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
+_Pointer, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint, ctypes.c_ulonglong
 
 
 class CudaBackend:
@@ -32,92 +30,76 @@ class CudaBackend:
         self._context = call(driver.cuDevicePrimaryCtxRetain, self._device)
         call(driver.cuCtxPushCurrent, self._context)
         self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._modules: dict[str, Any] = {}
-        self._cublas: int | None = None
-        self._workspace: int | None = None
+        self._modules: dict[tuple[str, Engine | None], Any] = {}
+        self._cublas: Cublas | None = None
+        self._partitions = Partitions(self._device)
+
+    def shares(self) -> range:
+        return chip_shares(self._attribute("MULTIPROCESSOR_COUNT"))
 
     def pi(self, work: PiWork) -> CudaJob:
-        kernel = self._kernel("pi")
-        with self._job((work.items,), np.uint32) as job:
-            arguments = (
-                (job.output_pointer, work.seed, *divmod(work.samples, work.items)),
-                (ctypes.c_void_p, ctypes.c_ulonglong, ctypes.c_uint, ctypes.c_uint),
-            )
-            grid = (work.groups, 1, 1, work.group_size, 1, 1)
-            job.arm(lambda: call(driver.cuLaunchKernel, kernel, *grid, 0, self._stream, arguments, 0))
+        each, extra = divmod(work.samples, work.items)
+        with self._job(Output.of(work)) as job:
+            arguments = (_U64, work.seed), (_U32, each), (_U32, extra)
+            self._arm(job, self._kernel("pi"), (work.groups, work.group_size), *arguments)
+            job.refill()
         return job
 
     def gemm(self, work: GemmWork) -> CudaJob:
-        (m, k), n = work.a.shape, len(work.b)
-        kind = CudaDataType.CUDA_R_16F if work.a.dtype == np.float16 else CudaDataType.CUDA_R_32F
-        with self._job((m, n), np.float32) as job:
-            a, b = job.upload(work.a), job.upload(work.b)
+        multiple = side_multiple(work.engine)
+        stream = self._partitions.stream(work.sms) if work.sms and work.engine.kernel == "cublas" else None
+        with self._job(Output.of(work, multiple), stream) as job:
+            a, b = job.allocate_inputs(work.a, work.b, multiple=multiple)
+            if work.engine.kernel == "cublas":
+                self._cublas = self._cublas or Cublas()
+                job.arm(self._cublas.product(work, a, b, job))
+            else:
+                sides = ((_U32, side) for side in (len(work.a), *work.b.shape))
+                self._arm(job, self._kernel("gemm", work.engine), gemm_grid(work), (_Pointer, a), (_Pointer, b), *sides)
+            job.refill(work.a, work.b)
+        return job
 
-            def launch() -> None:
-                with _cublas_errors():
-                    handle = self._cublas_handle()
-                    cublas.set_sm_count_target(handle, work.sms or 0)
-                    # cuBLAS is column-major, so it is asked for the transpose, b·aᵀ.
-                    cublas.gemm_ex(
-                        *(handle, cublas.Operation.T, cublas.Operation.N, n, m, k),
-                        *(_ONE.ctypes.data, b, kind, k, a, kind, k),
-                        *(_ZERO.ctypes.data, job.output_pointer, CudaDataType.CUDA_R_32F, n),
-                        *(cublas.ComputeType.COMPUTE_32F, cublas.GemmAlgo.DEFAULT),
-                    )
-
-            job.arm(launch)
+    def memory(self, work: MemoryWork) -> CudaJob:
+        with self._job(Output.of(work)) as job:
+            self._arm(job, self._kernel("flip"), flip_grid(work), (_U64, work.words), (_U32, work.mask))
+            job.refill()
         return job
 
     def close(self) -> None:
         if self._cublas is not None:
-            with _cublas_errors():
-                cublas.destroy(self._cublas)
-        if self._workspace is not None:
-            driver.cuMemFree(self._workspace)
+            self._cublas.close()
         for module in self._modules.values():
             driver.cuModuleUnload(module)
+        self._partitions.close()
         driver.cuStreamDestroy(self._stream)
         driver.cuCtxPopCurrent()
         driver.cuDevicePrimaryCtxRelease(self._device)
 
     @contextmanager
-    def _job(self, shape: tuple[int, ...], dtype: type[np.generic]) -> Iterator[CudaJob]:
-        job = CudaJob(self._stream, self._clock, shape, dtype)
+    def _job(self, output: Output, stream: Any = None) -> Iterator[CudaJob]:
+        job = CudaJob(self._stream if stream is None else stream, self._clock, output)
         try:
             yield job
         except BaseException:
             job.close()
             raise
 
-    def _kernel(self, name: str) -> Any:
-        if name not in self._modules:
-            attributes = driver.CUdevice_attribute
-            major, minor = (
-                call(driver.cuDeviceGetAttribute, attribute, self._device)
-                for attribute in (
-                    attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                    attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                )
-            )
-            cubin = compile_cubin(kernel_source(name), 10 * major + minor)
-            self._modules[name] = call(driver.cuModuleLoadData, cubin)
-        return call(driver.cuModuleGetFunction, self._modules[name], name.encode())
+    def _arm(self, job: CudaJob, kernel: Any, grid: tuple[int, int], *arguments: tuple[type, int]) -> None:
+        """The kernel takes its output, then `arguments`."""
+        types, values = zip((_Pointer, job.output_pointer), *arguments, strict=True)
+        sizes = grid[0], 1, 1, grid[1], 1, 1
+        job.arm(lambda: call(driver.cuLaunchKernel, kernel, *sizes, 0, job.stream, (values, types), 0))
 
-    def _cublas_handle(self) -> int:
-        if self._cublas is None:
-            self._cublas = cublas.create()
-            self._workspace = int(call(driver.cuMemAlloc, _WORKSPACE_BYTES))
-            cublas.set_stream(self._cublas, int(self._stream))
-            cublas.set_workspace(self._cublas, self._workspace, _WORKSPACE_BYTES)
-        return int(self._cublas)
+    def _kernel(self, name: str, engine: Engine | None = None) -> Any:
+        if (name, engine) not in self._modules:
+            major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+            cubin = compile_cubin(kernel_source(name, engine), 10 * major + minor)
+            self._modules[name, engine] = call(driver.cuModuleLoadData, cubin)
+        return call(driver.cuModuleGetFunction, self._modules[name, engine], name.encode())
 
-
-@contextmanager
-def _cublas_errors() -> Iterator[None]:
-    try:
-        yield
-    except (cublas.cuBLASError, RuntimeError) as error:
-        raise DeviceError(f"cuBLAS failed: {str(error).splitlines()[0]}") from error
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, attribute, self._device))
 
 
 def _find(device: Device) -> Any:

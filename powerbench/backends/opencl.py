@@ -1,24 +1,21 @@
 """Our kernels through PyOpenCL."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
 from powerbench.backends.opencl_devices import opencl_devices
-from powerbench.backends.protocol import UNWRITTEN
-from powerbench.backends.sources import kernel_source
+from powerbench.backends.output import Output
+from powerbench.backends.sources import chip_shares, flip_grid, gemm_grid, kernel_source
 from powerbench.records.clock import Clock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import GemmWork, PiWork, Span
-
-_TILE = 16
-"""As in kernels/gemm.c."""
+from powerbench.records.work import Engine, GemmWork, MemoryWork, PiWork, Span
 
 
 @contextmanager
@@ -32,29 +29,36 @@ def _opencl_errors() -> Iterator[None]:
 
 
 class OpenclJob:
-    def __init__(
-        self,
-        queue: Any,
-        clock: Clock,
-        kernel: Any,
-        geometry: tuple[int, int],
-        output: NDArray[Any],
-        arguments: Sequence[NDArray[Any] | np.generic],
-    ) -> None:
-        """`kernel` takes its output buffer, then `arguments`. `geometry` is groups and items a group."""
+    def __init__(self, queue: Any, clock: Clock, kernel: Any, grid: tuple[int, int]) -> None:
+        """`grid` is groups, and items in each."""
         self._queue = queue
+        self._clock = clock
         self._kernel = kernel
-        self._host = output
-        groups, group_size = geometry
+        groups, group_size = grid
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
         if group_size > limit:
             raise DeviceError(f"this device runs groups of at most {limit} items, not {group_size}")
         self._sizes = (groups * group_size,), (group_size,)
-        output.view(np.uint8).fill(UNWRITTEN)
         self._buffers: list[Any] = []
-        kernel.set_args(*(self._upload(x) if isinstance(x, np.ndarray) else x for x in (output, *arguments)))
-        # The host can only see an event late, so the earliest of a few counts.
-        self._offset_ns = min(self._clock_offset_ns(clock) for _ in range(5))
+
+    def arm(self, output: Output, *arguments: NDArray[Any] | np.generic) -> Self:
+        """The kernel takes its output, then `arguments`."""
+        self._output = output
+        with _opencl_errors():
+            values = [self._allocate(output.size_bytes)]
+            values += [self._allocate(x.nbytes) if isinstance(x, np.ndarray) else x for x in arguments]
+            self._kernel.set_args(*values)
+        self.refill(*(x for x in arguments if isinstance(x, np.ndarray)))
+        return self
+
+    def refill(self, *arrays: NDArray[Any]) -> None:
+        with _opencl_errors():
+            output, *inputs = self._buffers
+            cl.enqueue_fill_buffer(self._queue, output, np.uint8(self._output.fill), 0, output.size)
+            for buffer, array in zip(inputs, arrays, strict=True):
+                cl.enqueue_copy(self._queue, buffer, array.reshape(-1).view(np.uint8))
+            # The host can only see an event late, so the earliest of a few counts.
+            self._offset_ns = min(self._clock_offset_ns() for _ in range(5))
 
     def submit(self, ops: int) -> Callable[[], Span]:
         with _opencl_errors():
@@ -71,8 +75,9 @@ class OpenclJob:
 
     def output(self) -> NDArray[Any]:
         with _opencl_errors():
-            cl.enqueue_copy(self._queue, self._host, self._buffers[0])
-        return self._host
+            return self._output.read(
+                lambda part, at: cl.enqueue_copy(self._queue, part, self._buffers[0], src_offset=at)
+            )
 
     def close(self) -> None:
         # After a fault every call fails, and the first error is the one to report.
@@ -81,20 +86,21 @@ class OpenclJob:
             while self._buffers:
                 self._buffers.pop().release()
 
-    def _upload(self, array: NDArray[Any]) -> Any:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        self._buffers.append(cl.Buffer(self._queue.context, flags, hostbuf=array))
+    def _allocate(self, size: int) -> Any:
+        if size > (limit := self._queue.device.max_mem_alloc_size):
+            raise DeviceError(f"this device allocates at most {limit} bytes at once, not {size}")
+        self._buffers.append(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size))
         return self._buffers[-1]
 
-    def _clock_offset_ns(self, clock: Clock) -> int:
+    def _clock_offset_ns(self) -> int:
         event = cl.enqueue_copy(self._queue, np.empty(1, np.uint8), self._buffers[0])
-        return clock.now_ns() - int(event.profile.end)
+        return self._clock.now_ns() - int(event.profile.end)
 
 
 class OpenclBackend:
     def __init__(self, device: Device, clock: Clock) -> None:
         self._clock = clock
-        self._programs: dict[str, Any] = {}
+        self._programs: dict[tuple[str, Engine | None], Any] = {}
         handle = next((handle for found, handle in opencl_devices().items() if found.is_same(device)), None)
         if handle is None:
             raise DeviceError(f"OpenCL does not see {device.name}. Run `powerbench doctor`.")
@@ -102,27 +108,29 @@ class OpenclBackend:
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self._queue = cl.CommandQueue(cl.Context([handle]), properties=timed)
 
+    def shares(self) -> range:
+        return chip_shares(self._queue.device.max_compute_units)
+
     def pi(self, work: PiWork) -> OpenclJob:
         each, extra = divmod(work.samples, work.items)
-        arguments = np.uint64(work.seed), np.uint32(each), np.uint32(extra)
-        return self._job("pi", (work.groups, work.group_size), np.empty(work.items, np.uint32), arguments)
+        job = self._job("pi", (work.groups, work.group_size))
+        return job.arm(Output.of(work), np.uint64(work.seed), np.uint32(each), np.uint32(extra))
 
     def gemm(self, work: GemmWork) -> OpenclJob:
         (m, k), n = work.a.shape, len(work.b)
-        tiles = -(-m // _TILE) * -(-n // _TILE)
-        arguments = work.a, work.b, np.uint32(m), np.uint32(n), np.uint32(k)
-        return self._job("gemm", (tiles, _TILE * _TILE), np.empty((m, n), np.float32), arguments)
+        job = self._job("gemm", gemm_grid(work), work.engine)
+        return job.arm(Output.of(work), work.a, work.b, np.uint32(m), np.uint32(n), np.uint32(k))
+
+    def memory(self, work: MemoryWork) -> OpenclJob:
+        return self._job("flip", flip_grid(work)).arm(Output.of(work), np.uint64(work.words), np.uint32(work.mask))
 
     def close(self) -> None:
         self._programs.clear()
         self._queue = None
 
-    def _job(
-        self, name: str, geometry: tuple[int, int], output: NDArray[Any], arguments: Sequence[NDArray[Any] | np.generic]
-    ) -> OpenclJob:
+    def _job(self, name: str, grid: tuple[int, int], engine: Engine | None = None) -> OpenclJob:
         with _opencl_errors(), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            if name not in self._programs:
-                self._programs[name] = cl.Program(self._queue.context, kernel_source(name)).build()
-            kernel = cl.Kernel(self._programs[name], name)
-            return OpenclJob(self._queue, self._clock, kernel, geometry, output, arguments)
+            if (name, engine) not in self._programs:
+                self._programs[name, engine] = cl.Program(self._queue.context, kernel_source(name, engine)).build()
+            return OpenclJob(self._queue, self._clock, cl.Kernel(self._programs[name, engine], name), grid)

@@ -37,7 +37,8 @@ def opencl_devices() -> dict[Device, Any]:
             identity, pci = _uuid(handle), _pci(handle)
             twin = identity is None and pci is None and names.count(names[index]) > 1
             name = f"{names[index]} #{index}" if twin else names[index]
-            found.setdefault(Device(name, _kind(handle), identity, pci, ("opencl",)), handle)
+            device = Device(name, _kind(handle), identity, pci, ("opencl",), memory_bytes=handle.global_mem_size)
+            found.setdefault(device, handle)
     return found
 
 

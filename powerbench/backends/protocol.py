@@ -1,14 +1,11 @@
 """What a backend must do. All of it raises DeviceError when the device fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from powerbench.records.work import GemmWork, PiWork, Span
-
-UNWRITTEN = 0xFF
-"""Outputs start filled with this byte, a NaN or an impossible count, so that a check sees missing work."""
+from powerbench.records.work import GemmWork, MemoryWork, PiWork, Span
 
 
 class Job(Protocol):
@@ -23,11 +20,23 @@ class Job(Protocol):
     def close(self) -> None: ...
 
 
+class GemmJob(Job, Protocol):
+    def refill(self, a: NDArray[Any], b: NDArray[Any]) -> None:
+        """Take new inputs of the same shapes and type into the same memory, and mark the output unwritten."""
+        ...
+
+
 class Backend(Protocol):
     """An open context on one device."""
 
+    def shares(self) -> Sequence[int]:
+        """The numbers of multiprocessors, short of all, that a GEMM can be held to. Ascending."""
+        ...
+
     def pi(self, work: PiWork) -> Job: ...
 
-    def gemm(self, work: GemmWork) -> Job: ...
+    def gemm(self, work: GemmWork) -> GemmJob: ...
+
+    def memory(self, work: MemoryWork) -> Job: ...
 
     def close(self) -> None: ...

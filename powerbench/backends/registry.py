@@ -9,7 +9,6 @@ from powerbench.backends.protocol import Backend
 from powerbench.records.clock import Clock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import Dtype, Unit
 from powerbench.sensors.cards import cuda_driver_version
 
 
@@ -19,14 +18,12 @@ class Entry:
     class_name: str
     needs: tuple[str, ...]
     """The modules that it cannot do without."""
-    gemm_units: dict[Dtype, Unit]
-    """The types that it multiplies, its default first, and what multiplies them."""
 
 
 BACKENDS = {
-    "cuda": Entry("cuda", "CudaBackend", ("cuda.bindings", "nvmath"), {"fp16": "tensor", "fp32": "simt"}),
-    "opencl": Entry("opencl", "OpenclBackend", ("pyopencl",), {"fp32": "simt"}),
-    "cpu": Entry("cpu", "CpuBackend", (), {"fp32": "simt"}),
+    "cuda": Entry("cuda", "CudaBackend", ("cuda.bindings", "nvmath")),
+    "opencl": Entry("opencl", "OpenclBackend", ("pyopencl",)),
+    "cpu": Entry("cpu", "CpuBackend", ()),
 }
 
 

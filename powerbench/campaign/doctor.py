@@ -4,10 +4,11 @@ import ctypes
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from powerbench.backends.discovery import all_devices
+from powerbench.backends.engines import engines
 from powerbench.backends.registry import install_command, is_installed, open_backend
 from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
@@ -102,10 +103,10 @@ def _has_nvidia_opencl(windows: bool) -> bool:
 
 
 def _probe(device: Device, backend: str) -> Finding:
-    subject = f"{device.name}, {backend}"
+    subject, engine = f"{device.name}, {backend}", engines(backend, device)[0]
     workloads = (
         Pi(PiCell(samples=4096, groups=4, group_size=16), 1),
-        Gemm(GemmCell(experiment="baseline", parameter=None, dtype="fp32", unit="simt", size=32), 1),
+        Gemm(GemmCell(experiment="baseline", parameter=None, size=32, **asdict(engine)), 1),
     )
     try:
         with closing(open_backend(backend, device, HostClock())) as opened:

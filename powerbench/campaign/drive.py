@@ -1,14 +1,16 @@
 """Keeps a device busy with one job."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from powerbench.backends.protocol import Job
+from powerbench.records.clock import NS
 from powerbench.records.work import Span
 
 _QUEUED_S = 0.16
 """A driver call can hold the host up for 100 ms, and the device must not run dry meanwhile."""
 _MOST_OPS = 1000
+BATCH_S = 0.02
 
 
 def size_batch(job: Job, batch_s: float, within: float = 0.1) -> tuple[int, float]:
@@ -22,10 +24,55 @@ def size_batch(job: Job, batch_s: float, within: float = 0.1) -> tuple[int, floa
     return ops, seconds
 
 
-def keep_busy(job: Job, ops: int, seconds: float) -> Iterator[Span]:
-    """Batches of `ops`, which take about `seconds`, without end. Each is yielded once it has run."""
-    depth = min(max(round(_QUEUED_S / max(seconds, 1e-7)), 2), 16)
-    queued = deque(job.submit(ops) for _ in range(depth))
-    while True:
-        yield queued.popleft()()
-        queued.append(job.submit(ops))
+class Feed:
+    """Queues batches ahead of the device, and keeps when each ran. `each_batch` is told the seconds run so far."""
+
+    def __init__(
+        self, job: Job, ops: int, batch_s: float, each_batch: Callable[[float], None] = lambda _: None
+    ) -> None:
+        self._job = job
+        self.ops = ops
+        self._batch_s = max(batch_s, 1e-7)
+        self._each_batch = each_batch
+        self._depth = min(max(round(_QUEUED_S / self._batch_s), 2), 16)
+        self._queued: deque[Callable[[], Span]] = deque()
+        self.spans: list[Span] = []
+
+    @property
+    def submitted(self) -> int:
+        return len(self.spans) + len(self._queued)
+
+    def queue_seconds(self, seconds: float, first: int = 0) -> None:
+        """Until the batches from number `first` on will last about so long. It returns while the last still run."""
+        while (
+            self.submitted <= first
+            or self._start_s(self.submitted) - self._start_s(first) < seconds - self._batch_s / 2
+        ):
+            self._submit(self.ops)
+
+    def queue_ops(self, count: int) -> None:
+        for done in range(0, count, self.ops):
+            self._submit(min(self.ops, count - done))
+
+    def drain(self) -> None:
+        while self._queued:
+            self._wait()
+
+    def _submit(self, ops: int) -> None:
+        waited = len(self._queued) >= self._depth
+        if waited:
+            self._wait()
+        self._queued.append(self._job.submit(ops))
+        if waited:
+            self._each_batch(self._start_s(len(self.spans)))
+
+    def _wait(self) -> None:
+        self.spans.append(self._queued.popleft()())
+        self._batch_s = max(self.spans[-1].seconds, 1e-7)
+
+    def _start_s(self, number: int) -> float:
+        """When a batch began or will begin, from the first's start."""
+        if number < len(self.spans):
+            return (self.spans[number].start_ns - self.spans[0].start_ns) / NS
+        run_s = (self.spans[-1].end_ns - self.spans[0].start_ns) / NS if self.spans else 0.0
+        return run_s + (number - len(self.spans)) * self._batch_s

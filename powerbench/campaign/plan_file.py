@@ -1,57 +1,34 @@
-"""Plans as users write them, and the built-in ones."""
+"""Reads a plan from its name or its file, and applies the command line's options."""
 
 import codecs
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from powerbench.campaign.built_in import BUILT_IN
+from powerbench.campaign.plan_check import checked, from_options
+from powerbench.campaign.plan_schema import GemmEntry, Overrides, PlanFile, as_in_the_study
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.formats import printable
-from powerbench.records.plan import IDLE_STATES, IdleState
-from powerbench.records.work import Dtype
 
 _LARGEST_FILE = 1 << 20
-Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
-class PiEntry(Struct, forbid_unknown_fields=True):
-    samples: Annotated[int, Meta(ge=1, le=2**42)] | None = None
-    groups: Annotated[int, Meta(ge=1, le=2**16)] | None = None
-    group_size: Annotated[int, Meta(ge=1, le=1024)] = 256
-
-
-class GemmEntry(Struct, forbid_unknown_fields=True):
-    experiment: str = "baseline"
-    parameter: Fraction | Annotated[list[Fraction], Meta(min_length=1)] | None = None
-    dtype: Dtype | None = None
-    size: Annotated[int, Meta(ge=1, le=16384)] | None = None
-    sms: Annotated[int, Meta(ge=1, le=1024)] | None = None
-
-
-class PlanFile(Struct, forbid_unknown_fields=True):
-    """What is left out is chosen for the device and its sensor."""
-
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
-    rounds: Annotated[int, Meta(ge=1, le=1000)] = 4
-    settle_s: Annotated[float, Meta(ge=0, le=600)] | None = None
-    count_s: Annotated[float, Meta(ge=0.01, le=600)] | None = None
-    idle: list[IdleState] = []
-    pi: list[PiEntry] = []
-    gemm: list[GemmEntry] = []
-
-
-BUILT_IN = {
-    "quick": PlanFile(
-        idle=list(IDLE_STATES),
-        pi=[PiEntry()],
-        gemm=[GemmEntry(), GemmEntry("8-sort-rows", 1.0), GemmEntry("11-sparsity", [0.5, 1.0])],
-    ),
-    "idle": PlanFile(idle=list(IDLE_STATES), pi=[PiEntry()]),
-}
+def overridden(file: PlanFile, overrides: Overrides) -> PlanFile:
+    options = overrides.for_gemm()
+    if options and not file.gemm:
+        raise PowerbenchError(f"--{next(iter(options))} changes a plan's GEMMs, and this plan has none")
+    given = from_options(options, GemmEntry)
+    # An option also displaces the keys that would contradict it.
+    displaced = ("m", "n", "k") * ("size" in options) + ("regime", "sms") * bool(options.keys() & {"regime", "sms"})
+    changes = {key: getattr(given, key) for key in (*options, *displaced)}
+    file = replace(file, gemm=[replace(entry, **changes) for entry in file.gemm])
+    file = as_in_the_study(file) if overrides.study else file
+    if overrides.rounds is not None:
+        file = replace(file, rounds=from_options({"rounds": overrides.rounds}, PlanFile).rounds)
+    return file
 
 
 def read_plan(source: str | Path) -> tuple[str, PlanFile]:
@@ -70,10 +47,9 @@ def read_plan(source: str | Path) -> tuple[str, PlanFile]:
         raise PowerbenchError(f"{path} is over 1 MiB, the limit for a plan")
     text = _decode(raw)
     try:
-        # Not strict, so that `samples = 1e9` is a whole number.
-        return path.stem, msgspec.convert(tomllib.loads(text), PlanFile, strict=False)
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        reason = str(error).replace("`$.", "`")
+        return path.stem, checked(tomllib.loads(text), PlanFile)
+    except (ValueError, PowerbenchError, RecursionError) as error:
+        reason = str(error)
         if isinstance(error, tomllib.TOMLDecodeError) and (place := re.search(r"at line (\d+)", reason)):
             reason += ": " + text.split("\n")[int(place[1]) - 1][:80]
         raise PowerbenchError(f"{path} is not a valid plan: {printable(reason)}") from error

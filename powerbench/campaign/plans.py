@@ -1,53 +1,50 @@
-"""Resolves a plan for one device, and puts its trials in order."""
+"""Resolves a plan for one device."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import chain, islice
 
-import numpy as np
-
-from powerbench.campaign.plan_file import GemmEntry, PiEntry, PlanFile
+from powerbench.campaign.footprint import device_bytes
+from powerbench.campaign.gemm_cells import gemm_cells, references, thinned
+from powerbench.campaign.plan_schema import FlipEntry, HoldEntry, PiEntry, PlanFile, values
 from powerbench.campaign.rig import Rig
 from powerbench.records.errors import PowerbenchError
-from powerbench.records.plan import IDLE_STATES, Cell, GemmCell, IdleCell, PiCell, Plan
+from powerbench.records.formats import cell_name, in_bytes
+from powerbench.records.plan import HOLDS, IDLE_STATES, Cell, FlipCell, GemmCell, HoldCell, IdleCell, PiCell, Plan
 from powerbench.records.response import SensorModel
-from powerbench.workloads.patterns import PATTERNS
 
 _MOST_POINTS_AN_ITEM = 2**16
 """NumPy follows some items point by point to check them, which takes a second at this many."""
-_MOST_TRIALS = 100_000
-
-
-@dataclass(frozen=True)
-class Step:
-    round: int
-    cell: int
-    seed: int
+_MOST_CELLS, _MOST_TRIALS = 10_000, 100_000
+_STUDY_FLIPS = 10_000
 
 
 def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
     """Refuses, before anything runs, what this device cannot do."""
-    cells: list[Cell] = [_pi(entry, rig) for entry in file.pi]
-    cells += [cell for entry in file.gemm for cell in _gemms(entry, rig)]
+    loads: Iterator[Cell] = chain(
+        (_pi(entry, rig) for entry in file.pi),
+        (cell for entry in file.gemm for cell in gemm_cells(entry, rig)),
+        (cell for entry in file.flip for cell in _flips(entry, rig)),
+    )
+    cells: list[Cell] = list(islice(loads, _MOST_CELLS + 1))
+    if len(cells) > _MOST_CELLS:
+        raise PowerbenchError(f"the plan has over {_MOST_CELLS} cells, which is the limit")
     if "hot" in file.idle and not cells:
         raise PowerbenchError("idle state 'hot' follows a load. Add a [[pi]] or [[gemm]] table to the plan.")
-    if not cells and not file.idle:
-        raise PowerbenchError("the plan measures nothing. Give it `idle`, [[pi]] or [[gemm]].")
-    if len(cells) * file.rounds > _MOST_TRIALS:
-        raise PowerbenchError(f"the plan has {len(cells) * file.rounds} trials, and the limit is {_MOST_TRIALS}")
-    if repeated := [cell for cell, times in Counter(cells).items() if times > 1]:
-        raise PowerbenchError(f"the plan lists a cell twice: {repeated[0]}. Raise `rounds` for more trials.")
+    if not cells and not file.idle and not file.hold:
+        raise PowerbenchError("the plan measures nothing. Give it `idle`, [[pi]], [[gemm]], [[hold]] or [[flip]].")
 
-    if rig.device.sensor is None:
-        if not cells:
-            raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
-        settle_s, count_s = 0.1, 0.3
-    else:
-        cells = [*(IdleCell(experiment=state) for state in IDLE_STATES if state in file.idle), *cells]
-        response = model.best(rig.device.sensor.sources)
-        # An H100's power creeps for 0.3 s after a step, and at its cap it swings with a period near 1 s.
-        settle_s = round(max(0.4, response.window_s + 2 * response.lag_s), 2)
-        count_s = round(max(1.0, min(10 * response.shortest_s, 3.0)), 2)
-    return Plan(
+    if rig.device.sensor is not None:
+        cells = [
+            *(IdleCell(experiment=state) for state in IDLE_STATES if state in file.idle),
+            *(cell for entry in file.hold for cell in _holds(entry, file.rounds, rig)),
+            *cells,
+            *references([cell for cell in cells if isinstance(cell, GemmCell)], file.reference_every),
+        ]
+    elif not cells:
+        raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
+    settle_s, count_s = _trial_lengths_s(rig, model, file.short_trials)
+    plan = Plan(
         name=name,
         seed=file.seed,
         rounds=file.rounds,
@@ -55,34 +52,39 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
         count_s=file.count_s or count_s,
         cells=tuple(cells),
     )
-
-
-def trial_order(plan: Plan) -> list[Step]:
-    """Cold idle first. Then each round has the loads in a new seeded order, and hot idle after them."""
-    states = {cell.experiment: index for index, cell in enumerate(plan.cells) if isinstance(cell, IdleCell)}
-    loads = [index for index, cell in enumerate(plan.cells) if not isinstance(cell, IdleCell)]
-    order = [(0, states[state]) for state in ("no-context", "context") if state in states]
-    for number in range(plan.rounds):
-        order += [(number, int(index)) for index in np.random.default_rng((plan.seed, number)).permutation(loads)]
-        if "hot" in states:
-            order.append((number, states["hot"]))
-    return [
-        Step(number, index, int(np.random.SeedSequence((plan.seed, number, index, 1)).generate_state(1)[0]))
-        for number, index in order
-    ]
+    _refuse_the_impossible(plan, rig)
+    return plan
 
 
 def default_pi(rig: Rig) -> PiCell:
     return _pi(PiEntry(), rig)
 
 
-def _is_small(rig: Rig) -> bool:
-    """Whether the host's cores do the arithmetic."""
-    return rig.device.kind == "cpu" or rig.device.simulated
+def _trial_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
+    """An H100's power creeps for 0.3 s after a step from idle, and for less after another load."""
+    if rig.device.sensor is None:
+        return (0.03, 0.1) if short else (0.1, 0.3)
+    response = model.best(rig.device.sensor.sources)
+    settle_s = max(0.2 if short else 0.4, response.window_s + 2 * response.lag_s)
+    count_s = max(0.36 if short else 1.0, min(10 * response.shortest_s, 3.0))
+    return round(settle_s, 2), round(count_s, 2)
+
+
+def _refuse_the_impossible(plan: Plan, rig: Rig) -> None:
+    if (trials := sum(map(plan.trials_of, plan.cells))) > _MOST_TRIALS:
+        raise PowerbenchError(f"the plan has {trials} trials, and the limit is {_MOST_TRIALS}")
+    if repeated := [cell for cell, times in Counter(plan.cells).items() if times > 1]:
+        raise PowerbenchError(f"the plan lists a cell twice: {cell_name(repeated[0])}. Raise `rounds` for more trials.")
+    largest, memory = max(plan.cells, key=device_bytes), rig.device.memory_bytes
+    if memory is not None and device_bytes(largest) > memory:
+        raise PowerbenchError(
+            f"'{cell_name(largest)}' needs {in_bytes(device_bytes(largest))}, and {rig.device.name} has "
+            f"{in_bytes(memory)}. Give it a smaller size."
+        )
 
 
 def _pi(entry: PiEntry, rig: Rig) -> PiCell:
-    samples, groups = (2**20, 64) if _is_small(rig) else (2**30, 4096)
+    samples, groups = (2**20, 64) if rig.is_small else (2**30, 4096)
     cell = PiCell(samples=entry.samples or samples, groups=entry.groups or groups, group_size=entry.group_size)
     if cell.samples > (most := _MOST_POINTS_AN_ITEM * cell.groups * cell.group_size):
         raise PowerbenchError(
@@ -92,21 +94,18 @@ def _pi(entry: PiEntry, rig: Rig) -> PiCell:
     return cell
 
 
-def _gemms(entry: GemmEntry, rig: Rig) -> list[GemmCell]:
-    if entry.experiment not in PATTERNS:
-        raise PowerbenchError(f"{entry.experiment!r} is not an experiment. Choose from: {', '.join(PATTERNS)}.")
-    if (entry.parameter is None) != (entry.experiment == "baseline"):
-        needs = "takes no `parameter`" if entry.experiment == "baseline" else "needs a `parameter` from 0 to 1"
-        raise PowerbenchError(f"experiment {entry.experiment!r} {needs}")
-    dtype = entry.dtype or next(iter(rig.gemm_units))
-    if dtype not in rig.gemm_units:
-        raise PowerbenchError(f"the {rig.backend} backend has no {dtype} GEMM. It has: {', '.join(rig.gemm_units)}.")
-    if entry.sms is not None and rig.backend not in ("cuda", "sim"):
-        raise PowerbenchError(f"`sms` is a hint to cuBLAS, which the {rig.backend} backend does not use")
-    size = entry.size or (256 if _is_small(rig) else 2048)
-    parameters = entry.parameter if isinstance(entry.parameter, list) else [entry.parameter]
-    unit = rig.gemm_units[dtype]
-    return [
-        GemmCell(experiment=entry.experiment, parameter=parameter, dtype=dtype, unit=unit, size=size, sms=entry.sms)
-        for parameter in parameters
-    ]
+def _holds(entry: HoldEntry, rounds: int, rig: Rig) -> Iterator[HoldCell]:
+    for name in values(entry.experiment or list(HOLDS)):
+        size_bytes = 0 if name == "idle" else entry.size_bytes or _fitting(4 << 30, rig)
+        yield HoldCell(experiment=name, size_bytes=size_bytes, hold_s=entry.hold_s, rounds=entry.rounds or rounds)
+
+
+def _flips(entry: FlipEntry, rig: Rig) -> Iterator[FlipCell]:
+    iterations = _STUDY_FLIPS if entry.iterations == "study" else entry.iterations
+    for bits in thinned(range(33) if entry.bits is None else values(entry.bits), entry.points):
+        yield FlipCell(bits=bits, size_bytes=entry.size_bytes or _fitting(1 << 30, rig), iterations=iterations)
+
+
+def _fitting(size_bytes: int, rig: Rig) -> int:
+    """The study's size, or a quarter of a small card, which is all that OpenCL need allocate at once."""
+    return 1 << 20 if rig.is_small else min(size_bytes, (rig.device.memory_bytes or 2**63) >> 22 << 20)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from powerbench.campaign.plan_file import read_plan
+from powerbench.campaign.plan_file import overridden, read_plan
+from powerbench.campaign.plan_schema import NO_OVERRIDES, Overrides, PlanFile
 from powerbench.campaign.plans import resolve
 from powerbench.campaign.rig import SIM, Rig, choose_rig
 from powerbench.campaign.runner import Progress, Runner
@@ -42,15 +43,25 @@ class Prepared:
 
 
 def prepare(
-    source: str | Path | None, device: str | None, backend: str | None, out: Path | None, resume: bool
+    source: str | Path | PlanFile | None,
+    device: str | None,
+    backend: str | None,
+    out: Path | None,
+    resume: bool,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> Prepared:
+    """A `source` that is a plan already comes from `powerbench gemm`."""
     if resume:
+        assert not isinstance(source, PlanFile)
         if out is None and source is not None and Path(source).is_dir():
             out, source = Path(source), None
         if out is None:
             raise PowerbenchError("name the run to resume: powerbench run --resume DIR")
-        return _resumed(source, device, backend, out)
-    name, file = read_plan("quick" if source is None else source)
+        if source is None and overrides != NO_OVERRIDES:
+            raise PowerbenchError("--resume finishes the plan as it began. Leave out the options that change it.")
+        return _resumed(source, device, backend, out, overrides)
+    name, file = ("gemm", source) if isinstance(source, PlanFile) else read_plan("quick" if source is None else source)
+    file = overridden(file, overrides)
     rig = choose_rig(device, backend)
     model = model_for(rig.device)
     plan = resolve(printable(name), file, rig, model)
@@ -59,7 +70,9 @@ def prepare(
     return Prepared(rig, plan, manifest, out)
 
 
-def _resumed(source: str | Path | None, device: str | None, backend: str | None, out: Path) -> Prepared:
+def _resumed(
+    source: str | Path | None, device: str | None, backend: str | None, out: Path, overrides: Overrides
+) -> Prepared:
     stored = open_run(out)
     manifest, began_on = stored.manifest, stored.manifest.devices[0]
     if manifest.plan is None:
@@ -84,7 +97,8 @@ def _resumed(source: str | Path | None, device: str | None, backend: str | None,
         if then != now:
             raise PowerbenchError(f"{out} began with the {what} {then}, and this is {now}. Start a new run.")
     if source is not None:
-        plan = resolve(*read_plan(source), rig, manifest.models[0])
+        name, file = read_plan(source)
+        plan = resolve(name, overridden(file, overrides), rig, manifest.models[0])
         if replace(plan, name=manifest.plan.name) != manifest.plan:
             raise PowerbenchError(
                 f"{source} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
+from powerbench.backends.engines import engines
 from powerbench.backends.protocol import Backend
 from powerbench.backends.registry import BACKENDS, install_command, is_installed, open_backend
 from powerbench.records.clock import Clock, HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import Dtype, Unit
+from powerbench.records.work import Engine
 from powerbench.sensors.nvml import NvmlSensor
 from powerbench.sensors.protocol import Sensor
 from powerbench.sim.backend import SimBackend
@@ -26,10 +27,18 @@ SIM = "sim"
 class Rig:
     device: Device
     backend: str
-    gemm_units: dict[Dtype, Unit]
     clock: Clock
     sensor: Sensor | None
     open_backend: Callable[[], Backend]
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        return engines(self.backend, self.device)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the host's cores do the arithmetic."""
+        return self.device.kind == "cpu" or self.device.simulated
 
 
 def choose_rig(device: str | None, backend: str | None) -> Rig:
@@ -51,13 +60,13 @@ def choose_rig(device: str | None, backend: str | None) -> Rig:
         raise DeviceError(_why_not(chosen, name))
     clock = HostClock()
     sensor = NvmlSensor(str(chosen.uuid), clock) if chosen.sensor else None
-    return Rig(chosen, name, BACKENDS[name].gemm_units, clock, sensor, partial(open_backend, name, chosen, clock))
+    return Rig(chosen, name, clock, sensor, partial(open_backend, name, chosen, clock))
 
 
 def sim_rig(gpu: SimGpu) -> Rig:
     device = sim_device(gpu.spec)
     sensor = SimSensor(gpu) if device.sensor else None
-    return Rig(device, SIM, BACKENDS["cuda"].gemm_units, gpu.clock, sensor, partial(SimBackend, gpu))
+    return Rig(device, SIM, gpu.clock, sensor, partial(SimBackend, gpu))
 
 
 def _by_cuda_alone(wanted: str | None) -> Device | None:

@@ -1,90 +1,148 @@
-"""Runs a plan's trials in order, and stores each as it ends."""
+"""Runs a plan's trials in order."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cached_property, partial
 
-from powerbench.analysis.estimator import Estimator
 from powerbench.analysis.settling import is_settled
-from powerbench.backends.protocol import Backend
-from powerbench.campaign.plans import Step, trial_order
+from powerbench.backends.protocol import Backend, Job
+from powerbench.campaign.drive import BATCH_S, Feed, size_batch
+from powerbench.campaign.footprint import footprint, trials_ahead
+from powerbench.campaign.gemm_jobs import GemmJobs
+from powerbench.campaign.inputs import Workload, workload_of, workloads
+from powerbench.campaign.ledger import Ledger
+from powerbench.campaign.monitor import Monitor
+from powerbench.campaign.order import Step, trial_order
+from powerbench.campaign.regimes import LONGEST_PROBE_S, RegimeSearch
 from powerbench.campaign.rig import Rig
-from powerbench.campaign.trials import Bench
-from powerbench.records.clock import NS
-from powerbench.records.errors import PowerbenchError, SensorError
-from powerbench.records.plan import Cell, IdleCell, Plan
+from powerbench.campaign.trials import Timing
+from powerbench.records.formats import cell_name, op_name
+from powerbench.records.plan import FlipCell, GemmCell, GemmOp, HoldCell, IdleCell, LoadCell, Plan
 from powerbench.records.response import SensorModel
-from powerbench.records.run import Trial
-from powerbench.records.trace import Reading, Trace
-from powerbench.sensors.sampler import Sampler
+from powerbench.records.run import Outcome, Setting, Trial
 from powerbench.store.writer import RunWriter
+from powerbench.workloads.gemm import Gemm
+from powerbench.workloads.memory import Memory
 
-Progress = Callable[[int, int, Cell], None]
-"""Told the trials done, the trials in all, and the cell that comes next."""
+Progress = Callable[[int, int, str], None]
+"""Told the trials stored, the trials in all, and what is being done."""
+_Done = tuple[Trial, Callable[[], Outcome]]
+"""A trial, and the check of its result."""
 
 
 class Runner:
     def __init__(self, rig: Rig, plan: Plan, model: SensorModel, writer: RunWriter) -> None:
         self._rig = rig
         self._plan = plan
-        self._model = model
         self._writer = writer
-        self._bench = Bench(plan, rig.clock, self._is_settled)
-        self._sampler = Sampler(rig.sensor, rig.clock, self._keep) if rig.sensor else None
-        self._recent: deque[Reading] = deque()
-        self._backend: Backend | None = None
+        self._monitor = Monitor(rig, model, writer, plan.settle_s + plan.count_s + LONGEST_PROBE_S + 2)
+        self._ledger = Ledger(writer, self._monitor, check_at_once=rig.is_small)
+        self._settings = {setting.op: setting for setting in writer.manifest.settings}
+        self._announce: Callable[[], None] | None = None
         self._exits = ExitStack()
 
     def run(self, progress: Progress) -> None:
-        order = trial_order(self._plan)
-        done = {(trial.round, trial.cell) for trial in self._writer.trials}
-        with self._exits:
-            if self._sampler:
-                self._exits.enter_context(self._sampler)
-            just_ran = None
-            for index, step in enumerate(order):
-                if (step.round, step.cell) in done:
-                    continue
-                cell = self._plan.cells[step.cell]
-                progress(len(done), len(order), cell)
-                if cell == IdleCell(experiment="hot") and just_ran is None:
-                    # On resuming, the GPU has cooled. The load before it runs again, and is not stored.
-                    self._carry_out(order[index - 1])
-                just_ran = self._carry_out(step)
-                self._store(just_ran)
-                done.add((step.round, step.cell))
+        plan, order = self._plan, trial_order(self._plan)
+        done = {trial.step for trial in self._writer.trials}
+        steps = [step for step in order if step.key not in done]
+        # On a CPU, making inputs would compete with the trial.
+        ahead = 0 if self._rig.device.kind == "cpu" else trials_ahead(plan)
+        with self._exits as exits:
+            self._monitor.start(exits)
+            inputs = exits.enter_context(closing(workloads(plan, steps, ahead)))
+            with closing(self._ledger):
+                for stored, (step, workload) in enumerate(zip(steps, inputs, strict=True), start=len(done)):
+                    cell, tell = plan.cells[step.cell], partial(progress, stored, len(order))
+                    if isinstance(cell, LoadCell):
+                        self._find_settings(tell)
+                    if cell == IdleCell(experiment="hot") and stored == len(done):
+                        # On resuming, the GPU has cooled. The load before it runs again, and is not stored.
+                        before = order[order.index(step) - 1]
+                        self._carry_out(before, workload_of(plan, before))
+                    self._announce = partial(tell, cell_name(cell))
+                    self._ledger.add(*self._carry_out(step, workload))
 
-    def _carry_out(self, step: Step) -> Trial:
+    @cached_property
+    def _backend(self) -> Backend:
+        return self._exits.enter_context(closing(self._rig.open_backend()))
+
+    @cached_property
+    def _gemms(self) -> GemmJobs:
+        room_for_all = footprint(self._plan, False).device_bytes <= (self._rig.device.memory_bytes or 4 << 30) / 2
+        return self._exits.enter_context(closing(GemmJobs(self._backend, room_for_all)))
+
+    @cached_property
+    def _ops(self) -> dict[GemmOp, list[GemmCell]]:
+        ops: dict[GemmOp, list[GemmCell]] = {}
+        for cell in self._plan.cells:
+            if isinstance(cell, GemmCell):
+                ops.setdefault(cell.op, []).append(cell)
+        return ops
+
+    def _find_settings(self, tell: Callable[[str], None]) -> None:
+        sensor = self._rig.device.sensor
+        for op, cells in self._ops.items():
+            if op in self._settings:
+                continue
+            setting = Setting(op, op.regime, op.sms)
+            if sensor is not None and op.sms is None:
+                self._ledger.store()
+                tell(f"probing {op_name(op)}")
+                search = RegimeSearch(cells, self._gemms, self._monitor, self._plan.settle_s)
+                setting = (
+                    search.full()
+                    if op.regime == "full"
+                    else search.uncapped(self._backend.shares(), sensor.power_limit_w)
+                )
+            self._writer.add_setting(setting)
+            self._settings[op] = setting
+
+    def _carry_out(self, step: Step, workload: Workload | None) -> _Done:
         cell = self._plan.cells[step.cell]
+        if isinstance(cell, IdleCell | HoldCell):
+            return self._rest(step, cell, workload)
+        assert workload is not None
+        iterations = cell.iterations if isinstance(cell, GemmCell | FlipCell) else None
+        job: Job
+        with ExitStack() as exits:
+            if isinstance(workload, Gemm):
+                setting = self._settings[workload.op]
+                lengths_s = self._plan.whole_periods_s(setting.period_s)
+                job, ops, batch_s = self._gemms.load(workload, setting.sms)
+            else:
+                lengths_s = self._plan.settle_s, self._plan.count_s
+                job = exits.enter_context(closing(workload.load(self._backend)))
+                ops, batch_s = size_batch(job, BATCH_S)
+            self._meanwhile(0.0)
+            trial = self._timing(step, *lengths_s).load(Feed(job, ops, batch_s, self._meanwhile), iterations)
+            output = workload.collect(job) if isinstance(workload, Memory) else job.output()
+        self._meanwhile(None)
+        return trial, partial(workload.check, output)
+
+    def _rest(self, step: Step, cell: IdleCell | HoldCell, workload: Workload | None) -> _Done:
+        self._meanwhile(None)
+        timing = self._timing(
+            step, self._plan.settle_s, cell.hold_s if isinstance(cell, HoldCell) else self._plan.count_s
+        )
         if cell == IdleCell(experiment="no-context"):
-            return self._bench.idle(step)
-        if self._backend is None:
-            self._backend = self._exits.enter_context(closing(self._rig.open_backend()))
-        return self._bench.idle(step) if isinstance(cell, IdleCell) else self._bench.load(step, cell, self._backend)
+            return timing.rest(), Outcome
+        backend = self._backend
+        if not isinstance(workload, Memory):
+            return timing.rest(), Outcome
+        with closing(workload.load(backend)) as job:
+            return timing.rest(), partial(workload.check, workload.collect(job))
 
-    def _store(self, trial: Trial) -> None:
-        clock, sensor = self._rig.clock, self._rig.device.sensor
-        if self._sampler and sensor:
-            clock.sleep((trial.end_ns - clock.now_ns()) / NS + self._model.best(sensor.sources).tail_s)
-            self._sampler.refresh()
-            while not self._sampler.answering and self._sampler.failure is None:
-                clock.sleep(0.5)
-            if isinstance(failure := self._sampler.failure, PowerbenchError) and not isinstance(failure, SensorError):
-                raise failure
-            if failure is not None:
-                raise SensorError(f"the sampler died: {failure}. Run `powerbench doctor`.") from failure
-        self._writer.add_mark(trial)
+    def _meanwhile(self, run_s: float | None) -> None:
+        """Store the last trial and announce this one: once that needs no waiting, or with None, now."""
+        if self._announce and (run_s is None or self._ledger.is_due(run_s)):
+            announce, self._announce = self._announce, None
+            self._ledger.store()
+            announce()
 
-    def _keep(self, readings: list[Reading]) -> None:
-        self._writer.add_readings(0, readings)
-        self._recent += readings
-        oldest_ns = self._rig.clock.now_ns() - round((self._plan.count_s + 3) * NS)
-        while self._recent and self._recent[0][0] < oldest_ns:
-            self._recent.popleft()
+    def _timing(self, step: Step, settle_s: float, count_s: float) -> Timing:
+        cell = self._plan.cells[step.cell]
 
-    def _is_settled(self, step: Step, start_ns: int, end_ns: int) -> bool:
-        if self._sampler is None:
-            return True
-        self._sampler.refresh()
-        estimator = Estimator(Trace.from_readings(self._recent.copy()), self._model, self._rig.device)
-        return is_settled(estimator, self._plan.cells[step.cell], start_ns, end_ns)
+        def settled(start_ns: int, end_ns: int) -> bool:
+            return self._rig.sensor is None or is_settled(self._monitor.estimator(), cell, start_ns, end_ns)
+
+        return Timing(step, self._rig.clock, settle_s, count_s, settled)

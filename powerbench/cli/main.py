@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from powerbench.cli import calibrate, devices, doctor, execute, record, run, show
+from powerbench.cli import calibrate, devices, doctor, execute, gemm, record, run, show
 from powerbench.cli.common import note
 from powerbench.records.errors import PowerbenchError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(gemm.gemm)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 for command in (record.record, show.show, calibrate.calibrate, devices.devices, doctor.doctor):
     app.command()(command)

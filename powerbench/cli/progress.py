@@ -10,35 +10,35 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from powerbench.campaign import runner
 from powerbench.cli.common import note
-from powerbench.records.formats import cell_name
-from powerbench.records.plan import Cell, Plan
+from powerbench.records.plan import Footprint
 
 
 @contextmanager
-def showing_progress(plan: Plan) -> Iterator[runner.Progress]:
+def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
     first: list[tuple[int, float]] = []
 
     def time_left(done: int, total: int) -> str:
         first[:] = first or [(done, time.monotonic())]
         done_here, spent_s = done - first[0][0], time.monotonic() - first[0][1]
-        each_s = spent_s / done_here if done_here else plan.settle_s + plan.count_s
+        # The plan's own estimate counts as twenty trials, since the first ones include probing and idling.
+        each_s = (spent_s + 20 * expected.expected_s / total) / (done_here + 20)
         minutes, seconds = divmod(round(each_s * (total - done)), 60)
         return f"{minutes}:{seconds:02d} left"
 
     if not sys.stderr.isatty():
-        yield lambda done, total, cell: note(f"[{done + 1}/{total}] {cell_name(cell)}, {time_left(done, total)}")
+        yield lambda done, total, doing: note(f"[{done + 1}/{total}] {doing}, {time_left(done, total)}")
         return
     columns = (
-        TextColumn("{task.description:<22}"),
+        TextColumn("{task.description:<36}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.fields[left]}"),
     )
-    # It is redrawn only between trials, so that drawing never competes with one.
+    # It is redrawn only as a trial begins, so that drawing never competes with counting.
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("", total=len(plan.steps()), left="")
+        task = bar.add_task("", total=expected.trials, left="")
 
-        def advance(done: int, total: int, cell: Cell) -> None:
-            bar.update(task, completed=done, description=cell_name(cell), left=time_left(done, total), refresh=True)
+        def advance(done: int, total: int, doing: str) -> None:
+            bar.update(task, completed=done, description=doing[:36], left=time_left(done, total), refresh=True)
 
         yield advance

@@ -1,10 +1,10 @@
 """`powerbench run`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from powerbench.cli import plan_options as shared
 from powerbench.cli.common import (
     BackendOption,
     DeviceOption,
@@ -17,41 +17,62 @@ from powerbench.cli.common import (
 from powerbench.cli.show import show
 from powerbench.records.errors import PowerbenchError
 
+if TYPE_CHECKING:
+    from powerbench.campaign.prepare import Prepared
+
 
 def run(
-    plan: Annotated[str | None, typer.Argument(help="quick (the default), idle, or a TOML file.")] = None,
+    plan: Annotated[
+        str | None, typer.Argument(help="quick (the default), idle, patterns, paper, or a TOML file.")
+    ] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,
-    out: Annotated[Path | None, typer.Option(help="The run directory. Default: a new one under runs/.")] = None,
+    out: shared.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish a run: --resume DIR.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and run nothing.")] = False,
+    dry_run: shared.DryRun = False,
     as_json: JsonOption = False,
+    rounds: shared.Rounds = None,
+    study: Annotated[
+        bool, typer.Option("--study", help="Use the published study's ten rounds, counts of ops and 300 s holds.")
+    ] = False,
+    dtype: shared.Dtype = None,
+    unit: shared.Unit = None,
+    kernel: shared.Kernel = None,
+    accumulate: shared.Accumulate = None,
+    size: shared.Size = None,
+    regime: shared.Regime = None,
+    sms: shared.Sms = None,
 ) -> None:
-    """Measure idle, Pi and GEMM energy, or a plan of your own."""
+    """Measure idle, Pi and GEMM energy, the input-pattern study, or a plan of your own."""
+    from powerbench.campaign.plan_schema import Overrides
+    from powerbench.campaign.prepare import prepare
+
+    overrides = Overrides(study, rounds, dtype, unit, kernel, accumulate, size, regime, sms)
+    carry_out(prepare(plan, device, backend, out, resume, overrides), dry_run, as_json)
+
+
+def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
     import shlex
 
     import msgspec
 
-    from powerbench.campaign.prepare import prepare
+    from powerbench.campaign.footprint import footprint
     from powerbench.cli.progress import showing_progress
     from powerbench.report import documents
     from powerbench.report.plan_text import render_plan
     from powerbench.store.files import MANIFEST
 
     unwind_on_termination()
-    prepared = prepare(plan, device, backend, out, resume)
+    expected = footprint(prepared.plan, prepared.rig.sensor is not None)
     if dry_run:
-        document = {
-            "device": documents.device(prepared.rig.device),
-            "plan": msgspec.to_builtins(prepared.plan),
-            "least_s": prepared.plan.least_s(),
-        }
-        print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan)))
+        document = {"device": documents.device(prepared.rig.device), "plan": msgspec.to_builtins(prepared.plan)}
+        document |= vars(expected)
+        print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
         return
 
     path = prepared.directory()
     try:
-        with showing_progress(prepared.plan) as progress:
+        with showing_progress(expected) as progress:
             prepared.carry_out(path, progress)
     except (PowerbenchError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)

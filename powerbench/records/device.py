@@ -44,6 +44,9 @@ class Device:
     simulated: bool = False
     mig_uuid: str | None = None
     """The slice that is visible, if the card is split. `uuid` and the sensor are the whole card's."""
+    capability: int | None = None
+    """An NVIDIA card's compute capability, such as 90."""
+    memory_bytes: int | None = None
 
     @property
     def is_nvidia(self) -> bool:

@@ -11,6 +11,9 @@ class Flag(StrEnum):
     THERMALLY_THROTTLED = "thermally-throttled"
     NOT_SETTLED = "not-settled"
     NOT_BUSY = "not-busy"
+    NOT_UNCAPPED = "not-uncapped"
+    CLOCK_DIFFERS = "clock-differs"
+    NON_FINITE_OUTPUT = "non-finite-output"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     NO_SENSOR = "no-sensor"
@@ -33,6 +36,12 @@ _ADVICE = {
     Flag.THERMALLY_THROTTLED: "The GPU slowed down because of heat or a power brake. Check its cooling and its supply.",
     Flag.NOT_SETTLED: "Power or clock was still moving while it was counted. Raise settle_s in the plan.",
     Flag.NOT_BUSY: "The GPU waited for the host for over 2% of the time. Use larger ops, or free a CPU core.",
+    Flag.NOT_UNCAPPED: "No part of the chip kept the hungriest input under the cap at one clock, so the whole chip "
+    "was used. Compare joules per op, not watts.",
+    Flag.CLOCK_DIFFERS: "A trial ran at another clock than the rest, which changes its power apart from its inputs. "
+    "Give the plan a smaller `sms`.",
+    Flag.NON_FINITE_OUTPUT: "The product held infinities or NaNs, as its inputs imply. Arithmetic on them can draw "
+    "less than on numbers.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This is a MIG slice, and the sensor reads the whole card, other slices included.",

@@ -3,7 +3,8 @@
 import math
 
 from powerbench.records.energy import Z95, Energy
-from powerbench.records.plan import Cell, GemmCell, IdleCell
+from powerbench.records.plan import BASELINE, FLIPS, Cell, FlipCell, GemmCell, GemmOp, HoldCell, IdleCell
+from powerbench.records.work import Engine
 
 _PREFIXES = {-3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
 IDLE_NAMES = {"no-context": "idle, no context", "context": "idle, context held", "hot": "idle, just after load"}
@@ -38,17 +39,46 @@ def describe_energy(energy: Energy) -> str:
     return f"{joules(energy)} in {duration}, {quantity(energy.power_w, 'W')}{flags}"
 
 
-def cell_name(cell: Cell) -> str:
+def in_bytes(count: int) -> str:
+    power = min(max((count.bit_length() - 1) // 10, 0), 4)
+    return f"{float(f'{count / 1024**power:.3g}'):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def cell_name(cell: Cell, numbered: bool = False) -> str:
+    """With `numbered`, every GEMM goes by its experiment and parameter."""
     if isinstance(cell, IdleCell):
         return IDLE_NAMES[cell.experiment]
+    if isinstance(cell, HoldCell):
+        return f"{cell.experiment}, {in_bytes(cell.size_bytes) if cell.size_bytes else 'nothing'} held"
+    if isinstance(cell, FlipCell):
+        return f"{FLIPS} {cell.bits}"
     if not isinstance(cell, GemmCell):
         return "Pi"
-    share = cell.parameter or 0.0
-    if cell.experiment == "8-sort-rows":
+    name, share = experiment_name(cell.experiment, cell.a, cell.b), cell.parameter or 0.0
+    swept = name if cell.parameter is None else f"{name} {share:g}"
+    if numbered:
+        return swept
+    if name == "8-sort-rows":
         return "GEMM, sorted" if share == 1 else f"GEMM, {100 * share:g}% sorted"
-    if cell.experiment == "11-sparsity":
+    if name == "11-sparsity":
         return "GEMM, all zeros" if share == 1 else f"GEMM, {100 * share:g}% zeros"
-    return "GEMM, random"
+    return f"GEMM, {'random' if name == BASELINE else swept}"
+
+
+def experiment_name(experiment: str, a: str | None, b: str | None) -> str:
+    """With the patterns that the user gave it."""
+    own = [a] if a == b else [f"{side}: {text or 'random'}" for side, text in (("A", a), ("B", b)) if text is not None]
+    return printable(experiment + (f" [{'; '.join(filter(None, own))}]" if any(own) else ""))
+
+
+def engine_name(engine: Engine) -> str:
+    where = " on tensor cores" if engine.unit == "tensor" else " in the tiled kernel" * (engine.kernel == "tiled")
+    return engine.dtype + where + " with fp16 sums" * (engine.accumulate == "fp16")
+
+
+def op_name(op: GemmOp) -> str:
+    shape = f"{op.shape[0]}³" if len(set(op.shape)) == 1 else "×".join(map(str, op.shape))
+    return f"{shape} in {engine_name(op.engine)}, {op.regime} regime" + (f" on {op.sms} SMs" if op.sms else "")
 
 
 def printable(text: str) -> str:

@@ -1,13 +1,32 @@
 """A resolved plan: what a run measures, with nothing left to defaults."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from powerbench.records.work import Dtype, Unit
+from powerbench.records.work import Dtype, Engine, Kernel, Sum, Unit
 
 IdleState = Literal["no-context", "context", "hot"]
 IDLE_STATES: tuple[IdleState, ...] = ("no-context", "context", "hot")
+Regime = Literal["uncapped", "full"]
+Shape = tuple[int, int, int]
+"""M, N and K."""
+Hold = Literal["16-ones", "17-zeros", "idle"]
+HOLDS: tuple[Hold, ...] = ("16-ones", "17-zeros", "idle")
+BASELINE, REFERENCE = "baseline", "reference"
+FLIPS = "18-bit-flips"
+
+
+@dataclass(frozen=True)
+class GemmOp:
+    """All that a GEMM cell is besides its inputs. Cells with one op can be compared."""
+
+    engine: Engine
+    shape: Shape
+    regime: Regime
+    sms: int | None
+    """None in the uncapped regime leaves it to be found by measuring."""
 
 
 class _Cell(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="workload"):
@@ -29,11 +48,42 @@ class GemmCell(_Cell, frozen=True, tag="gemm"):
     parameter: float | None
     dtype: Dtype
     unit: Unit
-    size: int
+    size: int | Shape
     sms: int | None = None
+    kernel: Kernel = "cublas"
+    accumulate: Sum = "fp32"
+    regime: Regime = "full"
+    a: str | None = None
+    """A's pattern, where it is not the experiment's."""
+    b: str | None = None
+    iterations: int | None = None
+    """The ops to count, in place of a time."""
+    repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    """Its trials in each round."""
+
+    @property
+    def op(self) -> GemmOp:
+        shape = (self.size, self.size, self.size) if isinstance(self.size, int) else self.size
+        return GemmOp(Engine(self.dtype, self.unit, self.kernel, self.accumulate), shape, self.regime, self.sms)
 
 
-Cell = IdleCell | PiCell | GemmCell
+class HoldCell(_Cell, frozen=True, tag="hold"):
+    """Memory held with no kernel running. `idle` holds none."""
+
+    experiment: Hold
+    size_bytes: int
+    hold_s: float
+    rounds: int
+
+
+class FlipCell(_Cell, frozen=True, tag="flip"):
+    bits: int
+    size_bytes: int
+    iterations: int | None = None
+
+
+LoadCell = PiCell | GemmCell | FlipCell
+Cell = IdleCell | HoldCell | LoadCell
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -44,14 +94,42 @@ class Plan(Struct, frozen=True, kw_only=True):
     count_s: float
     cells: tuple[Cell, ...]
 
-    def steps(self) -> list[tuple[int, int]]:
-        """Every trial as (round, cell index), in no particular order. A cold idle state is seen only once."""
+    def steps(self) -> list[tuple[int, int, int]]:
+        """Every trial as (round, cell index, repeat), in no particular order."""
         return [
-            (number, index)
+            (number, index, repeat)
             for index, cell in enumerate(self.cells)
-            for number in range(1 if isinstance(cell, IdleCell) and cell.experiment != "hot" else self.rounds)
+            for number in range(self.trials_of(cell) // _repeats(cell))
+            for repeat in range(_repeats(cell))
         ]
 
-    def least_s(self) -> float:
-        """How long the trials take if each settles at once."""
-        return len(self.steps()) * (self.settle_s + self.count_s)
+    def trials_of(self, cell: Cell) -> int:
+        """A cold idle state is seen only once."""
+        if isinstance(cell, HoldCell):
+            return cell.rounds
+        return 1 if isinstance(cell, IdleCell) and cell.experiment != "hot" else self.rounds * _repeats(cell)
+
+    def whole_periods_s(self, period_s: float | None) -> tuple[float, float]:
+        """Seconds to settle and to count, where the power swings with this period. Its first half overshoots."""
+        if period_s is None:
+            return self.settle_s, self.count_s
+        return max(self.settle_s, period_s / 2), max(round(self.count_s / period_s), 1) * period_s
+
+
+@dataclass(frozen=True)
+class Footprint:
+    trials: int
+    expected_s: float
+    """Without the time of `counted_ops`."""
+    counted_ops: int
+    """In trials that count ops, not seconds."""
+    device_bytes: int
+    host_bytes: int
+
+
+def is_reference(cell: Cell) -> bool:
+    return isinstance(cell, GemmCell) and cell.experiment == REFERENCE
+
+
+def _repeats(cell: Cell) -> int:
+    return cell.repeats if isinstance(cell, GemmCell) else 1

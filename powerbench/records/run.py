@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from powerbench.records.bits import Bits
 from powerbench.records.device import Device
-from powerbench.records.plan import Plan
+from powerbench.records.plan import GemmOp, Plan, Regime
 from powerbench.records.response import SensorModel
 
 FORMAT_VERSION = 1
@@ -24,6 +25,33 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """One input on one part of the chip, in the search for a setting."""
+
+    sms: int | None
+    cell: str
+    power_w: float | None
+    sm_mhz: float | None
+    temp_c: float | None
+    time_per_op_s: float
+    limited: bool
+    """Whether the GPU reached its cap, reported heat, or lowered its clock."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one op runs throughout a plan, as found by measuring before its first trial."""
+
+    op: GemmOp
+    regime: Regime
+    """`full` also where `uncapped` was asked for and no part of the chip would do."""
+    sms: int | None
+    period_s: float | None = None
+    """Of the power's swing at the cap."""
+    probes: tuple[Probe, ...] = ()
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int
     kind: Literal["plan", "recording"]
@@ -37,10 +65,22 @@ class Manifest:
     ids: tuple[str, ...] = ()
     """For a recording, each device's index in `powerbench devices`."""
     command: tuple[str, ...] | None = None
+    settings: tuple[Setting, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What a trial's check found."""
+
+    inside: int | None = None
+    """Pi's count of points inside the circle."""
+    bits: Bits | None = None
+    non_finite_share: float | None = None
+    """Of a GEMM's output."""
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(Outcome):
     """The marks of one cell in one round. Power is counted from `start_ns` to `end_ns`."""
 
     round: int
@@ -53,8 +93,12 @@ class Trial:
     ops: int = 0
     busy_ns: int = 0
     """The device's own time for those ops."""
-    inside: int | None = None
-    """Pi's count of points inside the circle."""
+    repeat: int = 0
+
+    @property
+    def step(self) -> tuple[int, int, int]:
+        """As in `Plan.steps`."""
+        return self.round, self.cell, self.repeat
 
 
 @dataclass(frozen=True)

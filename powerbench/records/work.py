@@ -5,8 +5,23 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-Dtype = Literal["fp16", "fp32"]
+Dtype = Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int8"]
 Unit = Literal["tensor", "simt"]
+Kernel = Literal["cublas", "tiled", "numpy"]
+Sum = Literal["fp64", "fp32", "fp16", "int32"]
+SUM_TYPES: dict[Sum, str] = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "int32": "int32"}
+"""NumPy's name for each."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One way to multiply matrices."""
+
+    dtype: Dtype
+    unit: Unit
+    kernel: Kernel
+    accumulate: Sum
+    """The type of the sums, and of the output."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +40,31 @@ class PiWork:
 
 @dataclass(frozen=True)
 class GemmWork:
-    """One product. `a` is M by K and `b` is N by K, both contiguous in k; the output is a·bᵀ in fp32."""
+    """One product. `a` is M by K and `b` is N by K, both contiguous in k; the output is a·bᵀ."""
 
     a: NDArray[Any]
     b: NDArray[Any]
+    engine: Engine
     sms: int | None = None
-    """How many multiprocessors cuBLAS should aim to use. None is the whole chip."""
+    """How many multiprocessors to use. None is the whole chip."""
+
+
+@dataclass(frozen=True)
+class MemoryWork:
+    """An array of 32-bit words whose every byte starts as `fill`. An op XORs each word with `mask`.
+
+    Its output is the words of `sampled()`.
+    """
+
+    words: int
+    fill: int
+    mask: int
+
+    def sampled(self) -> list[slice]:
+        """Stretches of equal length, spread from the first word to the last."""
+        length = min(self.words, 1024)
+        starts = sorted({(self.words - length) * step // 15 for step in range(16)})
+        return [slice(start, start + length) for start in starts]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Every figure of a stored run, from its readings and marks."""
 
-from powerbench.analysis.cells import judge_trial, summarize_cells
+from powerbench.analysis.cells import summarize_cells
 from powerbench.analysis.estimator import Estimator
+from powerbench.analysis.judging import judge_trials
+from powerbench.analysis.study import study
 from powerbench.analysis.tally import Tally
 from powerbench.records.clock import NS
 from powerbench.records.plan import Plan
@@ -19,14 +21,22 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
     manifest = stored.manifest
     (trace,) = stored.traces()
     estimator = Estimator(trace, manifest.models[0], manifest.devices[0])
-    trials = tuple(judge_trial(estimator, manifest.devices[0], plan.cells[t.cell], t) for t in stored.trials)
+    found = study(plan, manifest.settings, judge_trials(estimator, manifest, plan, stored.trials))
     starts_ns = [stretch.start_ns for stretch in manifest.stretches]
     wall_ns = sum(
         max((trial.end_ns for trial in stored.trials if start_ns < trial.end_ns < next_ns), default=start_ns) - start_ns
         for start_ns, next_ns in zip(starts_ns, [*starts_ns[1:], 2**63], strict=True)
     )
-    complete = len(trials) == len(plan.steps())
-    return RunResult(stored.path, manifest, wall_ns / NS, complete, summarize_cells(plan, trials), trials)
+    return RunResult(
+        stored.path,
+        manifest,
+        wall_ns / NS,
+        complete=len(stored.trials) == len(plan.steps()),
+        cells=summarize_cells(plan, manifest.settings, found.trials, found.effects),
+        experiments=tuple(found.experiments),
+        references=tuple(found.references),
+        trials=tuple(found.trials),
+    )
 
 
 def _recording(stored: StoredRun) -> RunResult:

@@ -51,7 +51,9 @@ def run(result: RunResult) -> Document:
         "complete": result.complete,
         "device": device(manifest.devices[0]),
         "backend": manifest.backend,
-        "cells": [cell(each) for each in result.cells],
+        "cells": [cell(each) for each in result.cells.values()],
+        "experiments": [asdict(each) for each in result.experiments],
+        "references": [asdict(each) for each in result.references],
     }
     if manifest.plan is None:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)

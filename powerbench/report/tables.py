@@ -7,35 +7,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from powerbench.analysis.cells import describe
+from powerbench.records.bits import METRICS, OperandBits
 from powerbench.records.clock import NS
 from powerbench.records.energy import Energy
-from powerbench.records.results import CellResult, RunResult
+from powerbench.records.results import CellResult, ExperimentResult, RunResult, Subject
 from powerbench.records.run import WHOLE_RECORDING
 from powerbench.records.trace import Channel
 from powerbench.report import documents
 from powerbench.store.reader import StoredRun
 
-_NUMBERS = ("parameter", "busy", "pi", "samples", "size", "sms")
+_OF_TRIAL = ("round", "seed", "ops")
+_OF_RESULT = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
+_OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
+_NUMBERS = {"parameter", "busy", "pi", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect"}
+_NUMBERS |= {"trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
 _UNITS = ("_s", "_w", "_j", "_mhz", "_c")
 _ENERGY_COLUMNS = tuple(documents.energy(Energy(1.0)))
 
 
 def cells(result: RunResult) -> pd.DataFrame:
-    columns = [field.name for field in fields(CellResult)]
-    return _table(result, [asdict(cell) for cell in result.cells], columns)
+    columns = [field.name for field in fields(CellResult) if field.name != "bits"]
+    return _table(result, [asdict(cell) | (cell.bits or {}) for cell in result.cells.values()], (*columns, *METRICS))
+
+
+def experiments(result: RunResult) -> pd.DataFrame:
+    """A metric's column holds its correlation with energy."""
+    columns = [field.name for field in fields(ExperimentResult) if field.name != "correlations"]
+    return _table(result, [asdict(each) | each.correlations for each in result.experiments], (*columns, *METRICS))
 
 
 def trials(result: RunResult) -> pd.DataFrame:
-    origin_ns, rows = result.manifest.stretches[0].start_ns, []
-    summaries = dict(zip(sorted({each.trial.cell for each in result.trials}), result.cells, strict=True))
+    manifest, rows = result.manifest, []
+    origin_ns = manifest.stretches[0].start_ns
+    subjects = [vars(describe(cell, manifest.settings)) for cell in (manifest.plan.cells if manifest.plan else ())]
     for each in result.trials:
-        trial, cell = each.trial, summaries[each.trial.cell]
-        row = (trial.round, cell.workload, cell.experiment, cell.parameter, cell.dtype, cell.size, cell.sms, trial.seed)
-        times = (trial.start_ns - origin_ns) / NS, (trial.end_ns - origin_ns) / NS
-        figures = trial.ops, each.time_per_op_s, each.energy_per_op_j, *documents.energy(each.energy).values()
-        rows.append((*row, *times, *figures))
-    names = ("round", "workload", "experiment", "parameter", "dtype", "size", "sms", "seed", "start_s", "end_s")
-    table = _table(result, rows, (*names, "ops", "time_per_op_s", "energy_per_op_j", *_ENERGY_COLUMNS))
+        trial, bits = each.trial, each.trial.bits
+        row = subjects[trial.cell] | documents.energy(each.energy)
+        row |= {name: getattr(trial, name) for name in _OF_TRIAL} | {name: getattr(each, name) for name in _OF_RESULT}
+        row |= {"start_s": (trial.start_ns - origin_ns) / NS, "end_s": (trial.end_ns - origin_ns) / NS}
+        if bits:
+            row |= {f"{name}_{side}": value for side in "ab" for name, value in vars(getattr(bits, side)).items()}
+            row |= {"alignment": bits.alignment, "output_non_finite_share": trial.non_finite_share}
+        rows.append(row)
+    columns = (*(field.name for field in fields(Subject)), *_OF_TRIAL, "start_s", "end_s", *_OF_RESULT)
+    table = _table(result, rows, (*columns, *_ENERGY_COLUMNS, "alignment", *_OF_OPERANDS, "output_non_finite_share"))
     return table.rename(columns={"mean_power_w": "power_w"})
 
 

@@ -46,7 +46,14 @@ def nvml_cards() -> tuple[list[Device], bool]:
             continue
         pci = optional(pynvml.nvmlDeviceGetPciInfo, handle)
         name = optional(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
-        cards.append(Device(name, "gpu", uuid, pci_address(pci.busId) if pci else None))
+        capability = optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        card = Device(name, "gpu", uuid, pci_address(pci.busId) if pci else None)
+        cards.append(
+            replace(
+                card, capability=capability and 10 * capability[0] + capability[1], memory_bytes=memory and memory.total
+            )
+        )
         split |= (optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
     return cards, split
 
@@ -105,5 +112,5 @@ def _join(entry: dict[str, str], cards: list[Device]) -> Device:
             return card
     for card in cards:
         if card.pci == pci:
-            return replace(card, mig_uuid=uuid)
+            return replace(card, mig_uuid=uuid, memory_bytes=None)
     return Device(entry["name"], "gpu", uuid, pci)

@@ -7,21 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.backends.pi_numpy import count_inside
+from powerbench.backends.sources import chip_shares
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import GemmWork, PiWork, Span
+from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork, Span
 from powerbench.sim.gpu import SimGpu
 
-_POINTS_PER_S, _FLOPS_PER_S = 2e9, 1.4e12
+_POINTS_PER_S, _FLOPS_PER_S, _WORDS_PER_S, _LEAST_OP_S = 2e9, 1.4e12, 1e9, 2e-5
 """A small, slow chip, so that the ops that keep it busy are quick to compute for real."""
-_PI_W, _GEMM_W, _TOGGLE_W = 315.0, 220.0, 1000.0
+_PI_W, _GEMM_W, _MEMORY_W, _FLIPPED_BIT_W = 315.0, 220.0, 200.0, 3.0
+_SMS = 132
 
 
 class SimJob:
     def __init__(self, gpu: SimGpu, op_s: float, dynamic_w: float, output: NDArray[Any]) -> None:
         self._gpu = gpu
-        self._op_s = op_s
+        self._op_s = max(op_s, _LEAST_OP_S)
         self._dynamic_w = dynamic_w
-        self._output = output + 1000 if gpu.spec.wrong_results else output
+        self._output = output
 
     def submit(self, ops: int) -> Callable[[], Span]:
         gpu = self._gpu
@@ -36,10 +38,36 @@ class SimJob:
         return wait
 
     def output(self) -> NDArray[Any]:
-        return self._output
+        return self._output + 1000 if self._gpu.spec.wrong_results else self._output
 
     def close(self) -> None:
         """It holds nothing on a device."""
+
+
+class SimGemm(SimJob):
+    def __init__(self, gpu: SimGpu, work: GemmWork) -> None:
+        self._share = 1.0 if gpu.spec.ignores_sms else min((work.sms or _SMS) / _SMS, 1.0)
+        self._sum_type = np.dtype(SUM_TYPES[work.engine.accumulate])
+        super().__init__(gpu, 2 * work.a.size * len(work.b) / _FLOPS_PER_S / self._share, 0.0, np.empty(0))
+        self.refill(work.a, work.b)
+
+    def refill(self, a: NDArray[Any], b: NDArray[Any]) -> None:
+        self._dynamic_w = self._share * (_GEMM_W + self._gpu.spec.toggle_w * (_toggled(a) + _toggled(b)) / 2)
+        wide = np.promote_types(self._sum_type, np.float32)
+        with np.errstate(all="ignore"):
+            self._output = (a.astype(wide) @ b.astype(wide).T).astype(self._sum_type)
+
+
+class SimMemory(SimJob):
+    def __init__(self, gpu: SimGpu, work: MemoryWork) -> None:
+        words = np.full((len(work.sampled()), work.sampled()[0].stop), 0x01010101 * work.fill, np.uint32)
+        super().__init__(gpu, work.words / _WORDS_PER_S, _MEMORY_W + _FLIPPED_BIT_W * work.mask.bit_count(), words)
+        self._mask = np.uint32(work.mask)
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        if ops % 2:
+            self._output = self._output ^ self._mask
+        return super().submit(ops)
 
 
 class SimBackend:
@@ -47,14 +75,17 @@ class SimBackend:
         self._gpu = gpu
         gpu.hold_contexts(1)
 
+    def shares(self) -> range:
+        return chip_shares(_SMS)
+
     def pi(self, work: PiWork) -> SimJob:
         return SimJob(self._gpu, work.samples / _POINTS_PER_S, _PI_W, count_inside(work, np.arange(work.items)))
 
-    def gemm(self, work: GemmWork) -> SimJob:
-        share = min((work.sms or 132) / 132, 1.0)
-        dynamic_w = share * (_GEMM_W + _TOGGLE_W * (_toggled(work.a) + _toggled(work.b)) / 2)
-        op_s = 2 * work.a.size * len(work.b) / _FLOPS_PER_S / share
-        return SimJob(self._gpu, op_s, dynamic_w, work.a.astype(np.float32) @ work.b.astype(np.float32).T)
+    def gemm(self, work: GemmWork) -> SimGemm:
+        return SimGemm(self._gpu, work)
+
+    def memory(self, work: MemoryWork) -> SimMemory:
+        return SimMemory(self._gpu, work)
 
     def close(self) -> None:
         self._gpu.hold_contexts(0)

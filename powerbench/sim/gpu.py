@@ -56,8 +56,11 @@ class SimGpu:
         self._idle_until(self.now_s())
         start_s = max(self.now_s(), self._busy_until_s)
         idle_w = self._idle_w(start_s)
+        limit_w = self.spec.limit_w
+        if idle_w + dynamic_w > limit_w and seconds < self.spec.swing_s / 4:
+            limit_w += self.spec.swing_w * math.sin(math.tau * start_s / self.spec.swing_s)
         # Dynamic power goes with about the square of the clock, once the voltage follows it down.
-        slowed = min(math.sqrt(max(self.spec.limit_w - idle_w, 1.0) / dynamic_w), 1.0) if dynamic_w else 1.0
+        slowed = min(math.sqrt(max(limit_w - idle_w, 1.0) / dynamic_w), 1.0) if dynamic_w else 1.0
         self._append(start_s, idle_w + dynamic_w * slowed**2, AWAKE_MHZ * slowed, slowed < 1)
         self._busy_until_s = start_s + seconds / slowed
         self._idle_from(self._busy_until_s)
@@ -89,7 +92,7 @@ class SimGpu:
         return final_c + (last.temp_c - final_c) * math.exp((last.start_s - t_s) / _WARMING_S)
 
     def _idle_w(self, t_s: float) -> float:
-        leak_w = self.spec.heating_w_per_c * (self._temp_c(t_s) - _AMBIENT_C)
+        leak_w = self.spec.heating_w_per_c * (self._temp_c(t_s) - _AMBIENT_C) + self.spec.drift_w_per_s * t_s
         return (AWAKE_W if self.contexts else ASLEEP_W) + leak_w + self.spec.pulse_w * (int(max(t_s, 0)) % 2)
 
     def _idle_from(self, start_s: float) -> None:

@@ -47,6 +47,8 @@ class SimSensor:
         if source is Source.STATUS:
             piece = self._gpu.piece(now_s)
             reasons = 0x4 if piece.capped else 0 if self._gpu.contexts else 0x1
+            if spec.slowdown_c is not None and piece.temp_c >= spec.slowdown_c:
+                reasons |= 0x20
             return [
                 (now_ns, Channel.SM_MHZ, round(piece.mhz)),
                 (now_ns, Channel.TEMP_C, round(piece.temp_c)),

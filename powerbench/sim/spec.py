@@ -19,7 +19,13 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     noise: float = 0.005
     """The standard deviation of a power reading, as a share of it."""
     limit_w: float = 700.0
+    swing_w: float = 100.0
+    """At the cap, power swings by so much either way, with `swing_s` as its period."""
+    swing_s: float = 1.07
     heating_w_per_c: float = 1.24
+    drift_w_per_s: float = 0.0
+    toggle_w: float = 1000.0
+    """What a GEMM adds if every bit changes along k. With 0, inputs have no effect."""
     pulse_w: float = 0.0
     """A load that is on in every other second, for recordings to see."""
     seed: int = 0
@@ -33,6 +39,9 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     counter_gain: float = 1.0
     sensor_lost_s: float | None = None
     gpu_error_s: float | None = None
+    slowdown_c: float | None = None
+    """From this temperature on, it reports a slowdown for heat."""
+    ignores_sms: bool = False
     wrong_results: bool = False
     foreign_processes: int = 0
 

@@ -48,9 +48,9 @@ def open_run(path: Path) -> StoredRun:
     trials = _marks(path / TRIALS, Trial)
     steps = set(manifest.plan.steps())
     for trial in trials:
-        if (trial.round, trial.cell) not in steps or trial.end_ns <= trial.start_ns:
+        if trial.step not in steps or trial.end_ns <= trial.start_ns:
             raise PowerbenchError(f"{path / TRIALS} is damaged: a trial repeats or does not fit the plan")
-        steps.remove((trial.round, trial.cell))
+        steps.remove(trial.step)
     return StoredRun(path, manifest, trials, ())
 
 

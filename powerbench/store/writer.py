@@ -12,7 +12,7 @@ import msgspec
 
 from powerbench.records.clock import NS, Clock, wall_offset_ns
 from powerbench.records.errors import PowerbenchError
-from powerbench.records.run import Manifest, Stretch, Trial, Window
+from powerbench.records.run import Manifest, Setting, Stretch, Trial, Window
 from powerbench.records.trace import Reading
 from powerbench.store import readings
 from powerbench.store.files import MANIFEST, TRIALS, WINDOWS, AppendOnly, replace_file
@@ -21,7 +21,7 @@ from powerbench.store.reader import open_run
 _FLUSH_NS = 5 * NS
 """Readings are also written before every mark. Smaller batches make a long recording slow to open."""
 _STRETCHES_APART_NS = 60 * NS
-_PACKAGES = ("powerbench", "numpy", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
+_PACKAGES = ("powerbench", "numpy", "ml-dtypes", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
 _CUDA_PACKAGES = ("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 
 
@@ -61,6 +61,9 @@ class RunWriter:
             self._readings.sync()
             self._marks.append(msgspec.json.encode(mark) + b"\n")
 
+    def add_setting(self, setting: Setting) -> None:
+        self._write_manifest(replace(self.manifest, settings=(*self.manifest.settings, setting)))
+
     def close(self) -> None:
         with self._lock, self._readings.file, self._marks.file:
             self._flush()
@@ -90,9 +93,12 @@ class RunWriter:
             self._readings.append(readings.HEADER)
         replace_file(marks_path, msgspec.json.Encoder().encode_lines(self.trials))
         stretch = Stretch(now_ns + self._shift_ns, offset_ns - self._shift_ns, platform.node(), _versions())
-        manifest = replace(manifest, stretches=(*manifest.stretches, stretch))
-        replace_file(path / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        self._write_manifest(replace(manifest, stretches=(*manifest.stretches, stretch)))
         return AppendOnly(marks_path)
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        replace_file(self.path / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        self.manifest = manifest
 
 
 def _claim(file: AppendOnly, path: Path) -> None:

@@ -1,42 +1,47 @@
 """C = A·B, where only the values of the inputs change from cell to cell."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from powerbench.backends.protocol import Backend, Job
-from powerbench.records.errors import WrongResultError
+from powerbench.backends.protocol import Backend, GemmJob
 from powerbench.records.plan import GemmCell
+from powerbench.records.run import Outcome
 from powerbench.records.work import GemmWork
-from powerbench.workloads.patterns import operand
-
-_CHECKED_ENTRIES = 256
+from powerbench.workloads.bit_metrics import bit_metrics
+from powerbench.workloads.experiments import patterns_of
+from powerbench.workloads.gemm_check import check_product
+from powerbench.workloads.number_formats import FORMATS
 
 
 class Gemm:
     def __init__(self, cell: GemmCell, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
-        a, b = (operand(cell.experiment, cell.parameter, cell.dtype, cell.size, cell.size, self._rng) for _ in "ab")
-        self.work = GemmWork(a, b, cell.sms)
+        self.op, self._seed = cell.op, seed
+        m, n, k = self.op.shape
+        a, b = (
+            pattern.operand(rows, k, np.random.default_rng((seed, side)))
+            for side, (pattern, rows) in enumerate(zip(patterns_of(cell), (m, n), strict=True))
+        )
+        self.work = GemmWork(a, b, self.op.engine, cell.sms)
+        self.bits = bit_metrics(a, b, cell.dtype)
 
-    def load(self, backend: Backend) -> Job:
+    def load(self, backend: Backend) -> GemmJob:
         return backend.gemm(self.work)
 
-    def check(self, output: NDArray[Any]) -> None:
-        """Every entry must be finite, and the corners and a random sample must match float64."""
-        a, b = self.work.a, self.work.b
-        if not np.isfinite(output).all():
-            bad = np.count_nonzero(~np.isfinite(output))
-            raise WrongResultError(f"GEMM left {bad} of {output.size} entries unwritten or not finite")
-        rows = np.append(self._rng.integers(len(a), size=_CHECKED_ENTRIES), (0, 0, -1, -1)) % len(a)
-        columns = np.append(self._rng.integers(len(b), size=_CHECKED_ENTRIES), (0, -1, 0, -1)) % len(b)
-        products = a[rows].astype(np.float64) * b[columns].astype(np.float64)
-        expected = products.sum(axis=1)
-        # The worst case of summing k terms in fp32 with truncation, as tensor cores do.
-        allowed = (a.shape[1] + 1) * 2.0**-23 * np.abs(products).sum(axis=1)
-        for at in np.flatnonzero(np.abs(output[rows, columns] - expected) > allowed)[:1]:
-            raise WrongResultError(
-                f"GEMM gave {output[rows[at], columns[at]]:.7g} at [{rows[at]}, {columns[at]}], "
-                f"where the reference is {expected[at]:.7g}"
-            )
+    def check(self, output: NDArray[Any]) -> Outcome:
+        share = check_product(self.work, output, np.random.default_rng(self._seed))
+        return Outcome(bits=self.bits, non_finite_share=share)
+
+    def prove(self, job: GemmJob) -> None:
+        """Have a job multiply small whole numbers, which every type sums exactly.
+
+        A trial's own check must allow for rounding, which in fp8 or with fp16 sums leaves room for a wrong kernel.
+        """
+        form, rng = FORMATS[self.op.engine.dtype], np.random.default_rng(0)
+        numbers = form.from_bits(form.to_bits(np.array([-1, 0, 1], np.float32)))
+        a, b = (numbers[rng.integers(3, size=like.shape, dtype=np.uint8)] for like in (self.work.a, self.work.b))
+        job.refill(a, b)
+        job.submit(1)()
+        check_product(replace(self.work, a=a, b=b), job.output(), rng, exact=True)

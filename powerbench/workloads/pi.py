@@ -10,6 +10,7 @@ from powerbench.backends.pi_numpy import count_inside
 from powerbench.backends.protocol import Backend, Job
 from powerbench.records.errors import WrongResultError
 from powerbench.records.plan import PiCell
+from powerbench.records.run import Outcome
 from powerbench.records.work import PiWork
 
 _CHECKED_ITEMS = 64
@@ -23,8 +24,8 @@ class Pi:
     def load(self, backend: Backend) -> Job:
         return backend.pi(self.work)
 
-    def check(self, output: NDArray[Any]) -> int:
-        """Sampled items must match NumPy exactly, and the estimate must be plausible. Returns the count."""
+    def check(self, output: NDArray[Any]) -> Outcome:
+        """Sampled items must match NumPy exactly, and the estimate must be plausible."""
         work = self.work
         sampled = np.random.default_rng(work.seed).integers(work.items, size=_CHECKED_ITEMS)
         items = np.append(sampled, np.array([0, work.items - 1, output.argmax(), output.argmin()]))
@@ -38,4 +39,4 @@ class Pi:
         standard_error = math.sqrt(math.pi * (4 - math.pi) / work.samples)
         if abs(estimate - math.pi) > _IMPLAUSIBLE_ERRORS * standard_error:
             raise WrongResultError(f"Pi gave {estimate:.7f}, which is implausible for {work.samples} points")
-        return inside
+        return Outcome(inside=inside)

@@ -1,17 +1,26 @@
 """Every backend passes the same tests."""
 
 from contextlib import closing
+from dataclasses import asdict
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from powerbench.backends.discovery import all_devices
+from powerbench.backends.engines import TILED, engines
 from powerbench.backends.pi_numpy import count_inside
-from powerbench.backends.registry import BACKENDS, open_backend
+from powerbench.backends.registry import open_backend
 from powerbench.backends.sources import kernel_names, kernel_source
+from powerbench.campaign.gemm_cells import thinned
 from powerbench.records.clock import HostClock
+from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import GemmWork, PiWork
+from powerbench.records.plan import GemmCell
+from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork
+from powerbench.workloads.experiments import EXPERIMENTS
+from powerbench.workloads.gemm import Gemm
+from powerbench.workloads.number_formats import FORMATS
 
 CLOCK = HostClock()
 
@@ -24,8 +33,12 @@ def name(request):
 
 
 @pytest.fixture
-def backend(name):
-    device = next(device for device in all_devices() if name in device.backends)
+def device(name):
+    return next(device for device in all_devices() if name in device.backends)
+
+
+@pytest.fixture
+def backend(name, device):
     with closing(open_backend(name, device, CLOCK)) as opened:
         yield opened
 
@@ -58,12 +71,41 @@ def test_the_numpy_generator_follows_its_definition_in_exact_arithmetic():
     assert counts.tolist() == [count(9, item, 501 if item == 0 else 500) for item in range(4)]
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(64, 64, 64), (33, 17, 50), (1, 1, 1)])
-def test_gemm_is_a_times_b_transposed(backend, name, m, n, k):
+@pytest.mark.parametrize(
+    ("m", "n", "k", "sms"), [(64, 64, 64, None), (33, 17, 50, None), (1, 1, 1, None), (300, 129, 21, 2)]
+)
+def test_gemm_is_a_times_b_transposed(backend, name, device, m, n, k, sms):
     rng = np.random.default_rng(0)
-    for dtype in BACKENDS[name].gemm_units:
-        a, b = (rng.integers(-9, 9, (rows, k)).astype(f"float{dtype[2:]}") for rows in (m, n))
-        np.testing.assert_array_equal(output_of(backend.gemm(GemmWork(a, b))), a.astype(float) @ b.astype(float).T)
+    for engine in engines(name, device):
+        first, second = ([rng.integers(-4, 5, (rows, k)) for rows in (m, n)] for _ in range(2))
+        stored = FORMATS[engine.dtype].storage
+        with closing(backend.gemm(GemmWork(*(x.astype(stored) for x in first), engine, sms))) as job:
+            job.submit(2)()
+            np.testing.assert_array_equal(job.output(), first[0] @ first[1].T, str(engine))
+            job.refill(*(x.astype(stored) for x in second))
+            job.submit(2)()
+            np.testing.assert_array_equal(job.output(), second[0] @ second[1].T, str(engine))
+            assert job.output().dtype == SUM_TYPES[engine.accumulate]
+
+
+def test_every_engine_passes_its_check_on_every_experiment(backend, name, device):
+    for engine in engines(name, device):
+        blank = GemmCell(experiment="baseline", parameter=None, size=(144, 80, 272), **asdict(engine))
+        with closing(Gemm(blank, 0).load(backend)) as job:
+            for experiment, definition in EXPERIMENTS.items():
+                for parameter in thinned(definition.sweep(FORMATS[engine.dtype]), 4) or [None]:
+                    gemm = Gemm(replace(blank, experiment=experiment, parameter=parameter), 1)
+                    job.refill(gemm.work.a, gemm.work.b)
+                    job.submit(1)()
+                    assert gemm.check(job.output()).bits == gemm.bits
+
+
+@pytest.mark.parametrize("words", [1, 1023, 70_001])
+def test_memory_is_filled_and_flipped(backend, words):
+    with closing(backend.memory(MemoryWork(words, 0xFF, 0x1F))) as job:
+        assert np.unique(job.output()).tolist() == [0xFFFFFFFF]
+        job.submit(3)()
+        assert np.unique(job.output()).tolist() == [0xFFFFFFE0]
 
 
 def test_device_times_lie_on_the_host_clock(backend):
@@ -81,9 +123,9 @@ def test_device_times_lie_on_the_host_clock(backend):
 def test_every_kernel_compiles_as_cuda(architecture):
     from powerbench.backends.nvrtc import compile_cubin
 
-    assert {"pi", "gemm"} <= set(kernel_names())
-    for kernel in kernel_names():
-        cubin = compile_cubin(kernel_source(kernel), architecture)
+    assert {"pi", "gemm", "flip"} <= set(kernel_names())
+    for kernel, engine in [*((name, None) for name in kernel_names()), *(("gemm", engine) for engine in TILED)]:
+        cubin = compile_cubin(kernel_source(kernel, engine), architecture)
         assert cubin.startswith(b"\x7fELF")
         assert f".text.{kernel}\0".encode() in cubin
 
@@ -94,3 +136,20 @@ def test_a_compile_error_is_reported_with_its_log():
 
     with pytest.raises(DeviceError, match="nonsense"):
         compile_cubin("nonsense here;", 90)
+
+
+@pytest.mark.parametrize(
+    ("card", "capability", "tensor_types"),
+    [
+        ("Tesla P100", 60, ""),
+        ("Tesla V100", 70, "fp16"),
+        ("NVIDIA GeForce GTX 1660", 75, ""),
+        ("Tesla T4", 75, "fp16 int8"),
+        ("NVIDIA A100", 80, "fp16 bf16 tf32 int8 fp64"),
+        ("NVIDIA L40", 89, "fp16 bf16 tf32 fp8 int8"),
+        ("NVIDIA H100", 90, "fp16 bf16 tf32 fp8 int8 fp64"),
+    ],
+)
+def test_a_card_offers_the_tensor_types_of_its_generation(card, capability, tensor_types):
+    offered = engines("cuda", Device(card, "gpu", capability=capability))
+    assert {engine.dtype for engine in offered if engine.unit == "tensor"} == set(tensor_types.split())

@@ -1,22 +1,30 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
+from powerbench.campaign.order import trial_order
 from powerbench.campaign.plan_file import read_plan
-from powerbench.campaign.plans import trial_order
+from powerbench.campaign.plan_schema import Overrides
+from powerbench.campaign.plans import resolve
 from powerbench.campaign.prepare import prepare
 from powerbench.records.device import Source
 from powerbench.records.errors import PowerbenchError
+from powerbench.records.plan import FlipCell, GemmCell, HoldCell, is_reference
 from powerbench.records.response import DEFAULT_MODEL, SensorModel
 from powerbench.store.calibrations import save_model
 
 PLAN = '# température\nrounds = 2\n[[pi]]\nsamples = 1e6\n[[gemm]]\nexperiment = "11-sparsity"\nparameter = [0, 0.5]\n'
 
 
-def resolved(source, device="sim"):
-    return prepare(source, device, None, None, False)
+def resolved(source, device="sim", **overrides):
+    return prepare(source, device, None, None, False, Overrides(**overrides))
+
+
+def gemms(plan):
+    return [cell for cell in plan.cells if isinstance(cell, GemmCell) and not is_reference(cell)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -31,16 +39,31 @@ def test_a_plan_reads_the_same_however_it_was_saved(encoding, newline):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("round = 3\n[[pi]]", "unknown field `round`"),
+        ("round = 3\n[[pi]]", "`round` is not a key. Did you mean `rounds`"),
+        ("[[gemm]]\nparamter = 1", r"`gemm\[0\].paramter` is not a key. Did you mean `parameter`"),
+        ("[[gemm]]\nrounds = 2", "Move `rounds` to the top"),
+        ("[gemm]\nsize = 2", r"Write \[\[gemm\]\]"),
+        ('[[gemm]]\ndtype = ["fp16", "bfl16"]', r"`gemm\[0\].dtype\[1\]` cannot be 'bfl16'. Did you mean `bf16`"),
+        ('[[gemm]]\ndtype = "fp32"\nunit = "tensor"', "no GEMM with dtype fp32 and unit tensor"),
+        ('[[gemm]]\ndtype = "int8"\naccumulate = "fp16"', "no GEMM with dtype int8 and accumulate fp16"),
+        ('[[gemm]]\nregime = "full"\nsms = 8', "Give one of them"),
+        ('[[gemm]]\npattern = "sparsty=0.5"', "Did you mean `sparsity`"),
+        ('[[gemm]]\npattern = "clear-low-bits=2, sparsity=0.5"', "`sparsity` cannot follow `clear-low-bits`"),
+        ('[[gemm]]\npattern = "sparsity=x"', "needs a `parameter`"),
+        ('[[gemm]]\npattern = "sparsity=0.5"\nexperiment = 11', "has its own pattern"),
+        ("[[gemm]]\nparameter = 1", "takes no `parameter`"),
+        ("[[gemm]]\nexperiment = 4\nparameter = 17", "a whole number from 0 to 16 in fp16, not 17"),
+        ("[[gemm]]\nexperiment = 18", r"\[\[flip\]\]"),
+        ("[[gemm]]\nsize = []", "size"),
+        (f"[[gemm]]\nm = {list(range(1, 999))}\nn = {list(range(1, 999))}", "over 10000 cells"),
         ("rounds = 0\n[[pi]]", "rounds"),
         ("count_s = nan\n[[pi]]", "count_s"),
         ("rounds = [", "not a valid plan"),
         ("[[pi]]\nsamples =\u00a05", r"line 2.*samples =.xa05"),
         ("", "measures nothing"),
         ('idle = ["hot"]', "follows a load"),
-        ('[[gemm]]\nexperiment = "sorted"', "8-sort-rows"),
-        ('[[gemm]]\nexperiment = "11-sparsity"', "needs a `parameter`"),
-        ('[[gemm]]\nexperiment = "11-sparsity"\nparameter = 50', "parameter"),
+        ('[[gemm]]\nexperiment = "sparsity"', "Did you mean `11-sparsity`"),
+        ('[[gemm]]\nexperiment = "11-sparsity"\nparameter = 50', "from 0 to 1, not 50"),
         ("[[gemm]]\nsize = 100000", "16384"),
         ("[[gemm]]\n[[gemm]]", "twice"),
         ("[[pi]]\nsamples = 1e12\ngroups = 1", "at most 16777216 samples"),
@@ -55,7 +78,7 @@ def test_a_bad_plan_is_refused_with_its_cause(text, cause):
 
 def test_what_a_backend_lacks_is_refused_before_the_run():
     Path("p.toml").write_text('[[gemm]]\ndtype = "fp16"')
-    with pytest.raises(PowerbenchError, match="cpu backend has no fp16"):
+    with pytest.raises(PowerbenchError, match=r"no GEMM with dtype fp16 in the cpu backend.*: fp32, fp64"):
         resolved("p.toml", "cpu")
 
 
@@ -67,7 +90,7 @@ def test_rounds_are_shuffled_by_the_seed_with_idle_outside():
     assert [step.cell for step in order[:2]] == [0, 1]
     assert all(cells[-1] == 2 and sorted(cells) == [2, 3, 4, 5, 6, 7] for cells in rounds)
     assert len({tuple(cells) for cells in rounds}) > 1
-    assert Counter((step.round, step.cell) for step in order) == Counter(plan.steps())
+    assert Counter(step.key for step in order) == Counter(plan.steps())
     assert len({step.seed for step in order}) == len(order)
 
 
@@ -79,3 +102,51 @@ def test_a_calibration_sets_the_trial_length_and_is_copied_into_the_run():
     assert (before.plan.settle_s, before.plan.count_s) == (0.4, 1.0)
     assert (after.plan.settle_s, after.plan.count_s) == (0.61, 2.25)
     assert after.manifest.models[0].responses[Source.BUFFER] == slow
+
+
+@pytest.mark.parametrize(("dtype", "cells"), [("fp16", 208), ("int8", 143), ("fp8", 143), ("tf32", 223), ("fp32", 288)])
+def test_the_paper_plan_is_the_whole_grid(dtype, cells):
+    plan = resolved("paper", dtype=dtype).plan
+    assert len(gemms(plan)) == cells
+    assert {(cell.dtype, cell.regime) for cell in gemms(plan)} == {(dtype, "uncapped")}
+    assert [cell.bits for cell in plan.cells if isinstance(cell, FlipCell)] == list(range(33))
+    assert [cell.experiment for cell in plan.cells if isinstance(cell, HoldCell)] == ["16-ones", "17-zeros", "idle"]
+
+
+@pytest.mark.parametrize(("unit", "ops"), [("tensor", 20_000), ("simt", 10_000)])
+def test_the_studys_own_rounds_counts_and_holds(unit, ops):
+    plan = resolved("paper", study=True, dtype="fp16", unit=unit).plan
+    assert plan.rounds == 10
+    assert {cell.iterations for cell in plan.cells if isinstance(cell, GemmCell)} == {ops}
+    assert {cell.iterations for cell in plan.cells if isinstance(cell, FlipCell)} == {10_000}
+    assert {cell.hold_s for cell in plan.cells if isinstance(cell, HoldCell)} == {300}
+
+
+def test_axes_multiply_and_each_op_gets_its_reference():
+    Path("p.toml").write_text(
+        '[[gemm]]\nexperiment = [11, "baseline"]\npoints = 3\ndtype = ["bf16", "int8"]\nm = [1, 8]'
+    )
+    plan = resolved("p.toml").plan
+    assert [(cell.dtype, cell.size, cell.parameter) for cell in gemms(plan)] == [
+        (dtype, (m, 256, 256), share) for dtype in ("bf16", "int8") for m in (1, 8) for share in (0, 0.5, 1, None)
+    ]
+    assert {cell.op for cell in plan.cells if is_reference(cell)} == {cell.op for cell in gemms(plan)}
+
+
+def test_the_reference_recurs_evenly_with_one_seed_and_holds_come_before_any_load():
+    plan = resolved("paper").plan
+    order = trial_order(plan)
+    assert Counter(step.key for step in order) == Counter(plan.steps())
+    assert all(isinstance(plan.cells[step.cell], HoldCell) for step in order[1:10])
+    places = [at for at, step in enumerate(order) if is_reference(plan.cells[step.cell])]
+    assert len(places) == 3 * 18
+    assert {later - earlier for earlier, later in pairwise(places)} <= {14, 15}
+    assert len({order[at].seed for at in places}) == 1
+    assert len({step.seed for step in order}) == len(order) - len(places) + 1
+
+
+def test_what_does_not_fit_the_card_is_refused():
+    prepared = resolved("paper")
+    small = replace(prepared.rig, device=replace(prepared.rig.device, memory_bytes=2**19))
+    with pytest.raises(PowerbenchError, match="needs 1 MiB, and Simulated GPU has 512 KiB"):
+        resolve(*read_plan("paper"), small, DEFAULT_MODEL)

@@ -1,6 +1,7 @@
 """`run` and `show`, as real processes."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -19,6 +20,10 @@ TINY = "rounds = 2\nsettle_s = 0\ncount_s = 0.05\n[[pi]]\n[[gemm]]\nsize = 64\n"
 def trial_lines():
     path = Path("run/trials.jsonl")
     return path.read_text().splitlines() if path.exists() else []
+
+
+def last_announced(stderr):
+    return int(re.findall(r"\[(\d+)/26]", stderr)[-1])
 
 
 def assert_resumes(kept):
@@ -84,7 +89,7 @@ def test_a_signal_costs_at_most_the_trial_in_flight(number, status):
     assert process.returncode == status
     assert "Traceback" not in stderr
     assert ("--resume run" in stderr) == (number != signal.SIGKILL)
-    assert len(trial_lines()) >= stderr.count("left\n") - 1
+    assert len(trial_lines()) >= last_announced(stderr) - 1
     assert_resumes(trial_lines())
 
 
@@ -100,7 +105,7 @@ def test_a_full_disk_costs_at_most_the_trial_in_flight():
     )
     assert done.returncode == 1
     assert "cannot write run/readings.arrows: File too large" in done.stderr
-    assert len(trial_lines()) == done.stderr.count("left\n") - 1
+    assert len(trial_lines()) == last_announced(done.stderr) - 1
     assert_resumes(trial_lines())
 
 

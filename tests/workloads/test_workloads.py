@@ -1,45 +1,37 @@
+"""The checks pass right results and nothing else."""
+
+from dataclasses import asdict
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from powerbench.backends.engines import engines
 from powerbench.backends.pi_numpy import count_inside
+from powerbench.records.device import Device
 from powerbench.records.errors import WrongResultError
-from powerbench.records.plan import GemmCell, PiCell
+from powerbench.records.plan import FlipCell, GemmCell, HoldCell, PiCell
+from powerbench.records.work import SUM_TYPES
 from powerbench.workloads.gemm import Gemm
-from powerbench.workloads.patterns import operand
+from powerbench.workloads.memory import Memory
 from powerbench.workloads.pi import Pi
 
-shapes = {"fraction": st.floats(0, 1), "rows": st.integers(1, 20), "k": st.integers(1, 20)}
+ENGINES = engines("cuda", Device("any", "gpu"))
 
 
-def generated(experiment, fraction, rows, k):
-    stored = operand(experiment, fraction, "fp32", rows, k, np.random.default_rng(5))
-    assert stored.shape == (rows, k)
-    assert stored.flags.c_contiguous
-    return stored.T.ravel()
+def product(a, b, accumulate):
+    with np.errstate(all="ignore"):
+        return (a.astype(float) @ b.astype(float).T).astype(SUM_TYPES[accumulate])
 
 
-@given(**shapes)
-def test_sorting_puts_the_smallest_first_and_keeps_the_rest_in_order(fraction, rows, k):
-    drawn, result = generated("baseline", None, rows, k), generated("8-sort-rows", fraction, rows, k)
-    smallest = sorted(drawn)[: round(fraction * rows * k)]
-    assert list(result) == smallest + [value for value in drawn if value not in smallest]
-
-
-@given(**shapes)
-def test_sparsity_zeroes_exactly_its_share(fraction, rows, k):
-    drawn, result = generated("baseline", None, rows, k), generated("11-sparsity", fraction, rows, k)
-    zeroed = result.view(np.uint32) == 0
-    assert zeroed.sum() == round(fraction * rows * k)
-    assert (result[~zeroed] == drawn[~zeroed]).all()
+def multiplied(experiment, parameter, engine=ENGINES[0], size=96):
+    gemm = Gemm(GemmCell(experiment=experiment, parameter=parameter, size=size, **asdict(engine)), 1)
+    return gemm, product(gemm.work.a, gemm.work.b, engine.accumulate)
 
 
 @pytest.mark.parametrize(("experiment", "parameter"), [("baseline", None), ("8-sort-rows", 1.0), ("11-sparsity", 1.0)])
 def test_the_gemm_check_passes_the_product_and_nothing_else(experiment, parameter):
-    gemm = Gemm(GemmCell(experiment=experiment, parameter=parameter, dtype="fp16", unit="tensor", size=96), 1)
-    right = gemm.work.a.astype(np.float32) @ gemm.work.b.astype(np.float32).T
-    gemm.check(right)
+    gemm, right = multiplied(experiment, parameter)
+    assert gemm.check(right).non_finite_share == 0
     unwritten = right.copy()
     unwritten[40, 41] = np.nan
     for wrong in (unwritten, right * 1.001 + 1):
@@ -47,10 +39,68 @@ def test_the_gemm_check_passes_the_product_and_nothing_else(experiment, paramete
             gemm.check(wrong)
 
 
+@pytest.mark.parametrize("engine", ENGINES, ids=str)
+def test_every_engines_check_refuses_the_transpose(engine):
+    gemm, right = multiplied("1-gaussian-stddev", 2.0, engine)
+    assert gemm.check(right).non_finite_share == 0
+    with pytest.raises(WrongResultError, match="reference"):
+        gemm.check(right.T)
+
+
+def test_non_finite_outputs_are_checked_by_position():
+    gemm, right = multiplied("5-bits-least", 16, size=(96, 96, 12))
+    finite = np.isfinite(right)
+    assert 0.05 < finite.mean() < 0.95
+    assert gemm.check(right).non_finite_share == pytest.approx(1 - finite.mean())
+    for places, value in ((finite, np.inf), (~finite, 1.0)):
+        wrong = right.copy()
+        wrong[tuple(np.argwhere(places)[7])] = value
+        with pytest.raises(WrongResultError, match="1 of 9216 entries"):
+            gemm.check(wrong)
+
+
+def test_fp16_sums_may_overflow_only_where_they_can():
+    gemm, right = multiplied("baseline", None, ENGINES[1])
+    assert gemm.check(right).non_finite_share > 0.9
+    gemm, right = multiplied("1-gaussian-stddev", 1.0, ENGINES[1])
+    with pytest.raises(WrongResultError):
+        gemm.check(np.full_like(right, np.inf))
+
+
+def test_the_exact_proof_sees_what_rounding_would_hide():
+    class DropsATerm:
+        def refill(self, a, b):
+            self.output = lambda: product(a[:, 1:], b[:, 1:], "fp16")
+
+        def submit(self, ops):
+            return lambda: None
+
+    gemm, _ = multiplied("1-gaussian-stddev", 1.0, ENGINES[1], (32, 32, 2048))
+    job = DropsATerm()
+    job.refill(gemm.work.a, gemm.work.b)
+    assert gemm.check(job.output()).non_finite_share == 0
+    with pytest.raises(WrongResultError):
+        gemm.prove(job)
+
+
+@pytest.mark.parametrize(
+    ("cell", "right", "wrong"),
+    [
+        (FlipCell(bits=3, size_bytes=64), [[7, 7], [0, 0]], [[0, 0], [0, 0]]),
+        (FlipCell(bits=32, size_bytes=64), [[0, 0], [2**32 - 1] * 2], [[0, 0], [2**32 - 1, 0]]),
+        (HoldCell(experiment="16-ones", size_bytes=64, hold_s=1, rounds=1), [[2**32 - 1]] * 2, [[0]] * 2),
+    ],
+)
+def test_the_memory_check_passes_the_words_and_nothing_else(cell, right, wrong):
+    Memory(cell).check(np.array(right))
+    with pytest.raises(WrongResultError, match="reference"):
+        Memory(cell).check(np.array(wrong))
+
+
 def test_the_pi_check_passes_the_counts_and_nothing_else():
     pi = Pi(PiCell(samples=2**20, groups=16, group_size=64), 4)
     right = count_inside(pi.work, np.arange(1024))
-    assert 4 * pi.check(right) / 2**20 == pytest.approx(np.pi, abs=0.006)
+    assert 4 * pi.check(right).inside / 2**20 == pytest.approx(np.pi, abs=0.006)
     unwritten = right.copy()
     unwritten[777] = 0xFFFFFFFF
     for wrong in (unwritten, right + 1, np.roll(right, 1)):

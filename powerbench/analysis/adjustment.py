@@ -1,0 +1,55 @@
+"""Takes heat and drift out of an op's trials, by its reference cell."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from powerbench.analysis.drift import TEMPERATURE, TIME, Drift, fit_drift
+from powerbench.records.clock import NS
+from powerbench.records.flags import Flag, in_order
+from powerbench.records.results import Op, ReferenceResult, TrialResult
+from powerbench.records.trace import Floats
+
+
+def conditions_of(trials: Sequence[TrialResult]) -> Floats:
+    return np.array([(each.energy.temp_c, each.trial.start_ns / NS) for each in trials], float).reshape(-1, 2)
+
+
+def drift_of(references: Sequence[TrialResult], trials: Sequence[TrialResult]) -> Drift | None:
+    """None too if any trial was capped: there, heat costs clock and not watts."""
+    if any(Flag.POWER_CAPPED in each.energy.flags for each in trials):
+        return None
+    return fit_drift(np.array([each.energy.power_w for each in references], float), conditions_of(references))
+
+
+def adjusted(trials: Sequence[TrialResult], drift: Drift | None) -> list[TrialResult]:
+    if drift is None:
+        return list(trials)
+    return [
+        replace(each, adjusted_power_w=each.energy.power_w and each.energy.power_w - float(added_w))
+        for each, added_w in zip(trials, drift.watts(conditions_of(trials)), strict=True)
+    ]
+
+
+def summarize_reference(op: Op, trials: Sequence[TrialResult], drift: Drift | None) -> ReferenceResult:
+    def scatter(figures: Sequence[float | None], lost_degrees: int = 1) -> float | None:
+        values = np.array(figures, float)
+        enough = len(values) > lost_degrees and not np.isnan(values).any()
+        return float(values.std(ddof=lost_degrees) / values.mean()) if enough else None
+
+    heat, time = (drift.slope(column) if drift else (None, None) for column in (TEMPERATURE, TIME))
+    lost_degrees = len(trials) - drift.degrees if drift else 1
+    return ReferenceResult(
+        **vars(op),
+        trials=len(trials),
+        power_w=float(np.array([each.energy.power_w for each in trials], float).mean()),
+        power_sd=scatter([each.energy.power_w for each in trials]),
+        energy_sd=scatter([each.energy_per_op_j for each in trials]),
+        adjusted_energy_sd=scatter([each.adjusted_energy_per_op_j for each in trials], lost_degrees),
+        w_per_c=heat[0],
+        w_per_c_ci=heat[1],
+        w_per_s=time[0],
+        w_per_s_ci=time[1],
+        flags=in_order(flag for each in trials for flag in each.energy.flags),
+    )

@@ -1,0 +1,40 @@
+"""Streams that are confined to part of the chip, through CUDA's green contexts. They affect this process alone."""
+
+from typing import Any
+
+from cuda.bindings import driver
+
+from powerbench.backends.cuda_stream import call
+
+_FIRST_DRIVER = 12050
+
+
+class Partitions:
+    """cuBLAS takes a number of multiprocessors only as a hint, and its fp32, tf32 and fp64 kernels ignore it."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._made: dict[int, tuple[Any, Any]] = {}
+
+    def stream(self, sms: int) -> Any | None:
+        """The driver rounds `sms` up to what it can set apart. None where it cannot divide this GPU."""
+        if sms not in self._made:
+            if call(driver.cuDriverGetVersion) < _FIRST_DRIVER:
+                return None
+            kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+            failed, whole = driver.cuDeviceGetDevResource(self._device, kind)
+            if not failed:
+                failed, parts, *_ = driver.cuDevSmResourceSplitByCount(1, whole, 0, sms)
+            if failed:
+                return None
+            description = call(driver.cuDevResourceGenerateDesc, [parts[0]], 1)
+            flag = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+            context = call(driver.cuGreenCtxCreate, description, self._device, flag)
+            flag = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self._made[sms] = context, call(driver.cuGreenCtxStreamCreate, context, flag, 0)
+        return self._made[sms][1]
+
+    def close(self) -> None:
+        for context, stream in self._made.values():
+            driver.cuStreamDestroy(stream)
+            driver.cuGreenCtxDestroy(context)

@@ -1,0 +1,54 @@
+"""A job's output buffer: how it starts, and which of it is read back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork
+
+_UNWRITTEN = 0xFF
+"""Results start filled with this byte, a NaN or an impossible count, so that a check sees missing work."""
+
+
+@dataclass(frozen=True)
+class Output:
+    size_bytes: int
+    fill: int
+    read: Callable[[Callable[[NDArray[Any], int], object]], NDArray[Any]]
+    """Makes a new array, given a function that fills an array from a byte offset in the buffer."""
+
+    @classmethod
+    def of(cls, work: PiWork | GemmWork | MemoryWork, multiple: int = 1) -> "Output":
+        """A product's sides are padded to a multiple of `multiple` on the device."""
+        if isinstance(work, MemoryWork):
+            return cls(4 * work.words, work.fill, lambda copy: _sampled(work, copy))
+        sides = (work.items,) if isinstance(work, PiWork) else (len(work.a), len(work.b))
+        dtype = np.dtype(np.uint32 if isinstance(work, PiWork) else SUM_TYPES[work.engine.accumulate])
+        shape = [round_up(side, multiple) for side in sides]
+
+        def read(copy: Callable[[NDArray[Any], int], object]) -> NDArray[Any]:
+            whole = np.empty(shape, dtype)
+            copy(whole, 0)
+            return whole[tuple(slice(side) for side in sides)]
+
+        return cls(int(np.prod(shape)) * dtype.itemsize, _UNWRITTEN, read)
+
+
+def round_up(side: int, multiple: int) -> int:
+    return -(-side // multiple) * multiple
+
+
+def padded(matrix: NDArray[Any], multiple: int) -> NDArray[Any]:
+    extra = [(0, -side % multiple) for side in matrix.shape]
+    return np.pad(matrix.view(f"u{matrix.itemsize}"), extra) if np.any(extra) else np.ascontiguousarray(matrix)
+
+
+def _sampled(work: MemoryWork, copy: Callable[[NDArray[Any], int], object]) -> NDArray[Any]:
+    parts = work.sampled()
+    rows = np.empty((len(parts), parts[0].stop), np.uint32)
+    for row, part in zip(rows, parts, strict=True):
+        copy(row, 4 * part.start)
+    return rows

@@ -1,0 +1,63 @@
+"""A run's sampler. It stores every reading, and keeps the last few seconds at hand."""
+
+from collections import deque
+from contextlib import ExitStack
+
+from powerbench.analysis.estimator import Estimator
+from powerbench.campaign.rig import Rig
+from powerbench.records.clock import NS
+from powerbench.records.device import Source
+from powerbench.records.errors import PowerbenchError, SensorError
+from powerbench.records.response import SensorModel
+from powerbench.records.trace import Reading, Trace
+from powerbench.sensors.sampler import Sampler, usual_pace_s
+from powerbench.store.writer import RunWriter
+
+
+class Monitor:
+    """On a device with no sensor it reads nothing, and never waits."""
+
+    def __init__(self, rig: Rig, model: SensorModel, writer: RunWriter, keep_s: float) -> None:
+        self._rig = rig
+        self._model = model
+        self._writer = writer
+        self._keep_ns = round(keep_s * NS)
+        self._recent: deque[Reading] = deque()
+        self._sampler: Sampler | None = None
+        self.tail_s = model.best(rig.sensor.info.sources).tail_s if rig.sensor else 0.0
+        """How long after a window its last readings arrive."""
+
+    def start(self, exits: ExitStack) -> None:
+        if sensor := self._rig.sensor:
+            pace_s = usual_pace_s(sensor.info.sources)
+            if Source.STATUS in pace_s:
+                # A short trial needs several readings of clock and temperature.
+                pace_s[Source.STATUS] /= 4
+            self._sampler = exits.enter_context(Sampler(sensor, self._rig.clock, self._keep, pace_s))
+
+    def estimator(self) -> Estimator:
+        """Over the recent readings, up to now."""
+        if self._sampler:
+            self._sampler.refresh()
+        return Estimator(Trace.from_readings(self._recent.copy()), self._model, self._rig.device)
+
+    def catch_up(self, end_ns: int) -> None:
+        """Waits until a window's readings are all stored. Raises if the sampler has died."""
+        if self._sampler is None:
+            return
+        clock = self._rig.clock
+        clock.sleep((end_ns - clock.now_ns()) / NS + self.tail_s)
+        self._sampler.refresh()
+        while not self._sampler.answering and self._sampler.failure is None:
+            clock.sleep(0.5)
+        if isinstance(failure := self._sampler.failure, PowerbenchError) and not isinstance(failure, SensorError):
+            raise failure
+        if failure is not None:
+            raise SensorError(f"the sampler died: {failure}. Run `powerbench doctor`.") from failure
+
+    def _keep(self, readings: list[Reading]) -> None:
+        self._writer.add_readings(0, readings)
+        self._recent += readings
+        oldest_ns = self._rig.clock.now_ns() - self._keep_ns
+        while self._recent and self._recent[0][0] < oldest_ns:
+            self._recent.popleft()

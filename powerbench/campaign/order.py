@@ -1,0 +1,57 @@
+"""Puts a plan's trials in order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from powerbench.records.plan import GemmCell, HoldCell, IdleCell, LoadCell, Plan, is_reference
+
+
+@dataclass(frozen=True)
+class Step:
+    round: int
+    cell: int
+    repeat: int
+    seed: int
+
+    @property
+    def key(self) -> tuple[int, int, int]:
+        """As in `Plan.steps`."""
+        return self.round, self.cell, self.repeat
+
+
+def trial_order(plan: Plan) -> list[Step]:
+    """Cold idle first, then holds, which a warm chip would disturb.
+
+    Each round then has the loads in a new seeded order, with references evenly among them, and ends with hot idle.
+    """
+    states = {cell.experiment: index for index, cell in enumerate(plan.cells) if isinstance(cell, IdleCell)}
+    holds = {index: cell.rounds for index, cell in enumerate(plan.cells) if isinstance(cell, HoldCell)}
+    order = [(0, states[state], 0) for state in ("no-context", "context") if state in states]
+    for number in range(max(holds.values(), default=0)):
+        held = [index for index, rounds in holds.items() if number < rounds]
+        order += [(number, index, 0) for index in _shuffled(held, plan.seed, number)]
+    for number in range(plan.rounds):
+        order += _round(plan, number)
+        if "hot" in states:
+            order.append((number, states["hot"], 0))
+    return [Step(*key, _seed(plan, *key[:2])) for key in order]
+
+
+def _round(plan: Plan, number: int) -> list[tuple[int, int, int]]:
+    loads = [index for index, cell in enumerate(plan.cells) if isinstance(cell, LoadCell) and not is_reference(cell)]
+    placed = [((at + 0.5) / len(loads), index, 0) for at, index in enumerate(_shuffled(loads, plan.seed, number))]
+    for index, cell in enumerate(plan.cells):
+        if isinstance(cell, GemmCell) and is_reference(cell):
+            placed += [((repeat + 0.5) / cell.repeats, index, repeat) for repeat in range(cell.repeats)]
+    return [(number, index, repeat) for _, index, repeat in sorted(placed)]
+
+
+def _shuffled(indices: list[int], seed: int, number: int) -> list[int]:
+    return [int(index) for index in np.random.default_rng((seed, number)).permutation(indices)]
+
+
+def _seed(plan: Plan, number: int, index: int) -> int:
+    """Each round draws new inputs, so that intervals include the draw. A reference keeps its own."""
+    draw = 0 if is_reference(plan.cells[index]) else number
+    return int(np.random.SeedSequence((plan.seed, draw, index, 1)).generate_state(1)[0])

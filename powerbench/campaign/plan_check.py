@@ -1,0 +1,75 @@
+"""Turns tables into a plan, or into one error that names the key and the nearest valid one."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from powerbench.campaign.plan_schema import PlanFile
+from powerbench.records.errors import PowerbenchError
+from powerbench.records.formats import printable
+from powerbench.records.spelling import suggestion
+
+_T = TypeVar("_T")
+
+
+def checked(table: Mapping[str, Any], kind: type[_T]) -> _T:
+    for mistake in _misspellings(table, inspect.type_info(kind), ""):
+        raise PowerbenchError(printable(mistake))
+    try:
+        # Not strict, so that `samples = 1e9` is a whole number.
+        return msgspec.convert(table, kind, strict=False)
+    except msgspec.ValidationError as error:
+        reason, _, place = str(error).replace(" | null", "").partition(" - at `$.")
+        raise PowerbenchError(printable(f"`{place}: {reason[0].lower()}{reason[1:]}" if place else reason)) from error
+
+
+def from_options(options: Mapping[str, object], kind: type[_T]) -> _T:
+    """Commas in the text of an option make a list, where its key takes one."""
+    described = inspect.type_info(kind)
+    assert isinstance(described, inspect.StructType)
+    lists = {each.name for each in described.fields if any(isinstance(t, inspect.ListType) for t in _parts(each.type))}
+    table = {
+        name: value.replace(",", " ").split() if name in lists and isinstance(value, str) else value
+        for name, value in options.items()
+        if value is not None
+    }
+    try:
+        return checked(table, kind)
+    except PowerbenchError as error:
+        option = re.sub(r"^`(\w+)(\[\d+\])?`", lambda found: f"--{found[1].replace('_', '-')}", str(error))
+        raise PowerbenchError(option) from error
+
+
+def _parts(kind: inspect.Type) -> tuple[inspect.Type, ...]:
+    return kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+
+
+def _misspellings(value: object, kind: inspect.Type, place: str) -> Iterator[str]:
+    for part in _parts(kind):
+        if isinstance(part, inspect.ListType) and isinstance(value, list):
+            for at, item in enumerate(value):
+                yield from _misspellings(item, part.item_type, f"{place}[{at}]")
+        elif isinstance(part, inspect.ListType) and isinstance(value, dict):
+            yield f"`{place}` is a list of tables. Write [[{place}]], with two brackets."
+        elif isinstance(part, inspect.StructType) and isinstance(value, dict):
+            yield from _in_table(value, part, place)
+        elif isinstance(part, inspect.LiteralType) and isinstance(value, str):
+            names = list(map(str, part.values))
+            # A key with a single name also takes numbers, and msgspec judges those.
+            if len(names) > 1 and value not in names:
+                yield f"`{place}` cannot be {value[:40]!r}. {suggestion(value, names)}"
+
+
+def _in_table(table: dict[str, object], kind: inspect.StructType, place: str) -> Iterator[str]:
+    known = {each.name: each.type for each in kind.fields}
+    for key, value in table.items():
+        where = f"{place}.{key[:40]}" if place else key[:40]
+        if key in known:
+            yield from _misspellings(value, known[key], where)
+        elif key in PlanFile.__struct_fields__:
+            yield f"`{where}` is not a key of that table. Move `{key}` to the top, above the first table."
+        else:
+            yield f"`{where}` is not a key. {suggestion(key, known)}"

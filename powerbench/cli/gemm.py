@@ -1,0 +1,54 @@
+"""`powerbench gemm`."""
+
+from typing import Annotated
+
+import typer
+
+from powerbench.cli import plan_options as shared
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption
+from powerbench.cli.run import carry_out
+
+
+def gemm(
+    experiment: Annotated[
+        str | None, typer.Option(help="A name such as 11-sparsity, its number, or all. Default: baseline.")
+    ] = None,
+    parameter: Annotated[str | None, typer.Option(help="Its parameter, such as 0.4. Default: its whole sweep.")] = None,
+    points: Annotated[int | None, typer.Option(help="Thin a sweep to so many values.")] = None,
+    pattern: Annotated[
+        str | None, typer.Option(help="Your own steps, such as 'sort-rows=1, sparsity=x'. x is the parameter.")
+    ] = None,
+    pattern_a: Annotated[str | None, typer.Option(help="Steps for A alone.")] = None,
+    pattern_b: Annotated[str | None, typer.Option(help="Steps for B alone.")] = None,
+    dtype: shared.Dtype = None,
+    unit: shared.Unit = None,
+    kernel: shared.Kernel = None,
+    accumulate: shared.Accumulate = None,
+    size: shared.Size = None,
+    m: Annotated[str | None, typer.Option("--m", "-m", help="Rows of A and C. Default: --size.")] = None,
+    n: Annotated[str | None, typer.Option("--n", "-n", help="Columns of B and C. Default: --size.")] = None,
+    k: Annotated[str | None, typer.Option("--k", "-k", help="The length of each sum. Default: --size.")] = None,
+    regime: shared.Regime = None,
+    sms: shared.Sms = None,
+    rounds: shared.Rounds = None,
+    iterations: Annotated[int | None, typer.Option(help="Count so many GEMMs in a trial, not a time.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Fixes the inputs and the order of trials. Default: 1.")] = None,
+    device: DeviceOption = None,
+    backend: BackendOption = None,
+    out: shared.Out = None,
+    dry_run: shared.DryRun = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure one GEMM, or a sweep. Commas make a list: --dtype fp16,int8."""
+    from msgspec.structs import replace
+
+    from powerbench.campaign.plan_check import from_options
+    from powerbench.campaign.plan_schema import GemmEntry, Overrides, PlanFile
+    from powerbench.campaign.prepare import prepare
+
+    inputs = {"experiment": experiment, "parameter": parameter, "pattern": pattern, "a": pattern_a, "b": pattern_b}
+    op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
+    entry = from_options(inputs | op | {"points": points, "iterations": iterations}, GemmEntry)
+    file = replace(from_options({"seed": seed}, PlanFile), short_trials=True, gemm=[entry])
+    overrides = Overrides(rounds=rounds, dtype=dtype, unit=unit, kernel=kernel, accumulate=accumulate)
+    carry_out(prepare(file, device, backend, out, False, overrides), dry_run, as_json)

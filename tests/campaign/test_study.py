@@ -1,0 +1,139 @@
+"""Pattern studies on the simulated GPU."""
+
+import json
+import threading
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+import powerbench
+from powerbench.campaign import inputs
+from powerbench.campaign.order import trial_order
+from powerbench.campaign.prepare import prepare
+from powerbench.store.reader import open_run
+from powerbench.workloads.gemm import Gemm
+from scripts.bench_false_findings import findings, null_run
+
+SWEEP = 'rounds = 3\nshort_trials = true\n[[gemm]]\nexperiment = ["baseline", 11]\npoints = 3\nsize = 64\n'
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(plan, **spec):
+        Path("p.toml").write_text(plan)
+        monkeypatch.setenv("POWERBENCH_SIM", json.dumps(spec))
+        return powerbench.run("p.toml", device="sim")
+
+    return run
+
+
+def flags(found):
+    return {flag for each in found.trials["flags"] for flag in each}
+
+
+def test_uncapped_holds_every_cell_on_one_share_at_one_clock(run):
+    found = run(SWEEP)
+    (setting,) = open_run(found.path).manifest.settings
+    largest = max(probe.sms for probe in setting.probes if probe.sms and not probe.limited)
+    assert largest + 8 in [probe.sms for probe in setting.probes if probe.limited]
+    assert set(zip(found.trials.regime, found.trials.sms, found.trials.sm_mhz, strict=True)) == {
+        ("uncapped", largest - 8, 1980)
+    }
+    assert found.trials.time_per_op_s.max() == pytest.approx(found.trials.time_per_op_s.min())
+    assert flags(found) == set()
+    assert found.experiments[["experiment", "trend", "parameter"]].to_numpy().tolist() == [["11-sparsity", "falls", 1]]
+    assert found.experiments.toggle_k[0] > 0.85
+
+
+def test_the_hungriest_input_sets_the_share(run):
+    toggling = SWEEP + 'dtype = "int8"\n[[gemm]]\nsize = 64\ndtype = "int8"\npattern = "sigma=0, flip-bits=4"\n'
+    (setting,) = open_run(run(toggling.replace("baseline", "15")).path).manifest.settings
+    opening = setting.probes[:3]
+    assert len({probe.cell for probe in opening}) == 3
+    assert setting.probes[-1].cell == max(opening, key=lambda probe: probe.power_w).cell
+
+
+def test_heat_lowers_the_share_and_a_roomy_limit_keeps_the_whole_chip(run):
+    assert run(SWEEP, slowdown_c=41).cells.sms[0] < run(SWEEP).cells.sms[0]
+    roomy = run(SWEEP, limit_w=1200).cells
+    assert (roomy.regime[0], roomy.sms.isna().all()) == ("uncapped", True)
+
+
+def test_where_no_share_holds_the_full_regime_is_reported_and_flagged(run):
+    cells = run(SWEEP, ignores_sms=True).cells
+    assert set(cells.regime) == {"full"}
+    assert all("not-uncapped" in each for each in cells["flags"])
+    assert cells.adjusted_power_w.isna().all()
+
+
+def test_a_given_share_that_reaches_the_cap_is_flagged(run):
+    assert flags(run(SWEEP + "sms = 130")) >= {"power-capped", "clock-differs"}
+
+
+@pytest.mark.parametrize("swing_s", [0.7, 1.07])
+def test_the_full_regime_counts_whole_periods_and_shows_the_effect_as_throughput(run, swing_s):
+    found = run(SWEEP + 'regime = "full"', swing_s=swing_s)
+    capped = found.trials.query("experiment == 'baseline' or experiment == 'reference'")
+    assert list(capped.duration_s) == pytest.approx([swing_s] * 9, abs=0.03)
+    assert list(capped.power_w) == pytest.approx([700] * 9, rel=0.005)
+    random, zeros = found.cells.iloc[0], found.cells.iloc[-1]
+    assert zeros.ops_per_s > 1.05 * random.ops_per_s
+    assert zeros.effect == pytest.approx(zeros.energy_per_op_j / random.energy_per_op_j - 1)
+
+
+def test_each_trial_stores_the_bits_of_its_own_inputs_and_the_reference_keeps_its(run):
+    stored = open_run(run(SWEEP + "sms = 64").path)
+    by_experiment = {}
+    for trial in stored.trials:
+        cell = stored.manifest.plan.cells[trial.cell]
+        assert trial.bits == Gemm(cell, trial.seed).bits
+        by_experiment.setdefault(cell.experiment, set()).add(trial.bits)
+    assert (len(by_experiment["baseline"]), len(by_experiment["reference"])) == (3, 1)
+    assert all(later.began_ns == earlier.end_ns for earlier, later in pairwise(stored.trials))
+
+
+def test_the_next_inputs_are_made_while_a_trial_runs(monkeypatch):
+    Path("p.toml").write_text(SWEEP)
+    plan = prepare("p.toml", "sim", None, None, False).plan
+    steps = trial_order(plan)
+    made = {step: threading.Event() for step in steps}
+    monkeypatch.setattr(inputs, "workload_of", lambda _, step: made[step].set())
+    coming = inputs.workloads(plan, steps, ahead=1)
+    next(coming)
+    assert made[steps[1]].wait(60)
+    assert not made[steps[2]].is_set()
+    coming.close()
+
+
+def test_a_count_of_ops_is_met_exactly(run):
+    found = run("rounds = 1\n[[gemm]]\nsms = 64\niterations = 10007\n[[flip]]\nbits = 1\niterations = 3001")
+    assert sorted(found.trials.ops) == [3001, 10007]
+    assert list(found.cells.busy) == pytest.approx([1, 1])
+
+
+def test_held_memory_and_flipped_bits_are_set_against_their_controls(run):
+    found = run("short_trials = true\n[[hold]]\n[[flip]]\npoints = 3", heating_w_per_c=0)
+    ones, zeros, idle, *flips = found.cells.itertuples()
+    assert (ones.experiment, zeros.experiment, idle.experiment, idle.trials) == ("16-ones", "17-zeros", "idle", 4)
+    assert (ones.effect, zeros.effect) == pytest.approx((0, 0), abs=0.002)
+    assert [flip.effect for flip in flips[1:]] == pytest.approx([48 / 323, 96 / 323], abs=0.003)
+    assert list(found.experiments.trend) == ["rises"]
+
+
+def test_heat_and_drift_are_removed_and_the_raw_values_stay():
+    result = null_run(2)
+    (reference,) = result.references
+    assert reference.w_per_c == pytest.approx(8, rel=0.15)
+    assert reference.adjusted_energy_sd < reference.energy_sd / 5
+    raw_w, adjusted_w = (
+        [getattr(cell, key) for cell in result.cells.values()] for key in ("power_w", "adjusted_power_w")
+    )
+    assert max(adjusted_w) - min(adjusted_w) < (max(raw_w) - min(raw_w)) / 3
+
+
+def test_a_sweep_with_no_true_effect_seldom_finds_one():
+    found = [findings(seed) for seed in range(8)]
+    for kind in found[0]:
+        assert fmean(verdict for run in found for verdict in run[kind]) <= 0.125
