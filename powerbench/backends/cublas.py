@@ -34,6 +34,8 @@ _COMPUTE = {
 }
 _FORBIDDEN = {"tensor": 0x01, "simt": 0xFE}
 """The other unit's bits among cuBLASLt's numerical implementation flags."""
+_FP32_INPUTS = 0x08 << 16
+"""Hopper's tf32 kernels carry the flag of the plain unit, so tf32 is told by its inputs' flag instead."""
 
 
 def side_multiple(engine: Engine) -> int:
@@ -85,7 +87,7 @@ class Cublas:
         best, found = cublasLt.MatmulHeuristicResult(1), np.zeros(1, np.int32)
         preference = cublasLt.matmul_preference_create()
         try:
-            allowed = 2**64 - 1 - _FORBIDDEN[engine.unit]
+            allowed = 2**64 - 1 - (_FP32_INPUTS if engine.dtype == "tf32" else _FORBIDDEN[engine.unit])
             for name, value in (("MAX_WORKSPACE_BYTES", _WORKSPACE_BYTES), ("IMPL_MASK", allowed)):
                 attribute = cublasLt.MatmulPreferenceAttribute[name]
                 _set(cublasLt.matmul_preference_set_attribute, preference, attribute, np.uint64(value))

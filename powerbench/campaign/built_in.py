@@ -15,7 +15,7 @@ BUILT_IN = {
         ],
     ),
     "idle": PlanFile(idle=list(IDLE_STATES), pi=[PiEntry()]),
-    "patterns": PlanFile(short_trials=True, idle=["context"], gemm=[GemmEntry("all", points=4)]),
+    "patterns": PlanFile(rounds=5, short_trials=True, idle=["context"], gemm=[GemmEntry("all", points=4)]),
     "paper": PlanFile(
         rounds=3, short_trials=True, idle=["context"], gemm=[GemmEntry("all")], hold=[HoldEntry()], flip=[FlipEntry()]
     ),

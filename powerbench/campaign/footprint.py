@@ -4,6 +4,7 @@ from powerbench.records.plan import Cell, FlipCell, Footprint, GemmCell, HoldCel
 from powerbench.workloads.number_formats import FORMATS
 
 _SEARCH_S = {"uncapped": 14.0, "full": 4.0}
+_BETWEEN_S = 0.025
 _SWING_S = 1.07
 """An H100's. The run measures the card's own."""
 _HOST_BYTES_AN_ELEMENT = 24
@@ -28,7 +29,7 @@ def footprint(plan: Plan, measured: bool) -> Footprint:
     """`measured` is whether the device has a power sensor."""
     gemms = {cell.op: cell for cell in plan.cells if isinstance(cell, GemmCell)}
     others = max((device_bytes(cell) for cell in plan.cells if not isinstance(cell, GemmCell)), default=0)
-    seconds = sum(plan.trials_of(cell) * _trial_s(plan, cell, measured) for cell in plan.cells)
+    seconds = sum(plan.trials_of(cell) * (_trial_s(plan, cell, measured) + _BETWEEN_S) for cell in plan.cells)
     return Footprint(
         trials=sum(map(plan.trials_of, plan.cells)),
         expected_s=seconds + measured * sum(_SEARCH_S[op.regime] for op in gemms if op.sms is None),

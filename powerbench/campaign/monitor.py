@@ -24,7 +24,9 @@ class Monitor:
         self._keep_ns = round(keep_s * NS)
         self._recent: deque[Reading] = deque()
         self._sampler: Sampler | None = None
-        self.tail_s = model.best(rig.sensor.info.sources).tail_s if rig.sensor else 0.0
+        response = model.best(rig.sensor.info.sources) if rig.sensor else None
+        self.period_s = response.period_s if response else 0.0
+        self.tail_s = response.tail_s if response else 0.0
         """How long after a window its last readings arrive."""
 
     def start(self, exits: ExitStack) -> None:

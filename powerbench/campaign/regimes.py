@@ -61,12 +61,14 @@ class RegimeSearch:
         def fails(sms: int | None) -> bool:
             return self._probe(hungriest, inputs[hungriest], sms, LONGEST_PROBE_S).limited
 
-        sms = None
-        if fails(None) or (shares and limit_w and (self._probes[-1].power_w or 0.0) > _ROOMY * limit_w):
+        if fails(None):
             holding = bisect_left(shares, True, key=fails)
             if not holding:
                 return self.full()
-            sms = shares[max(holding - 2, 0)]
+        else:
+            tight = limit_w is not None and (self._probes[-1].power_w or 0.0) > _ROOMY * limit_w
+            holding = len(shares) if tight else 0
+        sms = shares[max(holding - 2, 0)] if holding else None
         return Setting(self._random.op, "uncapped", sms, None, tuple(self._probes))
 
     def _busiest(self) -> list[GemmCell]:

@@ -30,8 +30,11 @@ class Timing:
                 return self._trial(began_ns, start_ns, end_ns)
             clock.sleep(self.count_s / 2)
 
-    def load(self, feed: Feed, iterations: int | None) -> Trial:
-        """With `iterations`, exactly so many ops are counted."""
+    def load(self, feed: Feed, iterations: int | None, overrun_s: float) -> Trial:
+        """With `iterations`, exactly so many ops are counted.
+
+        The load runs on for `overrun_s`, or the sensor would blur the pause after it into the count.
+        """
         if self.settle_s:
             feed.queue_seconds(self.settle_s)
         first = feed.submitted
@@ -39,13 +42,16 @@ class Timing:
             feed.queue_ops(iterations)
         else:
             feed.queue_seconds(self.count_s, first)
-            # It is judged while the last batches run, so that the device need not pause for a longer wait.
-            while not self._ready_so_far(feed, first):
-                before = feed.submitted
-                feed.queue_seconds(self.count_s / 2, before)
-                first += feed.submitted - before
+        batches = feed.submitted - first
+        if overrun_s:
+            feed.queue_seconds(overrun_s, feed.submitted)
+        # It is judged while the last batches run, so that the device need not pause for a longer wait.
+        while not iterations and not self._ready_so_far(feed, first):
+            before = feed.submitted
+            feed.queue_seconds(self.count_s / 2, before)
+            first += feed.submitted - before
         feed.drain()
-        counted = feed.spans[first:]
+        counted = feed.spans[first : first + batches]
         marks = feed.spans[0].start_ns, counted[0].start_ns, counted[-1].end_ns
         busy_ns = sum(span.end_ns - span.start_ns for span in counted)
         return self._trial(*marks, iterations or feed.ops * len(counted), busy_ns)

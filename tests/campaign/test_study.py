@@ -91,7 +91,9 @@ def test_each_trial_stores_the_bits_of_its_own_inputs_and_the_reference_keeps_it
         assert trial.bits == Gemm(cell, trial.seed).bits
         by_experiment.setdefault(cell.experiment, set()).add(trial.bits)
     assert (len(by_experiment["baseline"]), len(by_experiment["reference"])) == (3, 1)
-    assert all(later.began_ns == earlier.end_ns for earlier, later in pairwise(stored.trials))
+    # The load runs on for one period of the sensor, and the next follows it at once.
+    pauses_s = [(later.began_ns - earlier.end_ns) / 1e9 for earlier, later in pairwise(stored.trials)]
+    assert pauses_s == pytest.approx([0.02] * len(pauses_s), abs=0.003)
 
 
 def test_the_next_inputs_are_made_while_a_trial_runs(monkeypatch):

@@ -57,7 +57,7 @@ def test_a_mistake_is_refused_before_anything_is_written(arguments, cause):
 
 def test_a_dry_run_gives_cells_memory_and_time():
     text = cli("run", "paper", "--device", "sim", "--size", "2048", "--dry-run").stdout
-    for words in ("Cells: 245, in 787 trials", "Memory: 33 MiB on the device", "Time: about 7 min"):
+    for words in ("Cells: 245, in 787 trials", "Memory: 33 MiB on the device", "Time: about 6 min"):
         assert words in text
     assert cli_json("run", "patterns", *SIM, "--dry-run")["expected_s"] == pytest.approx(180, abs=20)
 
