@@ -3,6 +3,7 @@
 Each is timed for about 20 ms, which is over before the power cap acts.
 """
 
+import sys
 import time
 from contextlib import closing
 from dataclasses import asdict
@@ -35,7 +36,9 @@ def main() -> None:
     for name in device.backends:
         rig = choose_rig("0", name)
         with closing(rig.open_backend()) as backend:
-            times_s |= {(name, engine): time_s(backend, engine) for engine in rig.engines}
+            for engine in rig.engines:
+                print(f"{name}: {engine_name(engine)}", file=sys.stderr, flush=True)
+                times_s[name, engine] = time_s(backend, engine)
     cublas_s = times_s["cuda", Engine("fp32", "simt", "cublas", "fp32")]
     print(f"{device.name}, driver {device.sensor.driver}\n")
     print("| backend | GEMM | µs | 10¹² operations a second | of cuBLAS's fp32 |\n" + "|---" * 5 + "|")

@@ -11,15 +11,18 @@ from powerbench.records.flags import Flag, in_order
 from powerbench.records.results import Op, ReferenceResult, TrialResult
 from powerbench.records.trace import Floats
 
+_SLOWED = {Flag.THERMALLY_THROTTLED, Flag.CLOCK_DIFFERS}
+
 
 def conditions_of(trials: Sequence[TrialResult]) -> Floats:
     return np.array([(each.energy.temp_c, each.trial.start_ns / NS) for each in trials], float).reshape(-1, 2)
 
 
 def drift_of(references: Sequence[TrialResult], trials: Sequence[TrialResult]) -> Drift | None:
-    """None too if any trial was capped: there, heat costs clock and not watts."""
+    """Where a GPU slows down, heat costs clock and not watts. So it is None if any trial was capped."""
     if any(Flag.POWER_CAPPED in each.energy.flags for each in trials):
         return None
+    references = [each for each in references if not _SLOWED.intersection(each.energy.flags)]
     return fit_drift(np.array([each.energy.power_w for each in references], float), conditions_of(references))
 
 
@@ -39,7 +42,7 @@ def summarize_reference(op: Op, trials: Sequence[TrialResult], drift: Drift | No
         return float(values.std(ddof=lost_degrees) / values.mean()) if enough else None
 
     heat, time = (drift.slope(column) if drift else (None, None) for column in (TEMPERATURE, TIME))
-    lost_degrees = len(trials) - drift.degrees if drift else 1
+    lost_degrees = 1 + (int(np.count_nonzero(drift.slopes)) if drift else 0)
     return ReferenceResult(
         **vars(op),
         trials=len(trials),

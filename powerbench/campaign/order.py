@@ -1,10 +1,11 @@
 """Puts a plan's trials in order."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
-from powerbench.records.plan import GemmCell, HoldCell, IdleCell, LoadCell, Plan, is_reference
+from powerbench.records.plan import Cell, GemmCell, HoldCell, IdleCell, LoadCell, Plan, is_reference
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,25 @@ def trial_order(plan: Plan) -> list[Step]:
     return [Step(*key, _seed(plan, *key[:2])) for key in order]
 
 
+def kernel_of(cell: Cell) -> Hashable:
+    """Equal for cells that run the same code."""
+    return cell.op if isinstance(cell, GemmCell) else type(cell)
+
+
 def _round(plan: Plan, number: int) -> list[tuple[int, int, int]]:
+    """A kernel's trials stay together, since power takes longer to settle after another kernel."""
+    blocks: dict[Hashable, list[int]] = {}
     loads = [index for index, cell in enumerate(plan.cells) if isinstance(cell, LoadCell) and not is_reference(cell)]
-    placed = [((at + 0.5) / len(loads), index, 0) for at, index in enumerate(_shuffled(loads, plan.seed, number))]
+    for index in _shuffled(loads, plan.seed, number):
+        blocks.setdefault(kernel_of(plan.cells[index]), []).append(index)
+    placed = {
+        kernel: [((at + 0.5) / len(block), index, 0) for at, index in enumerate(block)]
+        for kernel, block in blocks.items()
+    }
     for index, cell in enumerate(plan.cells):
         if isinstance(cell, GemmCell) and is_reference(cell):
-            placed += [((repeat + 0.5) / cell.repeats, index, repeat) for repeat in range(cell.repeats)]
-    return [(number, index, repeat) for _, index, repeat in sorted(placed)]
+            placed[cell.op] += [((repeat + 0.5) / cell.repeats, index, repeat) for repeat in range(cell.repeats)]
+    return [(number, index, repeat) for block in placed.values() for _, index, repeat in sorted(block)]
 
 
 def _shuffled(indices: list[int], seed: int, number: int) -> list[int]:

@@ -50,7 +50,7 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
 class HoldEntry(Struct, forbid_unknown_fields=True):
     experiment: Axis[Hold] = None
     size_bytes: Bytes | None = None
-    hold_s: Annotated[float, Meta(ge=0.01, le=3600)] = 2.0
+    hold_s: Annotated[float, Meta(ge=0.01, le=3600)] = 1.5
     rounds: Rounds | None = None
 
 

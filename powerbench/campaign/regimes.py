@@ -1,5 +1,6 @@
 """Finds, by measuring, how an op must run to be in its regime."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -24,7 +25,11 @@ LONGEST_PROBE_S = 3.5
 _RECOVERY_S, _LOOK_S = 0.6, 0.4
 """The clock needs the first to climb back from an earlier probe. A probe is then judged after each of the second."""
 _ROOMY = 0.8
-"""The whole chip is kept only if it draws no more than this share of the limit."""
+"""The share of the limit that the hungriest input may draw. A server can warm by 10 °C before its fans answer."""
+
+
+def _holds(probe: Probe, most_w: float) -> bool:
+    return not probe.limited and (probe.power_w or 0.0) <= most_w
 
 
 class RegimeSearch:
@@ -52,23 +57,24 @@ class RegimeSearch:
         return Setting(gemm.op, "full", None, period_s, tuple(self._probes))
 
     def uncapped(self, shares: Sequence[int], limit_w: float | None) -> Setting:
-        """One step below the largest share on which the hungriest input holds the clock, as the chip will warm up."""
+        """One step below the largest share on which the hungriest input holds, since the chip will warm up."""
         small = shares[len(shares) // 8] if shares else None
         inputs = {cell: Gemm(cell, 0) for cell in (self._random, *self._busiest())}
         tried = {cell: self._probe(cell, gemm, small, 0.0) for cell, gemm in inputs.items()}
         hungriest = max(tried, key=lambda cell: (tried[cell].power_w or 0.0) * tried[cell].time_per_op_s)
 
-        def fails(sms: int | None) -> bool:
-            return self._probe(hungriest, inputs[hungriest], sms, LONGEST_PROBE_S).limited
+        most_w = _ROOMY * (limit_w or math.inf)
 
+        def fails(sms: int | None) -> bool:
+            return not _holds(self._probe(hungriest, inputs[hungriest], sms, LONGEST_PROBE_S, most_w), most_w)
+
+        sms = None
         if fails(None):
-            holding = bisect_left(shares, True, key=fails)
-            if not holding:
+            whole, holding = self._probes[-1], bisect_left(shares, True, key=fails)
+            if holding:
+                sms = shares[max(holding - 2, 0)]
+            elif whole.limited:
                 return self.full()
-        else:
-            tight = limit_w is not None and (self._probes[-1].power_w or 0.0) > _ROOMY * limit_w
-            holding = len(shares) if tight else 0
-        sms = shares[max(holding - 2, 0)] if holding else None
         return Setting(self._random.op, "uncapped", sms, None, tuple(self._probes))
 
     def _busiest(self) -> list[GemmCell]:
@@ -77,8 +83,8 @@ class RegimeSearch:
         finite = [cell for cell, bits in samples.items() if not bits["non_finite_share"]]
         return sorted(finite, key=lambda cell: samples[cell]["toggle_k"] or 0.0)[-2:]
 
-    def _probe(self, cell: GemmCell, gemm: Gemm, sms: int | None, seconds: float) -> Probe:
-        """It ends as soon as the GPU limits itself."""
+    def _probe(self, cell: GemmCell, gemm: Gemm, sms: int | None, seconds: float, most_w: float = math.inf) -> Probe:
+        """It ends as soon as it fails."""
         feed = Feed(*self._jobs.load(gemm, sms))
         feed.queue_seconds(self._settle_s)
         first, run_s = feed.submitted, self._settle_s
@@ -88,7 +94,7 @@ class RegimeSearch:
             if run_s >= seconds:
                 feed.drain()
             probe = self._look(cell, sms, feed, first)
-            if probe.limited or run_s >= seconds:
+            if not _holds(probe, most_w) or run_s >= seconds:
                 feed.drain()
                 self._probes.append(probe)
                 return probe

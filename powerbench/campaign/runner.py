@@ -1,6 +1,6 @@
 """Runs a plan's trials in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 
@@ -12,7 +12,7 @@ from powerbench.campaign.gemm_jobs import GemmJobs
 from powerbench.campaign.inputs import Workload, workload_of, workloads
 from powerbench.campaign.ledger import Ledger
 from powerbench.campaign.monitor import Monitor
-from powerbench.campaign.order import Step, trial_order
+from powerbench.campaign.order import Step, kernel_of, trial_order
 from powerbench.campaign.regimes import LONGEST_PROBE_S, RegimeSearch
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.trials import Timing
@@ -28,6 +28,8 @@ Progress = Callable[[int, int, str], None]
 """Told the trials stored, the trials in all, and what is being done."""
 _Done = tuple[Trial, Callable[[], Outcome]]
 """A trial, and the check of its result."""
+_SWITCH_S = 0.5
+"""After another kernel, an H100's power takes 0.4 s to find its level."""
 
 
 class Runner:
@@ -39,6 +41,7 @@ class Runner:
         self._ledger = Ledger(writer, self._monitor, check_at_once=rig.is_small)
         self._settings = {setting.op: setting for setting in writer.manifest.settings}
         self._announce: Callable[[], None] | None = None
+        self._last_kernel: Hashable = None
         self._exits = ExitStack()
 
     def run(self, progress: Progress) -> None:
@@ -99,6 +102,7 @@ class Runner:
 
     def _carry_out(self, step: Step, workload: Workload | None) -> _Done:
         cell = self._plan.cells[step.cell]
+        switched, self._last_kernel = kernel_of(cell) != self._last_kernel, kernel_of(cell)
         if isinstance(cell, IdleCell | HoldCell):
             return self._rest(step, cell, workload)
         assert workload is not None
@@ -107,15 +111,17 @@ class Runner:
         with ExitStack() as exits:
             if isinstance(workload, Gemm):
                 setting = self._settings[workload.op]
-                lengths_s = self._plan.whole_periods_s(setting.period_s)
+                settle_s, count_s = self._plan.whole_periods_s(setting.period_s)
                 job, ops, batch_s = self._gemms.load(workload, setting.sms)
             else:
-                lengths_s = self._plan.settle_s, self._plan.count_s
+                settle_s, count_s = self._plan.settle_s, self._plan.count_s
                 job = exits.enter_context(closing(workload.load(self._backend)))
                 ops, batch_s = size_batch(job, BATCH_S)
+            if switched and self._rig.sensor:
+                settle_s = max(settle_s, _SWITCH_S)
             self._meanwhile(0.0)
             feed = Feed(job, ops, batch_s, self._meanwhile)
-            trial = self._timing(step, *lengths_s).load(feed, iterations, self._monitor.period_s)
+            trial = self._timing(step, settle_s, count_s).load(feed, iterations, self._monitor.period_s)
             output = workload.collect(job) if isinstance(workload, Memory) else job.output()
         self._meanwhile(None)
         return trial, partial(workload.check, output)

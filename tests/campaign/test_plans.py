@@ -140,7 +140,9 @@ def test_the_reference_recurs_evenly_with_one_seed_and_holds_come_before_any_loa
     assert all(isinstance(plan.cells[step.cell], HoldCell) for step in order[1:10])
     places = [at for at, step in enumerate(order) if is_reference(plan.cells[step.cell])]
     assert len(places) == 3 * 18
-    assert {later - earlier for earlier, later in pairwise(places)} <= {14, 15}
+    flips = [isinstance(plan.cells[step.cell], FlipCell) for step in order]
+    assert {later - earlier - sum(flips[earlier:later]) for earlier, later in pairwise(places)} == {12, 13}
+    assert sum(before != after for before, after in pairwise(flips)) <= 2 * plan.rounds
     assert len({order[at].seed for at in places}) == 1
     assert len({step.seed for step in order}) == len(order) - len(places) + 1
 

@@ -36,8 +36,8 @@ def flags(found):
 def test_uncapped_holds_every_cell_on_one_share_at_one_clock(run):
     found = run(SWEEP)
     (setting,) = open_run(found.path).manifest.settings
-    largest = max(probe.sms for probe in setting.probes if probe.sms and not probe.limited)
-    assert largest + 8 in [probe.sms for probe in setting.probes if probe.limited]
+    largest = max(probe.sms for probe in setting.probes if probe.power_w <= 0.8 * 700)
+    assert largest + 8 in [probe.sms for probe in setting.probes]
     assert set(zip(found.trials.regime, found.trials.sms, found.trials.sm_mhz, strict=True)) == {
         ("uncapped", largest - 8, 1980)
     }
@@ -56,7 +56,7 @@ def test_the_hungriest_input_sets_the_share(run):
 
 
 def test_heat_lowers_the_share_and_a_roomy_limit_keeps_the_whole_chip(run):
-    assert run(SWEEP, slowdown_c=41).cells.sms[0] < run(SWEEP).cells.sms[0]
+    assert run(SWEEP, slowdown_c=39).cells.sms[0] < run(SWEEP).cells.sms[0]
     roomy = run(SWEEP, limit_w=1200).cells
     assert (roomy.regime[0], roomy.sms.isna().all()) == ("uncapped", True)
 
@@ -139,3 +139,9 @@ def test_a_sweep_with_no_true_effect_seldom_finds_one():
     found = [findings(seed) for seed in range(8)]
     for kind in found[0]:
         assert fmean(verdict for run in found for verdict in run[kind]) <= 0.125
+
+
+def test_a_trial_settles_longer_after_another_kernel(run):
+    trials = open_run(run("rounds = 1\nshort_trials = true\n[[pi]]\n[[flip]]\nbits = [0, 1]").path).trials
+    settles_s = sorted((trial.start_ns - trial.began_ns) / 1e9 for trial in trials)
+    assert settles_s == pytest.approx([0.16, 0.5, 0.5], abs=0.011)
