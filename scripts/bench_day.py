@@ -2,10 +2,12 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import psutil
@@ -26,11 +28,11 @@ def main() -> None:
             seen.append((stored, process.memory_info().rss / 1e6))
             time.sleep(0.5)
         size = sum(file.stat().st_size for file in path.iterdir())
-        start_s = time.perf_counter()
-        subprocess.run([*COMMAND, "show", path], check=True, stdout=subprocess.DEVNULL)
-        show_s = time.perf_counter() - start_s
+        show = [*COMMAND, "show", str(path)]
+        shows_s = timeit.repeat(lambda: subprocess.run(show, check=True, capture_output=True), number=1, repeat=7)
     memory = [f"{next(mb for stored, mb in seen if stored >= share * size):.0f}" for share in (0.05, 0.25, 0.5, 0.95)]
-    print(f"\nSIMULATED {hours:g} h: {size / 1e6:.1f} MB on disk; `show` takes {show_s:.1f} s")
+    print(f"\nSIMULATED {hours:g} h: {size / 1e6:.1f} MB on disk")
+    print(f"`show` takes {statistics.median(shows_s):.1f} s, the median of {min(shows_s):.1f} to {max(shows_s):.1f} s")
     print(f"memory at 5, 25, 50 and 95% of the way: {', '.join(memory)} MB; at most {max(mb for _, mb in seen):.0f} MB")
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
 from powerbench.analysis.faults import DISAGREEMENT, Counter
-from powerbench.analysis.grid import PHASES, best_phase, blocks
+from powerbench.analysis.grid import PHASES, best_phase, block_cuts, blocks
 from powerbench.analysis.timeline import Caveat, Timeline
 from powerbench.records.flags import Flag
 from powerbench.records.response import Response
@@ -48,7 +50,7 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: Counter, response: Re
     edges_s = np.insert(timeline.edges_s, cut, at_s)
     piece = np.insert(np.arange(len(timeline.power_w)), cut, cut - 1)
     # Segment 0 and the last lie outside the anchors, and take their neighbours' gain.
-    segment = np.repeat(np.arange(len(at_s) + 1), np.diff((0, *(cut + np.arange(len(cut))), len(piece))))
+    segment = np.repeat(np.arange(len(at_s) + 1), np.diff(cut + np.arange(len(cut)), prepend=0, append=len(piece)))
     gain, doubt = np.pad(gain, 1, mode="edge"), np.pad(doubt, 1, mode="edge")
     disagree = np.abs(gain - 1) > DISAGREEMENT
     doubt = np.where(disagree, np.maximum(doubt, 0.6 * np.abs(gain - 1)), doubt)
@@ -81,23 +83,23 @@ def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve
     """
     period_s = response.period_s
     asked, answered = counter.asked_s / period_s, counter.answered_s / period_s
-    at_s, slack_s, clear = np.zeros(len(asked)), np.zeros(len(asked)), np.ones(len(asked), bool)
     middle = (asked + answered) / 2
-    for block in blocks(counter.answered_s, 30.0):
-        tried_s = (np.floor(middle[block, None] - PHASES) + PHASES) * period_s - response.delay_s
-        rise_j = np.diff(counter.energy_j[block])
-        seen_s = counter.answered_s[block] - period_s
-        fair = (np.diff(counter.epoch[block]) == 0) & (np.diff(gap_s(seen_s)) < 1e-6)
-        tried_j = np.diff(expected_j(tried_s), axis=0)[fair].T
-        scale = rise_j[fair].sum() / max(tried_j[0].sum(), 1e-9) if fair.sum() > 16 else 1.0
-        period_j = np.maximum(np.diff(expected_j(seen_s)) / np.maximum(np.diff(seen_s), 1e-6) * period_s, 1e-9)
-        cost = np.minimum(np.abs(rise_j[fair] - scale * tried_j) / (period_j[fair] / 4), 1.0).sum(axis=1)
-        phase, width = best_phase(cost, 0.1)
-        at_s[block] = (np.floor(middle[block] - phase) + phase) * period_s - response.delay_s
-        slack_s[block] = period_s * (0.03 + 0.4 * width)
-        if width < 0.4:
-            margin = 0.06 + width / 2
-            clear[block] = np.floor(asked[block] - phase - margin) == np.floor(answered[block] - phase + margin)
+    seen_s, rise_j = counter.answered_s - period_s, np.diff(counter.energy_j)
+    fair = (np.diff(counter.epoch) == 0) & (np.diff(gap_s(seen_s)) < 1e-6)
+    period_j = np.maximum(np.diff(expected_j(seen_s)) / np.maximum(np.diff(seen_s), 1e-6) * period_s, 1e-9)
+    cuts = block_cuts(counter.answered_s, 30.0)
+    costs = np.zeros((len(cuts) - 1, len(PHASES)))
+    for cost, (low, high) in zip(costs, pairwise(cuts.tolist()), strict=True):
+        shown_j = expected_j((np.floor(middle[low:high, None] - PHASES) + PHASES) * period_s - response.delay_s)
+        rises = np.flatnonzero(fair[low : high - 1])
+        tried_j, counted_j = (shown_j[1:] - shown_j[:-1])[rises], rise_j[low + rises]
+        scale = counted_j.sum() / max(tried_j[:, 0].sum(), 1e-9) if len(rises) > 16 else 1.0
+        misses = np.abs(counted_j[:, None] - scale * tried_j) * (4 / period_j[low + rises, None])
+        cost[:] = np.minimum(misses, 1.0).sum(axis=0)
+    phase, width = (np.repeat(values, np.diff(cuts)) for values in best_phase(costs, 0.1))
+    at_s = (np.floor(middle - phase) + phase) * period_s - response.delay_s
+    slack_s, margin = period_s * (0.03 + 0.4 * width), 0.06 + width / 2
+    clear = (width >= 0.4) | (np.floor(asked - phase - margin) == np.floor(answered - phase + margin))
     chosen, last_s = [], -np.inf
     for index, time_s in zip(np.flatnonzero(clear).tolist(), at_s[clear].tolist(), strict=True):
         if time_s - last_s >= _LEAST_SPACING_S:
@@ -115,8 +117,8 @@ def _gains(at_s: Floats, counted_j: Floats, sampled_j: Floats, fair: Bools, peri
     ratio = np.divide(counted_j, sampled_j, out=np.ones_like(counted_j), where=fair)
     usual = np.ones(len(ratio))
     for block in blocks(at_s[1:], 30.0):
-        if fair[block].sum() >= 4:
-            usual[block] = np.median(ratio[block][fair[block]])
+        if len(ratios := ratio[block][fair[block]].tolist()) >= 4:
+            usual[block] = median(ratios)
     # A reading matched to the wrong update is off by one period's energy. There the buffer is believed.
     off_j = np.abs(counted_j - usual * sampled_j)
     for slip_j in (period_j[:-1], period_j[1:]):

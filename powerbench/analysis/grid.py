@@ -1,7 +1,7 @@
 """Recovers when a source really updated. Sources run on steady grids, and are only seen late."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from powerbench.records.trace import Floats, Ints
 
 PHASES = np.arange(100) / 100
 """Candidate positions of a grid, in periods."""
+_ON_CIRCLE = np.exp(2j * np.pi * PHASES)
 _LATENESS = np.array(
     [
         # Stamped, read, and the standard error of that, in periods after the grid.
@@ -27,21 +28,25 @@ _LATENESS = np.array(
 """A busy driver reads a sample late, and stamps it 0, 3 or 9 ms later still. Measured on H100s' falling edges."""
 
 
-def blocks(t_s: Floats, length_s: float) -> Iterator[slice]:
-    """Stretches short enough for a grid not to drift, cut at long silences, and of about equal length."""
+def block_cuts(t_s: Floats, length_s: float) -> Ints:
+    """The bounds of stretches short enough for a grid not to drift, cut at long silences, and of about equal length."""
     bounds = [0, *(np.flatnonzero(np.diff(t_s) > length_s) + 1), len(t_s)]
+    cuts = [np.zeros(1, np.int64)]
     for low, high in pairwise(bounds):
         if high > low:
             count = max(round((t_s[high - 1] - t_s[low]) / length_s), 1)
-            cuts = np.linspace(low, high, min(count, high - low) + 1).astype(int)
-            yield from map(slice, cuts, cuts[1:])
+            cuts.append(np.linspace(low, high, min(count, high - low) + 1).astype(np.int64)[1:])
+    return np.concatenate(cuts)
 
 
-def best_phase(cost: Floats, tolerance: float) -> tuple[float, float]:
-    """The middle of the PHASES that cost about the least, and the share of PHASES that do."""
-    good = cost <= cost.min() + tolerance
-    middle = np.angle(np.exp(2j * np.pi * PHASES[good]).sum()) / (2 * np.pi) % 1
-    return float(middle), float(good.mean())
+def blocks(t_s: Floats, length_s: float) -> Iterator[slice]:
+    return starmap(slice, pairwise(block_cuts(t_s, length_s).tolist()))
+
+
+def best_phase(cost: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """For each row of costs, the middle of the PHASES that cost about the least, and the share of PHASES that do."""
+    good = cost <= cost.min(axis=-1, keepdims=True) + tolerance
+    return np.angle((_ON_CIRCLE * good).sum(axis=-1)) / (2 * np.pi) % 1, good.mean(axis=-1)
 
 
 def sample_times(stamps_s: Floats, period_s: float) -> tuple[Floats, Floats]:
@@ -49,20 +54,22 @@ def sample_times(stamps_s: Floats, period_s: float) -> tuple[Floats, Floats]:
 
     Stamps that show no grid of this period stay as they are.
     """
-    times_s, doubt_s = stamps_s.copy(), np.zeros(len(stamps_s))
-    for block in blocks(stamps_s, 10.0):
-        turns = stamps_s[block] / period_s
-        counts = np.bincount((_fraction(turns) * 100).astype(int) % 100, minlength=100)
-        crowd = np.convolve(np.concatenate((counts[-2:], counts, counts[:2])), np.ones(5), "valid")
-        if crowd.max() < 0.2 * len(turns):
-            continue
-        phase = (crowd.argmax() + 0.5) / 100
-        offsets = _fraction(turns - phase + 0.5) - 0.5
-        phase += offsets[np.abs(offsets) <= 0.0251].mean()
-        late = _fraction(turns - phase + 0.1) - 0.1
-        times_s[block] += (np.interp(late, _LATENESS[:, 0], _LATENESS[:, 1]) - late) * period_s
-        doubt_s[block] = np.interp(late, _LATENESS[:, 0], _LATENESS[:, 2]) * period_s
-    return times_s, doubt_s
+    if len(stamps_s) == 0:
+        return stamps_s, stamps_s
+    cuts = block_cuts(stamps_s, 10.0)
+    firsts, sizes = cuts[:-1], np.diff(cuts)
+    turns = stamps_s / period_s
+    bins = np.minimum((_fraction(turns) * 100).astype(np.int64), 99) + np.repeat(100 * np.arange(len(sizes)), sizes)
+    counts = np.bincount(bins, minlength=100 * len(sizes)).reshape(-1, 100)
+    crowd = np.sum([np.roll(counts, shift, axis=1) for shift in range(-2, 3)], axis=0)
+    phase = (crowd.argmax(axis=1) + 0.5) / 100
+    offsets = _fraction(turns - np.repeat(phase - 0.5, sizes)) - 0.5
+    near = np.abs(offsets) <= 0.0251
+    phase += np.add.reduceat(offsets * near, firsts) / np.add.reduceat(near, firsts, dtype=np.int64)
+    late = _fraction(turns - np.repeat(phase - 0.1, sizes)) - 0.1
+    grid_s = np.repeat(period_s * (crowd.max(axis=1) >= 0.2 * sizes), sizes)
+    read, doubt = (np.interp(late, _LATENESS[:, 0], _LATENESS[:, column]) for column in (1, 2))
+    return stamps_s + (read - late) * grid_s, doubt * grid_s
 
 
 def _fraction(turns: Floats) -> Floats:

@@ -69,13 +69,13 @@ class Timeline:
 
         (start_j, start_variance), (end_j, end_variance) = self._edge(low_s), self._edge(high_s)
         beyond_j = power_w[0] * (low_s - start_s) + power_w[-1] * (end_s - high_s)
-        method, joules = self.method, float(power_w @ seconds + end_j - start_j + beyond_j)
-        inner_steps_w = np.diff(power_w)[1:-1]
+        method, joules = self.method, float(_dot(power_w, seconds) + end_j - start_j + beyond_j)
+        inner_steps_w, doubt_j = np.diff(power_w)[1:-1], _dot(self.doubt_w[pieces], seconds)
         variance = (
             min(start_variance + end_variance, (_UNSEEN * joules) ** 2)
-            + (inner_steps_w @ inner_steps_w) * (self.response.edge_error_s / 2) ** 2
-            + (power_w**2 @ seconds) * self.response.period_s * _NOISE**2
-            + (self.doubt_w[pieces] @ seconds) ** 2
+            + _dot(inner_steps_w, inner_steps_w) * (self.response.edge_error_s / 2) ** 2
+            + _dot(power_w**2, seconds) * self.response.period_s * _NOISE**2
+            + doubt_j**2
             + (_UNSEEN * beyond_j) ** 2
             + (_FLOOR * joules) ** 2
         )
@@ -83,7 +83,7 @@ class Timeline:
         sampled = self.method.startswith("samples") and flags <= {Flag.SOURCES_DISAGREE}
         if sampled and (fitted := fit_burst(self.seen, self.response, start_s, end_s)) is not None:
             method, joules = self.method + BY_FIT, fitted[0] * float(self.gain[pieces.start])
-            variance = fitted[1] ** 2 + (self.doubt_w[pieces] @ seconds) ** 2
+            variance = fitted[1] ** 2 + doubt_j**2
         elif duration_s < self.response.shortest_s:
             flags.add(Flag.WINDOW_TOO_SHORT)
             around_w, rise_j = self._surroundings(start_s, end_s)
@@ -148,3 +148,8 @@ class Timeline:
     def _peak_w(self, start_s: float, end_s: float) -> float:
         low, high = np.searchsorted(self.seen.t_s, (start_s, end_s))
         return float(self.seen.power_w[low:high].max(initial=0.0))
+
+
+def _dot(first: Floats, second: Floats) -> float:
+    """On a long window, `@` would wake BLAS's threads, which then spin on the other cores."""
+    return float(np.einsum("i,i", first, second))

@@ -1,6 +1,7 @@
 """readings.arrows: an Arrow IPC stream with no end marker, so that it can always grow."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,16 @@ def encode(rows: Sequence[Row]) -> bytes:
 
 
 def read_chunks(path: Path, devices: int) -> Iterator[list[Trace]]:
-    """A trace for each device, a bounded number of readings at a time."""
+    """A trace for each device, a bounded number of readings at a time. The next is unpacked meanwhile."""
+    chunks = _chunks(path, devices)
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, chunks, None)
+        while (chunk := ahead.result()) is not None:
+            ahead = pool.submit(next, chunks, None)
+            yield chunk
+
+
+def _chunks(path: Path, devices: int) -> Iterator[list[Trace]]:
     batches, rows = [], 0
     for batch, _ in _batches(path):
         batches.append(batch)
