@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -88,14 +87,14 @@ def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve
     fair = (np.diff(counter.epoch) == 0) & (np.diff(gap_s(seen_s)) < 1e-6)
     period_j = np.maximum(np.diff(expected_j(seen_s)) / np.maximum(np.diff(seen_s), 1e-6) * period_s, 1e-9)
     cuts = block_cuts(counter.answered_s, 30.0)
+    weight = fair * 4 / period_j
     costs = np.zeros((len(cuts) - 1, len(PHASES)))
-    for cost, (low, high) in zip(costs, pairwise(cuts.tolist()), strict=True):
+    # One block at a time is slow, and all at once take a hundred times the memory of the readings.
+    for first in range(0, len(costs), 30):
+        bounds = cuts[first : first + 31]
+        low, high = bounds[0], bounds[-1]
         shown_j = expected_j((np.floor(middle[low:high, None] - PHASES) + PHASES) * period_s - response.delay_s)
-        rises = np.flatnonzero(fair[low : high - 1])
-        tried_j, counted_j = (shown_j[1:] - shown_j[:-1])[rises], rise_j[low + rises]
-        scale = counted_j.sum() / max(tried_j[:, 0].sum(), 1e-9) if len(rises) > 16 else 1.0
-        misses = np.abs(counted_j[:, None] - scale * tried_j) * (4 / period_j[low + rises, None])
-        cost[:] = np.minimum(misses, 1.0).sum(axis=0)
+        costs[first : first + 30] = _costs(shown_j, rise_j[low : high - 1], weight[low : high - 1], bounds - low)
     phase, width = (np.repeat(values, np.diff(cuts)) for values in best_phase(costs, 0.1))
     at_s = (np.floor(middle - phase) + phase) * period_s - response.delay_s
     slack_s, margin = period_s * (0.03 + 0.4 * width), 0.06 + width / 2
@@ -107,6 +106,19 @@ def _place(counter: Counter, response: Response, expected_j: Curve, gap_s: Curve
             last_s = time_s
     picks = np.array(chosen, dtype=np.int64)
     return at_s[picks], slack_s[picks], picks
+
+
+def _costs(shown_j: Floats, rise_j: Floats, weight: Floats, cuts: Ints) -> Floats:
+    """For each block and phase, how badly the counter's rises miss those of `shown_j`. A rise costs at most 1."""
+    firsts = cuts[:-1]
+    tried_j, rise_j, weight = np.diff(shown_j, axis=0, prepend=0.0), np.append(0.0, rise_j), np.append(0.0, weight)
+    # The rise into a block's first reading belongs to neither block.
+    weight[firsts] = 0.0
+    count, counted_j, sampled_j = (np.add.reduceat((weight > 0) * each, firsts) for each in (1, rise_j, tried_j[:, 0]))
+    scale = np.where(count > 16, counted_j / np.maximum(sampled_j, 1e-9), 1.0)
+    tried_j *= (np.repeat(scale, np.diff(cuts)) * weight)[:, None]
+    tried_j -= (rise_j * weight)[:, None]
+    return np.add.reduceat(np.minimum(np.abs(tried_j, out=tried_j), 1.0, out=tried_j), firsts)
 
 
 def _gains(at_s: Floats, counted_j: Floats, sampled_j: Floats, fair: Bools, period_j: Floats) -> tuple[Floats, Floats]:

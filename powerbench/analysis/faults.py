@@ -15,10 +15,11 @@ _IMPOSSIBLE_W = 20_000.0
 
 def frozen(t_s: Floats, values: Floats, limit_s: float) -> tuple[Bools, Caveat]:
     """Readings that repeat one value, in milliwatts or millijoules, for over `limit_s`."""
-    firsts = np.flatnonzero(np.diff(values, prepend=np.nan))
-    lasts = np.append(firsts[1:], len(values))[: len(firsts)] - 1
-    stuck = t_s[lasts] - t_s[firsts] > limit_s
-    mask = np.repeat(stuck, lasts - firsts + 1)
+    repeats = np.pad(values[1:] == values[:-1], 1)
+    firsts, lasts = np.flatnonzero(repeats[1:] != repeats[:-1]).reshape(-1, 2).T
+    stuck, mask = t_s[lasts] - t_s[firsts] > limit_s, np.zeros(len(values), bool)
+    for first, last in zip(firsts[stuck], lasts[stuck], strict=True):
+        mask[first : last + 1] = True
     return mask, Caveat(Flag.FROZEN_SENSOR, t_s[firsts[stuck]], t_s[lasts[stuck]])
 
 

@@ -29,13 +29,13 @@ def from_samples(
     if len(t_s) < 2:
         return None
     # Where the counter outlasts the buffer at either end, a gap leads out to its reading.
-    edges_s, smoothed_w = t_s, seen_w
+    edges_s, smoothed_w, late_s = t_s, seen_w, samples.doubt_s[1:]
     if len(counter.answered_s) and counter.asked_s[0] < t_s[0] - counter_response.period_s:
         edges_s = np.append(counter.asked_s[0] - 2 * counter_response.period_s, edges_s)
-        smoothed_w = np.append(seen_w[0], smoothed_w)
+        smoothed_w, late_s = np.append(seen_w[0], smoothed_w), samples.doubt_s
     if len(counter.answered_s) and counter.answered_s[-1] > t_s[-1] + 1.0:
         edges_s = np.append(edges_s, counter.answered_s[-1] + counter_response.period_s)
-        smoothed_w = np.append(smoothed_w, seen_w[-1])
+        smoothed_w, late_s = np.append(smoothed_w, seen_w[-1]), np.append(late_s, late_s[-1])
 
     width_s = np.diff(edges_s)
     gap = width_s > _GAP_PERIODS * max(response.period_s, float(np.median(np.diff(t_s[:1000]))))
@@ -43,9 +43,8 @@ def from_samples(
     left = np.exp(-width_s / response.smoothing_s)
     means_w = np.maximum((smoothed_w[1:] - left * smoothed_w[:-1]) / (1 - left), 0.0)
     means_w[gap] = (smoothed_w[1:][gap] + smoothed_w[:-1][gap]) / 2
-    timeline = _stepped("samples", response, edges_s, means_w, gap, gap, response.smoothing_s, [])
-    ends = np.minimum(np.searchsorted(t_s, timeline.edges_s[1:] - 1e-9), len(t_s) - 1)
-    timeline = replace(timeline, seen=samples, blur_s=np.hypot(timeline.blur_s, samples.doubt_s[ends]))
+    timeline = _stepped("samples", response, edges_s, means_w, gap, gap, response.smoothing_s, [], late_s=late_s)
+    timeline = replace(timeline, seen=samples)
 
     total_j = np.append(0.0, np.cumsum(timeline.power_w * np.diff(timeline.edges_s)))
     # The counter sums the smoothed power, which trails the true energy by what the filter still holds.
@@ -108,16 +107,18 @@ def _stepped(
     smoothing_s: float,
     caveats: list[Caveat],
     doubt: Floats | float = 0.0,
+    late_s: Floats | float = 0.0,
 ) -> Timeline:
     stepped_s, power_w, period = place_steps(edges_s, means_w, gap, response.period_s, smoothing_s)
     doubt_w = (means_w * np.where(blind, 0.5, doubt))[period]
     middles_s = (edges_s[1:] + edges_s[:-1]) / 2
+    lost_s = np.maximum(np.diff(edges_s) - response.period_s, 0.0) * ~gap / 5
     return Timeline(
         method=method,
         response=response,
         edges_s=stepped_s,
         power_w=power_w,
-        blur_s=(np.maximum(np.diff(edges_s) - response.period_s, 0.0) * ~gap / 5)[period],
+        blur_s=np.sqrt(lost_s**2 + late_s**2)[period],
         gain=np.ones(len(period)),
         gap=gap[period],
         blind=blind[period],
