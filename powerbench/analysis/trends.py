@@ -13,6 +13,8 @@ _Z = 2.2414
 """Each of the two shapes gets half of the 5% of false findings."""
 _LEAST_TURN = 0.05
 """A peak or a dip must stand out from both ends by this share of the sweep's range."""
+_UNRANKED = 10
+"""A short sweep has too few ranks to show a turn. Its intervals alone may, if they are so many times surer."""
 _LEAST_RANGE = 0.005
 """A bit metric that moves less than this varies only by the luck of the draw."""
 
@@ -43,9 +45,6 @@ def trend(sweep: Sequence[Sample]) -> Trend:
     slope = _z(ranked)
     bend = _z([((places - places.mean()) ** 2, values) for places, values in ranked])
 
-    if max(abs(slope), abs(bend)) <= _Z:
-        return "none found"
-
     means = np.array([sample.values.mean() for sample in sweep])
     ends = means[[0, -1]]
     turns: list[tuple[float, int, Trend]] = [
@@ -53,7 +52,8 @@ def trend(sweep: Sequence[Sample]) -> Trend:
         (ends.min() - means.min(), int(means.argmin()), "dips"),
     ]
     height, at, turn = max(turns)
-    clear = all(effect(sweep[at], end).is_clear(len(sweep) - 2) for end in (sweep[0], sweep[-1]))
+    comparisons = (len(sweep) - 2) * (1 if max(abs(slope), abs(bend)) > _Z else _UNRANKED)
+    clear = all(effect(sweep[at], end).is_clear(comparisons) for end in (sweep[0], sweep[-1]))
     if clear and height > _LEAST_TURN * np.ptp(means):
         return turn
     return "none found" if abs(slope) <= _Z else "rises" if slope > 0 else "falls"

@@ -70,6 +70,7 @@ def test_doubt_in_the_slope_widens_an_effect_measured_at_another_temperature():
         ([100, 105, 110, 115, 120, 125], "rises"),
         ([300, 301, 300, 280, 240, 180], "falls"),
         ([226, 255, 258, 243, 214, 173], "peaks"),
+        ([150, 183, 105], "peaks"),
         ([300, 250, 220, 225, 255, 305], "dips"),
     ],
 )
@@ -77,9 +78,10 @@ def test_trends_are_named_by_their_shape(means, expected):
     assert trend(sweep(means, np.random.default_rng(4))) == expected
 
 
-def test_noise_shows_a_trend_at_no_more_than_the_stated_rate():
+@pytest.mark.parametrize("cells", [3, 11])
+def test_noise_shows_a_trend_at_no_more_than_the_stated_rate(cells):
     rng = np.random.default_rng(5)
-    assert 0.01 < fmean(trend(sweep([100] * 11, rng)) != "none found" for _ in range(600)) <= 0.05
+    assert 0.002 < fmean(trend(sweep([100] * cells, rng)) != "none found" for _ in range(600)) <= 0.05
 
 
 def test_correlations_are_spearmans_and_null_for_a_metric_that_stands_still():
