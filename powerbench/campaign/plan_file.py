@@ -47,7 +47,10 @@ def read_plan(source: str | Path) -> tuple[str, PlanFile]:
         raise PowerbenchError(f"{path} is over 1 MiB, the limit for a plan")
     text = _decode(raw)
     try:
-        return path.stem, checked(tomllib.loads(text), PlanFile)
+        content = tomllib.loads(text)
+        if "\N{REPLACEMENT CHARACTER}" in str(content):
+            raise ValueError("it has text that is not UTF-8. Save it as UTF-8.")
+        return path.stem, checked(content, PlanFile)
     except (ValueError, PowerbenchError, RecursionError) as error:
         reason = str(error)
         if isinstance(error, tomllib.TOMLDecodeError) and (place := re.search(r"at line (\d+)", reason)):
@@ -59,6 +62,6 @@ def _decode(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = raw.decode("utf-16", errors="replace")
     else:
-        # Only a comment can hold anything but ASCII, so an old Windows encoding does no harm.
+        # In a comment, an old Windows encoding does no harm.
         text = raw.decode("utf-8-sig", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -15,6 +15,7 @@ from powerbench.records.errors import PowerbenchError
 from powerbench.records.plan import FlipCell, GemmCell, HoldCell, is_reference
 from powerbench.records.response import DEFAULT_MODEL, SensorModel
 from powerbench.store.calibrations import save_model
+from tests.support import ROOT
 
 PLAN = '# température\nrounds = 2\n[[pi]]\nsamples = 1e6\n[[gemm]]\nexperiment = "11-sparsity"\nparameter = [0, 0.5]\n'
 
@@ -51,6 +52,7 @@ def test_a_plan_reads_the_same_however_it_was_saved(encoding, newline):
         ('[[gemm]]\npattern = "clear-low-bits=2, sparsity=0.5"', "`sparsity` cannot follow `clear-low-bits`"),
         ('[[gemm]]\npattern = "sparsity=x"', "needs a `parameter`"),
         ('[[gemm]]\npattern = "sparsity=0.5"\nexperiment = 11', "has its own pattern"),
+        ('[[gemm]]\npattern = "sparsity:x"\nparameter = 1', "`sparsity:x` is not a step"),
         ("[[gemm]]\nparameter = 1", "takes no `parameter`"),
         ("[[gemm]]\nexperiment = 4\nparameter = 17", "a whole number from 0 to 16 in fp16, not 17"),
         ("[[gemm]]\nexperiment = 18", r"\[\[flip\]\]"),
@@ -74,6 +76,21 @@ def test_a_bad_plan_is_refused_with_its_cause(text, cause):
     Path("p.toml").write_text(text, encoding="utf-8")
     with pytest.raises(PowerbenchError, match=cause):
         resolved("p.toml")
+
+
+def test_a_name_in_an_old_encoding_is_refused_and_not_mangled():
+    text = '[[gemm]]\nexperiment = "élagué"\npattern = "sparsity=0.5"'
+    Path("p.toml").write_text(text, encoding="utf-8")
+    assert read_plan("p.toml")[1].gemm[0].experiment == "élagué"
+    Path("p.toml").write_text(text, encoding="cp1252")
+    with pytest.raises(PowerbenchError, match="Save it as UTF-8"):
+        read_plan("p.toml")
+
+
+def test_the_manuals_plan_resolves():
+    manual = (ROOT / "docs" / "runs.md").read_text(encoding="utf-8")
+    Path("p.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    assert len(gemms(resolved("p.toml").plan)) == 11
 
 
 def test_what_a_backend_lacks_is_refused_before_the_run():
