@@ -78,10 +78,10 @@ def test_trends_are_named_by_their_shape(means, expected):
     assert trend(sweep(means, np.random.default_rng(4))) == expected
 
 
-@pytest.mark.parametrize("cells", [3, 11])
-def test_noise_shows_a_trend_at_no_more_than_the_stated_rate(cells):
+@pytest.mark.parametrize(("cells", "least"), [(3, 0.002), (11, 0.01)])
+def test_noise_shows_a_trend_at_no_more_than_the_stated_rate(cells, least):
     rng = np.random.default_rng(5)
-    assert 0.002 < fmean(trend(sweep([100] * cells, rng)) != "none found" for _ in range(600)) <= 0.05
+    assert least < fmean(trend(sweep([100] * cells, rng)) != "none found" for _ in range(600)) <= 0.05
 
 
 def test_correlations_are_spearmans_and_null_for_a_metric_that_stands_still():
