@@ -80,7 +80,7 @@ def _span(values: Sequence[float]) -> str:
 
 
 def _summary(run: RunResult, published: Published) -> dict[str, str]:
-    cells, (reference,) = _gemms(run), run.references
+    cells, kind, (reference,) = _gemms(run), _type(run), run.references
     times_s, clocks_mhz = [cell.time_per_op_s for cell in cells], [cell.sm_mhz for cell in cells]
     adjusted = f"; {reference.adjusted_energy_sd:.2%} adjusted" if reference.adjusted_energy_sd else ""
     return {
@@ -95,9 +95,7 @@ def _summary(run: RunResult, published: Published) -> dict[str, str]:
         "the reference's standard deviation": f"{reference.energy_sd:.2%}{adjusted}",
         "flags": ", ".join(dict.fromkeys(f"`{flag}`" for cell in cells for flag in cell.flags)) or "none",
         "lowest energy below the highest": _span([cell.energy_per_op_j for cell in cells]),
-        "the study's lowest power below its highest": _span(
-            [w for key, w in published.items() if key[0] == _type(run)]
-        ),
+        "the study's lowest power below its highest": _span([w for key, w in published.items() if key[0] == kind]),
         "ρ over all cells": _rho(run, published) or "-",
     }
 

@@ -1,6 +1,9 @@
 """What a plan will take, before it runs."""
 
+import numpy as np
+
 from powerbench.records.plan import Cell, FlipCell, Footprint, GemmCell, HoldCell, PiCell, Plan
+from powerbench.records.work import SUM_TYPES
 from powerbench.workloads.number_formats import FORMATS
 
 _SEARCH_S = {"uncapped": 14.0, "full": 4.0}
@@ -14,7 +17,9 @@ _HOST_BUDGET = 4 << 30
 def device_bytes(cell: Cell) -> int:
     if isinstance(cell, GemmCell):
         m, n, k = cell.op.shape
-        return (m + n) * k * FORMATS[cell.dtype].storage.itemsize + m * n * int(cell.accumulate[-2:]) // 8
+        return (m + n) * k * FORMATS[cell.dtype].storage.itemsize + m * n * np.dtype(
+            SUM_TYPES[cell.accumulate]
+        ).itemsize
     if isinstance(cell, PiCell):
         return 4 * cell.groups * cell.group_size
     return cell.size_bytes if isinstance(cell, HoldCell | FlipCell) else 0
@@ -31,7 +36,7 @@ def footprint(plan: Plan, measured: bool) -> Footprint:
     others = max((device_bytes(cell) for cell in plan.cells if not isinstance(cell, GemmCell)), default=0)
     seconds = sum(plan.trials_of(cell) * (_trial_s(plan, cell, measured) + _BETWEEN_S) for cell in plan.cells)
     return Footprint(
-        trials=sum(map(plan.trials_of, plan.cells)),
+        trials=plan.trials,
         expected_s=seconds + measured * sum(_SEARCH_S[op.regime] for op in gemms if op.sms is None),
         counted_ops=sum(
             plan.trials_of(c) * (c.iterations or 0) for c in plan.cells if isinstance(c, GemmCell | FlipCell)

@@ -33,14 +33,12 @@ def gemm_cells(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
     for blank in _ops(entry, rig):
         named = [replace(blank, experiment=name, a=a, b=b) for name in names]
         swept = [any(map(is_swept, pattern_texts(cell))) for cell in named]
-        if entry.parameter is not None and not any(swept):
-            # A mistyped step is the likelier cause, and is named first.
-            patterns_of(named[0])
-            raise PowerbenchError(f"experiment {names[0]!r} takes no `parameter`: its pattern has no `={SWEPT}`")
         for cell, has_sweep in zip(named, swept, strict=True):
             for parameter in _parameters(cell, entry) if has_sweep else [None]:
                 patterns_of(found := replace(cell, parameter=parameter))
                 yield found
+        if entry.parameter is not None and not any(swept):
+            raise PowerbenchError(f"experiment {names[0]!r} takes no `parameter`: its pattern has no `={SWEPT}`")
 
 
 def references(cells: Sequence[GemmCell], every: int) -> list[GemmCell]:

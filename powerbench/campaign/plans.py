@@ -71,8 +71,8 @@ def _trial_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, 
 
 
 def _refuse_the_impossible(plan: Plan, rig: Rig) -> None:
-    if (trials := sum(map(plan.trials_of, plan.cells))) > _MOST_TRIALS:
-        raise PowerbenchError(f"the plan has {trials} trials, and the limit is {_MOST_TRIALS}")
+    if plan.trials > _MOST_TRIALS:
+        raise PowerbenchError(f"the plan has {plan.trials} trials, and the limit is {_MOST_TRIALS}")
     if repeated := [cell for cell, times in Counter(plan.cells).items() if times > 1]:
         raise PowerbenchError(f"the plan lists a cell twice: {cell_name(repeated[0])}. Raise `rounds` for more trials.")
     largest, memory = max(plan.cells, key=device_bytes), rig.device.memory_bytes

@@ -43,12 +43,12 @@ def gemm(
     from msgspec.structs import replace
 
     from powerbench.campaign.plan_check import from_options
-    from powerbench.campaign.plan_schema import GemmEntry, Overrides, PlanFile
+    from powerbench.campaign.plan_schema import GemmEntry, PlanFile
     from powerbench.campaign.prepare import prepare
 
     inputs = {"experiment": experiment, "parameter": parameter, "pattern": pattern, "a": pattern_a, "b": pattern_b}
+    engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
-    entry = from_options(inputs | op | {"points": points, "iterations": iterations}, GemmEntry)
-    file = replace(from_options({"seed": seed}, PlanFile), short_trials=True, gemm=[entry])
-    overrides = Overrides(rounds=rounds, dtype=dtype, unit=unit, kernel=kernel, accumulate=accumulate)
-    carry_out(prepare(file, device, backend, out, False, overrides), dry_run, as_json)
+    entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)
+    file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=True, gemm=[entry])
+    carry_out(prepare(file, device, backend, out, False), dry_run, as_json)

@@ -103,6 +103,10 @@ class Plan(Struct, frozen=True, kw_only=True):
             for repeat in range(_repeats(cell))
         ]
 
+    @property
+    def trials(self) -> int:
+        return sum(map(self.trials_of, self.cells))
+
     def trials_of(self, cell: Cell) -> int:
         """A cold idle state is seen only once."""
         if isinstance(cell, HoldCell):

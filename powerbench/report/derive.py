@@ -33,7 +33,7 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
         stored.path,
         manifest,
         wall_ns / NS,
-        complete=len(stored.trials) == len(plan.steps()),
+        complete=len(stored.trials) == plan.trials,
         cells=summarize_cells(plan, manifest.settings, found.trials, found.effects),
         experiments=tuple(found.experiments),
         references=tuple(found.references),

@@ -49,7 +49,7 @@ def render_run(result: RunResult, plan: Plan) -> str:
         )
         for name, (_, cell) in zip(_names([cell for cell, _ in rows], swept), rows, strict=True)
     ]
-    unfinished = f"INCOMPLETE: {len(result.trials)} of {len(plan.steps())} trials are done. `--resume` runs the rest."
+    unfinished = f"INCOMPLETE: {len(result.trials)} of {plan.trials} trials are done. `--resume` runs the rest."
     return text.blocks(
         _heading(result.manifest, plan) + ([] if result.complete else [unfinished]),
         text.table(header, lines, left=(0, 10)) if lines else [],

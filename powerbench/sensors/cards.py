@@ -48,10 +48,14 @@ def nvml_cards() -> tuple[list[Device], bool]:
         name = optional(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
         capability = optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
         memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        card = Device(name, "gpu", uuid, pci_address(pci.busId) if pci else None)
         cards.append(
-            replace(
-                card, capability=capability and 10 * capability[0] + capability[1], memory_bytes=memory and memory.total
+            Device(
+                name,
+                "gpu",
+                uuid,
+                pci_address(pci.busId) if pci else None,
+                capability=capability and 10 * capability[0] + capability[1],
+                memory_bytes=memory and memory.total,
             )
         )
         split |= (optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1

@@ -10,9 +10,11 @@ Matrix = NDArray[np.float32]
 
 def _smallest_first(rows: Matrix, share: float) -> Matrix:
     """In each row, the smallest `share` comes first, ascending, and the rest keeps its order."""
-    count, ascending = round(share * rows.shape[1]), np.sort(rows, axis=1)
-    if count in (0, rows.shape[1]):
-        return ascending if count else rows
+    if (count := round(share * rows.shape[1])) == 0:
+        return rows
+    ascending = np.sort(rows, axis=1)
+    if count == rows.shape[1]:
+        return ascending
     last = ascending[:, count - 1 : count]
     taken = rows <= last
     for at in np.flatnonzero(np.count_nonzero(taken, axis=1) > count):
