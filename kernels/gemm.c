@@ -8,11 +8,19 @@
 #define FETCHES (TILE * DEPTH / ITEMS)
 
 #if defined(INPUT_INT8)
-typedef signed char input;
+// An input is four int8 that follow each other along k, and k counts such fours.
+typedef int input;
 typedef int sum;
 typedef int4 sum4;
-#define READ(array, at) ((int)(array)[at])
-#define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
+#define READ(array, at) ((array)[at])
+HELPER int MULTIPLY_ADD(int x, int y, int z) {
+#if CAPABILITY >= 61
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(z) : "r"(x), "r"(y));
+#else
+    UNROLL for (int bit = 0; bit < 32; bit += 8) z += (signed char)(x >> bit) * (signed char)(y >> bit);
+#endif
+    return z;
+}
 #elif defined(SUM_FP16)
 typedef unsigned short input;
 typedef unsigned short sum;

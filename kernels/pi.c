@@ -1,37 +1,51 @@
-// Each work item counts its points that fall inside the unit circle.
-// powerbench/backends/pi_numpy.py is the same arithmetic, rounding for rounding.
-
-// SplitMix64 of (seed, item). The state is nonzero, and its carry is below the multiplier.
-HELPER u64 first_state(u64 seed, u64 item) {
-    u64 z = seed + (item + 1) * U64(0x9E3779B97F4A7C15);
-    z = (z ^ (z >> 30)) * U64(0xBF58476D1CE4E5B9);
-    z = (z ^ (z >> 27)) * U64(0x94D049BB133111EB);
-    return ((z ^ (z >> 31)) >> 1) | 1;
+// Each work item counts its points that fall inside a circle. Two words are a point in the square around it, as signed
+// numbers, so the radius is 2^31. TEST_* chooses the arithmetic.
+// powerbench/backends/pi_numpy.py is the same, rounding for rounding.
+#if defined(TEST_FP32)
+// The sign bit is the answer, which spares a comparison.
+HELPER u32 inside(int x, int y) {
+    return BITS_OF_FLOAT(FMA((float)y, (float)y, FMA((float)x, (float)x, -4611686018427387904.0f))) >> 31;
 }
-
-// A 64-bit multiply-with-carry step.
-HELPER u64 advance(u64 state) {
-    return (u64)(u32)state * 4294883355U + (state >> 32);
+#elif defined(TEST_FP64)
+#ifdef __OPENCL_VERSION__
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+// No product here is added to anything, so no compiler can fuse a rounding away.
+HELPER u32 inside(int x, int y) { return (double)y * y < (2147483648.0 - x) * (2147483648.0 + x); }
+#elif defined(TEST_INT64)
+// x * (x + 1) is the square of the cell's middle, less a quarter.
+HELPER u32 inside(int x, int y) { return (u64)((i64)x * x + x) + (u64)((i64)y * y + y) < (u64)1 << 62; }
+#else
+HELPER u32 inside(int x, int y) {
+    x >>= 16, y >>= 16;
+    return x * (x + 1) + y * (y + 1) < 1 << 30;
 }
+#endif
 
-// The midpoint of one of 2^23 equal parts of (0, 1). The subtraction is exact.
-HELPER float coordinate(u64 state) {
-    u32 bits = (u32)state ^ (u32)(state >> 32);
-    return FLOAT_FROM_BITS(0x3F800000U | (bits >> 9)) - FLOAT_FROM_BITS(0x3F7FFFFFU);
-}
+#define PAIRS_A_TURN 16
+#define COUNT_A_PAIR()  \
+    draw(state, words); \
+    count += inside(words[0], words[1]) + inside(words[2], words[3])
 
-// The first `extra` items draw one point more than `each`.
-KERNEL void pi(GLOBAL u32 *inside, u64 seed, u32 each, u32 extra) {
-    u32 item = GROUP * GROUP_SIZE + ITEM;
-    u32 points = each + (item < extra ? 1 : 0);
-    u64 state = first_state(seed, item);
-    u32 count = 0;
-    for (u32 i = 0; i < points; i++) {
-        state = advance(state);
-        float x = coordinate(state);
-        state = advance(state);
-        float y = coordinate(state);
-        count += FMA(y, y, x * x) < 1.0f ? 1 : 0;
+// One leg of an estimate. `out` has rows of one word an item: the count's low and high words, then the state.
+// A leg that is `resumed` goes on from there, and another from `starts`. The first `extra` items draw one point more.
+KERNEL GROUPS_UP_TO(1024) void pi(GLOBAL u32 *out, GLOBAL const u32 *starts, u32 points, u32 extra, u32 resumed) {
+    u32 item = GROUP * GROUP_SIZE + ITEM, items = GROUPS * GROUP_SIZE;
+    u32 state[WORDS], words[4], count = 0;
+    UNROLL for (u32 i = 0; i < WORDS; i++) state[i] = resumed ? out[(2 + i) * items + item] : starts[i * items + item];
+
+    points += item < extra;
+    NO_UNROLL for (u32 turns = points / (2 * PAIRS_A_TURN); turns; turns--) {
+        UNROLL for (u32 i = 0; i < PAIRS_A_TURN; i++) { COUNT_A_PAIR(); }
     }
-    inside[item] = count;
+    NO_UNROLL for (u32 pairs = points / 2 % PAIRS_A_TURN; pairs; pairs--) { COUNT_A_PAIR(); }
+    if (points % 2) {
+        draw(state, words);
+        count += inside(words[0], words[1]);
+    }
+
+    u64 total = count + (resumed ? (u64)out[items + item] << 32 | out[item] : 0);
+    out[item] = (u32)total;
+    out[items + item] = (u32)(total >> 32);
+    UNROLL for (u32 i = 0; i < WORDS; i++) out[(2 + i) * items + item] = state[i];
 }

@@ -16,6 +16,8 @@ def _missing(marker):
 
     if marker == "gpu":
         return None if any(device.backends for device in nvidia_devices()) else "no NVIDIA GPU with a CUDA extra"
+    if marker == "pycuda":
+        return None if any("pycuda" in each.backends for each in nvidia_devices()) else "no NVIDIA GPU with PyCUDA"
     if marker == "opencl":
         return None if any("opencl" in device.backends for device in all_devices()) else "no OpenCL device"
     try:
@@ -28,7 +30,7 @@ def _missing(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "opencl", "nvrtc"):
+    for marker in ("gpu", "pycuda", "opencl", "nvrtc"):
         if item.get_closest_marker(marker) and (reason := _missing(marker)):
             if marker in os.environ.get("POWERBENCH_TESTS_REQUIRE", "").split(","):
                 pytest.fail(f"{marker} tests are required here, and there is {reason}")

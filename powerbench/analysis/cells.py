@@ -9,6 +9,7 @@ from powerbench.analysis.statistics import known_mean, mean_interval
 from powerbench.records.bits import METRICS
 from powerbench.records.energy import NOT_MEASURED
 from powerbench.records.flags import in_order
+from powerbench.records.pi import standard_error
 from powerbench.records.plan import FLIPS, Cell, FlipCell, HoldCell, IdleCell, PiCell, Plan, is_reference
 from powerbench.records.results import CellResult, Subject, TrialResult
 from powerbench.records.run import Setting
@@ -22,7 +23,8 @@ def describe(cell: Cell, settings: Sequence[Setting]) -> Subject:
     if isinstance(cell, IdleCell):
         return Subject(workload="idle", experiment=cell.experiment)
     if isinstance(cell, PiCell):
-        return Subject(workload="pi", dtype="fp32", unit="simt")
+        jobs = float(cell.jobs) if cell.style else None
+        return Subject(workload="pi", experiment=cell.style, parameter=jobs, dtype=cell.dtype, unit="simt")
     if isinstance(cell, HoldCell):
         return Subject(workload="memory", experiment=cell.experiment, size_bytes=cell.size_bytes)
     if isinstance(cell, FlipCell):
@@ -84,6 +86,7 @@ def _summarize(
     time_per_op_s = known_mean([result.time_per_op_s for result in results])
     methods = dict.fromkeys(r.energy.method for r in results if r.energy.method != NOT_MEASURED)
     bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
+    phases = [result.trial.phases for result in results if result.trial.phases]
     summary = CellResult(
         **vars(subject),
         trials=len(results),
@@ -105,12 +108,19 @@ def _summarize(
         method=", ".join(methods) or NOT_MEASURED,
         flags=in_order(flag for result in results for flag in result.energy.flags),
         bits={name: known_mean([each[name] for each in bits]) for name in METRICS} if bits else None,
+        host_time_per_op_s=known_mean([each.host_s for each in phases]),
+        transfer_s=known_mean([each.transfer_s for each in phases]),
     )
     if not isinstance(cell, PiCell):
         return summary
     return replace(
         summary,
         pi=4 * fmean(result.trial.inside or 0 for result in results) / cell.samples,
+        pi_se=standard_error(cell.generator, cell.dtype, len(results) * cell.samples),
         samples=cell.samples,
+        energy_per_sample_j=summary.energy_per_op_j and summary.energy_per_op_j / cell.samples,
+        generator=cell.generator,
+        groups=cell.groups,
+        group_size=cell.group_size,
         samples_per_s=cell.samples / time_per_op_s if time_per_op_s else None,
     )

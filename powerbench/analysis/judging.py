@@ -7,7 +7,8 @@ from statistics import median
 from powerbench.analysis.estimator import Estimator
 from powerbench.analysis.settling import is_settled
 from powerbench.records.flags import Flag, in_order
-from powerbench.records.plan import Cell, GemmCell, GemmOp, IdleCell, Plan
+from powerbench.records.pi import DISTINCT_POINTS
+from powerbench.records.plan import Cell, GemmCell, GemmOp, IdleCell, PiCell, Plan
 from powerbench.records.results import TrialResult
 from powerbench.records.run import Manifest, Trial
 
@@ -42,6 +43,8 @@ def _judge(estimator: Estimator, manifest: Manifest, cell: Cell, trial: Trial) -
         flags.add(Flag.NOT_SETTLED)
     if trial.ops and manifest.devices[0].kind != "cpu" and trial.busy_ns < _BUSY * (trial.end_ns - trial.start_ns):
         flags.add(Flag.NOT_BUSY)
+    if isinstance(cell, PiCell) and 2 * cell.pairs_an_item * cell.jobs > DISTINCT_POINTS[cell.generator]:
+        flags.add(Flag.GENERATOR_REPEATS)
     if trial.non_finite_share:
         flags.add(Flag.NON_FINITE_OUTPUT)
     return TrialResult(trial, replace(energy, flags=in_order(flags)))

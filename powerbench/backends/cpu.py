@@ -6,23 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from powerbench.backends.pi_numpy import count_inside
+from powerbench.backends.pi_numpy import run_leg
 from powerbench.records.clock import Clock
 from powerbench.records.device import Device
-from powerbench.records.work import GemmWork, MemoryWork, PiWork, Span
+from powerbench.records.work import GemmWork, Leg, MemoryWork, PiWork, Span
 
 
 class CpuJob:
+    compile_s = 0.0
+
     def __init__(self, compute: Callable[[], NDArray[Any]], clock: Clock) -> None:
         self._compute = compute
         self._clock = clock
         self._output: NDArray[Any] = np.empty(0)
 
     def submit(self, ops: int) -> Callable[[], Span]:
+        compute = self._compute
+
         def run() -> Span:
             start_ns = self._clock.now_ns()
             for _ in range(ops):
-                self._output = self._compute()
+                self._output = compute()
             return Span(start_ns, self._clock.now_ns())
 
         return run
@@ -30,8 +34,22 @@ class CpuJob:
     def output(self) -> NDArray[Any]:
         return self._output
 
+    def transfer(self) -> None:
+        """Its data is where it is computed on."""
+
     def close(self) -> None:
         self._output = np.empty(0)
+
+
+class CpuPi(CpuJob):
+    """NumPy draws every item's points on one core."""
+
+    def __init__(self, work: PiWork, clock: Clock) -> None:
+        super().__init__(lambda: self._output, clock)
+        self._work = work
+
+    def aim(self, leg: Leg) -> None:
+        self._compute = lambda: run_leg(self._work, leg, self._output)
 
 
 class CpuGemm(CpuJob):
@@ -64,14 +82,17 @@ class CpuBackend:
     def shares(self) -> range:
         return range(0)
 
-    def pi(self, work: PiWork) -> CpuJob:
-        return CpuJob(lambda: count_inside(work, np.arange(work.items)), self._clock)
+    def pi(self, work: PiWork) -> CpuPi:
+        return CpuPi(work, self._clock)
 
     def gemm(self, work: GemmWork) -> CpuGemm:
         return CpuGemm(work, self._clock)
 
     def memory(self, work: MemoryWork) -> CpuMemory:
         return CpuMemory(work, self._clock)
+
+    def forget(self) -> None:
+        """It builds nothing."""
 
     def close(self) -> None:
         """The host has no context to release."""

@@ -9,8 +9,8 @@ from cuda.bindings import driver
 from nvmath import CudaDataType
 from nvmath.bindings import cublas, cublasLt
 
-from powerbench.backends.cuda_stream import CudaJob, call
-from powerbench.backends.output import round_up
+from powerbench.backends.cuda_stream import CudaStream, call
+from powerbench.backends.output import round_up, side_multiple
 from powerbench.records.errors import DeviceError
 from powerbench.records.work import SUM_TYPES, Engine, GemmWork
 
@@ -38,32 +38,27 @@ _FP32_INPUTS = 0x08 << 16
 """Hopper's tf32 kernels carry the flag of the plain unit, so tf32 is told by its inputs' flag instead."""
 
 
-def side_multiple(engine: Engine) -> int:
-    """cuBLAS multiplies one-byte types on tensor cores only at such sizes, so other sizes are padded with zeros."""
-    return 16 if engine.kernel == "cublas" and engine.dtype in ("fp8", "int8") else 1
-
-
 class Cublas:
     def __init__(self) -> None:
         with _errors():
             self._handle = cublasLt.create()
         self._workspace = int(call(driver.cuMemAlloc, _WORKSPACE_BYTES))
 
-    def product(self, work: GemmWork, a: int, b: int, job: CudaJob) -> Callable[[], None]:
+    def product(self, work: GemmWork, stream: CudaStream, c: int, a: int, b: int) -> Callable[[], None]:
         """The function that queues it. cuBLAS is column-major, so it is asked for the transpose, b·aᵀ."""
-        engine, c = work.engine, job.output_pointer
+        engine = work.engine
         m, n, k = (round_up(side, side_multiple(engine)) for side in (len(work.a), *work.b.shape))
         inputs, sums = _TYPES[engine.dtype], _TYPES[engine.accumulate]
         compute = cublas.ComputeType.COMPUTE_32F_FAST_TF32 if engine.dtype == "tf32" else _COMPUTE[engine.accumulate]
         with _errors():
             operation = cublasLt.matmul_desc_create(compute, sums)
-            job.exits.callback(cublasLt.matmul_desc_destroy, operation)
+            stream.exits.callback(cublasLt.matmul_desc_destroy, operation)
             for name, value in (("TRANSA", cublas.Operation.T), ("SM_COUNT_TARGET", work.sms or 0)):
                 _set(cublasLt.matmul_desc_set_attribute, operation, cublasLt.MatmulDescAttribute[name], np.int32(value))
             layouts = []
             for kind, rows, columns in ((inputs, k, n), (inputs, k, m), (sums, n, m)):
                 layouts.append(cublasLt.matrix_layout_create(kind, rows, columns, rows))
-                job.exits.callback(cublasLt.matrix_layout_destroy, layouts[-1])
+                stream.exits.callback(cublasLt.matrix_layout_destroy, layouts[-1])
             b_layout, a_layout, c_layout = layouts
             algorithm = self._choose(engine, operation, b_layout, a_layout, c_layout, c_layout)
         one, zero = (np.array([value], SUM_TYPES[engine.accumulate]) for value in (1, 0))
@@ -73,7 +68,7 @@ class Cublas:
                 cublasLt.matmul(
                     *(self._handle, operation, one.ctypes.data, b, b_layout, a, a_layout),
                     *(zero.ctypes.data, c, c_layout, c, c_layout),
-                    *(algorithm.ptr, self._workspace, _WORKSPACE_BYTES, int(job.stream)),
+                    *(algorithm.ptr, self._workspace, _WORKSPACE_BYTES, int(stream.handle)),
                 )
 
         return launch

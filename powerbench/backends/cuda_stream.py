@@ -1,16 +1,19 @@
-"""The few CUDA driver calls that the backend needs: memory, graphs and timing on one stream."""
+"""The few CUDA driver calls that the backends need: finding a device, and memory, graphs and timing on one stream."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from powerbench.backends.output import Output, padded
+from powerbench.backends.event_stream import EventStream
+from powerbench.backends.kernel_jobs import Grid, Launch
 from powerbench.records.clock import Clock
+from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import Span
 
 
 def call(function: Callable[..., tuple[Any, ...]], *args: object) -> Any:
@@ -21,111 +24,88 @@ def call(function: Callable[..., tuple[Any, ...]], *args: object) -> Any:
     return answer[-1]
 
 
-class CudaJob:
+class CudaDevice:
+    """Found by UUID, since CUDA's ordinals change with CUDA_VISIBLE_DEVICES."""
+
+    def __init__(self, device: Device) -> None:
+        try:
+            call(driver.cuInit, 0)
+        except RuntimeError as error:
+            raise DeviceError(f"the CUDA driver did not load: {str(error).splitlines()[0]}") from error
+        wanted = (device.mig_uuid or device.uuid or "")[4:].replace("-", "")
+        handles = [call(driver.cuDeviceGet, ordinal) for ordinal in range(call(driver.cuDeviceGetCount))]
+        uuids = [bytes(call(driver.cuDeviceGetUuid, handle).bytes).hex() for handle in handles]
+        if wanted not in uuids:
+            raise DeviceError(f"CUDA does not see {device.name} ({device.uuid}). Check CUDA_VISIBLE_DEVICES.")
+        self.ordinal = uuids.index(wanted)
+        self.handle = handles[self.ordinal]
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute, attribute, self.handle))
+
+
+class CudaStream(EventStream):
     """Captures repeats of one launch in a graph, so that the GPU does not wait for Python between them."""
 
-    def __init__(self, stream: Any, clock: Clock, output: Output) -> None:
-        self.stream = stream
-        self._clock = clock
-        self._output = output
-        self._buffers: list[int] = []
-        self._graphs: dict[int, Any] = {}
-        self._events: list[Any] = []
-        self._spare_events: list[Any] = []
-        self._launch: Callable[[], None] | None = None
-        self._multiple = 1
+    def __init__(self, handle: Any, clock: Clock) -> None:
+        super().__init__(clock)
+        self.handle = handle
         self.exits = ExitStack()
-        self.output_pointer = self._allocate(output.size_bytes)
+        self._graphs: dict[tuple[Launch, int], Any] = {}
 
-    def allocate_inputs(self, *arrays: NDArray[Any], multiple: int = 1) -> list[int]:
-        """Room for matrices whose sides `refill` pads with zeros to a multiple of `multiple`."""
-        self._multiple = multiple
-        return [self._allocate(padded(array, multiple).nbytes) for array in arrays]
+    def allocate(self, size: int) -> int:
+        pointer = int(call(driver.cuMemAlloc, size))
+        self.exits.callback(driver.cuMemFree, pointer)
+        return pointer
 
-    def arm(self, launch: Callable[[], None]) -> None:
-        """Take the function that queues one op. It runs once now, since lazy loading cannot be captured."""
-        self._launch = launch
-        launch()
+    def fill(self, buffer: int, byte: int, size: int) -> None:
+        call(driver.cuMemsetD8Async, buffer, byte, size, self.handle)
 
-    def refill(self, *arrays: NDArray[Any]) -> None:
-        call(driver.cuMemsetD8Async, self.output_pointer, self._output.fill, self._output.size_bytes, self.stream)
-        for pointer, array in zip(self._buffers[1:], arrays, strict=True):
-            whole = padded(array, self._multiple)
-            call(driver.cuMemcpyHtoDAsync, pointer, whole.ctypes.data, whole.nbytes, self.stream)
-            call(driver.cuStreamSynchronize, self.stream)
-        # The two clocks drift apart, and an event's time loses digits as it grows.
-        self._origin, self._origin_ns = self._tie_clocks()
+    def upload(self, buffer: int, array: NDArray[Any]) -> None:
+        call(driver.cuMemcpyHtoDAsync, buffer, array.ctypes.data, array.nbytes, self.handle)
+        call(driver.cuStreamSynchronize, self.handle)
 
-    def submit(self, ops: int) -> Callable[[], Span]:
-        if ops not in self._graphs:
-            self._graphs[ops] = self._capture(ops)
-        start = self._record()
-        call(driver.cuGraphLaunch, self._graphs[ops], self.stream)
-        end = self._record()
+    def download(self, array: NDArray[Any], buffer: int, offset: int) -> None:
+        call(driver.cuStreamSynchronize, self.handle)
+        call(driver.cuMemcpyDtoH, array.ctypes.data, buffer + offset, array.nbytes)
 
-        def wait() -> Span:
-            call(driver.cuEventSynchronize, end)
-            start_ns = self._origin_ns + _elapsed_ns(self._origin, start)
-            span = Span(start_ns, start_ns + _elapsed_ns(start, end))
-            self._spare_events += (start, end)
-            return span
-
-        return wait
-
-    def output(self) -> NDArray[Any]:
-        call(driver.cuStreamSynchronize, self.stream)
-        return self._output.read(
-            lambda part, at: call(driver.cuMemcpyDtoH, part.ctypes.data, self.output_pointer + at, part.nbytes)
-        )
+    def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[int], numbers: Sequence[np.generic]) -> Launch:
+        values = (*buffers, *(number.item() for number in numbers))
+        kinds = [ctypes.c_uint if number.itemsize == 4 else ctypes.c_ulonglong for number in numbers]
+        types, sizes = (*[ctypes.c_void_p] * len(buffers), *kinds), (grid[0], 1, 1, grid[1], 1, 1)
+        return lambda: call(driver.cuLaunchKernel, kernel, *sizes, 0, self.handle, (values, types), 0)
 
     def close(self) -> None:
         # Statuses are ignored: after a fault every call fails, and the first error is the one to report.
-        driver.cuStreamSynchronize(self.stream)
-        while self._graphs:
-            driver.cuGraphExecDestroy(self._graphs.popitem()[1])
-        while self._events:
-            driver.cuEventDestroy(self._events.pop())
-        while self._buffers:
-            driver.cuMemFree(self._buffers.pop())
+        driver.cuStreamSynchronize(self.handle)
         self.exits.close()
 
-    def _allocate(self, size: int) -> int:
-        self._buffers.append(int(call(driver.cuMemAlloc, size)))
-        return self._buffers[-1]
+    def _repeated(self, launch: Launch, ops: int) -> Launch:
+        if (launch, ops) not in self._graphs:
+            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+            call(driver.cuStreamBeginCapture, self.handle, mode)
+            try:
+                super()._repeated(launch, ops)()
+            finally:
+                graph = call(driver.cuStreamEndCapture, self.handle)
+            self._graphs[launch, ops] = call(driver.cuGraphInstantiate, graph, 0)
+            self.exits.callback(driver.cuGraphExecDestroy, self._graphs[launch, ops])
+            call(driver.cuGraphDestroy, graph)
+            call(driver.cuGraphUpload, self._graphs[launch, ops], self.handle)
+        return lambda: call(driver.cuGraphLaunch, self._graphs[launch, ops], self.handle)
 
-    def _capture(self, ops: int) -> Any:
-        assert self._launch is not None
-        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        call(driver.cuStreamBeginCapture, self.stream, mode)
-        try:
-            for _ in range(ops):
-                self._launch()
-        finally:
-            graph = call(driver.cuStreamEndCapture, self.stream)
-        executable = call(driver.cuGraphInstantiate, graph, 0)
-        call(driver.cuGraphDestroy, graph)
-        call(driver.cuGraphUpload, executable, self.stream)
-        return executable
-
-    def _record(self) -> Any:
-        if not self._spare_events:
-            self._events.append(call(driver.cuEventCreate, 0))
-            self._spare_events.append(self._events[-1])
-        event = self._spare_events.pop()
-        call(driver.cuEventRecord, event, self.stream)
+    def _record(self, event: Any | None) -> Any:
+        if event is None:
+            event = call(driver.cuEventCreate, 0)
+            self.exits.callback(driver.cuEventDestroy, event)
+        call(driver.cuEventRecord, event, self.handle)
         return event
 
-    def _tie_clocks(self) -> tuple[Any, int]:
-        """An event and its host time. The host can only see an event late, so the earliest of a few counts."""
-        origin = self._record()
-        guesses_ns = []
-        for _ in range(5):
-            event = self._record()
-            call(driver.cuEventSynchronize, event)
-            guesses_ns.append(self._clock.now_ns() - _elapsed_ns(origin, event))
-            self._spare_events.append(event)
-        return origin, min(guesses_ns)
+    def _wait(self, event: Any) -> None:
+        call(driver.cuEventSynchronize, event)
 
-
-def _elapsed_ns(start: Any, end: Any) -> int:
-    return round(float(call(driver.cuEventElapsedTime, start, end)) * 1e6)
+    def _elapsed_ms(self, start: Any, end: Any) -> float:
+        return float(call(driver.cuEventElapsedTime, start, end))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from powerbench.backends.registry import is_installed
+from powerbench.backends.registry import CUDA_BACKENDS, is_installed
 from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError, SensorError
@@ -16,7 +16,7 @@ from powerbench.sensors.nvml import NvmlSensor
 def nvidia_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
     """The visible NVIDIA cards, which `all_devices` lists first. This starts neither CUDA nor OpenCL."""
     cards = visible_cards(environment)
-    backends = ("cuda",) if cards and is_installed("cuda") and cuda_driver_version() else ()
+    backends = tuple(filter(is_installed, CUDA_BACKENDS)) if cards and cuda_driver_version() else ()
     return [_with_sensor(replace(card, backends=backends)) for card in cards]
 
 
@@ -27,7 +27,7 @@ def all_devices() -> list[Device]:
     for found in _opencl_devices():
         known = next((index for index, device in enumerate(devices) if device.is_same(found)), None)
         if found.kind == "cpu":
-            cpu = replace(cpu, backends=("cpu", "opencl"))
+            cpu = replace(cpu, backends=("cpu", "opencl"), lanes=found.lanes, group_limit=found.group_limit)
         elif known is not None:
             backends = tuple(dict.fromkeys((*devices[known].backends, "opencl")))
             devices[known] = replace(devices[known], backends=backends)

@@ -33,9 +33,12 @@ def engines(backend: str, device: Device) -> tuple[Engine, ...]:
     if backend == "opencl":
         # Arithmetic in fp16 is an extension that few drivers have.
         return tuple(engine for engine in TILED if engine.accumulate != "fp16")
+    kernels = ("tiled",) if backend == "pycuda" else ("cublas", "tiled")
     tensor_cores = not any(name in device.name for name in _WITHOUT_TENSOR_CORES)
     return tuple(
         engine
         for engine, capabilities in _CUDA.items()
-        if (device.capability is None or device.capability in capabilities) and (tensor_cores or engine.unit == "simt")
+        if engine.kernel in kernels
+        and (device.capability is None or device.capability in capabilities)
+        and (tensor_cores or engine.unit == "simt")
     )

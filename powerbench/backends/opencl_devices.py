@@ -13,6 +13,7 @@ from powerbench.records.device import Device
 _DEVICE_UUID_KHR = 0x106A
 _PCI_BUS_INFO_KHR = 0x410F
 _NVIDIA = 0x10DE
+_LANES_A_UNIT = 64
 
 
 @cache
@@ -37,7 +38,16 @@ def opencl_devices() -> dict[Device, Any]:
             identity, pci = _uuid(handle), _pci(handle)
             twin = identity is None and pci is None and names.count(names[index]) > 1
             name = f"{names[index]} #{index}" if twin else names[index]
-            device = Device(name, _kind(handle), identity, pci, ("opencl",), memory_bytes=handle.global_mem_size)
+            device = Device(
+                name,
+                _kind(handle),
+                identity,
+                pci,
+                ("opencl",),
+                memory_bytes=handle.global_mem_size,
+                lanes=handle.max_compute_units * _LANES_A_UNIT,
+                group_limit=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            )
             found.setdefault(device, handle)
     return found
 

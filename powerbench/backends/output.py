@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork
+from powerbench.records.work import SUM_TYPES, Engine, GemmWork, MemoryWork, PiWork
 
 _UNWRITTEN = 0xFF
 """Results start filled with this byte, a NaN or an impossible count, so that a check sees missing work."""
@@ -21,13 +21,12 @@ class Output:
     """Makes a new array, given a function that fills an array from a byte offset in the buffer."""
 
     @classmethod
-    def of(cls, work: PiWork | GemmWork | MemoryWork, multiple: int = 1) -> "Output":
-        """A product's sides are padded to a multiple of `multiple` on the device."""
+    def of(cls, work: PiWork | GemmWork | MemoryWork) -> "Output":
         if isinstance(work, MemoryWork):
             return cls(4 * work.words, work.fill, lambda copy: _sampled(work, copy))
-        sides = (work.items,) if isinstance(work, PiWork) else (len(work.a), len(work.b))
+        sides = (2 + len(work.states), work.items) if isinstance(work, PiWork) else (len(work.a), len(work.b))
         dtype = np.dtype(np.uint32 if isinstance(work, PiWork) else SUM_TYPES[work.engine.accumulate])
-        shape = [round_up(side, multiple) for side in sides]
+        shape = [round_up(side, 1 if isinstance(work, PiWork) else side_multiple(work.engine)) for side in sides]
 
         def read(copy: Callable[[NDArray[Any], int], object]) -> NDArray[Any]:
             whole = np.empty(shape, dtype)
@@ -35,6 +34,11 @@ class Output:
             return whole[tuple(slice(side) for side in sides)]
 
         return cls(int(np.prod(shape)) * dtype.itemsize, _UNWRITTEN, read)
+
+
+def side_multiple(engine: Engine) -> int:
+    """One-byte types are padded with zeros: cuBLAS needs that for tensor cores, and our kernel reads four at once."""
+    return 1 if engine.dtype not in ("fp8", "int8") else 16 if engine.kernel == "cublas" else 4
 
 
 def round_up(side: int, multiple: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from powerbench.records.work import GemmWork, MemoryWork, PiWork, Span
+from powerbench.records.work import GemmWork, Leg, MemoryWork, PiWork, Span
 
 
 class Job(Protocol):
@@ -20,7 +20,26 @@ class Job(Protocol):
     def close(self) -> None: ...
 
 
-class GemmJob(Job, Protocol):
+class FedJob(Job, Protocol):
+    """A job with inputs."""
+
+    @property
+    def compile_s(self) -> float:
+        """What loading it spent on building code. Nothing, if the backend had that code already."""
+        ...
+
+    def transfer(self) -> None:
+        """Copy the inputs to the device and the output back once more, and do nothing else."""
+        ...
+
+
+class PiJob(FedJob, Protocol):
+    def aim(self, leg: Leg) -> None:
+        """Make this leg the op of later submits. It must be called before the first."""
+        ...
+
+
+class GemmJob(FedJob, Protocol):
     def refill(self, a: NDArray[Any], b: NDArray[Any]) -> None:
         """Take new inputs of the same shapes and type into the same memory, and mark the output unwritten."""
         ...
@@ -33,10 +52,14 @@ class Backend(Protocol):
         """The numbers of multiprocessors, short of all, that a GEMM can be held to. Ascending."""
         ...
 
-    def pi(self, work: PiWork) -> Job: ...
+    def pi(self, work: PiWork) -> PiJob: ...
 
     def gemm(self, work: GemmWork) -> GemmJob: ...
 
     def memory(self, work: MemoryWork) -> Job: ...
+
+    def forget(self) -> None:
+        """Have the next job build its kernel anew."""
+        ...
 
     def close(self) -> None: ...

@@ -22,9 +22,11 @@ class Entry:
 
 BACKENDS = {
     "cuda": Entry("cuda", "CudaBackend", ("cuda.bindings", "nvmath")),
+    "pycuda": Entry("pycuda", "PycudaBackend", ("cuda.bindings", "pycuda")),
     "opencl": Entry("opencl", "OpenclBackend", ("pyopencl",)),
     "cpu": Entry("cpu", "CpuBackend", ()),
 }
+CUDA_BACKENDS = ("cuda", "pycuda")
 
 
 def is_installed(backend: str) -> bool:
@@ -36,7 +38,8 @@ def is_installed(backend: str) -> bool:
 
 def install_command(backend: str) -> str:
     """pip finds the extra of a powerbench that is already installed, wherever that came from."""
-    extra = backend if backend != "cuda" else "cuda13" if (cuda_driver_version() or (0, 0)) >= (13, 0) else "cuda12"
+    cuda = "cuda13" if backend in CUDA_BACKENDS and (cuda_driver_version() or (0, 0)) >= (13, 0) else "cuda12"
+    extra = {"cuda": cuda, "pycuda": f"{cuda},pycuda"}.get(backend, backend)
     return f'pip install "powerbench[{extra}]"'
 
 

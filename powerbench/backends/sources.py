@@ -1,12 +1,14 @@
 """The device code in kernels/, and the grids that it runs on."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from powerbench.records.work import Engine, GemmWork, MemoryWork
+from powerbench.records.work import Engine, GemmWork, GeneratorName, MemoryWork, PiDtype
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has the kernels inside the package; a checkout has them beside it.
 _FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+_HEADERS = {"pi": ("generators.h",)}
 _TILE, _GROUP_SIZE = 128, 256
 """As in kernels/gemm.c."""
 
@@ -15,10 +17,19 @@ def kernel_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.c"))
 
 
-def kernel_source(name: str, engine: Engine | None = None) -> str:
-    """Source that compiles as CUDA and as OpenCL, and defines a kernel called `name`."""
-    types = f"#define INPUT_{engine.dtype.upper()}\n#define SUM_{engine.accumulate.upper()}\n" if engine else ""
-    return types + "".join((_FOLDER / file).read_text(encoding="utf-8") for file in ("portable.h", f"{name}.c"))
+def kernel_source(name: str, capability: int | None, choices: Iterable[str] = ()) -> str:
+    """Source that compiles as CUDA and as OpenCL, and defines a kernel called `name`. Each choice is a macro."""
+    macros = [f"CAPABILITY {capability or 0}", *(choice.upper() for choice in choices)]
+    files = ("portable.h", *_HEADERS.get(name, ()), f"{name}.c")
+    return "".join([f"#define {macro}\n" for macro in macros] + [(_FOLDER / file).read_text("utf-8") for file in files])
+
+
+def gemm_choices(engine: Engine) -> tuple[str, ...]:
+    return f"input_{engine.dtype}", f"sum_{engine.accumulate}"
+
+
+def pi_choices(generator: GeneratorName, dtype: PiDtype) -> tuple[str, ...]:
+    return f"generator_{generator}", f"test_{dtype}"
 
 
 def gemm_grid(work: GemmWork) -> tuple[int, int]:

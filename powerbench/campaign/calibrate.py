@@ -8,7 +8,7 @@ from powerbench.analysis.calibration import fit_responses
 from powerbench.analysis.conditions import most_processes
 from powerbench.backends.protocol import Job
 from powerbench.campaign.drive import size_batch
-from powerbench.campaign.plans import default_pi
+from powerbench.campaign.pi_cells import default_pi
 from powerbench.campaign.rig import Rig
 from powerbench.records.clock import NS, Clock
 from powerbench.records.device import Source

@@ -11,6 +11,8 @@ _BETWEEN_S = 0.025
 _SWING_S = 1.07
 """An H100's. The run measures the card's own."""
 _HOST_BYTES_AN_ELEMENT = 24
+_PI_BYTES_AN_ITEM = 40
+"""Its count, and the largest generator's state twice."""
 _HOST_BUDGET = 4 << 30
 
 
@@ -21,7 +23,7 @@ def device_bytes(cell: Cell) -> int:
             SUM_TYPES[cell.accumulate]
         ).itemsize
     if isinstance(cell, PiCell):
-        return 4 * cell.groups * cell.group_size
+        return _PI_BYTES_AN_ITEM * cell.jobs
     return cell.size_bytes if isinstance(cell, HoldCell | FlipCell) else 0
 
 
@@ -57,6 +59,7 @@ def _trial_s(plan: Plan, cell: Cell, measured: bool) -> float:
 
 
 def _host_bytes(plan: Plan) -> int:
-    """For making and checking one trial's matrices."""
+    """For making and checking one trial's matrices, or its generators' states."""
     shapes = {cell.op.shape for cell in plan.cells if isinstance(cell, GemmCell)}
-    return max((_HOST_BYTES_AN_ELEMENT * max(m * k, n * k, m * n) for m, n, k in shapes), default=0)
+    matrices = [_HOST_BYTES_AN_ELEMENT * max(m * k, n * k, m * n) for m, n, k in shapes]
+    return max([0, *matrices, *(3 * device_bytes(cell) for cell in plan.cells if isinstance(cell, PiCell))])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from powerbench.records.plan import Cell, GemmCell, HoldCell, IdleCell, LoadCell, Plan, is_reference
+from powerbench.records.plan import Cell, GemmCell, HoldCell, IdleCell, LoadCell, PiCell, Plan, is_reference
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def trial_order(plan: Plan) -> list[Step]:
 
 def kernel_of(cell: Cell) -> Hashable:
     """Equal for cells that run the same code."""
+    if isinstance(cell, PiCell):
+        return cell.generator, cell.dtype
     return cell.op if isinstance(cell, GemmCell) else type(cell)
 
 

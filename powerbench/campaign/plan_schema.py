@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from powerbench.records.plan import Hold, IdleState, Regime
-from powerbench.records.work import Dtype, Kernel, Sum, Unit
+from powerbench.records.plan import Hold, IdleState, Regime, Style
+from powerbench.records.work import Dtype, GeneratorName, Kernel, PiDtype, Sum, Unit
 
 _T = TypeVar("_T")
 Axis: TypeAlias = _T | Annotated[list[_T], Meta(min_length=1)] | None
@@ -18,13 +18,19 @@ Side = Annotated[int, Meta(ge=1, le=16384)]
 Rounds = Annotated[int, Meta(ge=1, le=1000)]
 Points = Annotated[int, Meta(ge=2, le=1000)]
 Bytes = Annotated[int, Meta(ge=4, le=2**38, multiple_of=4)]
+Counts = int | Annotated[str, Meta(max_length=200)]
+"""A number, or a text for `campaign.counts`."""
 Iterations = Annotated[int, Meta(ge=1, le=10**9)] | Literal["study"]
 
 
 class PiEntry(Struct, forbid_unknown_fields=True):
-    samples: Annotated[int, Meta(ge=1, le=2**42)] | None = None
-    groups: Annotated[int, Meta(ge=1, le=2**16)] | None = None
-    group_size: Annotated[int, Meta(ge=1, le=1024)] = 256
+    samples: Axis[Counts] = None
+    generator: Axis[GeneratorName] = None
+    dtype: Axis[PiDtype] = None
+    style: Axis[Style] = None
+    jobs: Axis[Counts] = None
+    groups: Annotated[int, Meta(ge=1, le=2**24)] | None = None
+    group_size: Annotated[int, Meta(ge=1, le=2**24)] | None = None
 
 
 class GemmEntry(Struct, forbid_unknown_fields=True):
@@ -67,6 +73,8 @@ class PlanFile(Struct, forbid_unknown_fields=True):
     settle_s: Annotated[float, Meta(ge=0, le=600)] | None = None
     count_s: Annotated[float, Meta(ge=0.01, le=600)] | None = None
     short_trials: bool = False
+    phases: bool = False
+    recompile: bool = False
     reference_every: Annotated[int, Meta(ge=0, le=1000)] = 12
     idle: list[IdleState] = []
     pi: list[PiEntry] = []

@@ -6,15 +6,14 @@ from itertools import chain, islice
 
 from powerbench.campaign.footprint import device_bytes
 from powerbench.campaign.gemm_cells import gemm_cells, references, thinned
-from powerbench.campaign.plan_schema import FlipEntry, HoldEntry, PiEntry, PlanFile, values
+from powerbench.campaign.pi_cells import pi_cells
+from powerbench.campaign.plan_schema import FlipEntry, HoldEntry, PlanFile, values
 from powerbench.campaign.rig import Rig
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.formats import cell_name, in_bytes
-from powerbench.records.plan import HOLDS, IDLE_STATES, Cell, FlipCell, GemmCell, HoldCell, IdleCell, PiCell, Plan
+from powerbench.records.plan import HOLDS, IDLE_STATES, Cell, FlipCell, GemmCell, HoldCell, IdleCell, Plan
 from powerbench.records.response import SensorModel
 
-_MOST_POINTS_AN_ITEM = 2**16
-"""NumPy follows some items point by point to check them, which takes a second at this many."""
 _MOST_CELLS, _MOST_TRIALS = 10_000, 100_000
 _STUDY_FLIPS = 10_000
 
@@ -22,7 +21,7 @@ _STUDY_FLIPS = 10_000
 def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
     """Refuses, before anything runs, what this device cannot do."""
     loads: Iterator[Cell] = chain(
-        (_pi(entry, rig) for entry in file.pi),
+        (cell for entry in file.pi for cell in pi_cells(entry, rig)),
         (cell for entry in file.gemm for cell in gemm_cells(entry, rig)),
         (cell for entry in file.flip for cell in _flips(entry, rig)),
     )
@@ -51,13 +50,11 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
         settle_s=settle_s if file.settle_s is None else file.settle_s,
         count_s=file.count_s or count_s,
         cells=tuple(cells),
+        phases=file.phases,
+        recompile=file.recompile,
     )
     _refuse_the_impossible(plan, rig)
     return plan
-
-
-def default_pi(rig: Rig) -> PiCell:
-    return _pi(PiEntry(), rig)
 
 
 def _trial_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
@@ -81,17 +78,6 @@ def _refuse_the_impossible(plan: Plan, rig: Rig) -> None:
             f"'{cell_name(largest)}' needs {in_bytes(device_bytes(largest))}, and {rig.device.name} has "
             f"{in_bytes(memory)}. Give it a smaller size."
         )
-
-
-def _pi(entry: PiEntry, rig: Rig) -> PiCell:
-    samples, groups = (2**20, 64) if rig.is_small else (2**30, 4096)
-    cell = PiCell(samples=entry.samples or samples, groups=entry.groups or groups, group_size=entry.group_size)
-    if cell.samples > (most := _MOST_POINTS_AN_ITEM * cell.groups * cell.group_size):
-        raise PowerbenchError(
-            f"{cell.groups} groups of {cell.group_size} items can draw at most {most} samples, "
-            f"not {cell.samples}. Raise `groups`."
-        )
-    return cell
 
 
 def _holds(entry: HoldEntry, rounds: int, rig: Rig) -> Iterator[HoldCell]:

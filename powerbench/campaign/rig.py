@@ -7,7 +7,7 @@ from functools import partial
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
 from powerbench.backends.engines import engines
 from powerbench.backends.protocol import Backend
-from powerbench.backends.registry import BACKENDS, install_command, is_installed, open_backend
+from powerbench.backends.registry import BACKENDS, CUDA_BACKENDS, install_command, is_installed, open_backend
 from powerbench.records.clock import Clock, HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
@@ -51,7 +51,7 @@ def choose_rig(device: str | None, backend: str | None) -> Rig:
         spec = spec_from_environment()
         return sim_rig(SimGpu(spec, SimClock(spec.speed)))
 
-    chosen = _by_cuda_alone(device) if backend in (None, "cuda") else None
+    chosen = _by_cuda_alone(device) if backend in (None, *CUDA_BACKENDS) else None
     if chosen is None:
         devices = all_devices()
         chosen = _default(devices, backend) if device is None else find_device(device, devices)
@@ -86,7 +86,7 @@ def _default(devices: list[Device], backend: str | None) -> Device:
 
 def _why_not(device: Device, backend: str) -> str:
     cure = "Run `powerbench doctor` for the cause."
-    if backend in BACKENDS and not is_installed(backend) and (backend != "cuda" or device.is_nvidia):
+    if backend in BACKENDS and not is_installed(backend) and (backend not in CUDA_BACKENDS or device.is_nvidia):
         cure = f"Install its extra: {install_command(backend)}"
     offered = f" It has: {', '.join(device.backends)}." if device.backends else ""
     return f"{device.name} has no {backend} backend.{offered} {cure}"

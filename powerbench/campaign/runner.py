@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property, partial
 
 from powerbench.analysis.settling import is_settled
-from powerbench.backends.protocol import Backend, Job
+from powerbench.backends.protocol import Backend
+from powerbench.campaign import phases
 from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.footprint import footprint, trials_ahead
 from powerbench.campaign.gemm_jobs import GemmJobs
@@ -13,21 +16,25 @@ from powerbench.campaign.inputs import Workload, workload_of, workloads
 from powerbench.campaign.ledger import Ledger
 from powerbench.campaign.monitor import Monitor
 from powerbench.campaign.order import Step, kernel_of, trial_order
+from powerbench.campaign.pi_trials import pi_trial
 from powerbench.campaign.regimes import LONGEST_PROBE_S, RegimeSearch
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.trials import Timing
+from powerbench.records.clock import NS
 from powerbench.records.formats import cell_name, op_name
-from powerbench.records.plan import FlipCell, GemmCell, GemmOp, HoldCell, IdleCell, LoadCell, Plan
+from powerbench.records.plan import GemmCell, GemmOp, HoldCell, IdleCell, LoadCell, PiCell, Plan
 from powerbench.records.response import SensorModel
 from powerbench.records.run import Outcome, Setting, Trial
 from powerbench.store.writer import RunWriter
 from powerbench.workloads.gemm import Gemm
 from powerbench.workloads.memory import Memory
+from powerbench.workloads.pi import Pi
 
 Progress = Callable[[int, int, str], None]
 """Told the trials stored, the trials in all, and what is being done."""
 _Done = tuple[Trial, Callable[[], Outcome]]
 """A trial, and the check of its result."""
+_TELL_S = 5.0
 _SWITCH_S = 0.5
 """After another kernel, an H100's power takes 0.4 s to find its level."""
 
@@ -41,6 +48,7 @@ class Runner:
         self._ledger = Ledger(writer, self._monitor, check_at_once=rig.is_small)
         self._settings = {setting.op: setting for setting in writer.manifest.settings}
         self._announce: Callable[[], None] | None = None
+        self._tell: Callable[[str], None] = lambda _: None
         self._last_kernel: Hashable = None
         self._exits = ExitStack()
 
@@ -55,14 +63,14 @@ class Runner:
             inputs = exits.enter_context(closing(workloads(plan, steps, ahead)))
             with closing(self._ledger):
                 for stored, (step, workload) in enumerate(zip(steps, inputs, strict=True), start=len(done)):
-                    cell, tell = plan.cells[step.cell], partial(progress, stored, len(order))
+                    cell, self._tell = plan.cells[step.cell], partial(progress, stored, len(order))
                     if isinstance(cell, LoadCell):
-                        self._find_settings(tell)
+                        self._find_settings()
                     if cell == IdleCell(experiment="hot") and stored == len(done):
                         # On resuming, the GPU has cooled. The load before it runs again, and is not stored.
                         before = order[order.index(step) - 1]
                         self._carry_out(before, workload_of(plan, before))
-                    self._announce = partial(tell, cell_name(cell))
+                    self._announce = partial(self._tell, cell_name(cell))
                     self._ledger.add(*self._carry_out(step, workload))
 
     @cached_property
@@ -82,7 +90,7 @@ class Runner:
                 ops.setdefault(cell.op, []).append(cell)
         return ops
 
-    def _find_settings(self, tell: Callable[[str], None]) -> None:
+    def _find_settings(self) -> None:
         sensor = self._rig.device.sensor
         for op, cells in self._ops.items():
             if op in self._settings:
@@ -90,7 +98,7 @@ class Runner:
             setting = Setting(op, op.regime, op.sms)
             if sensor is not None and op.sms is None:
                 self._ledger.store()
-                tell(f"probing {op_name(op)}")
+                self._tell(f"probing {op_name(op)}")
                 search = RegimeSearch(cells, self._gemms, self._monitor, self._plan.settle_s)
                 setting = (
                     search.full()
@@ -106,25 +114,43 @@ class Runner:
         if isinstance(cell, IdleCell | HoldCell):
             return self._rest(step, cell, workload)
         assert workload is not None
-        iterations = cell.iterations if isinstance(cell, GemmCell | FlipCell) else None
-        job: Job
-        with ExitStack() as exits:
-            if isinstance(workload, Gemm):
-                setting = self._settings[workload.op]
-                settle_s, count_s = self._plan.whole_periods_s(setting.period_s)
-                job, ops, batch_s = self._gemms.load(workload, setting.sms)
-            else:
-                settle_s, count_s = self._plan.settle_s, self._plan.count_s
-                job = exits.enter_context(closing(workload.load(self._backend)))
-                ops, batch_s = size_batch(job, BATCH_S)
-            if switched and self._rig.sensor:
-                settle_s = max(settle_s, _SWITCH_S)
+        least_s = _SWITCH_S if switched and self._rig.sensor else 0.0
+        period_s = self._settings[workload.op].period_s if isinstance(workload, Gemm) else None
+        settle_s, count_s = self._plan.whole_periods_s(period_s)
+        timing, overrun_s = self._timing(step, max(settle_s, least_s), count_s), self._monitor.period_s
+        iterations = None if isinstance(cell, PiCell) else cell.iterations
+        if isinstance(workload, Pi):
+            if self._plan.recompile:
+                self._backend.forget()
+            with closing(self._backend.pi(workload.work)) as pi:
+                self._meanwhile(0.0)
+                trial, output = pi_trial(workload, pi, timing, overrun_s, self._meanwhile, self._share_teller(cell))
+        elif isinstance(workload, Gemm):
+            gemm, ops, batch_s = self._gemms.load(workload, self._settings[workload.op].sms)
             self._meanwhile(0.0)
-            feed = Feed(job, ops, batch_s, self._meanwhile)
-            trial = self._timing(step, settle_s, count_s).load(feed, iterations, self._monitor.period_s)
-            output = workload.collect(job) if isinstance(workload, Memory) else job.output()
+            trial, output = timing.load(Feed(gemm, ops, batch_s, self._meanwhile), iterations, overrun_s), gemm.output()
+            if self._plan.phases:
+                trial = replace(trial, phases=phases.measure(gemm, self._rig.clock))
+        else:
+            with closing(workload.load(self._backend)) as flip:
+                feed = Feed(flip, *size_batch(flip, BATCH_S), self._meanwhile)
+                self._meanwhile(0.0)
+                trial, output = timing.load(feed, iterations, overrun_s), workload.collect(flip)
         self._meanwhile(None)
         return trial, partial(workload.check, output)
+
+    def _share_teller(self, cell: LoadCell) -> Callable[[float], None]:
+        """Tells now and then how far one long op has come."""
+        clock = self._rig.clock
+        began_ns = told_ns = clock.now_ns()
+
+        def tell_share(share: float) -> None:
+            nonlocal told_ns
+            if share < 1 and (now_ns := clock.now_ns()) - told_ns > max(_TELL_S * NS, (told_ns - began_ns) / 10):
+                told_ns, left_s = now_ns, (now_ns - began_ns) / NS * (1 / share - 1)
+                self._tell(f"{cell_name(cell)}, {share:.0%}, {timedelta(seconds=round(left_s))} more")
+
+        return tell_share
 
     def _rest(self, step: Step, cell: IdleCell | HoldCell, workload: Workload | None) -> _Done:
         self._meanwhile(None)

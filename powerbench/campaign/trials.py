@@ -1,12 +1,13 @@
 """Carries out one trial: let it settle, and count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from powerbench.campaign.drive import Feed
 from powerbench.campaign.order import Step
 from powerbench.records.clock import NS, Clock
 from powerbench.records.run import Trial
+from powerbench.records.work import Span
 
 _PATIENCE_S = 4.0
 """How much longer than planned a trial waits to settle, before it is counted anyway and flagged."""
@@ -52,9 +53,12 @@ class Timing:
             first += feed.submitted - before
         feed.drain()
         counted = feed.spans[first : first + batches]
-        marks = feed.spans[0].start_ns, counted[0].start_ns, counted[-1].end_ns
-        busy_ns = sum(span.end_ns - span.start_ns for span in counted)
-        return self._trial(*marks, iterations or feed.ops * len(counted), busy_ns)
+        return self.counted(feed.spans[0], counted, iterations or feed.ops * len(counted))
+
+    def counted(self, earliest: Span, spans: Sequence[Span], ops: int) -> Trial:
+        """The trial whose load began with `earliest`, and whose ops ran in `spans`."""
+        busy_ns = sum(span.end_ns - span.start_ns for span in spans)
+        return self._trial(earliest.start_ns, spans[0].start_ns, spans[-1].end_ns, ops, busy_ns)
 
     def _ready_so_far(self, feed: Feed, first: int) -> bool:
         spans = feed.spans

@@ -47,6 +47,10 @@ class Device:
     capability: int | None = None
     """An NVIDIA card's compute capability, such as 90."""
     memory_bytes: int | None = None
+    lanes: int | None = None
+    """The work items that it computes at once: an NVIDIA card's CUDA cores, and a guess for others."""
+    group_limit: int | None = None
+    """The most work items in a group."""
 
     @property
     def is_nvidia(self) -> bool:

@@ -14,6 +14,7 @@ class Flag(StrEnum):
     NOT_UNCAPPED = "not-uncapped"
     CLOCK_DIFFERS = "clock-differs"
     NON_FINITE_OUTPUT = "non-finite-output"
+    GENERATOR_REPEATS = "generator-repeats"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     NO_SENSOR = "no-sensor"
@@ -42,6 +43,8 @@ _ADVICE = {
     "Give the plan a smaller `sms`.",
     Flag.NON_FINITE_OUTPUT: "The product held infinities or NaNs, as its inputs imply. Arithmetic on them can draw "
     "less than on numbers.",
+    Flag.GENERATOR_REPEATS: "Pi drew more points than its generator has, so items shared points, and its standard "
+    "error has stopped falling. Time and energy are sound. Use mwc64x, kiss or philox.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This is a MIG slice, and the sensor reads the whole card, other slices included.",

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from powerbench.records.work import Dtype, Engine, Kernel, Sum, Unit
+from powerbench.records.work import Dtype, Engine, GeneratorName, Kernel, PiDtype, Sum, Unit
 
 IdleState = Literal["no-context", "context", "hot"]
 IDLE_STATES: tuple[IdleState, ...] = ("no-context", "context", "hot")
 Regime = Literal["uncapped", "full"]
+Style = Literal["blocks", "threads", "hybrid"]
 Shape = tuple[int, int, int]
 """M, N and K."""
 Hold = Literal["16-ones", "17-zeros", "idle"]
@@ -41,6 +42,19 @@ class PiCell(_Cell, frozen=True, tag="pi"):
     samples: int
     groups: int
     group_size: int
+    generator: GeneratorName = "mwc64x"
+    dtype: PiDtype = "fp32"
+    style: Style | None = None
+    """None outside a sweep of jobs."""
+
+    @property
+    def jobs(self) -> int:
+        return self.groups * self.group_size
+
+    @property
+    def pairs_an_item(self) -> int:
+        """How far apart the items' streams start. A generator draws points two at a time."""
+        return -(-self.samples // (2 * self.jobs))
 
 
 class GemmCell(_Cell, frozen=True, tag="gemm"):
@@ -93,6 +107,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     settle_s: float
     count_s: float
     cells: tuple[Cell, ...]
+    phases: bool = False
+    """Whether GEMMs are timed on the host too, as Pi always is."""
+    recompile: bool = False
+    """Whether each trial of Pi builds its kernel anew."""
 
     def steps(self) -> list[tuple[int, int, int]]:
         """Every trial as (round, cell index, repeat), in no particular order."""

@@ -8,6 +8,7 @@ from powerbench.records.device import Device
 from powerbench.records.energy import Energy
 from powerbench.records.flags import Flag
 from powerbench.records.run import Manifest, Trial, Window
+from powerbench.records.scaling import Scaling
 
 Interval = tuple[float, float]
 Trend = Literal["rises", "falls", "peaks", "dips", "none found"]
@@ -93,9 +94,16 @@ class CellResult(Subject):
     method: str
     flags: tuple[Flag, ...]
     bits: dict[str, float | None] | None = None
+    host_time_per_op_s: float | None = None
+    transfer_s: float | None = None
     pi: float | None = None
+    pi_se: float | None = None
     samples: int | None = None
     samples_per_s: float | None = None
+    energy_per_sample_j: float | None = None
+    generator: str | None = None
+    groups: int | None = None
+    group_size: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +153,7 @@ class RunResult:
     """By index in the plan, without the references."""
     experiments: tuple[ExperimentResult, ...] = ()
     references: tuple[ReferenceResult, ...] = ()
+    scalings: tuple[Scaling, ...] = ()
     trials: tuple[TrialResult, ...] = ()
     totals: tuple[Energy, ...] = ()
     """A recording from end to end, for each device."""

@@ -80,6 +80,17 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Phases:
+    """One call of an op, on the host's clock."""
+
+    compile_s: float
+    """Next to nothing, where an earlier trial built the kernel."""
+    transfer_s: float
+    host_s: float
+    """From the launch until the host sees the op end."""
+
+
+@dataclass(frozen=True)
 class Trial(Outcome):
     """The marks of one cell in one round. Power is counted from `start_ns` to `end_ns`."""
 
@@ -94,6 +105,7 @@ class Trial(Outcome):
     busy_ns: int = 0
     """The device's own time for those ops."""
     repeat: int = 0
+    phases: Phases | None = None
 
     @property
     def step(self) -> tuple[int, int, int]:

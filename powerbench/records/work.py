@@ -11,6 +11,8 @@ Kernel = Literal["cublas", "tiled", "numpy"]
 Sum = Literal["fp64", "fp32", "fp16", "int32"]
 SUM_TYPES: dict[Sum, str] = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "int32": "int32"}
 """NumPy's name for each."""
+GeneratorName = Literal["mwc64x", "mwc", "shr3", "cong", "kiss", "philox"]
+PiDtype = Literal["fp32", "fp64", "int32", "int64"]
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,39 @@ class Engine:
 
 
 @dataclass(frozen=True)
+class Leg:
+    """One launch of a Pi estimate. Only the last leg of an estimate may have an odd `points`, or any `extra`."""
+
+    first: int
+    """The points that each item has drawn before."""
+    points: int
+    extra: int = 0
+    """So many items draw one point more."""
+
+
+@dataclass(frozen=True)
 class PiWork:
-    """One estimate of π. Its output is each work item's count of points inside the circle, as uint32."""
+    """One estimate of π.
+
+    Its output is uint32, with a column for each work item. The rows are the low and the high word of its count of
+    points inside the circle, and then the state that its generator ended in.
+    """
 
     samples: int
     groups: int
     group_size: int
-    seed: int
+    generator: GeneratorName
+    dtype: PiDtype
+    states: NDArray[Any]
+    """Where each item's generator starts: uint32, with a column for each item."""
 
     @property
     def items(self) -> int:
         return self.groups * self.group_size
+
+    @property
+    def whole(self) -> Leg:
+        return Leg(0, *divmod(self.samples, self.items))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import numpy as np
 from powerbench.analysis.cells import summarize_cells
 from powerbench.analysis.estimator import Estimator
 from powerbench.analysis.judging import judge_trials
+from powerbench.analysis.scaling import scalings
 from powerbench.analysis.study import study
 from powerbench.analysis.tally import Tally
 from powerbench.records.clock import NS
@@ -37,6 +38,7 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
         cells=summarize_cells(plan, manifest.settings, found.trials, found.effects),
         experiments=tuple(found.experiments),
         references=tuple(found.references),
+        scalings=scalings(plan, found.trials),
         trials=tuple(found.trials),
     )
 

@@ -13,7 +13,7 @@ from powerbench.records.response import SensorModel
 from powerbench.records.results import CellResult, CommandResult, RunResult
 
 Document = dict[str, Any]
-_PI_KEYS = ("pi", "samples", "samples_per_s")
+_PI_KEYS = ("pi", "pi_se", "samples", "samples_per_s", "energy_per_sample_j", "generator", "groups", "group_size")
 
 
 def device(device: Device) -> Document:
@@ -54,6 +54,7 @@ def run(result: RunResult) -> Document:
         "cells": [cell(each) for each in result.cells.values()],
         "experiments": [asdict(each) for each in result.experiments],
         "references": [asdict(each) for each in result.references],
+        "scalings": [asdict(each) for each in result.scalings],
     }
     if manifest.plan is None:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)

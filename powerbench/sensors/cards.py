@@ -16,6 +16,9 @@ from powerbench.records.errors import SensorError
 from powerbench.sensors import cuda_order
 from powerbench.sensors.nvml import optional, start_nvml
 
+_GROUP_LIMIT = 1024
+"""The threads in a block, on every card that CUDA 12 runs on."""
+
 
 def visible_cards(environment: Mapping[str, str] | None = None) -> list[Device]:
     """In the order of CUDA_VISIBLE_DEVICES, which NVML's own indices ignore; without it, in PCI order."""
@@ -56,6 +59,8 @@ def nvml_cards() -> tuple[list[Device], bool]:
                 pci_address(pci.busId) if pci else None,
                 capability=capability and 10 * capability[0] + capability[1],
                 memory_bytes=memory and memory.total,
+                lanes=optional(pynvml.nvmlDeviceGetNumGpuCores, handle),
+                group_limit=_GROUP_LIMIT,
             )
         )
         split |= (optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
@@ -117,4 +122,4 @@ def _join(entry: dict[str, str], cards: list[Device]) -> Device:
     for card in cards:
         if card.pci == pci:
             return replace(card, mig_uuid=uuid, memory_bytes=None)
-    return Device(entry["name"], "gpu", uuid, pci)
+    return Device(entry["name"], "gpu", uuid, pci, group_limit=_GROUP_LIMIT)

@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from powerbench.backends.pi_numpy import count_inside
+from powerbench.backends.pi_numpy import run_leg
 from powerbench.backends.sources import chip_shares
 from powerbench.records.errors import DeviceError
-from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork, Span
+from powerbench.records.work import SUM_TYPES, GemmWork, Leg, MemoryWork, PiWork, Span
 from powerbench.sim.gpu import SimGpu
 
 _POINTS_PER_S, _FLOPS_PER_S, _WORDS_PER_S, _LEAST_OP_S = 2e9, 1.4e12, 1e9, 2e-5
 """A small, slow chip, so that the ops that keep it busy are quick to compute for real."""
 _PI_W, _GEMM_W, _MEMORY_W, _FLIPPED_BIT_W = 315.0, 220.0, 200.0, 3.0
-_SMS = 132
+_SMS, _PI_LANES = 132, 256
+_COMPILE_S, _LEAST_COPY_S, _BYTES_PER_S = 0.05, 1e-4, 1e9
 
 
 class SimJob:
+    compile_s = _COMPILE_S
+
     def __init__(self, gpu: SimGpu, op_s: float, dynamic_w: float, output: NDArray[Any]) -> None:
         self._gpu = gpu
         self._op_s = max(op_s, _LEAST_OP_S)
@@ -40,8 +43,24 @@ class SimJob:
     def output(self) -> NDArray[Any]:
         return self._output + 1000 if self._gpu.spec.wrong_results else self._output
 
+    def transfer(self) -> None:
+        self._gpu.clock.sleep(_LEAST_COPY_S + 2 * self._output.nbytes / _BYTES_PER_S)
+
     def close(self) -> None:
         """It holds nothing on a device."""
+
+
+class SimPi(SimJob):
+    """Time falls with the number of items, and power rises, until every lane has one."""
+
+    def __init__(self, gpu: SimGpu, work: PiWork) -> None:
+        self._work, self._share = work, min(work.items / _PI_LANES, 1.0)
+        super().__init__(gpu, 0.0, _PI_W * self._share, np.empty(0))
+
+    def aim(self, leg: Leg) -> None:
+        points = leg.points * self._work.items + leg.extra
+        self._op_s = max(points / _POINTS_PER_S / self._share, _LEAST_OP_S)
+        self._output = run_leg(self._work, leg, self._output)
 
 
 class SimGemm(SimJob):
@@ -78,14 +97,17 @@ class SimBackend:
     def shares(self) -> range:
         return chip_shares(_SMS)
 
-    def pi(self, work: PiWork) -> SimJob:
-        return SimJob(self._gpu, work.samples / _POINTS_PER_S, _PI_W, count_inside(work, np.arange(work.items)))
+    def pi(self, work: PiWork) -> SimPi:
+        return SimPi(self._gpu, work)
 
     def gemm(self, work: GemmWork) -> SimGemm:
         return SimGemm(self._gpu, work)
 
     def memory(self, work: MemoryWork) -> SimMemory:
         return SimMemory(self._gpu, work)
+
+    def forget(self) -> None:
+        """It builds nothing."""
 
     def close(self) -> None:
         self._gpu.hold_contexts(0)

@@ -22,7 +22,7 @@ _FLUSH_NS = 5 * NS
 """Readings are also written before every mark. Smaller batches make a long recording slow to open."""
 _STRETCHES_APART_NS = 60 * NS
 _PACKAGES = ("powerbench", "numpy", "ml-dtypes", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
-_CUDA_PACKAGES = ("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+_CUDA_PACKAGES = ("pycuda", "nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 
 
 class RunWriter:

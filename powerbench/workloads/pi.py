@@ -1,42 +1,63 @@
-"""π from the share of random points in the unit square that fall inside the circle."""
+"""π from the share of random points in a square that fall inside its circle."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from powerbench.backends.pi_numpy import count_inside
-from powerbench.backends.protocol import Backend, Job
+from powerbench.backends.generators import GENERATORS, Words
+from powerbench.backends.pi_numpy import count_inside, counts_of, end_states
+from powerbench.backends.protocol import Backend, PiJob
 from powerbench.records.errors import WrongResultError
+from powerbench.records.pi import standard_error
 from powerbench.records.plan import PiCell
 from powerbench.records.run import Outcome
-from powerbench.records.work import PiWork
+from powerbench.records.work import Leg, PiWork
 
-_CHECKED_ITEMS = 64
+_CHECKED_ITEMS, CHECKED_POINTS = 32, 2**14
+"""NumPy counts again for so many items, if each drew no more points than this."""
 _IMPLAUSIBLE_ERRORS = 7
 
 
 class Pi:
     def __init__(self, cell: PiCell, seed: int) -> None:
-        self.work = PiWork(cell.samples, cell.groups, cell.group_size, seed)
+        generator, self._seed = GENERATORS[cell.generator], seed
+        states = generator.streams(generator.start(seed), cell.pairs_an_item, cell.jobs)
+        self.work = PiWork(cell.samples, cell.groups, cell.group_size, cell.generator, cell.dtype, states)
 
-    def load(self, backend: Backend) -> Job:
-        return backend.pi(self.work)
+    def load(self, backend: Backend) -> PiJob:
+        """Aimed at the whole estimate in one launch. `campaign.pi_legs` splits those that are too long for that."""
+        job = backend.pi(self.work)
+        job.aim(self.work.whole)
+        return job
 
-    def check(self, output: NDArray[Any]) -> Outcome:
-        """Sampled items must match NumPy exactly, and the estimate must be plausible."""
+    def check(self, output: Words) -> Outcome:
         work = self.work
-        sampled = np.random.default_rng(work.seed).integers(work.items, size=_CHECKED_ITEMS)
-        items = np.append(sampled, np.array([0, work.items - 1, output.argmax(), output.argmin()]))
-        expected = count_inside(work, items)
-        for at in np.flatnonzero(output[items] != expected)[:1]:
-            raise WrongResultError(
-                f"Pi's work item {items[at]} counted {output[items[at]]}, where the reference counts {expected[at]}"
-            )
-        inside = int(output.sum(dtype=np.uint64))
+        self.check_leg(output, work.whole)
+        inside = int(counts_of(output).sum())
         estimate = 4 * inside / work.samples
-        standard_error = math.sqrt(math.pi * (4 - math.pi) / work.samples)
-        if abs(estimate - math.pi) > _IMPLAUSIBLE_ERRORS * standard_error:
-            raise WrongResultError(f"Pi gave {estimate:.7f}, which is implausible for {work.samples} points")
+        errors = abs(estimate - math.pi) / standard_error(work.generator, work.dtype, work.samples)
+        if errors > _IMPLAUSIBLE_ERRORS:
+            raise WrongResultError(
+                f"Pi gave {estimate:.8f}, which is implausible: {errors:.0f} standard errors off, "
+                f"for {work.samples} points from {work.generator}"
+            )
         return Outcome(inside=inside)
+
+    def check_leg(self, output: Words, leg: Leg) -> None:
+        """Of a first leg. Every generator must have made exactly its draws, and sampled counts must match NumPy's."""
+        work, counts = self.work, counts_of(output)
+        for item in np.flatnonzero((output[2:] != end_states(work, leg)).any(axis=0))[:1]:
+            raise WrongResultError(f"Pi's work item {item} left its generator in another state than the reference")
+        if leg.points > CHECKED_POINTS:
+            return
+        sampled = np.random.default_rng(self._seed).integers(work.items, size=_CHECKED_ITEMS)
+        sampled = np.unique([*sampled, 0, work.items - 1, counts.argmax(), counts.argmin()])
+        for items, points in (
+            (sampled[sampled < leg.extra], leg.points + 1),
+            (sampled[sampled >= leg.extra], leg.points),
+        ):
+            expected = count_inside(work, work.states[:, items], points) if len(items) else counts[items]
+            for at in np.flatnonzero(counts[items] != expected)[:1]:
+                raise WrongResultError(
+                    f"Pi's work item {items[at]} counted {counts[items[at]]}, where the reference counts {expected[at]}"
+                )

@@ -2,73 +2,27 @@
 
 from contextlib import closing
 from dataclasses import asdict
+from itertools import cycle
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from powerbench.backends.discovery import all_devices
 from powerbench.backends.engines import TILED, engines
-from powerbench.backends.pi_numpy import count_inside
-from powerbench.backends.registry import open_backend
-from powerbench.backends.sources import kernel_names, kernel_source
+from powerbench.backends.generators import GENERATORS
+from powerbench.backends.sources import gemm_choices, kernel_names, kernel_source, pi_choices
 from powerbench.campaign.gemm_cells import thinned
 from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
-from powerbench.records.plan import GemmCell
-from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork, PiWork
+from powerbench.records.plan import GemmCell, PiCell
+from powerbench.records.work import SUM_TYPES, GemmWork, MemoryWork
 from powerbench.workloads.experiments import EXPERIMENTS
 from powerbench.workloads.gemm import Gemm
 from powerbench.workloads.number_formats import FORMATS
+from powerbench.workloads.pi import Pi
 
 CLOCK = HostClock()
-
-
-@pytest.fixture(
-    params=["cpu", pytest.param("opencl", marks=pytest.mark.opencl), pytest.param("cuda", marks=pytest.mark.gpu)]
-)
-def name(request):
-    return request.param
-
-
-@pytest.fixture
-def device(name):
-    return next(device for device in all_devices() if name in device.backends)
-
-
-@pytest.fixture
-def backend(name, device):
-    with closing(open_backend(name, device, CLOCK)) as opened:
-        yield opened
-
-
-def output_of(job):
-    with closing(job):
-        job.submit(2)()
-        return job.output().copy()
-
-
-@pytest.mark.parametrize(
-    "work", [PiWork(1_000_003, 37, 48, 2**64 - 1), PiWork(5, 2, 8, 0), PiWork(4096, 1, 1, 7), PiWork(2**24, 64, 256, 3)]
-)
-def test_pi_counts_are_identical_on_every_backend(backend, work):
-    np.testing.assert_array_equal(output_of(backend.pi(work)), count_inside(work, np.arange(work.items)))
-
-
-def test_the_numpy_generator_follows_its_definition_in_exact_arithmetic():
-    def count(seed, item, points):
-        z = (seed + (item + 1) * 0x9E3779B97F4A7C15) % 2**64
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
-        state, odd = (z ^ z >> 31) >> 1 | 1, []
-        for _ in range(2 * points):
-            state = state % 2**32 * 4294883355 + (state >> 32)
-            odd.append(2 * ((state % 2**32 ^ state >> 32) >> 9) + 1)
-        return sum(x * x + y * y < 2**48 for x, y in zip(odd[::2], odd[1::2], strict=True))
-
-    counts = count_inside(PiWork(4 * 500 + 1, 2, 2, 9), np.arange(4))
-    assert counts.tolist() == [count(9, item, 501 if item == 0 else 500) for item in range(4)]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +63,7 @@ def test_memory_is_filled_and_flipped(backend, words):
 
 
 def test_device_times_lie_on_the_host_clock(backend):
-    with closing(backend.pi(PiWork(2**20, 16, 64, 1))) as job:
+    with closing(Pi(PiCell(samples=2**20, groups=16, group_size=64), 1).load(backend)) as job:
         before_ns = CLOCK.now_ns()
         first, second = (wait() for wait in [job.submit(3), job.submit(3)])
         after_ns = CLOCK.now_ns()
@@ -123,9 +77,14 @@ def test_device_times_lie_on_the_host_clock(backend):
 def test_every_kernel_compiles_as_cuda(architecture):
     from powerbench.backends.nvrtc import compile_cubin
 
-    assert {"pi", "gemm", "flip"} <= set(kernel_names())
-    for kernel, engine in [*((name, None) for name in kernel_names()), *(("gemm", engine) for engine in TILED)]:
-        cubin = compile_cubin(kernel_source(kernel, engine), architecture)
+    choices = {
+        "flip": [()],
+        "gemm": map(gemm_choices, TILED),
+        "pi": map(pi_choices, GENERATORS, cycle(("fp32", "fp64", "int32", "int64"))),
+    }
+    assert sorted(choices) == kernel_names()
+    for kernel, chosen in ((name, each) for name in choices for each in choices[name]):
+        cubin = compile_cubin(kernel_source(kernel, architecture, chosen), architecture)
         assert cubin.startswith(b"\x7fELF")
         assert f".text.{kernel}\0".encode() in cubin
 

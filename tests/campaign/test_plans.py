@@ -68,7 +68,7 @@ def test_a_plan_reads_the_same_however_it_was_saved(encoding, newline):
         ('[[gemm]]\nexperiment = "11-sparsity"\nparameter = 50', "from 0 to 1, not 50"),
         ("[[gemm]]\nsize = 100000", "16384"),
         ("[[gemm]]\n[[gemm]]", "twice"),
-        ("[[pi]]\nsamples = 1e12\ngroups = 1", "at most 16777216 samples"),
+        ("[[pi]]\ngroups = 1e6", "at most 16,777,216 items"),
         pytest.param("#" * 2**21, "1 MiB", id="huge"),
     ],
 )

@@ -84,6 +84,7 @@ _call("PciInfo", lambda card: SimpleNamespace(busId=f"00000000:{0x3B + card['ind
 _call("MigMode", lambda card: [card.get("mig", 0)] * 2)
 _call("CudaComputeCapability", lambda card: tuple(card.get("capability", (9, 0))))
 _call("MemoryInfo", lambda card: SimpleNamespace(total=card.get("memory", 80 << 30)))
+_call("NumGpuCores", lambda card: 16896)
 _call("Samples", _samples)
 _call("TotalEnergyConsumption", lambda card: 100 * card["watts"] * _tenths())
 _call("PowerUsage", lambda card: _milliwatts(card, _tenths()))

@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 
 from powerbench.backends.engines import engines
-from powerbench.backends.pi_numpy import count_inside
 from powerbench.records.device import Device
 from powerbench.records.errors import WrongResultError
-from powerbench.records.plan import FlipCell, GemmCell, HoldCell, PiCell
+from powerbench.records.plan import FlipCell, GemmCell, HoldCell
 from powerbench.records.work import SUM_TYPES
 from powerbench.workloads.gemm import Gemm
 from powerbench.workloads.memory import Memory
-from powerbench.workloads.pi import Pi
 
 ENGINES = engines("cuda", Device("any", "gpu"))
 
@@ -95,14 +93,3 @@ def test_the_memory_check_passes_the_words_and_nothing_else(cell, right, wrong):
     Memory(cell).check(np.array(right))
     with pytest.raises(WrongResultError, match="reference"):
         Memory(cell).check(np.array(wrong))
-
-
-def test_the_pi_check_passes_the_counts_and_nothing_else():
-    pi = Pi(PiCell(samples=2**20, groups=16, group_size=64), 4)
-    right = count_inside(pi.work, np.arange(1024))
-    assert 4 * pi.check(right).inside / 2**20 == pytest.approx(np.pi, abs=0.006)
-    unwritten = right.copy()
-    unwritten[777] = 0xFFFFFFFF
-    for wrong in (unwritten, right + 1, np.roll(right, 1)):
-        with pytest.raises(WrongResultError):
-            pi.check(wrong)

@@ -1,0 +1,57 @@
+"""Sums up each of a plan's sweeps of Pi's jobs."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
+
+from powerbench.analysis.laws import LAWS, fit_laws, points_needed
+from powerbench.records.plan import PiCell, Plan
+from powerbench.records.results import TrialResult
+from powerbench.records.scaling import Scaling
+
+Sweep = dict[int, list[TrialResult]]
+"""Trials by their number of jobs, ascending."""
+Figure = Callable[[TrialResult], float | None]
+
+
+def sweeps(plan: Plan, trials: Sequence[TrialResult]) -> dict[tuple[str, str, str, int], Sweep]:
+    """By style, generator, type and total of points."""
+    found: dict[tuple[str, str, str, int], Sweep] = {}
+    for each in sorted(trials, key=lambda each: each.trial.cell):
+        if isinstance(cell := plan.cells[each.trial.cell], PiCell) and cell.style:
+            key = cell.style, cell.generator, cell.dtype, cell.samples
+            found.setdefault(key, {}).setdefault(cell.jobs, []).append(each)
+    return {key: dict(sorted(sweep.items())) for key, sweep in found.items()}
+
+
+def figures(sweep: Sweep, figure: Figure) -> dict[int, list[float]]:
+    """Jobs with no such figure are left out."""
+    known = {jobs: [x for x in map(figure, trials) if x is not None] for jobs, trials in sweep.items()}
+    return {jobs: found for jobs, found in known.items() if found}
+
+
+def scalings(
+    plan: Plan, trials: Sequence[TrialResult], time: Figure = lambda each: each.time_per_op_s
+) -> tuple[Scaling, ...]:
+    return tuple(_scaling(key, sweep, time) for key, sweep in sweeps(plan, trials).items() if len(sweep) > 1)
+
+
+def _scaling(key: tuple[str, str, str, int], sweep: Sweep, time: Figure) -> Scaling:
+    times_s, energies_j = figures(sweep, time), figures(sweep, lambda each: each.energy_per_op_j)
+    time_fits, energy_fits = (
+        fit_laws(list(costs), list(map(median, costs.values()))) for costs in (times_s, energies_j)
+    )
+    fitted, reasons = {fit.law for fit in time_fits}, []
+    if short := [law for law in LAWS if len(sweep) < points_needed(law)]:
+        needs = ", ".join(f"{law} needs {points_needed(law)}" for law in short)
+        reasons.append(f"{len(sweep)} values of N are too few: {needs}.")
+    if failed := [law for law in LAWS if law not in fitted and law not in short]:
+        reasons.append(f"These values of N do not identify {', '.join(failed)}.")
+    return Scaling(
+        *key,
+        cells=len(sweep),
+        fastest_jobs=min(times_s, key=lambda jobs: fmean(times_s[jobs])),
+        cheapest_jobs=min(energies_j, key=lambda jobs: fmean(energies_j[jobs]), default=None),
+        time_fits=time_fits,
+        energy_fits=energy_fits,
+        note=" ".join(reasons) or None,
+    )

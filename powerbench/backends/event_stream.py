@@ -1,0 +1,59 @@
+"""Times a CUDA stream's work with events, whichever library makes the calls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from powerbench.backends.kernel_jobs import Launch
+from powerbench.records.clock import Clock
+from powerbench.records.work import Span
+
+
+class EventStream(ABC):
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._spare_events: list[Any] = []
+
+    @abstractmethod
+    def _record(self, event: Any | None) -> Any:
+        """Records the event, or with None a new one, and returns it."""
+
+    @abstractmethod
+    def _wait(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def _elapsed_ms(self, start: Any, end: Any) -> float: ...
+
+    def _repeated(self, launch: Launch, ops: int) -> Launch:
+        return lambda: [launch() for _ in range(ops)]
+
+    def tie_clocks(self) -> None:
+        """The host can only see an event late, so the earliest of a few counts."""
+        self._origin, guesses_ns = self._mark(), []
+        for _ in range(5):
+            event = self._mark()
+            self._wait(event)
+            guesses_ns.append(self._clock.now_ns() - self._elapsed_ns(self._origin, event))
+            self._spare_events.append(event)
+        self._origin_ns = min(guesses_ns)
+
+    def submit(self, launch: Launch, ops: int) -> Callable[[], Span]:
+        queue_all = launch if ops == 1 else self._repeated(launch, ops)
+        start = self._mark()
+        queue_all()
+        end = self._mark()
+
+        def wait() -> Span:
+            self._wait(end)
+            start_ns = self._origin_ns + self._elapsed_ns(self._origin, start)
+            span = Span(start_ns, start_ns + self._elapsed_ns(start, end))
+            self._spare_events += (start, end)
+            return span
+
+        return wait
+
+    def _mark(self) -> Any:
+        return self._record(self._spare_events.pop() if self._spare_events else None)
+
+    def _elapsed_ns(self, start: Any, end: Any) -> int:
+        return round(self._elapsed_ms(start, end) * 1e6)

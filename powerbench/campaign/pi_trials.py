@@ -1,0 +1,57 @@
+"""Carries out one trial of Pi, whose op may last microseconds or hours."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from powerbench.backends.generators import Words
+from powerbench.backends.protocol import PiJob
+from powerbench.campaign import phases
+from powerbench.campaign.drive import BATCH_S, Feed, size_batch
+from powerbench.campaign.pi_legs import LEG_S, estimate, points_a_leg
+from powerbench.campaign.trials import Timing
+from powerbench.records.clock import NS
+from powerbench.records.run import Trial
+from powerbench.records.work import Leg, Span
+from powerbench.workloads.pi import CHECKED_POINTS, Pi
+
+
+def pi_trial(
+    pi: Pi,
+    job: PiJob,
+    timing: Timing,
+    overrun_s: float,
+    meanwhile: Callable[[float | None], None],
+    tell_share: Callable[[float], None],
+) -> tuple[Trial, Words]:
+    """The trial, and the output of its last estimate. `tell_share` hears how much of a long one is done."""
+    whole, clock = pi.work.whole, timing.clock
+    points = points_a_leg(job, whole.points)
+    if whole.points > CHECKED_POINTS:
+        # The estimate is too long for NumPy to count again, so the same job must get a short leg exactly right.
+        job.aim(short := Leg(0, min(points, CHECKED_POINTS)))
+        job.submit(1)()
+        pi.check_leg(job.output(), short)
+    if points == whole.points:
+        job.aim(whole)
+        trial = timing.load(Feed(job, *size_batch(job, BATCH_S), meanwhile), None, overrun_s)
+        return replace(trial, phases=phases.measure(job, clock)), job.output()
+
+    def load_for(seconds: float) -> list[Span]:
+        job.aim(Leg(0, points))
+        feed = Feed(job, 1, LEG_S, meanwhile)
+        if seconds:
+            feed.queue_seconds(seconds)
+        feed.drain()
+        return feed.spans
+
+    meanwhile(None)
+    settling = load_for(timing.settle_s)
+    counted: list[Span] = []
+    ops, began_ns = 0, clock.now_ns()
+    while not counted or (counted[-1].end_ns - counted[0].start_ns) / NS * (1 + 0.5 / ops) < timing.count_s:
+        counted += estimate(job, whole, points, tell_share)
+        ops += 1
+    host_s, output = (clock.now_ns() - began_ns) / NS / ops, job.output()
+    load_for(overrun_s)
+    trial = timing.counted((settling or counted)[0], counted, ops)
+    return replace(trial, phases=phases.measure(job, clock, host_s)), output
