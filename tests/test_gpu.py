@@ -1,6 +1,7 @@
 """The real commands on a real NVIDIA GPU that nobody else is using."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -94,3 +95,26 @@ def test_a_sweep_runs_on_part_of_the_chip_at_one_clock():
     assert zeros["effect"] < half["effect"] < dense["effect"]
     assert zeros["time_per_op_s"] == pytest.approx(dense["time_per_op_s"], rel=0.015)
     assert not {"power-capped", "clock-differs"} & {flag for cell in result["cells"] for flag in cell["flags"]}
+
+
+def test_a_long_estimate_on_an_odd_grid_is_split_and_right():
+    (cell,) = cli_json("pi", "--samples", 2**40 + 15, "--style", "hybrid", "--jobs", 1021 * 1031, "--rounds", 1)[
+        "cells"
+    ]
+    assert (cell["groups"], cell["group_size"]) == (1031, 1021)
+    assert abs(cell["pi"] - math.pi) < 4 * cell["pi_se"] < 1e-5
+    assert cell["busy"] >= 0.98
+    assert "at most 1024 items, not 1025" in cli("pi", "--style", "threads", "--jobs", 1025, status=1).stderr
+
+
+@pytest.mark.pycuda
+def test_pycuda_gives_the_estimate_that_cuda_gives():
+    cuda, pycuda = (cli_json("pi", "--backend", name, "--rounds", 1)["cells"][0] for name in ("cuda", "pycuda"))
+    assert pycuda["pi"] == cuda["pi"]
+    assert pycuda["power_w"] > 1
+
+
+def test_bench4gpu_takes_cuda_to_the_gpu():
+    done = cli("bench4gpu", "-g", "CUDA", "-p", "Threads", "-i", 10**6, "-e", 2, "-o")
+    assert "-a is GPU" in done.stderr
+    assert len(list(Path().glob("Pi_GPU_CUDA_Threads_1_2_01000000_Device0_OutMetro_*"))) == 2

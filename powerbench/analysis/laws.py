@@ -7,6 +7,7 @@ import numpy as np
 
 from powerbench.analysis.statistics import t95
 from powerbench.records.scaling import Fit
+from powerbench.records.trace import Floats
 
 LAWS = {"amdahl": 2, "mylq": 3, "mylq2": 4}
 """With how many of the terms 1, 1/N, N and N² each has."""
@@ -21,6 +22,10 @@ def fit_laws(jobs: Sequence[int], costs: Sequence[float]) -> tuple[Fit, ...]:
     """Those that the points identify, best first. Errors are relative, since costs span decades."""
     found = (_fit(law, jobs, costs) for law in LAWS if len(set(jobs)) >= points_needed(law) and min(costs) > 0)
     return tuple(sorted(filter(None, found), key=lambda fit: fit.aicc))
+
+
+def predicted(fit: Fit, jobs: Floats) -> Floats:
+    return fit.one_job * (1 - fit.p + fit.p / jobs) + (fit.c1 or 0.0) * jobs + (fit.c2 or 0.0) * jobs**2
 
 
 def _fit(law: str, jobs: Sequence[int], costs: Sequence[float]) -> Fit | None:

@@ -8,6 +8,7 @@ from powerbench.records.plan import PiCell, Plan
 from powerbench.records.results import TrialResult
 from powerbench.records.scaling import Scaling
 
+_TIED = 1.01
 Sweep = dict[int, list[TrialResult]]
 """Trials by their number of jobs, ascending."""
 Figure = Callable[[TrialResult], float | None]
@@ -46,12 +47,23 @@ def _scaling(key: tuple[str, str, str, int], sweep: Sweep, time: Figure) -> Scal
         reasons.append(f"{len(sweep)} values of N are too few: {needs}.")
     if failed := [law for law in LAWS if law not in fitted and law not in short]:
         reasons.append(f"These values of N do not identify {', '.join(failed)}.")
+    (fastest, *as_fast), cheapest = _best(times_s), _best(energies_j)
     return Scaling(
         *key,
         cells=len(sweep),
-        fastest_jobs=min(times_s, key=lambda jobs: fmean(times_s[jobs])),
-        cheapest_jobs=min(energies_j, key=lambda jobs: fmean(energies_j[jobs]), default=None),
+        fastest_jobs=fastest,
+        as_fast=tuple(as_fast),
+        cheapest_jobs=cheapest[0] if cheapest else None,
+        as_cheap=tuple(cheapest[1:]),
         time_fits=time_fits,
         energy_fits=energy_fits,
         note=" ".join(reasons) or None,
     )
+
+
+def _best(costs: dict[int, list[float]]) -> list[int]:
+    """The N of the lowest mean, then those whose best trial comes within 1% of its worst."""
+    best = min(costs, key=lambda jobs: fmean(costs[jobs]), default=None)
+    if best is None:
+        return []
+    return [best, *(jobs for jobs in costs if jobs != best and min(costs[jobs]) <= _TIED * max(costs[best]))]

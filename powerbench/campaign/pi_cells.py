@@ -6,11 +6,11 @@ from itertools import chain, product
 
 from powerbench.campaign.counts import counts
 from powerbench.campaign.plan_schema import PiEntry, values
-from powerbench.campaign.rig import Rig
+from powerbench.campaign.rig import Rig, choose_rig
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.plan import PiCell, Style
 
-_MOST_SAMPLES, _MOST_JOBS = 2**53, 2**24
+MOST_SAMPLES, _MOST_JOBS = 2**53, 2**24
 _GROUP_SIZE, _USUAL_LIMIT = 256, 1024
 _ITEMS_A_LANE, _LEAST_POINTS = 32, 64
 """The first fills an H100 exactly twice. An item with fewer points than the second spends its time on its state."""
@@ -23,7 +23,7 @@ def pi_cells(entry: PiEntry, rig: Rig) -> Iterator[PiCell]:
             "`style` and `jobs` choose the groups and their size. Leave out `groups` and `group_size`."
         )
     usual = 2**20 if rig.is_small else 10**8 if swept else 2**30
-    totals = [usual] if entry.samples is None else counts(entry.samples, "samples", _MOST_SAMPLES)
+    totals = [usual] if entry.samples is None else counts(entry.samples, "samples", MOST_SAMPLES)
     styles = values(entry.style or "blocks") if swept else [None]
     for samples, generator, dtype, style in product(totals, values(entry.generator), values(entry.dtype), styles):
         for groups, group_size in _sweep(entry, style, rig) if style else [_filling(entry, samples, rig)]:
@@ -46,6 +46,12 @@ def pi_cells(entry: PiEntry, rig: Rig) -> Iterator[PiCell]:
 
 def default_pi(rig: Rig) -> PiCell:
     return next(pi_cells(PiEntry(), rig))
+
+
+def scaling_backend(device: str | None) -> str | None:
+    """OpenCL for a CPU that has it, since NumPy draws on one core. None leaves the device's first."""
+    chosen = choose_rig(device, None).device
+    return "opencl" if chosen.kind == "cpu" and "opencl" in chosen.backends else None
 
 
 def hybrid_group_size(jobs: int, limit: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from powerbench.campaign.footprint import footprint
 from powerbench.campaign.plan_file import overridden, read_plan
 from powerbench.campaign.plan_schema import NO_OVERRIDES, Overrides, PlanFile
 from powerbench.campaign.plans import resolve
@@ -16,7 +17,7 @@ from powerbench.campaign.runner import Progress, Runner
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError, PowerbenchError
 from powerbench.records.formats import printable
-from powerbench.records.plan import Plan
+from powerbench.records.plan import Footprint, Plan
 from powerbench.records.run import FORMAT_VERSION, Manifest
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import new_directory
@@ -31,6 +32,10 @@ class Prepared:
     manifest: Manifest
     out: Path | None
 
+    @property
+    def footprint(self) -> Footprint:
+        return footprint(self.plan, self.rig.sensor is not None)
+
     def directory(self) -> Path:
         """Where the run goes. For a new run, this makes the directory."""
         if self.out is not None and self.manifest.stretches:
@@ -43,16 +48,14 @@ class Prepared:
 
 
 def prepare(
-    source: str | Path | PlanFile | None,
+    source: str | Path | None,
     device: str | None,
     backend: str | None,
     out: Path | None,
     resume: bool,
     overrides: Overrides = NO_OVERRIDES,
 ) -> Prepared:
-    """A `source` that is a plan already comes from `powerbench gemm`."""
     if resume:
-        assert not isinstance(source, PlanFile)
         if out is None and source is not None and Path(source).is_dir():
             out, source = Path(source), None
         if out is None:
@@ -60,8 +63,11 @@ def prepare(
         if source is None and overrides != NO_OVERRIDES:
             raise PowerbenchError("--resume finishes the plan as it began. Leave out the options that change it.")
         return _resumed(source, device, backend, out, overrides)
-    name, file = ("gemm", source) if isinstance(source, PlanFile) else read_plan("quick" if source is None else source)
-    file = overridden(file, overrides)
+    name, file = read_plan("quick" if source is None else source)
+    return prepare_file(name, overridden(file, overrides), device, backend, out)
+
+
+def prepare_file(name: str, file: PlanFile, device: str | None, backend: str | None, out: Path | None) -> Prepared:
     rig = choose_rig(device, backend)
     model = model_for(rig.device)
     plan = resolve(printable(name), file, rig, model)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property, partial
 
 from powerbench.analysis.settling import is_settled
@@ -30,8 +29,8 @@ from powerbench.workloads.gemm import Gemm
 from powerbench.workloads.memory import Memory
 from powerbench.workloads.pi import Pi
 
-Progress = Callable[[int, int, str], None]
-"""Told the trials stored, the trials in all, and what is being done."""
+Progress = Callable[[int, int, str, float | None], None]
+"""Told the trials stored, the trials in all, what is being done, and the seconds that a long op still needs."""
 _Done = tuple[Trial, Callable[[], Outcome]]
 """A trial, and the check of its result."""
 _TELL_S = 5.0
@@ -48,7 +47,7 @@ class Runner:
         self._ledger = Ledger(writer, self._monitor, check_at_once=rig.is_small)
         self._settings = {setting.op: setting for setting in writer.manifest.settings}
         self._announce: Callable[[], None] | None = None
-        self._tell: Callable[[str], None] = lambda _: None
+        self._tell: Callable[[str, float | None], None] = lambda *_: None
         self._last_kernel: Hashable = None
         self._exits = ExitStack()
 
@@ -70,7 +69,7 @@ class Runner:
                         # On resuming, the GPU has cooled. The load before it runs again, and is not stored.
                         before = order[order.index(step) - 1]
                         self._carry_out(before, workload_of(plan, before))
-                    self._announce = partial(self._tell, cell_name(cell))
+                    self._announce = partial(self._tell, cell_name(cell), None)
                     self._ledger.add(*self._carry_out(step, workload))
 
     @cached_property
@@ -98,7 +97,7 @@ class Runner:
             setting = Setting(op, op.regime, op.sms)
             if sensor is not None and op.sms is None:
                 self._ledger.store()
-                self._tell(f"probing {op_name(op)}")
+                self._tell(f"probing {op_name(op)}", None)
                 search = RegimeSearch(cells, self._gemms, self._monitor, self._plan.settle_s)
                 setting = (
                     search.full()
@@ -148,7 +147,7 @@ class Runner:
             nonlocal told_ns
             if share < 1 and (now_ns := clock.now_ns()) - told_ns > max(_TELL_S * NS, (told_ns - began_ns) / 10):
                 told_ns, left_s = now_ns, (now_ns - began_ns) / NS * (1 / share - 1)
-                self._tell(f"{cell_name(cell)}, {share:.0%}, {timedelta(seconds=round(left_s))} more")
+                self._tell(f"{cell_name(cell)}, {int(100 * share)}%", left_s)
 
         return tell_share
 

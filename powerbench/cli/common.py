@@ -17,7 +17,7 @@ DeviceOption = Annotated[
         "Default: the first GPU; with none, the CPU."
     ),
 ]
-BackendOption = Annotated[str | None, typer.Option(help="cuda, opencl or cpu. Default: the device's first.")]
+BackendOption = Annotated[str | None, typer.Option(help="cuda, pycuda, opencl or cpu. Default: the device's first.")]
 DevicesOption = Annotated[
     list[str] | None,
     typer.Option("--device", help="A GPU to watch, or sim. May be repeated. Default: every visible GPU."),

@@ -44,11 +44,11 @@ def gemm(
 
     from powerbench.campaign.plan_check import from_options
     from powerbench.campaign.plan_schema import GemmEntry, PlanFile
-    from powerbench.campaign.prepare import prepare
+    from powerbench.campaign.prepare import prepare_file
 
     inputs = {"experiment": experiment, "parameter": parameter, "pattern": pattern, "a": pattern_a, "b": pattern_b}
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)
     file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=True, gemm=[entry])
-    carry_out(prepare(file, device, backend, out, False), dry_run, as_json)
+    carry_out(prepare_file("gemm", file, device, backend, out), dry_run, as_json)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from powerbench.cli import calibrate, devices, doctor, execute, gemm, record, run, show
+from powerbench.cli import bench4gpu, calibrate, crossover, devices, doctor, execute, gemm, pi, record, run, show
 from powerbench.cli.common import note
 from powerbench.records.errors import PowerbenchError
 
@@ -17,8 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
-app.command()(gemm.gemm)
+for runner in (run.run, gemm.gemm, pi.pi, crossover.crossover):
+    app.command()(runner)
+app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4gpu)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 for command in (record.record, show.show, calibrate.calibrate, devices.devices, doctor.doctor):
     app.command()(command)
@@ -44,7 +45,19 @@ def _options(
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
     """For an old Windows console or an ASCII locale."""
     assert isinstance(error, UnicodeEncodeError)
-    spellings = {"µ": "u", "±": "+/-", "×": "x", "³": "^3", "°": " "}
+    spellings = {
+        "µ": "u",
+        "±": "+/-",
+        "×": "x",
+        "³": "^3",
+        "°": " ",
+        "π": "pi",
+        "−": "-",
+        "Δ": "d",
+        "²": "^2",
+        "₁": "1",
+        "₂": "2",
+    }
     return "".join(spellings.get(letter, "?") for letter in error.object[error.start : error.end]), error.end
 
 

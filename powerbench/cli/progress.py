@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -17,7 +18,9 @@ from powerbench.records.plan import Footprint
 def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
     first: list[tuple[int, float]] = []
 
-    def time_left(done: int, total: int) -> str:
+    def time_left(done: int, total: int, op_left_s: float | None) -> str:
+        if op_left_s is not None:
+            return f"{timedelta(seconds=round(op_left_s))} left of this estimate"
         first[:] = first or [(done, time.monotonic())]
         done_here, spent_s = done - first[0][0], time.monotonic() - first[0][1]
         # The plan's own estimate counts as twenty trials, since the first ones include probing and idling.
@@ -26,7 +29,7 @@ def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
         return f"{minutes}:{seconds:02d} left"
 
     if not sys.stderr.isatty():
-        yield lambda done, total, doing: note(f"[{done + 1}/{total}] {doing}, {time_left(done, total)}")
+        yield lambda done, total, doing, op_s: note(f"[{done + 1}/{total}] {doing}, {time_left(done, total, op_s)}")
         return
     columns = (
         TextColumn("{task.description:<36}", markup=False),
@@ -38,7 +41,7 @@ def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=expected.trials, left="")
 
-        def advance(done: int, total: int, doing: str) -> None:
-            bar.update(task, completed=done, description=doing[:36], left=time_left(done, total), refresh=True)
+        def advance(done: int, total: int, doing: str, op_s: float | None) -> None:
+            bar.update(task, completed=done, description=doing[:36], left=time_left(done, total, op_s), refresh=True)
 
         yield advance

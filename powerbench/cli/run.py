@@ -1,5 +1,6 @@
 """`powerbench run`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,27 +53,32 @@ def run(
 
 
 def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
-    import shlex
-
     import msgspec
 
-    from powerbench.campaign.footprint import footprint
-    from powerbench.cli.progress import showing_progress
     from powerbench.report import documents
     from powerbench.report.plan_text import render_plan
-    from powerbench.store.files import MANIFEST
 
-    unwind_on_termination()
-    expected = footprint(prepared.plan, prepared.rig.sensor is not None)
     if dry_run:
+        expected = prepared.footprint
         document = {"device": documents.device(prepared.rig.device), "plan": msgspec.to_builtins(prepared.plan)}
         document |= vars(expected)
         print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
         return
+    path = store_run(prepared, prepared.directory())
+    show(path, as_json)
+    note(f"Stored in {path}")
 
-    path = prepared.directory()
+
+def store_run(prepared: "Prepared", path: Path) -> Path:
+    """Carries it out. If it stops, this says how to finish it, and exits."""
+    import shlex
+
+    from powerbench.cli.progress import showing_progress
+    from powerbench.store.files import MANIFEST
+
+    unwind_on_termination()
     try:
-        with showing_progress(expected) as progress:
+        with showing_progress(prepared.footprint) as progress:
             prepared.carry_out(path, progress)
     except (PowerbenchError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
@@ -80,5 +86,4 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
         if (path / MANIFEST).exists():
             note(f"Finished trials are kept. For the rest: powerbench run --resume {shlex.quote(str(path))}")
         raise typer.Exit(status_of(error) if isinstance(error, KeyboardInterrupt) else 1) from None
-    show(path, as_json)
-    note(f"Stored in {path}")
+    return path

@@ -6,7 +6,7 @@ from powerbench.records.energy import Z95, Energy
 from powerbench.records.plan import BASELINE, FLIPS, Cell, FlipCell, GemmCell, GemmOp, HoldCell, IdleCell
 from powerbench.records.work import Engine
 
-_PREFIXES = {-3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
+_PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
 IDLE_NAMES = {"no-context": "idle, no context", "context": "idle, context held", "hot": "idle, just after load"}
 
 
@@ -15,7 +15,7 @@ def quantity(value: float | None, unit: str, error: float | None = None) -> str:
     if value is None:
         return "-"
     size = abs(float(f"{value:.3g}"))
-    power = min(max(math.floor(math.log10(size) / 3), -3), 0 if unit == "s" else 4) if size else 0
+    power = min(max(math.floor(math.log10(size) / 3), -4), 0 if unit == "s" else 4) if size else 0
     scale = 1000.0**power
     decimals = max(2 - math.floor(math.log10(size / scale)), 0) if size else 0
     if not error:

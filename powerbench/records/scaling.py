@@ -33,7 +33,10 @@ class Scaling:
     samples: int
     cells: int
     fastest_jobs: int
+    as_fast: tuple[int, ...]
+    """The other N that cannot be told from it."""
     cheapest_jobs: int | None
+    as_cheap: tuple[int, ...]
     time_fits: tuple[Fit, ...]
     energy_fits: tuple[Fit, ...]
     note: str | None

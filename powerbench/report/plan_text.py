@@ -6,7 +6,7 @@ from powerbench.records.formats import IDLE_NAMES, cell_name, half_width, in_byt
 from powerbench.records.plan import Cell, FlipCell, Footprint, GemmCell, HoldCell, IdleCell, PiCell, Plan, is_reference
 from powerbench.records.results import CellResult, RunResult
 from powerbench.records.run import Manifest
-from powerbench.report import study_text, text
+from powerbench.report import pi_text, study_text, text
 
 _Row = tuple[Cell, CellResult]
 
@@ -16,6 +16,8 @@ def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
     rows = [(cell_name(cell, numbered=True), _op(cell), str(plan.trials_of(cell))) for cell in plan.cells]
     minutes, seconds = divmod(round(footprint.expected_s), 60)
     counted = f", plus the time of {footprint.counted_ops:,} counted ops" if footprint.counted_ops else ""
+    if any(isinstance(cell, PiCell) for cell in plan.cells):
+        counted += f", or more if a Pi estimate takes over {plan.count_s} s"
     return text.blocks(
         _heading(manifest, plan),
         text.table(("cell", "one op", "trials"), rows, left=(0, 1)),
@@ -31,6 +33,9 @@ def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
 
 def render_run(result: RunResult, plan: Plan) -> str:
     rows = [(plan.cells[at], cell) for at, cell in result.cells.items()]
+    every_row, pis = rows, [found for cell, found in rows if isinstance(cell, PiCell)]
+    if len(pis) > 1:
+        rows = [row for row in rows if not isinstance(row[0], PiCell)]
     swept = bool(result.experiments) or any(isinstance(cell, HoldCell) for cell in plan.cells)
     header = ("", "power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle", "MHz", "°C", "flags")
     lines = [
@@ -53,12 +58,14 @@ def render_run(result: RunResult, plan: Plan) -> str:
     return text.blocks(
         _heading(result.manifest, plan) + ([] if result.complete else [unfinished]),
         text.table(header, lines, left=(0, 10)) if lines else [],
+        pi_text.cells_table(pis) if len(pis) > 1 else [],
+        pi_text.scalings(result),
         study_text.experiments(result),
         [line for finding in _findings(rows, swept) for line in text.paragraph(finding)],
         study_text.controls(result),
-        _legend(result.manifest.devices[0], rows, swept),
+        _legend(result.manifest.devices[0], rows, every_row, swept),
         text.advice(flag for each in result.trials for flag in each.energy.flags if flag is not Flag.NO_SENSOR),
-        text.simulated_notice(result.manifest.devices) if len(lines) > 20 else [],
+        text.simulated_notice(result.manifest.devices) if len(every_row) > 20 else [],
     )
 
 
@@ -84,7 +91,7 @@ def _names(cells: list[Cell], numbered: bool = False) -> list[str]:
 
 def _op(cell: Cell) -> str:
     if isinstance(cell, PiCell):
-        return f"{cell.samples:,} points on {cell.groups}×{cell.group_size} items"
+        return f"{cell.samples:,} points on {cell.groups}×{cell.group_size} items, by {cell.generator} in {cell.dtype}"
     if isinstance(cell, GemmCell):
         return op_name(cell.op)
     return in_bytes(cell.size_bytes) if isinstance(cell, FlipCell) else ""
@@ -96,9 +103,7 @@ def _findings(rows: list[_Row], swept: bool) -> list[str]:
     load_w = [r.power_w for _, r in rows if r.time_per_op_s and r.power_w is not None]
     if idle_w and load_w:
         findings.append(f"Idle draws {_span(idle_w)}, and load {_span(load_w)}.")
-    for _, result in rows:
-        if result.pi is not None and result.samples_per_s is not None:
-            findings.append(f"Pi came to {result.pi:.5f}, at {result.samples_per_s:.2e} points a second.")
+    findings += [pi_text.finding(result) for cell, result in rows if isinstance(cell, PiCell)]
     gemms = [(cell, r) for cell, r in rows if isinstance(cell, GemmCell) and r.effect is not None and not swept]
     if gemms:
         changes = map(_change, _names([cell for cell, _ in gemms]), (result for _, result in gemms))
@@ -117,12 +122,12 @@ def _span(watts: list[float]) -> str:
     return " to ".join(dict.fromkeys((f"{min(watts):.0f}", f"{max(watts):.0f}"))) + " W"
 
 
-def _legend(device: Device, rows: list[_Row], swept: bool) -> list[str]:
+def _legend(device: Device, rows: list[_Row], every_row: list[_Row], swept: bool) -> list[str]:
     kinds: dict[type, str] = {PiCell: "a Pi estimate from", GemmCell: "a GEMM of", FlipCell: "a pass over"}
     ops = dict.fromkeys(f"{kinds[type(cell)]} {_op(cell)}" for cell, _ in rows if type(cell) in kinds)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
-    if device.sensor is not None and rows:
-        methods = ", ".join(dict.fromkeys(result.method for _, result in rows))
+    if device.sensor is not None and every_row:
+        methods = ", ".join(dict.fromkeys(result.method for _, result in every_row))
         notes.append(f"± is a 95% interval. Method: {methods}.")
     if not swept and (baseline := next((result.baseline for _, result in rows if result.baseline), None)):
         notes.append(f"Above idle subtracts the power of '{IDLE_NAMES[baseline]}'.")

@@ -57,6 +57,17 @@ def replace_file(path: Path, content: bytes) -> None:
                 temporary.unlink()
 
 
+def write_keeping(path: Path, content: bytes) -> Path | None:
+    """A file that is in the way is renamed as a numbered backup, which is returned."""
+    kept = None
+    if path.is_file():
+        kept = next(name for number in count(1) if not (name := Path(f"{path}.~{number}~")).exists())
+        with writing(kept):
+            path.rename(kept)
+    replace_file(path, content)
+    return kept
+
+
 class AppendOnly:
     """A file that grows by whole records. A record that does not fit is taken back."""
 

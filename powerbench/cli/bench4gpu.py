@@ -1,0 +1,75 @@
+"""`powerbench bench4gpu`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Exit, Option
+
+from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.run import store_run
+
+if TYPE_CHECKING:
+    from powerbench.campaign.prepare import Prepared
+
+
+def _help_with_devices(context: Context, asked: bool) -> None:
+    if asked:
+        from powerbench.backends.discovery import all_devices
+        from powerbench.records.formats import printable
+
+        print(f"{context.get_help()}\n\nDevices:")
+        for number, device in enumerate(all_devices(), start=1):
+            print(printable(f"  {number}  {device.kind.upper():<11} {device.name} ({', '.join(device.backends)})"))
+        raise Exit
+
+
+def bench4gpu(
+    alu: Annotated[str | None, Option("-a", "--alu", help="CPU (the default), GPU or ACCELERATOR.")] = None,
+    device: Annotated[int, Option("-d", "--device", help="As -h lists them. 0 is the first of that kind.")] = 0,
+    gpustyle: Annotated[str, Option("-g", "--gpustyle", help="CUDA or OpenCL.")] = "OpenCL",
+    parastyle: Annotated[str, Option("-p", "--parastyle", help="Blocks, Threads or Hybrid.")] = "Blocks",
+    iterations: Annotated[str, Option("-i", "--iterations", help="Points in all.")] = "100000000",
+    jobstart: Annotated[int, Option("-s", "--jobstart", min=1, help="The first number of jobs.")] = 1,
+    jobend: Annotated[int, Option("-e", "--jobend", min=1, help="The last.")] = 16,
+    jobstep: Annotated[int, Option("-t", "--jobstep", min=1, help="The step between them.")] = 1,
+    redo: Annotated[int, Option("-r", "--redo", min=1, max=1000, help="Repeats of each.")] = 1,
+    outside: Annotated[bool, Option("-o", help="Time the whole call, with compiling and copies.")] = False,
+    curves: Annotated[bool, Option("-c", help="Plot the curves, into a PNG file.")] = False,
+    out: Annotated[Path | None, Option(help="The run directory. Default: a new one under runs/.")] = None,
+    as_json: JsonOption = False,
+    _list: Annotated[
+        bool, Option("-h", help="Show this, and list the devices.", callback=_help_with_devices, is_eager=True)
+    ] = False,
+) -> None:
+    """Run Pi under Bench4GPU's flags, and write its two files here, beside a normal run."""
+    from powerbench.campaign.bench4gpu import prepare_old
+
+    jobs = range(jobstart, jobend + 1, jobstep)
+    prepared, stem = prepare_old(alu, device, gpustyle, parastyle, iterations, jobs, redo, outside, out, note)
+    _carry_out(prepared, Path(stem), outside, curves, as_json)
+
+
+def _carry_out(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as_json: bool) -> None:
+    from dataclasses import replace
+
+    from powerbench.analysis.scaling import scalings
+    from powerbench.report import bench4gpu as old
+    from powerbench.report import documents, text
+    from powerbench.report.derive import derive
+    from powerbench.report.plan_text import render_run
+    from powerbench.store.files import write_keeping
+    from powerbench.store.reader import open_run
+
+    path = store_run(prepared, prepared.directory())
+    note(f"Stored in {path}")
+    result, time = derive(open_run(path)), old.outside_s if outside else old.inside_s
+    result = replace(result, scalings=scalings(prepared.plan, result.trials, time))
+    said = f"The files and the fits of time are of {'whole calls, with compiling' if outside else 'the host times'}."
+    print(
+        rendered(
+            as_json, lambda: documents.run(result), lambda: text.blocks([render_run(result, prepared.plan)], [said])
+        )
+    )
+    for suffix, content in old.files(result, prepared.plan, time, curves).items():
+        kept = write_keeping(file := Path(f"{stem}{suffix}"), content)
+        note(f"Wrote {file}" + (f". The earlier one is now {kept}" if kept else ""))

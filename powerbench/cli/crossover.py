@@ -1,0 +1,41 @@
+"""`powerbench crossover`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from powerbench.cli import plan_options as shared
+from powerbench.cli.common import JsonOption, note
+from powerbench.cli.run import store_run
+from powerbench.cli.show import show
+
+
+def crossover(
+    workload: Annotated[str, Argument(help="pi or gemm.")],
+    device: Annotated[
+        list[str] | None,
+        Option(help="Repeat it for each device. /BACKEND may follow, as in cpu/opencl. Default: all of them."),
+    ] = None,
+    sizes: Annotated[
+        str | None, Option(help="Pi's points, or a GEMM's side. Default: 1e2..1e8x10, or 16..2048x2.")
+    ] = None,
+    dtype: Annotated[str, Option(help="A type that every device has.")] = "fp32",
+    rounds: Annotated[int, Option(help="Trials of each size.")] = 3,
+    out: shared.Out = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the same work on the CPU and on GPUs, and find the size from which a GPU wins."""
+    from powerbench.campaign.crossover import prepare_crossover
+    from powerbench.records.formats import printable
+    from powerbench.store.crossover import write_index
+    from powerbench.store.files import new_directory
+
+    prepared = prepare_crossover(workload, device or (), sizes, dtype, rounds)
+    path = new_directory(out, f"crossover-{workload}")
+    names = [f"{at}-{each.rig.device.kind}-{each.rig.backend}" for at, each in enumerate(prepared)]
+    write_index(path, names)
+    for name, each in zip(names, prepared, strict=True):
+        note(printable(f"{each.rig.device.name}, {each.rig.backend} backend"))
+        store_run(each, new_directory(path / name, name))
+    show(path, as_json)
+    note(f"Stored in {path}")

@@ -1,0 +1,49 @@
+"""`powerbench pi`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from powerbench.cli import plan_options as shared
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption
+from powerbench.cli.run import carry_out
+
+
+def pi(
+    samples: Annotated[
+        str | None, Option(help="Points in one estimate, such as 1e13. Default: 2^30, 1e8 in a sweep, 2^20 on a CPU.")
+    ] = None,
+    style: Annotated[
+        str | None, Option(help="Sweep the jobs as blocks (N groups of one), threads (one group of N) or hybrid.")
+    ] = None,
+    jobs: Annotated[
+        str | None, Option(help="N, or a range: 1..16, 1..1024+32 (linear) or 1..1024x2 (logarithmic).")
+    ] = None,
+    generator: Annotated[str | None, Option(help="mwc64x (the default), mwc, shr3, cong, kiss or philox.")] = None,
+    dtype: Annotated[str | None, Option(help="Count in fp32 (the default), fp64, int32 or int64.")] = None,
+    groups: Annotated[
+        int | None, Option(help="Groups, in place of a sweep. Default: enough to fill the device.")
+    ] = None,
+    group_size: Annotated[int | None, Option(help="Items in each of those groups. Default: 256.")] = None,
+    rounds: Annotated[int, Option("--rounds", "--repeats", help="Trials of each cell.")] = 3,
+    seed: Annotated[int | None, Option(help="Fixes the points and the order of trials. Default: 1.")] = None,
+    device: DeviceOption = None,
+    backend: BackendOption = None,
+    out: shared.Out = None,
+    dry_run: shared.DryRun = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Estimate Pi on the whole device, or sweep its jobs and fit laws of scaling. Commas make a list."""
+    from msgspec.structs import replace
+
+    from powerbench.campaign.pi_cells import scaling_backend
+    from powerbench.campaign.plan_check import from_options
+    from powerbench.campaign.plan_schema import PiEntry, PlanFile
+    from powerbench.campaign.prepare import prepare_file
+
+    grid = {"style": style, "jobs": jobs, "groups": groups, "group_size": group_size}
+    entry = from_options({"samples": samples, "generator": generator, "dtype": dtype} | grid, PiEntry)
+    swept = style is not None or jobs is not None
+    file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=swept, pi=[entry])
+    backend = backend or (scaling_backend(device) if swept else None)
+    carry_out(prepare_file("pi", file, device, backend, out), dry_run, as_json)

@@ -1,0 +1,37 @@
+"""A crossover on disk: a folder of ordinary runs, and a file that lists them with the baseline first."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from powerbench.records.errors import PowerbenchError
+from powerbench.store.files import MANIFEST, replace_file
+from powerbench.store.reader import StoredRun, open_run
+
+_INDEX = "crossover.json"
+
+
+class _Index(msgspec.Struct):
+    format: Literal[1]
+    runs: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]*$")], ...]
+
+
+def is_crossover(path: Path) -> bool:
+    return (path / _INDEX).is_file()
+
+
+def write_index(path: Path, names: Sequence[str]) -> None:
+    replace_file(path / _INDEX, msgspec.json.encode(_Index(1, tuple(names))) + b"\n")
+
+
+def open_crossover(path: Path) -> list[StoredRun]:
+    try:
+        names = msgspec.json.decode((path / _INDEX).read_bytes().removeprefix(b"\xef\xbb\xbf"), type=_Index).runs
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise PowerbenchError(f"{path / _INDEX} is damaged, or from a later powerbench: {error}") from error
+    runs = [open_run(path / name) for at, name in enumerate(names) if at == 0 or (path / name / MANIFEST).exists()]
+    if len(runs) < 2:
+        raise PowerbenchError(f"{path} was stopped before its second device ran. `show` opens the folders in it.")
+    return runs
