@@ -9,6 +9,7 @@ from powerbench.records.flags import in_order
 from powerbench.records.plan import GemmCell, PiCell
 from powerbench.records.results import RunResult, TrialResult
 
+_MARGIN = 1.01
 Costs = dict[int, list[float]]
 """Each trial's, by size."""
 
@@ -40,10 +41,10 @@ def contenders(runs: Sequence[RunResult]) -> list[Contender]:
 
 
 def wins_from(ours: Mapping[int, Sequence[float]], theirs: Mapping[int, Sequence[float]]) -> int | None:
-    """The smallest size at and above which our every trial costs less than their every trial."""
+    """The smallest size at and above which our every trial costs 1% less than their every trial."""
     winning = None
     for size in sorted((size for size in ours if ours[size] and theirs.get(size)), reverse=True):
-        if max(ours[size]) >= min(theirs[size]):
+        if _MARGIN * max(ours[size]) >= min(theirs[size]):
             break
         winning = size
     return winning

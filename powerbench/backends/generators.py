@@ -1,8 +1,9 @@
 """kernels/generators.h in NumPy, and the jumps that give each work item its own stretch of one sequence.
 
 A state is an array of 32-bit words, with a row for each word of the generator and a column for each stream.
-MWC, SHR3, CONG and KISS are George Marsaglia's, as posted to sci.stat.math on 20 January 1999. MWC64X is David B.
-Thomas's, and Philox4x32-10 is that of Salmon, Moraes, Dror and Shaw (SC11).
+MWC, SHR3, CONG and KISS are George Marsaglia's, as posted to sci.stat.math on 20 January 1999. MWC64 is his
+multiply-with-carry in base 2³², with the multiplier of David B. Thomas's MWC64X. Philox4x32-10 is that of Salmon,
+Moraes, Dror and Shaw (SC11).
 """
 
 from collections.abc import Callable
@@ -16,8 +17,10 @@ from numpy.typing import NDArray
 from powerbench.records.work import GeneratorName
 
 Words = NDArray[np.uint32]
+_Skip = Callable[[Words, int], Words]
+"""The states after so many steps."""
 _LOW = 0xFFFFFFFF
-_MWC64X = 4294883355
+_MWC64 = 4294883355
 _MWC = 36969, 18000
 
 
@@ -40,27 +43,34 @@ class Generator:
         return states
 
 
-def _stepped(origin: tuple[int, ...], step: Callable[[Words], Words], skip: Callable[[Words, int], Words]) -> Generator:
-    """A generator of one word a step. A seed picks a place on the cycle that `origin` lies on."""
+def _on_cycle(origin: tuple[int, ...], skip: _Skip, steps: int, draw: Callable[[Words], list[Words]]) -> Generator:
+    """A draw takes `steps` steps. A seed picks a place on the cycle that `origin` lies on."""
 
     def start(seed: int) -> Words:
         place = int.from_bytes(np.random.SeedSequence(seed).generate_state(4).astype("<u4").tobytes(), "little")
-        return skip(np.array(origin, np.uint32)[:, None], 4 * place)
+        return skip(np.array(origin, np.uint32)[:, None], steps * place)
 
-    return Generator(start, lambda states: [step(states) for _ in range(4)], lambda states, n: skip(states, 4 * n))
-
-
-def _mwc64x(states: Words) -> Words:
-    word: Words = states[0] ^ states[1]
-    following = states[0].astype(np.uint64) * np.uint64(_MWC64X) + states[1]
-    states[0], states[1] = following, following >> 32
-    return word
+    return Generator(start, draw, lambda states, draws: skip(states, steps * draws))
 
 
-def _skip_mwc64x(states: Words, steps: int) -> Words:
+def _stepped(origin: tuple[int, ...], step: Callable[[Words], Words], skip: _Skip) -> Generator:
+    return _on_cycle(origin, skip, 4, lambda states: [step(states) for _ in range(4)])
+
+
+def _draw_mwc64(states: Words) -> list[Words]:
+    """The fourth word is made of the low bytes of the other three, so each has 24 leading bits of its own."""
+    words = []
+    for _ in range(3):
+        words.append(states[0].copy())
+        following = states[0].astype(np.uint64) * np.uint64(_MWC64) + states[1]
+        states[0], states[1] = following, following >> 32
+    return [*words, words[0] << 24 | (words[1] & 255) << 16 | (words[2] & 255) * 257]
+
+
+def _skip_mwc64(states: Words, steps: int) -> Words:
     """A step multiplies x + 2³²·carry by a, modulo a·2³² − 1. It also divides by 2³², which reduces a product."""
-    modulus = (_MWC64X << 32) - 1
-    factor = pow(_MWC64X, steps - 2, modulus)
+    modulus = (_MWC64 << 32) - 1
+    factor = pow(_MWC64, steps - 2, modulus)
     x, carry = states.astype(np.uint64)
     digits: list[Any] = [np.zeros_like(x) for _ in range(4)]
     for at, (part, other) in enumerate((part, other) for part in (x, carry) for other in (factor & _LOW, factor >> 32)):
@@ -68,7 +78,7 @@ def _skip_mwc64x(states: Words, steps: int) -> Words:
         digits[place] += product & _LOW
         digits[place + 1] += product >> 32
     for place in (0, 1):
-        product = (digits[place] & _LOW) * np.uint64(_MWC64X)
+        product = (digits[place] & _LOW) * np.uint64(_MWC64)
         digits[place + 1] += (digits[place] >> 32) + (product & _LOW)
         digits[place + 2] += product >> 32
     # The value is now below twice the modulus, so one subtraction is enough.
@@ -163,7 +173,7 @@ def _jump_philox(states: Words, draws: int) -> Words:
 
 
 GENERATORS: dict[GeneratorName, Generator] = {
-    "mwc64x": _stepped((1, 0), _mwc64x, _skip_mwc64x),
+    "mwc64": _on_cycle((1, 0), _skip_mwc64, 3, _draw_mwc64),
     "mwc": _stepped((12345, 65435), _mwc, _skip_mwc),
     "shr3": _stepped((34221,), _shr3, _skip_shr3),
     "cong": _stepped((12345,), _cong, _skip_cong),

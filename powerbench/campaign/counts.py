@@ -33,7 +33,7 @@ def _expanded(text: str, key: str, most: int) -> list[int]:
         raise PowerbenchError(f"`{key}` takes whole numbers from 1 to {most:,}, not {text[:40]}")
     if end < start or step <= (0 if linear else 1):
         raise PowerbenchError(f"`{key}` has the range {text[:40]}, which must rise")
-    if ((end - start) / step if linear else (end / start).ln() / step.ln()) >= _MOST_VALUES:
+    if ((end - start) / step if linear else ((end + Decimal("0.5")) / start).ln() / step.ln()) >= _MOST_VALUES:
         raise PowerbenchError(
             f"`{key}` has the range {text[:40]}, with over {_MOST_VALUES:,} values. Use larger steps."
         )
@@ -46,4 +46,4 @@ def _expanded(text: str, key: str, most: int) -> list[int]:
 
 def _number(text: str) -> Decimal:
     base, _, power = text.replace("**", "^").replace("_", "").partition("^")
-    return Decimal(base) ** int(power or 1)
+    return Decimal(int(base) ** int(power)) if power else Decimal(base)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from powerbench.backends.discovery import all_devices
 from powerbench.backends.engines import engines
-from powerbench.backends.registry import install_command, is_installed, open_backend
+from powerbench.backends.registry import CUDA_BACKENDS, install_command, is_installed, open_backend
 from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError, SensorError, WrongResultError
@@ -117,7 +117,7 @@ def _probe(device: Device, backend: str) -> Finding:
     except WrongResultError as error:
         return Finding(subject, "wrong-result", str(error), "Update the driver. If it persists, suspect the hardware.")
     except DeviceError as error:
-        cure = f"Match the extra to the driver: {install_command('cuda')}" if backend == "cuda" else None
+        cure = f"Match the extra to the driver: {install_command(backend)}" if backend in CUDA_BACKENDS else None
         return Finding(subject, "cannot-compile", str(error), cure)
     return Finding(subject, None, "builds and runs the kernels")
 

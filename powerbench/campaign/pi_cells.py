@@ -38,7 +38,7 @@ def pi_cells(entry: PiEntry, rig: Rig) -> Iterator[PiCell]:
                 samples=samples,
                 groups=groups,
                 group_size=group_size,
-                generator=generator or "mwc64x",
+                generator=generator or "mwc64",
                 dtype=dtype or "fp32",
                 style=style,
             )

@@ -19,7 +19,7 @@ def pi(
     jobs: Annotated[
         str | None, Option(help="N, or a range: 1..16, 1..1024+32 (linear) or 1..1024x2 (logarithmic).")
     ] = None,
-    generator: Annotated[str | None, Option(help="mwc64x (the default), mwc, shr3, cong, kiss or philox.")] = None,
+    generator: Annotated[str | None, Option(help="mwc64 (the default), mwc, shr3, cong, kiss or philox.")] = None,
     dtype: Annotated[str | None, Option(help="Count in fp32 (the default), fp64, int32 or int64.")] = None,
     groups: Annotated[
         int | None, Option(help="Groups, in place of a sweep. Default: enough to fill the device.")

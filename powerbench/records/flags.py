@@ -44,7 +44,7 @@ _ADVICE = {
     Flag.NON_FINITE_OUTPUT: "The product held infinities or NaNs, as its inputs imply. Arithmetic on them can draw "
     "less than on numbers.",
     Flag.GENERATOR_REPEATS: "Pi drew more points than its generator has, so items shared points, and its standard "
-    "error has stopped falling. Time and energy are sound. Use mwc64x, kiss or philox.",
+    "error has stopped falling. Time and energy are sound. Use mwc64, kiss or philox.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This is a MIG slice, and the sensor reads the whole card, other slices included.",

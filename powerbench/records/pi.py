@@ -5,7 +5,7 @@ import math
 from powerbench.records.work import GeneratorName, PiDtype
 
 DISTINCT_POINTS: dict[GeneratorName, int] = {
-    "mwc64x": (4294883355 << 30) - 1,
+    "mwc64": ((4294883355 << 31) - 1) * 2 // 3,
     # Its period is near 2⁵⁹, but one half makes a coordinate's leading 16 bits, and that repeats.
     "mwc": (36969 << 14) - 1,
     # The shifts of 1999 split the states into 64 cycles. This is the longest, and the one in use.

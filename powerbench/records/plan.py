@@ -42,7 +42,7 @@ class PiCell(_Cell, frozen=True, tag="pi"):
     samples: int
     groups: int
     group_size: int
-    generator: GeneratorName = "mwc64x"
+    generator: GeneratorName = "mwc64"
     dtype: PiDtype = "fp32"
     style: Style | None = None
     """None outside a sweep of jobs."""

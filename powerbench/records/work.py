@@ -11,7 +11,7 @@ Kernel = Literal["cublas", "tiled", "numpy"]
 Sum = Literal["fp64", "fp32", "fp16", "int32"]
 SUM_TYPES: dict[Sum, str] = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "int32": "int32"}
 """NumPy's name for each."""
-GeneratorName = Literal["mwc64x", "mwc", "shr3", "cong", "kiss", "philox"]
+GeneratorName = Literal["mwc64", "mwc", "shr3", "cong", "kiss", "philox"]
 PiDtype = Literal["fp32", "fp64", "int32", "int64"]
 
 

@@ -14,7 +14,7 @@ from powerbench.report import documents, text
 
 _LEGEND = (
     "Kernel is the device's own time. A call is one op on the host's clock, with its launch and its transfer. A device "
-    "wins from a size if, there and at every larger one, each of its trials beats each of the baseline's."
+    "wins from a size if, there and at every larger one, each of its trials beats each of the baseline's by 1%."
 )
 
 

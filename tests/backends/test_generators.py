@@ -54,13 +54,24 @@ MODULUS = 4294883355 * 2**32 - 1
 
 
 @given(st.integers(1, MODULUS - 1) | st.integers(MODULUS - 9, MODULUS - 1), st.integers(0, 2**62))
-def test_mwc64x_follows_its_definition_in_exact_arithmetic(state, draws):
-    states = GENERATORS["mwc64x"].jump(column(state % 2**32, state >> 32), draws)
-    state = state * pow(4294883355, 4 * draws, MODULUS) % MODULUS
-    for word in GENERATORS["mwc64x"].draw(states):
+def test_mwc64_follows_its_definition_in_exact_arithmetic(state, draws):
+    states = GENERATORS["mwc64"].jump(column(state % 2**32, state >> 32), draws)
+    state, words = state * pow(4294883355, 3 * draws, MODULUS) % MODULUS, []
+    for _ in range(3):
         carry, x = divmod(state, 2**32)
-        assert word.item() == x ^ carry
+        words.append(x)
         state = x * 4294883355 + carry
+    words.append(int.from_bytes([words[at] % 256 for at in (0, 1, 2, 2)], "big"))
+    assert [word.item() for word in GENERATORS["mwc64"].draw(states)] == words
+
+
+def test_the_default_generator_gives_each_coordinate_24_random_bits_of_its_own():
+    generator = GENERATORS["mwc64"]
+    words = generator.draw(generator.streams(generator.start(1), 1, 2**16))
+    signs = np.array([word >> bit & 1 for word in words for bit in range(8, 32)]) * 2.0 - 1
+    # Six standard errors, since there are 4,560 pairs of bits.
+    assert np.abs(signs.mean(axis=1)).max() < 6 / 2**8
+    assert np.abs(signs @ signs.T / 2**16 - np.eye(96)).max() < 6 / 2**8
 
 
 def test_the_default_generators_period_is_over_2_to_the_60():
@@ -72,7 +83,7 @@ def test_the_default_generators_period_is_over_2_to_the_60():
     assert all(
         pow(base, period // 2, period) in (1, period - 1) for base in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
     )
-    assert DISTINCT_POINTS["mwc64x"] == period // 2 > 2**60
+    assert DISTINCT_POINTS["mwc64"] == period * 2 // 3 > 2**60
 
 
 @pytest.mark.parametrize(("name", "period"), [("shr3", 306_706_140), ("cong", 2**32), ("mwc", 1_211_400_191)])

@@ -68,7 +68,7 @@ def test_points_next_to_the_circle_round_alike(backend, dtype):
 
 def test_legs_add_up_to_the_whole_estimate(backend, monkeypatch):
     monkeypatch.setattr(pi_legs, "_MOST_POINTS", 1000)
-    for generator in ("mwc64x", "philox"):
+    for generator in ("mwc64", "philox"):
         pi = pi_of(15 * 9999 + 7, 3, 5, generator=generator)
         with closing(backend.pi(pi.work)) as job:
             assert 2 <= (points := pi_legs.points_a_leg(job, 9999)) <= 1000

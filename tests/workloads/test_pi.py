@@ -1,0 +1,54 @@
+"""Pi's check passes right results and nothing else."""
+
+import math
+
+import numpy as np
+import pytest
+
+from powerbench.backends.pi_numpy import end_states, run_leg
+from powerbench.records.errors import WrongResultError
+from powerbench.records.pi import standard_error
+from powerbench.records.plan import PiCell
+from powerbench.records.work import Leg
+from powerbench.workloads.pi import Pi
+
+
+def test_counts_and_states_must_be_exact():
+    pi = Pi(PiCell(samples=2**20 + 5, groups=16, group_size=64), 4)
+    right = run_leg(pi.work, pi.work.whole)
+    assert 4 * pi.check(right).inside / 2**20 == pytest.approx(np.pi, abs=0.006)
+    unwritten, one_more, rolled = right.copy(), right.copy(), right.copy()
+    unwritten[:, 777] = 0xFFFFFFFF
+    one_more[0] += 1
+    rolled[0] = np.roll(right[0], 1)
+    for wrong in (unwritten, one_more, rolled, run_leg(pi.work, Leg(0, 1024))):
+        with pytest.raises(WrongResultError, match="reference"):
+            pi.check(wrong)
+
+
+def output_with(pi, estimate):
+    count = round(estimate / 4 * pi.work.samples / pi.work.items)
+    halves = np.array([[count % 2**32], [count >> 32]], np.uint32).repeat(pi.work.items, axis=1)
+    return np.vstack([halves, end_states(pi.work, pi.work.whole)])
+
+
+def test_what_is_plausible_depends_on_the_generator():
+    good, short = (Pi(PiCell(samples=2**43, groups=4, group_size=2, generator=name), 1) for name in ("mwc64", "cong"))
+    assert good.check(output_with(good, math.pi + 1e-6)).inside == pytest.approx(2**41 * (math.pi + 1e-6), abs=8)
+    short.check(output_with(short, math.pi + 1e-4))
+    for pi, error in ((good, 1e-5), (short, 1e-3)):
+        with pytest.raises(WrongResultError, match="implausible"):
+            pi.check(output_with(pi, math.pi + error))
+
+
+@pytest.mark.parametrize(
+    ("generator", "dtype"),
+    [("mwc64", "fp32"), ("mwc", "fp64"), ("shr3", "int32"), ("cong", "int64"), ("kiss", "fp32"), ("philox", "fp32")],
+)
+def test_estimates_scatter_as_their_standard_error_says(generator, dtype):
+    cell = PiCell(samples=20_011, groups=31, group_size=67, generator=generator, dtype=dtype)
+    works = (Pi(cell, seed).work for seed in range(150))
+    errors = np.array([4 * run_leg(work, work.whole)[0].sum() / cell.samples - math.pi for work in works])
+    errors /= standard_error(generator, dtype, cell.samples)
+    assert abs(errors.mean()) < 0.3
+    assert errors.std() == pytest.approx(1, abs=0.2)
