@@ -49,7 +49,9 @@ def _gemm(run: RunResult) -> GemmCell | None:
 
 
 def _name(run: RunResult) -> str:
-    return f"{run.manifest.devices[0].name} ({run.manifest.backend})"
+    """The start of its UUID tells cards of one model apart."""
+    device = run.manifest.devices[0]
+    return f"{device.name} ({f'{device.uuid[:12]}, ' if device.uuid else ''}{run.manifest.backend})"
 
 
 def _table(run: RunResult, contender: Contender) -> list[str]:

@@ -92,14 +92,14 @@ def test_a_crossover_splits_time_and_puts_the_cpu_first():
     assert large["call_s"] == pytest.approx(large["transfer_s"] + large["kernel_s"])
     assert gpu["wins_from"]["energy"] is None
     text = cli("show", "x").stdout
-    assert all(words in text for words in ("SIMULATED", "Simulated GPU (sim) beats", "has no sensor"))
+    assert all(words in text for words in ("SIMULATED", "sim) beats", "has no sensor"))
     assert powerbench.load(gpu["run"]).complete
 
 
 def test_a_stored_crossover_of_format_1_names_the_winner_in_energy():
-    """Its second simulated GPU draws less for each toggled bit, in the same time."""
+    """Its second simulated GPU draws less for each toggled bit, and so escapes the cap that slows the first."""
     _, frugal = cli_json("show", DATA / "format-1" / "crossover")["devices"]
-    assert frugal["wins_from"] == {"kernel": None, "call": None, "first_call": None, "energy": 32}
+    assert frugal["wins_from"] == {"kernel": 32, "call": None, "first_call": None, "energy": 32}
     assert [each["size"] for each in frugal["sizes"]] == [32, 256]
 
 
