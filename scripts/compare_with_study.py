@@ -34,7 +34,8 @@ traces in their repository, theo-gregersen/input-dependent-power-sc24, at commit
 
 We compare energy per GEMM, which follows power at one clock and still shows the effect at the power cap. ρ is
 Spearman's rank correlation between our energy and their power, over the cells that both have. Their tensor fp16 runs
-are clipped by the A100's cap, and their fp16 sums overflow, so ρ can be low where a finding holds."""
+are clipped by the A100's cap, and their fp16 sums overflow, so ρ can be low where a finding holds. Where ρ is 1 and a
+finding is not held, their own figures for that type have our shape too."""
 _RULES = """\
 A finding about a sweep is **held** if our [trend](patterns.md#analysis) has its shape, **not held** if it has another,
 and **unresolved** if we found none. A bound or a comparison is held or not held by 95% intervals, and unresolved where

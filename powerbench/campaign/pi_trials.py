@@ -9,10 +9,12 @@ from powerbench.campaign import phases
 from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.pi_legs import LEG_S, estimate, points_a_leg
 from powerbench.campaign.trials import Timing
-from powerbench.records.clock import NS
+from powerbench.records.clock import NS, Clock
 from powerbench.records.run import Trial
 from powerbench.records.work import Leg, Span
 from powerbench.workloads.pi import CHECKED_POINTS, Pi
+
+_TELL_S = 5.0
 
 
 def pi_trial(
@@ -21,9 +23,9 @@ def pi_trial(
     timing: Timing,
     overrun_s: float,
     meanwhile: Callable[[float | None], None],
-    tell_share: Callable[[float], None],
+    tell: Callable[[str, float], None],
 ) -> tuple[Trial, Words]:
-    """The trial, and the output of its last estimate. `tell_share` hears how much of a long one is done."""
+    """The trial, and the output of its last estimate. `tell` hears of a long one, with the seconds left."""
     whole, clock = pi.work.whole, timing.clock
     points = points_a_leg(job, whole.points)
     if whole.points > CHECKED_POINTS:
@@ -49,9 +51,22 @@ def pi_trial(
     counted: list[Span] = []
     ops, began_ns = 0, clock.now_ns()
     while not counted or (counted[-1].end_ns - counted[0].start_ns) / NS * (1 + 0.5 / ops) < timing.count_s:
-        counted += estimate(job, whole, points, tell_share)
+        counted += estimate(job, whole, points, _share_teller(clock, tell))
         ops += 1
     host_s, output = (clock.now_ns() - began_ns) / NS / ops, job.output()
     load_for(overrun_s)
     trial = timing.counted((settling or counted)[0], counted, ops)
     return replace(trial, phases=phases.measure(job, clock, host_s)), output
+
+
+def _share_teller(clock: Clock, tell: Callable[[str, float], None]) -> Callable[[float], None]:
+    """Tells ever less often, so that an estimate of hours does not fill a log."""
+    began_ns = told_ns = clock.now_ns()
+
+    def tell_share(share: float) -> None:
+        nonlocal told_ns
+        if share < 1 and (now_ns := clock.now_ns()) - told_ns > max(_TELL_S * NS, (told_ns - began_ns) / 10):
+            told_ns = now_ns
+            tell(f"Pi, {int(100 * share)}%", (now_ns - began_ns) / NS * (1 / share - 1))
+
+    return tell_share

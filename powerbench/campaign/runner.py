@@ -19,7 +19,6 @@ from powerbench.campaign.pi_trials import pi_trial
 from powerbench.campaign.regimes import LONGEST_PROBE_S, RegimeSearch
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.trials import Timing
-from powerbench.records.clock import NS
 from powerbench.records.formats import cell_name, op_name
 from powerbench.records.plan import GemmCell, GemmOp, HoldCell, IdleCell, LoadCell, PiCell, Plan
 from powerbench.records.response import SensorModel
@@ -33,7 +32,6 @@ Progress = Callable[[int, int, str, float | None], None]
 """Told the trials stored, the trials in all, what is being done, and the seconds that a long op still needs."""
 _Done = tuple[Trial, Callable[[], Outcome]]
 """A trial, and the check of its result."""
-_TELL_S = 5.0
 _SWITCH_S = 0.5
 """After another kernel, an H100's power takes 0.4 s to find its level."""
 
@@ -123,7 +121,7 @@ class Runner:
                 self._backend.forget()
             with closing(self._backend.pi(workload.work)) as pi:
                 self._meanwhile(0.0)
-                trial, output = pi_trial(workload, pi, timing, overrun_s, self._meanwhile, self._share_teller(cell))
+                trial, output = pi_trial(workload, pi, timing, overrun_s, self._meanwhile, self._tell)
         elif isinstance(workload, Gemm):
             gemm, ops, batch_s = self._gemms.load(workload, self._settings[workload.op].sms)
             self._meanwhile(0.0)
@@ -137,19 +135,6 @@ class Runner:
                 trial, output = timing.load(feed, iterations, overrun_s), workload.collect(flip)
         self._meanwhile(None)
         return trial, partial(workload.check, output)
-
-    def _share_teller(self, cell: LoadCell) -> Callable[[float], None]:
-        """Tells now and then how far one long op has come."""
-        clock = self._rig.clock
-        began_ns = told_ns = clock.now_ns()
-
-        def tell_share(share: float) -> None:
-            nonlocal told_ns
-            if share < 1 and (now_ns := clock.now_ns()) - told_ns > max(_TELL_S * NS, (told_ns - began_ns) / 10):
-                told_ns, left_s = now_ns, (now_ns - began_ns) / NS * (1 / share - 1)
-                self._tell(f"{cell_name(cell)}, {int(100 * share)}%", left_s)
-
-        return tell_share
 
     def _rest(self, step: Step, cell: IdleCell | HoldCell, workload: Workload | None) -> _Done:
         self._meanwhile(None)

@@ -80,7 +80,7 @@ def _verdict(run: RunResult, ours: Contender, baseline: RunResult, theirs: Conte
 
     def said(size: int | None) -> str:
         if size is None:
-            return "not at the largest size"
+            return "not clearly, even at the largest size"
         return (
             "at every size"
             if size == sizes[0]

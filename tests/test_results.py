@@ -1,0 +1,65 @@
+"""The stored H100 runs show what the docs say of them."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+import powerbench
+from powerbench.records.formats import quantity
+from tests.support import ROOT, cli_json
+
+RESULTS = ROOT / "results"
+
+
+def test_the_stored_runs_stay_small():
+    assert sum(path.stat().st_size for path in RESULTS.rglob("*") if path.is_file()) < 15e6
+
+
+def test_the_whole_grid_ran_at_one_clock_and_repeats():
+    result = cli_json("show", RESULTS / "h100-paper-fp16")
+    cells = [cell for cell in result["cells"] if cell["workload"] == "gemm"]
+    times_s = [cell["time_per_op_s"] for cell in cells]
+    assert (len(cells), result["complete"], result["device"]["simulated"]) == (208, True, False)
+    assert {(cell["trials"], cell["sm_mhz"], cell["regime"]) for cell in cells} == {(3, 1980, "uncapped")}
+    assert result["wall_s"] < 540
+    assert max(times_s) / min(times_s) < 1.015
+    assert result["references"][0]["energy_sd"] < 0.01
+
+
+def test_the_references_scatter_is_mostly_a_level_that_lasts_a_trial():
+    run = powerbench.load(RESULTS / "h100-paper-fp16")
+    trials, samples = run.trials.query("experiment == 'reference'"), run.readings.query("channel == 'sample_w'")
+    watts = [samples.value[samples.t_s.between(t.start_s + 0.02, t.end_s)].to_numpy() for t in trials.itertuples()]
+
+    def without_heat(values):
+        return values - np.polyval(np.polyfit(trials.temp_c, values, 1), trials.temp_c)
+
+    power_w = trials.power_w.to_numpy()
+    shares = {
+        "heat": np.std(power_w - without_heat(power_w)),
+        "level": np.std(without_heat([each.mean() for each in watts])),
+        "aligning": np.std(power_w - [each.mean() for each in watts]),
+        "noise": np.mean([each.std(ddof=1) / math.sqrt(len(each)) for each in watts]),
+    }
+    expected = {"heat": 0.003, "level": 0.005, "aligning": 0.0015, "noise": 0.0005}
+    assert {name: sd_w / power_w.mean() for name, sd_w in shares.items()} == pytest.approx(expected, rel=0.1)
+    halves = [without_heat([np.array_split(each, 2)[half].mean() for each in watts]) for half in (0, 1)]
+    assert np.corrcoef(halves)[0, 1] == pytest.approx(0.98, abs=0.005)
+
+
+def test_the_pi_page_shows_the_stored_run():
+    result, page = cli_json("show", RESULTS / "h100-pi"), (ROOT / "docs" / "pi.md").read_text(encoding="utf-8")
+    cells = {(cell["experiment"], cell["parameter"] or cell.get("samples")): cell for cell in result["cells"]}
+    long = cells[None, 10**13]
+    assert f"{long['pi']:.8f} ± {long['pi_se']:.8f}" in page
+    for trial in (RESULTS / "h100-pi" / "trials.jsonl").read_text().splitlines():
+        if (inside := json.loads(trial)["inside"] or 0) > 10**12:
+            assert abs(4 * inside / 10**13 - math.pi) < 4 * long["pi_se"] * math.sqrt(3)
+    assert [each["style"] for each in result["scalings"]] == ["blocks", "threads", "hybrid"]
+    for each in result["scalings"]:
+        assert (len(each["time_fits"]), len(each["energy_fits"]), each["cheapest_jobs"]) == (3, 3, each["fastest_jobs"])
+        best = cells[each["style"], each["fastest_jobs"]]
+        time, energy = quantity(best["time_per_op_s"], "s"), quantity(best["energy_per_sample_j"], "J")
+        assert f"| {each['style']} | {each['fastest_jobs']} | {time} | {energy} |" in page
