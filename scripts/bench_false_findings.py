@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from powerbench.campaign.plan_schema import GemmEntry, PlanFile
-from powerbench.campaign.prepare import prepare
+from powerbench.campaign.prepare import prepare_file
 from powerbench.campaign.rig import sim_rig
 from powerbench.records.results import RunResult
 from powerbench.report.derive import derive
@@ -27,7 +27,7 @@ def null_run(seed: int) -> RunResult:
     file = PlanFile(seed=seed, rounds=3, short_trials=True, reference_every=5, gemm=[entry])
     spec = SimSpec(seed=seed, toggle_w=0, heating_w_per_c=8, drift_w_per_s=0.3 * (seed % 3 - 1))
     with tempfile.TemporaryDirectory() as folder:
-        prepared = replace(prepare(file, "sim", None, Path(folder), False), rig=sim_rig(SimGpu(spec, SimClock())))
+        prepared = replace(prepare_file("gemm", file, "sim", None, Path(folder)), rig=sim_rig(SimGpu(spec, SimClock())))
         prepared.carry_out(prepared.directory())
         return derive(open_run(Path(folder)))
 
