@@ -15,6 +15,8 @@ from powerbench.records.work import Leg, Span
 from powerbench.workloads.pi import CHECKED_POINTS, Pi
 
 _TELL_S = 5.0
+_PROOF_POINTS = 2**14
+"""The device waits and cools while NumPy counts these again."""
 
 
 def pi_trial(
@@ -30,7 +32,7 @@ def pi_trial(
     points = points_a_leg(job, whole.points)
     if whole.points > CHECKED_POINTS:
         # The estimate is too long for NumPy to count again, so the same job must get a short leg exactly right.
-        job.aim(short := Leg(0, min(points, CHECKED_POINTS)))
+        job.aim(short := Leg(0, min(points, _PROOF_POINTS)))
         job.submit(1)()
         pi.check_leg(job.output(), short)
     if points == whole.points:

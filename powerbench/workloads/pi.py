@@ -13,7 +13,7 @@ from powerbench.records.plan import PiCell
 from powerbench.records.run import Outcome
 from powerbench.records.work import Leg, PiWork
 
-_CHECKED_ITEMS, CHECKED_POINTS = 32, 2**14
+_CHECKED_ITEMS, CHECKED_POINTS = 64, 2**16
 """NumPy counts again for so many items, if each drew no more points than this."""
 _IMPLAUSIBLE_ERRORS = 7
 

@@ -26,6 +26,14 @@ def test_counts_and_states_must_be_exact():
             pi.check(wrong)
 
 
+def test_items_of_65536_points_are_still_counted_again():
+    pi = Pi(PiCell(samples=2 * 2**16, groups=2, group_size=1), 4)
+    output = run_leg(pi.work, pi.work.whole)
+    output[0, 1] += 1
+    with pytest.raises(WrongResultError, match="item 1 counted"):
+        pi.check(output)
+
+
 def output_with(pi, estimate):
     count = round(estimate / 4 * pi.work.samples / pi.work.items)
     halves = np.array([[count % 2**32], [count >> 32]], np.uint32).repeat(pi.work.items, axis=1)
