@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from powerbench.analysis.statistics import known_mean
+from powerbench.analysis.statistics import is_clearly_below, known_mean
 from powerbench.records.crossover import Contender, SizeResult, Wins
 from powerbench.records.flags import in_order
 from powerbench.records.plan import GemmCell, PiCell
 from powerbench.records.results import RunResult, TrialResult
 
-_MARGIN = 1.01
 Costs = dict[int, list[float]]
 """Each trial's, by size."""
 
@@ -41,10 +40,10 @@ def contenders(runs: Sequence[RunResult]) -> list[Contender]:
 
 
 def wins_from(ours: Mapping[int, Sequence[float]], theirs: Mapping[int, Sequence[float]]) -> int | None:
-    """The smallest size at and above which our every trial costs 1% less than their every trial."""
+    """The smallest size at and above which our costs are clearly below theirs."""
     winning = None
     for size in sorted((size for size in ours if ours[size] and theirs.get(size)), reverse=True):
-        if _MARGIN * max(ours[size]) >= min(theirs[size]):
+        if not is_clearly_below(ours[size], theirs[size]):
             break
         winning = size
     return winning

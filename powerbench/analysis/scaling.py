@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
 from powerbench.analysis.laws import LAWS, fit_laws, points_needed
+from powerbench.analysis.statistics import is_clearly_below
 from powerbench.records.plan import PiCell, Plan
 from powerbench.records.results import TrialResult
 from powerbench.records.scaling import Scaling
 
-_TIED = 1.01
 Sweep = dict[int, list[TrialResult]]
 """Trials by their number of jobs, ascending."""
 Figure = Callable[[TrialResult], float | None]
@@ -62,8 +62,8 @@ def _scaling(key: tuple[str, str, str, int], sweep: Sweep, time: Figure) -> Scal
 
 
 def _best(costs: dict[int, list[float]]) -> list[int]:
-    """The N of the lowest mean, then those whose best trial comes within 1% of its worst."""
+    """The N of the lowest mean, then those that it is not clearly below."""
     best = min(costs, key=lambda jobs: fmean(costs[jobs]), default=None)
     if best is None:
         return []
-    return [best, *(jobs for jobs in costs if jobs != best and min(costs[jobs]) <= _TIED * max(costs[best]))]
+    return [best, *(jobs for jobs in costs if jobs != best and not is_clearly_below(costs[best], costs[jobs]))]

@@ -36,6 +36,11 @@ def trials_needed(pilot: Sequence[float], precision: float) -> int:
     return max(len(pilot), math.ceil((t95(len(pilot) - 1) * stdev(pilot) / wanted) ** 2))
 
 
+def is_clearly_below(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Whether our every trial is 1% below their every trial."""
+    return 1.01 * max(ours) < min(theirs)
+
+
 def known_mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

@@ -7,9 +7,10 @@ from cuda.bindings import driver
 from powerbench.backends.cublas import Cublas
 from powerbench.backends.cuda_partition import Partitions
 from powerbench.backends.cuda_stream import CudaDevice, CudaStream, call
-from powerbench.backends.kernel_jobs import KernelBackend, KernelJob, closed_on_failure
+from powerbench.backends.kernel_jobs import KernelBackend, KernelJob
 from powerbench.backends.nvrtc import compile_cubin
 from powerbench.backends.output import Output, side_multiple
+from powerbench.backends.protocol import closed_on_failure
 from powerbench.backends.sources import chip_shares
 from powerbench.records.clock import NS, Clock
 from powerbench.records.device import Device
@@ -44,7 +45,7 @@ class CudaBackend(KernelBackend):
             # cuBLAS loads a kernel as it first launches it, which cannot be captured in a graph.
             job.launch()
             job.compile_s = (self._clock.now_ns() - began_ns) / NS
-            job.refill()
+            job.reset()
         return job
 
     def close(self) -> None:

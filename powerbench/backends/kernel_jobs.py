@@ -1,14 +1,14 @@
 """Runs the kernels of kernels/ through any driver. CUDA, PyCUDA and OpenCL each supply a `Queue` and a compiler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.backends.output import Output, padded, round_up, side_multiple
+from powerbench.backends.protocol import closed_on_failure
 from powerbench.backends.sources import flip_grid, gemm_choices, gemm_grid, kernel_source, pi_choices
 from powerbench.records.clock import NS, Clock
 from powerbench.records.device import Device
@@ -56,12 +56,17 @@ class KernelJob:
         self._multiple = multiple
         self._inputs = [padded(array, multiple) for array in inputs]
         self.buffers = [queue.allocate(size) for size in (output.size_bytes, *(each.nbytes for each in self._inputs))]
-        self.refill()
-
-    def refill(self, *arrays: NDArray[Any]) -> None:
-        self._inputs = [padded(array, self._multiple) for array in arrays] or self._inputs
-        self.queue.fill(self.buffers[0], self._output.fill, self._output.size_bytes)
         self._upload()
+        self.reset()
+
+    def refill(self, a: NDArray[Any], b: NDArray[Any]) -> None:
+        self._inputs = [padded(array, self._multiple) for array in (a, b)]
+        self._upload()
+        self.reset()
+
+    def reset(self) -> None:
+        """Marks the output unwritten, and ties the clocks anew."""
+        self.queue.fill(self.buffers[0], self._output.fill, self._output.size_bytes)
         self.queue.tie_clocks()
 
     def transfer(self) -> None:
@@ -108,7 +113,7 @@ class KernelBackend(ABC):
         with closed_on_failure(self._queue()) as queue:
             job = KernelPi(queue, work)
             self._build(job, "pi", pi_choices(work.generator, work.dtype), job.grid, [np.uint32(0)] * 3)
-            job.refill()
+            job.reset()
         return job
 
     def gemm(self, work: GemmWork) -> KernelJob:
@@ -141,12 +146,3 @@ class KernelBackend(ABC):
         ran_s = job.submit(1)().seconds
         job.compile_s = max((self._clock.now_ns() - began_ns) / NS - ran_s, 0.0)
         job.launch = job.queue.launcher(job.kernel, grid, job.buffers, numbers)
-
-
-@contextmanager
-def closed_on_failure(queue: Queue) -> Iterator[Queue]:
-    try:
-        yield queue
-    except BaseException:
-        queue.close()
-        raise

@@ -24,9 +24,13 @@ class Output:
     def of(cls, work: PiWork | GemmWork | MemoryWork) -> "Output":
         if isinstance(work, MemoryWork):
             return cls(4 * work.words, work.fill, lambda copy: _sampled(work, copy))
-        sides = (2 + len(work.states), work.items) if isinstance(work, PiWork) else (len(work.a), len(work.b))
-        dtype = np.dtype(np.uint32 if isinstance(work, PiWork) else SUM_TYPES[work.engine.accumulate])
-        shape = [round_up(side, 1 if isinstance(work, PiWork) else side_multiple(work.engine)) for side in sides]
+        dtype: np.dtype[Any]
+        if isinstance(work, PiWork):
+            sides, dtype, multiple = (2 + len(work.states), work.items), np.dtype("uint32"), 1
+        else:
+            sides, dtype = (len(work.a), len(work.b)), np.dtype(SUM_TYPES[work.engine.accumulate])
+            multiple = side_multiple(work.engine)
+        shape = [round_up(side, multiple) for side in sides]
 
         def read(copy: Callable[[NDArray[Any], int], object]) -> NDArray[Any]:
             whole = np.empty(shape, dtype)

@@ -1,7 +1,8 @@
 """What a backend must do. All of it raises DeviceError when the device fails."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -63,3 +64,20 @@ class Backend(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_Held = TypeVar("_Held", bound=_Closable)
+
+
+@contextmanager
+def closed_on_failure(held: _Held) -> Iterator[_Held]:
+    """For what stays open once it is set up."""
+    try:
+        yield held
+    except BaseException:
+        held.close()
+        raise

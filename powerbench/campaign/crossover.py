@@ -35,7 +35,7 @@ def prepare_crossover(
     prepared = []
     for text in devices or _usable():
         device, _, backend = text.partition("/")
-        usual_backend = scaling_backend(device) if workload == "pi" else None
+        usual_backend = scaling_backend(device) if workload == "pi" and not backend else None
         prepared.append(prepare_file(workload, file, device, backend or usual_backend, None))
     if len(prepared) < 2:
         raise DeviceError(

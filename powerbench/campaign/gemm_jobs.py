@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from powerbench.backends.protocol import Backend, GemmJob
+from powerbench.backends.protocol import Backend, GemmJob, closed_on_failure
 from powerbench.campaign.drive import BATCH_S, size_batch
 from powerbench.records.plan import GemmOp
 from powerbench.workloads.gemm import Gemm
@@ -20,12 +20,8 @@ class GemmJobs:
         if (gemm.op, sms) not in self._loaded:
             for key in [key for key in self._loaded if key[0] == gemm.op or not self._room_for_all]:
                 self._loaded.pop(key)[0].close()
-            job = self._backend.gemm(replace(gemm.work, sms=sms))
-            try:
+            with closed_on_failure(self._backend.gemm(replace(gemm.work, sms=sms))) as job:
                 self._loaded[gemm.op, sms] = job, *size_batch(job, BATCH_S)
-            except BaseException:
-                job.close()
-                raise
             gemm.prove(job)
         loaded = self._loaded[gemm.op, sms]
         loaded[0].refill(gemm.work.a, gemm.work.b)

@@ -60,7 +60,8 @@ def _carry_out(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as
     from powerbench.store.files import write_keeping
     from powerbench.store.reader import open_run
 
-    path = store_run(prepared, prepared.directory())
+    path = prepared.directory()
+    store_run(prepared, path)
     note(f"Stored in {path}")
     result, time = derive(open_run(path)), old.outside_s if outside else old.inside_s
     result = replace(result, scalings=scalings(prepared.plan, result.trials, time))

@@ -64,12 +64,13 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
         document |= vars(expected)
         print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
         return
-    path = store_run(prepared, prepared.directory())
+    path = prepared.directory()
+    store_run(prepared, path)
     show(path, as_json)
     note(f"Stored in {path}")
 
 
-def store_run(prepared: "Prepared", path: Path) -> Path:
+def store_run(prepared: "Prepared", path: Path) -> None:
     """Carries it out. If it stops, this says how to finish it, and exits."""
     import shlex
 
@@ -86,4 +87,3 @@ def store_run(prepared: "Prepared", path: Path) -> Path:
         if (path / MANIFEST).exists():
             note(f"Finished trials are kept. For the rest: powerbench run --resume {shlex.quote(str(path))}")
         raise typer.Exit(status_of(error) if isinstance(error, KeyboardInterrupt) else 1) from None
-    return path

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from powerbench.analysis.crossover import contenders
 from powerbench.records.crossover import Contender
-from powerbench.records.flags import Flag
 from powerbench.records.formats import engine_name, printable, quantity
 from powerbench.records.plan import GemmCell
 from powerbench.records.results import RunResult
@@ -33,7 +32,7 @@ def document(path: Path, runs: Sequence[RunResult]) -> documents.Document:
 
 def render(runs: Sequence[RunResult]) -> str:
     found = contenders(runs)
-    flags = (flag for each in found for size in each.sizes for flag in size.flags if flag is not Flag.NO_SENSOR)
+    flags = text.caveats(flag for each in found for size in each.sizes for flag in size.flags)
     return text.blocks(
         text.simulated_notice(run.manifest.devices[0] for run in runs),
         *map(_table, runs, found),
@@ -63,7 +62,7 @@ def _table(run: RunResult, contender: Contender) -> list[str]:
             quantity(each.kernel_s, "s"),
             quantity(each.call_s, "s"),
             quantity(each.energy_per_op_j, "J"),
-            ", ".join(flag for flag in each.flags if flag is not Flag.NO_SENSOR),
+            ", ".join(text.caveats(each.flags)),
         )
         for each in contender.sizes
     ]
@@ -76,18 +75,13 @@ def _table(run: RunResult, contender: Contender) -> list[str]:
 
 def _verdict(run: RunResult, ours: Contender, baseline: RunResult, theirs: Contender) -> list[str]:
     assert ours.wins_from is not None
-    sizes = [each.size for each in ours.sizes]
 
     def said(size: int | None) -> str:
         if size is None:
             return "not clearly, even at the largest size"
-        return (
-            "at every size"
-            if size == sizes[0]
-            else f"from a side of {size:,}"
-            if _gemm(run)
-            else f"from {size:,} points"
-        )
+        if size == ours.sizes[0].size:
+            return "at every size"
+        return f"from a side of {size:,}" if _gemm(run) else f"from {size:,} points"
 
     unmeasured = [
         each.manifest.devices[0].name

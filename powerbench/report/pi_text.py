@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from powerbench.records.flags import Flag
 from powerbench.records.formats import half_width, quantity
 from powerbench.records.results import CellResult, Interval, RunResult
 from powerbench.records.scaling import Fit, Scaling
@@ -54,7 +53,7 @@ def cells_table(cells: Sequence[CellResult]) -> list[str]:
             quantity(cell.power_w, "W", half_width(cell.power_ci_w)),
             quantity(cell.energy_per_sample_j, "J"),
             estimate(cell),
-            ", ".join(flag for flag in cell.flags if flag is not Flag.NO_SENSOR),
+            ", ".join(text.caveats(cell.flags)),
         )
         for at, cell in enumerate(cells)
     ]

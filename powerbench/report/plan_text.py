@@ -1,7 +1,6 @@
 """A planned run for the terminal."""
 
 from powerbench.records.device import Device
-from powerbench.records.flags import Flag
 from powerbench.records.formats import IDLE_NAMES, cell_name, half_width, in_bytes, op_name, printable, quantity
 from powerbench.records.plan import Cell, FlipCell, Footprint, GemmCell, HoldCell, IdleCell, PiCell, Plan, is_reference
 from powerbench.records.results import CellResult, RunResult
@@ -50,7 +49,7 @@ def render_run(result: RunResult, plan: Plan) -> str:
             quantity(None if swept else cell.dynamic_energy_per_op_j, "J"),
             text.whole(cell.sm_mhz),
             text.whole(cell.temp_c),
-            ", ".join(flag for flag in cell.flags if flag is not Flag.NO_SENSOR),
+            ", ".join(text.caveats(cell.flags)),
         )
         for name, (_, cell) in zip(_names([cell for cell, _ in rows], swept), rows, strict=True)
     ]
@@ -64,7 +63,7 @@ def render_run(result: RunResult, plan: Plan) -> str:
         [line for finding in _findings(rows, swept) for line in text.paragraph(finding)],
         study_text.controls(result),
         _legend(result.manifest.devices[0], rows, every_row, swept),
-        text.advice(flag for each in result.trials for flag in each.energy.flags if flag is not Flag.NO_SENSOR),
+        text.advice(text.caveats(flag for each in result.trials for flag in each.energy.flags)),
         text.simulated_notice(result.manifest.devices) if len(every_row) > 20 else [],
     )
 

@@ -30,6 +30,11 @@ def paragraph(text: str, indent: str = "") -> list[str]:
     )
 
 
+def caveats(flags: Iterable[Flag]) -> list[Flag]:
+    """A table of timings says once that its device has no sensor, and not on each row."""
+    return [flag for flag in flags if flag is not Flag.NO_SENSOR]
+
+
 def advice(flags: Iterable[Flag]) -> list[str]:
     return [line for flag in in_order(flags) for line in paragraph(f"{flag}: {flag.advice}", "  ")]
 

@@ -8,7 +8,7 @@ import msgspec
 
 from powerbench.records.errors import PowerbenchError
 from powerbench.store.files import MANIFEST, replace_file
-from powerbench.store.reader import StoredRun, open_run
+from powerbench.store.reader import StoredRun, open_run, read_json_bytes
 
 _INDEX = "crossover.json"
 
@@ -28,8 +28,8 @@ def write_index(path: Path, names: Sequence[str]) -> None:
 
 def open_crossover(path: Path) -> list[StoredRun]:
     try:
-        names = msgspec.json.decode((path / _INDEX).read_bytes().removeprefix(b"\xef\xbb\xbf"), type=_Index).runs
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        names = msgspec.json.decode(read_json_bytes(path / _INDEX), type=_Index).runs
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise PowerbenchError(f"{path / _INDEX} is damaged, or from a later powerbench: {error}") from error
     runs = [open_run(path / name) for at, name in enumerate(names) if at == 0 or (path / name / MANIFEST).exists()]
     if len(runs) < 2:

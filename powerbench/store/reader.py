@@ -55,7 +55,7 @@ def open_run(path: Path) -> StoredRun:
 
 
 def _manifest(path: Path) -> Manifest:
-    text = _read(path)
+    text = read_json_bytes(path)
     try:
         version = msgspec.json.decode(text, type=_Versioned).format
         if version > FORMAT_VERSION:
@@ -70,7 +70,7 @@ def _manifest(path: Path) -> Manifest:
 
 
 def _marks(path: Path, kind: type[_Mark]) -> tuple[_Mark, ...]:
-    *lines, tail = _read(path).split(b"\n")
+    *lines, tail = read_json_bytes(path).split(b"\n")
     marks = []
     for number, line in enumerate([*lines, tail], start=1):
         try:
@@ -82,7 +82,7 @@ def _marks(path: Path, kind: type[_Mark]) -> tuple[_Mark, ...]:
     return tuple(marks)
 
 
-def _read(path: Path) -> bytes:
+def read_json_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
