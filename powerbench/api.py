@@ -71,6 +71,7 @@ def run(
     *,
     device: int | str | None = None,
     backend: str | None = None,
+    sensor: str | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
 ) -> Run:
@@ -78,7 +79,8 @@ def run(
     from powerbench.campaign.prepare import prepare
 
     source = plan if plan is None or isinstance(plan, str) else Path(plan)
-    prepared = prepare(source, None if device is None else str(device), backend, Path(out) if out else None, resume)
+    wanted = None if device is None else str(device)
+    prepared = prepare(source, wanted, backend, Path(out) if out else None, resume, sensor=sensor)
     path = prepared.directory()
     prepared.carry_out(path)
     return Run(path)

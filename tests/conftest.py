@@ -41,4 +41,5 @@ def pytest_runtest_setup(item):
 def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("POWERBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("POWERBENCH_SYSFS", str(tmp_path / "sys"))
     monkeypatch.delenv("POWERBENCH_SIM", raising=False)

@@ -23,6 +23,9 @@ def test_a_plan_sees_load_above_idle_and_zeros_below_random():
     assert pi["power_w"] > 1.3 * idle["power_w"]
     assert zeros["energy_per_op_j"] < random["energy_per_op_j"]
     assert pi["pi"] == pytest.approx(3.14159, abs=3e-4)
+    if "activity" in result["sensor"]["sources"]:
+        assert idle["sm_active"] < 0.01 < 0.5 < pi["sm_active"]
+        assert pi["tensor_active"] < 0.01 < 0.3 < random["tensor_active"]
     assert min(cell["busy"] for cell in (pi, random, zeros)) >= 0.98
 
 

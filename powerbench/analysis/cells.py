@@ -6,11 +6,12 @@ from statistics import fmean
 
 from powerbench.analysis.effects import Effect
 from powerbench.analysis.statistics import known_mean, mean_interval
+from powerbench.analysis.totals import mean_conditions
 from powerbench.records.bits import METRICS
 from powerbench.records.energy import NOT_MEASURED
 from powerbench.records.flags import in_order
 from powerbench.records.pi import standard_error
-from powerbench.records.plan import FLIPS, Cell, FlipCell, HoldCell, IdleCell, PiCell, Plan, is_reference
+from powerbench.records.plan import FLIPS, UNKNOWN_SIZE, Cell, FlipCell, HoldCell, IdleCell, PiCell, Plan, is_reference
 from powerbench.records.results import CellResult, Subject, TrialResult
 from powerbench.records.run import Setting
 
@@ -25,10 +26,15 @@ def describe(cell: Cell, settings: Sequence[Setting]) -> Subject:
     if isinstance(cell, PiCell):
         jobs = float(cell.jobs) if cell.style else None
         return Subject(workload="pi", experiment=cell.style, parameter=jobs, dtype=cell.dtype, unit="simt")
-    if isinstance(cell, HoldCell):
-        return Subject(workload="memory", experiment=cell.experiment, size_bytes=cell.size_bytes)
-    if isinstance(cell, FlipCell):
-        return Subject(workload="memory", experiment=FLIPS, parameter=float(cell.bits), size_bytes=cell.size_bytes)
+    if isinstance(cell, HoldCell | FlipCell):
+        memory = Subject(workload="memory", size_bytes=None if cell.size_bytes == UNKNOWN_SIZE else cell.size_bytes)
+        if isinstance(cell, HoldCell):
+            return replace(memory, experiment=cell.experiment)
+        return replace(memory, experiment=FLIPS, parameter=float(cell.bits))
+    if cell.size == UNKNOWN_SIZE:
+        return Subject(
+            workload="gemm", experiment=cell.experiment, parameter=cell.parameter, dtype=cell.dtype, unit=cell.unit
+        )
     op = cell.op
     setting, (m, n, k) = next((each for each in settings if each.op == op), op), op.shape
     return Subject(
@@ -73,9 +79,10 @@ def _summarize(
     powers_w, power_sigmas_w, per_op_j, per_op_sigmas_j, dynamic_j = [], [], [], [], []
     for result in results:
         energy, ops = result.energy, result.trial.ops
+        if energy.power_w is not None:
+            powers_w.append(energy.power_w)
         if energy.energy_j is None or energy.sigma_j is None:
             continue
-        powers_w.append(energy.energy_j / energy.duration_s)
         power_sigmas_w.append(energy.sigma_j / energy.duration_s)
         if ops:
             per_op_j.append(energy.energy_j / ops)
@@ -103,8 +110,7 @@ def _summarize(
         dynamic_energy_per_op_j=known_mean(dynamic_j),
         baseline=baseline[0] if baseline and dynamic_j else None,
         busy=known_mean([r.trial.busy_ns / 1e9 / r.energy.duration_s for r in results if r.trial.ops]),
-        sm_mhz=known_mean([result.energy.sm_mhz for result in results]),
-        temp_c=known_mean([result.energy.temp_c for result in results]),
+        **mean_conditions([result.energy for result in results]),
         method=", ".join(methods) or NOT_MEASURED,
         flags=in_order(flag for result in results for flag in result.energy.flags),
         bits={name: known_mean([each[name] for each in bits]) for name in METRICS} if bits else None,

@@ -1,15 +1,21 @@
 """The state of the GPU and of the sampler during a window."""
 
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 
 from powerbench.records.clock import NS
+from powerbench.records.energy import Energy
 from powerbench.records.flags import Flag
 from powerbench.records.trace import Channel, Floats, Trace
 
+_AnyEnergy = TypeVar("_AnyEnergy", bound=Energy)
 IDLE_REASON = 0x1
 _POWER_CAP_REASON = 0x4
 _THERMAL_REASONS = 0x8 | 0x20 | 0x40 | 0x80
 _STALE_NS = 2 * NS
+ACTIVITIES = (Channel.SM_ACTIVE, Channel.TENSOR_ACTIVE, Channel.MEMORY_ACTIVE)
 
 
 def recent(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> Floats:
@@ -27,11 +33,25 @@ def mean(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | 
     return float(values.mean()) if len(values) else None
 
 
+def activity(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
+    """Each reading tells of the time since the one before it, so the first in a window is left out."""
+    inside = trace[channel].between(start_ns, end_ns)
+    weights = np.diff(inside.t_ns)
+    return float(np.average(inside.values[1:], weights=weights)) if weights.any() else None
+
+
+def with_conditions(energy: _AnyEnergy, trace: Trace, start_ns: int, end_ns: int) -> _AnyEnergy:
+    sm, tensor, memory = (activity(trace, channel, start_ns, end_ns) for channel in ACTIVITIES)
+    sm_mhz, temp_c = (mean(trace, channel, start_ns, end_ns) for channel in (Channel.SM_MHZ, Channel.TEMP_C))
+    return replace(energy, sm_mhz=sm_mhz, temp_c=temp_c, sm_active=sm, tensor_active=tensor, memory_active=memory)
+
+
 def sampler_flags(trace: Trace, start_ns: int, end_ns: int) -> set[Flag]:
     flags = set()
-    stalls = trace[Channel.STALL_S]
-    if np.any((stalls.t_ns > start_ns) & (stalls.t_ns - stalls.values * NS < end_ns)):
-        flags.add(Flag.SAMPLER_STALLED)
+    for channel, flag in ((Channel.STALL_S, Flag.SAMPLER_STALLED), (Channel.DCGMI_SILENT_S, Flag.DCGMI_STALLED)):
+        stalls = trace[channel]
+        if np.any((stalls.t_ns > start_ns) & (stalls.t_ns - stalls.values * NS < end_ns)):
+            flags.add(flag)
     for died_ns in trace[Channel.SAMPLER_DIED].t_ns:
         # A resumed run has a new sampler, whose readings show that the old death is past.
         revived = any(len(series.between(died_ns + 1, start_ns)) for series in trace.series.values())

@@ -9,13 +9,14 @@ import numpy as np
 from powerbench.analysis import conditions
 from powerbench.analysis.faults import FROZEN_S, Counter, frozen, usable_counter
 from powerbench.analysis.reconstruct import from_counter, from_polls, from_samples
+from powerbench.analysis.relay import checked_by_counter
 from powerbench.analysis.timeline import Caveat, Timeline
 from powerbench.records.clock import NS
 from powerbench.records.device import Device, Source
 from powerbench.records.energy import Energy
 from powerbench.records.flags import Flag, in_order
 from powerbench.records.response import DEFAULT_MODEL, SensorModel
-from powerbench.records.trace import Channel, Floats, Trace
+from powerbench.records.trace import POWER_CHANNELS, Channel, Floats, Trace
 
 
 def estimate(trace: Trace, start_ns: int, end_ns: int, model: SensorModel = DEFAULT_MODEL) -> Energy:
@@ -29,6 +30,7 @@ class Estimator:
     def __init__(self, trace: Trace, model: SensorModel = DEFAULT_MODEL, device: Device | None = None) -> None:
         self.trace = trace
         self._responses = DEFAULT_MODEL.responses | model.responses
+        self._timing = model.timing
         self._device = device
         # Seconds since a nearby origin keep their nanoseconds in a float64.
         self._origin_ns = min((int(s.t_ns[0]) for s in trace.series.values() if len(s)), default=0)
@@ -59,12 +61,7 @@ class Estimator:
             flags.add(Flag.FOREIGN_PROCESS)
         if device is not None and device.mig_uuid:
             flags.add(Flag.SHARED_CARD)
-        return replace(
-            result,
-            flags=in_order(flags),
-            sm_mhz=conditions.mean(trace, Channel.SM_MHZ, start_ns, end_ns),
-            temp_c=conditions.mean(trace, Channel.TEMP_C, start_ns, end_ns),
-        )
+        return conditions.with_conditions(replace(result, flags=in_order(flags)), trace, start_ns, end_ns)
 
     def _timelines(self) -> Iterator[Timeline]:
         for source in (Source.BUFFER, Source.COUNTER, Source.AVERAGE, Source.INSTANT):
@@ -78,17 +75,23 @@ class Estimator:
         if source is Source.BUFFER:
             samples = self._seconds(Channel.SAMPLE_W)
             return from_samples(*samples, response, self._counter, self._responses[Source.COUNTER])
+        on_demand, relayed = self._timing == "on-demand", self._timing == "relayed"
         if source is Source.COUNTER:
-            return from_counter(self._counter, response, self._seconds(Channel.AVERAGE_W))
-        if source is Source.AVERAGE:
-            return from_polls("average-power", *self._seconds(Channel.AVERAGE_W), response)
-        return from_polls("instant-power", *self._seconds(Channel.INSTANT_W), response)
+            average = self._seconds(Channel.AVERAGE_W)
+            return None if relayed else from_counter(self._counter, response, average, on_demand)
+        timeline = from_polls(f"{source}-power", *self._seconds(POWER_CHANNELS[source]), response, on_demand)
+        if timeline is not None and relayed:
+            return checked_by_counter(timeline, self._counter, self._responses[Source.COUNTER])
+        return timeline
 
     def _fault_flags(self, start_s: float, end_s: float) -> set[Flag]:
         return {caveat.flag for caveat in self._faults if caveat.touches(start_s, end_s)}
 
     @cached_property
     def _faults(self) -> list[Caveat]:
+        if self._timing == "on-demand":
+            # These tell power in steps of up to a watt, so it may well hold still.
+            return self._counter.caveats
         channels = (Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W)
         best = next((channel for channel in channels if len(self.trace[channel])), channels[0])
         return [frozen(*self._seconds(best), FROZEN_S)[1], *self._counter.caveats]

@@ -12,7 +12,7 @@ from powerbench.analysis.steps import place_steps
 from powerbench.analysis.timeline import Caveat, Timeline
 from powerbench.records.flags import Flag
 from powerbench.records.response import Response
-from powerbench.records.trace import Bools, Floats
+from powerbench.records.trace import Bools, Floats, Ints
 
 _GAP_PERIODS = 4.5
 """A few lost updates only coarsen the shape. More are a gap."""
@@ -52,9 +52,11 @@ def from_samples(
     return anchor(timeline, lambda at_s: np.interp(at_s, edges_s, expected_j), counter, counter_response)
 
 
-def from_counter(counter: Counter, response: Response, polled: tuple[Floats, Floats]) -> Timeline | None:
+def from_counter(
+    counter: Counter, response: Response, polled: tuple[Floats, Floats], on_demand: bool
+) -> Timeline | None:
     """`polled` is averaged power, which only serves to check the counter."""
-    new, t_s = update_times(counter.asked_s, counter.answered_s, counter.energy_j, response.period_s)
+    new, t_s = _updates(counter.asked_s, counter.answered_s, counter.energy_j, response, on_demand)
     if len(new) < 2:
         return None
     edges_s = t_s - response.delay_s - response.smoothing_s
@@ -72,10 +74,11 @@ def from_counter(counter: Counter, response: Response, polled: tuple[Floats, Flo
     return _stepped("counter", response, edges_s, means_w, gap, blind, 0.0, caveats, doubt)
 
 
-def from_polls(method: str, polled_s: Floats, polled_w: Floats, response: Response) -> Timeline | None:
-    stuck, _ = frozen(polled_s, polled_w, FROZEN_S)
-    polled_s, polled_w = polled_s[~stuck], polled_w[~stuck]
-    new, t_s = update_times(polled_s, polled_s, polled_w, response.period_s)
+def from_polls(method: str, polled_s: Floats, polled_w: Floats, response: Response, on_demand: bool) -> Timeline | None:
+    if not on_demand:
+        stuck, _ = frozen(polled_s, polled_w, FROZEN_S)
+        polled_s, polled_w = polled_s[~stuck], polled_w[~stuck]
+    new, t_s = _updates(polled_s, polled_s, polled_w, response, on_demand)
     if len(new) < 3:
         return None
     # An update that repeats the last value leaves no change to see, so only a pause in polling is a gap.
@@ -95,6 +98,19 @@ def from_polls(method: str, polled_s: Floats, polled_w: Floats, response: Respon
         edges_s = (middles_s[1:] + middles_s[:-1]) / 2
         means_w, gap = seen_w[1:-1], gap[1:] | gap[:-1]
     return _stepped(method, response, edges_s, means_w, gap, gap, 0.0, [])
+
+
+def _updates(
+    asked_s: Floats, answered_s: Floats, values: Floats, response: Response, on_demand: bool
+) -> tuple[Ints, Floats]:
+    """The readings that hold a new value, and its time. A sensor that answers on demand has one in each."""
+    if not on_demand:
+        return update_times(asked_s, answered_s, values, response.period_s)
+    t_s = (asked_s + answered_s) / 2
+    # Between readings that are very close, the counter's own steps would pass for power.
+    spaced = np.flatnonzero(np.diff(np.floor(2 * t_s / response.period_s), prepend=-np.inf))
+    new = spaced[strictly_rising(t_s[spaced], response.period_s / 4)]
+    return new, t_s[new]
 
 
 def _stepped(

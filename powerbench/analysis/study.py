@@ -33,7 +33,7 @@ class Study:
 def study(plan: Plan, settings: Sequence[Setting], trials: Sequence[TrialResult]) -> Study:
     families: dict[Hashable, list[TrialResult]] = {}
     for each in sorted(trials, key=lambda each: each.trial.cell):
-        if each.energy.energy_j is not None and (key := _family(plan.cells[each.trial.cell])) is not None:
+        if each.energy.power_w is not None and (key := _family(plan.cells[each.trial.cell])) is not None:
             families.setdefault(key, []).append(each)
     found, changed = Study([]), {}
     for family in families.values():

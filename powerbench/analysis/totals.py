@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from powerbench.analysis.statistics import known_mean
-from powerbench.records.energy import NOT_MEASURED, Energy
+from powerbench.records.energy import CONDITIONS, NOT_MEASURED, Energy
 from powerbench.records.flags import in_order
 
 
@@ -26,8 +27,7 @@ def in_series(parts: Sequence[Energy]) -> Energy:
         _methods(seen),
         flags,
         max(part.peak_power_w or 0.0 for part in seen),
-        _weighted([(part.sm_mhz, part.duration_s) for part in parts]),
-        _weighted([(part.temp_c, part.duration_s) for part in parts]),
+        **{name: _weighted([(getattr(part, name), part.duration_s) for part in parts]) for name in CONDITIONS},
     )
 
 
@@ -44,9 +44,12 @@ def in_parallel(devices: Sequence[Energy]) -> Energy:
         math.hypot(*(device.sigma_j or 0.0 for device in devices)),
         _methods(devices),
         flags,
-        sm_mhz=known_mean([device.sm_mhz for device in devices]),
-        temp_c=known_mean([device.temp_c for device in devices]),
+        **mean_conditions(devices),
     )
+
+
+def mean_conditions(energies: Sequence[Energy]) -> dict[str, Any]:
+    return {name: known_mean([getattr(each, name) for each in energies]) for name in CONDITIONS}
 
 
 def _methods(parts: Sequence[Energy]) -> str:

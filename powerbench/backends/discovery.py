@@ -10,7 +10,8 @@ from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError, SensorError
 from powerbench.sensors.cards import cuda_driver_version, nvml_cards, pci_address, visible_cards
-from powerbench.sensors.nvml import NvmlSensor
+from powerbench.sensors.hwmon import hwmon_gpus
+from powerbench.sensors.registry import open_sensor
 
 
 def nvidia_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
@@ -20,14 +21,21 @@ def nvidia_devices(environment: Mapping[str, str] | None = None) -> list[Device]
     return [_with_sensor(replace(card, backends=backends)) for card in cards]
 
 
+def other_gpus() -> list[Device]:
+    """The AMD and Intel GPUs that have a sensor in sysfs, which `all_devices` lists next."""
+    return [gpu for gpu in map(_with_sensor, hwmon_gpus()) if gpu.sensor]
+
+
 def all_devices() -> list[Device]:
     """NVIDIA cards, other GPUs and accelerators, then the CPU."""
-    devices, cpu = nvidia_devices(), cpu_device()
+    devices, cpu = nvidia_devices() + other_gpus(), cpu_device()
     hidden = [card for card in nvml_cards()[0] if not any(card.is_same(device) for device in devices)]
     for found in _opencl_devices():
         known = next((index for index, device in enumerate(devices) if device.is_same(found)), None)
         if found.kind == "cpu":
             cpu = replace(cpu, backends=("cpu", "opencl"), lanes=found.lanes, group_limit=found.group_limit)
+        elif known is not None and not devices[known].is_nvidia:
+            devices[known] = replace(found, sensor=devices[known].sensor)
         elif known is not None:
             backends = tuple(dict.fromkeys((*devices[known].backends, "opencl")))
             devices[known] = replace(devices[known], backends=backends)
@@ -61,12 +69,12 @@ def find_device(wanted: str, devices: list[Device], what: str = "visible device"
     )
 
 
-def _with_sensor(card: Device) -> Device:
+def _with_sensor(device: Device) -> Device:
     try:
-        return replace(card, sensor=NvmlSensor(str(card.uuid), HostClock()).info)
+        return replace(device, sensor=open_sensor(device, HostClock()).info)
     except SensorError:
         # `doctor` asks again, and reports why.
-        return card
+        return device
 
 
 def _opencl_devices() -> list[Device]:
@@ -84,4 +92,4 @@ def cpu_device() -> Device:
         lines = []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     name = next(names, "") or platform.processor() or platform.machine() or "CPU"
-    return Device(name, "cpu", backends=("cpu",))
+    return _with_sensor(Device(name, "cpu", backends=("cpu",)))

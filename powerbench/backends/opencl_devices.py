@@ -67,9 +67,16 @@ def _uuid(handle: Any) -> str | None:
 
 def _pci(handle: Any) -> str | None:
     raw = _query(handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR)
-    if raw is None:
+    if raw is not None:
+        return "{:04x}:{:02x}:{:02x}.{:x}".format(*memoryview(raw).cast("I"))
+    if "cl_amd_device_attribute_query" not in handle.extensions.split():
         return None
-    return "{:04x}:{:02x}:{:02x}.{:x}".format(*memoryview(raw).cast("I"))
+    try:
+        place = handle.topology_amd
+    except (cl.Error, AttributeError):
+        return None
+    # AMD's own query has no domain, and signed bytes.
+    return f"0000:{place.bus & 0xFF:02x}:{place.device & 0xFF:02x}.{place.function:x}"
 
 
 def _query(handle: Any, extension: str, name: int) -> bytes | None:

@@ -13,7 +13,7 @@ from powerbench.campaign.rig import Rig
 from powerbench.records.clock import NS, Clock
 from powerbench.records.device import Source
 from powerbench.records.errors import SensorError
-from powerbench.records.response import SensorModel
+from powerbench.records.response import SensorModel, default_model
 from powerbench.records.trace import Reading, Trace
 from powerbench.records.work import Span
 from powerbench.sensors.sampler import Sampler
@@ -35,8 +35,10 @@ _PACE_S = {
 def calibrate(rig: Rig) -> SensorModel:
     if rig.sensor is None:
         raise SensorError(f"{rig.device.name} has no power sensor to calibrate. Run `powerbench doctor`.")
+    if default_model(rig.sensor.info).timing != "grid":
+        raise SensorError(f"only NVML's sensors can be calibrated, and {rig.device.name} has {rig.sensor.info.name}")
     readings: list[Reading] = []
-    pace_s = {source: _PACE_S[source] for source in rig.sensor.info.sources}
+    pace_s = {source: period_s for source, period_s in _PACE_S.items() if source in rig.sensor.info.sources}
     workload = Pi(default_pi(rig), seed=1)
     with closing(rig.open_backend()) as backend, closing(workload.load(backend)) as job:
         ops, seconds = size_batch(job, _BATCH_S)

@@ -12,11 +12,19 @@ from powerbench.backends.engines import engines
 from powerbench.backends.registry import CUDA_BACKENDS, install_command, is_installed, open_backend
 from powerbench.records.clock import HostClock
 from powerbench.records.device import Device
-from powerbench.records.errors import DeviceError, SensorError, WrongResultError
+from powerbench.records.errors import (
+    DeviceError,
+    ForbiddenSensorError,
+    SensorError,
+    UnsupportedSensorError,
+    WrongResultError,
+)
 from powerbench.records.finding import Finding
 from powerbench.records.plan import GemmCell, PiCell
 from powerbench.sensors.cards import cuda_driver_version, nvml_cards
-from powerbench.sensors.nvml import NvmlSensor, UnsupportedSensorError
+from powerbench.sensors.dcgmi_child import dcgm_gpus, is_there
+from powerbench.sensors.rapl import PERMISSION_CURE
+from powerbench.sensors.registry import open_sensor
 from powerbench.store.calibrations import model_for
 from powerbench.workloads.gemm import Gemm
 from powerbench.workloads.pi import Pi
@@ -54,7 +62,12 @@ _CURES = {
         "add `utility` to NVIDIA_DRIVER_CAPABILITIES.",
         "Check that `nvidia-smi` works for this user, and reboot after a driver update.",
     ),
-    "no-sensor": ("Only NVIDIA GPUs' sensors are read. This device gives timings alone.",) * 2,
+    "no-sensor": (
+        "Energy needs NVML, RAPL, or the sensors of amdgpu, i915, xe or a Jetson. Virtual machines often hide them. "
+        "Timings still work.",
+        "On Windows only NVIDIA GPUs' sensors are read. Timings still work.",
+    ),
+    "sensor-forbidden": (PERMISSION_CURE,) * 2,
 }
 
 
@@ -65,6 +78,8 @@ def diagnose(windows: bool = sys.platform == "win32") -> list[Finding]:
     for device in devices:
         findings += [_probe(device, backend) for backend in device.backends]
         findings.append(_sensor(device))
+    if is_there():
+        findings.append(_dcgmi())
     return [_with_cure(finding, windows) for finding in findings]
 
 
@@ -124,16 +139,24 @@ def _probe(device: Device, backend: str) -> Finding:
 
 def _sensor(device: Device) -> Finding:
     subject = f"{device.name}, sensor"
-    if not device.is_nvidia:
-        return Finding(subject, "no-sensor", "none")
     try:
-        info = NvmlSensor(str(device.uuid), HostClock()).info
+        info = open_sensor(device, HostClock()).info
     except UnsupportedSensorError as error:
-        return Finding(subject, "sensor-unsupported", str(error))
+        return Finding(subject, "sensor-unsupported" if device.is_nvidia else "no-sensor", str(error))
+    except ForbiddenSensorError as error:
+        return Finding(subject, "sensor-forbidden", str(error))
     except SensorError as error:
-        return Finding(subject, "sensor-unreadable", str(error))
+        cure = None if device.is_nvidia else "Check that the device is awake, and that its driver is loaded."
+        return Finding(subject, "sensor-unreadable", str(error), cure)
     calibrated = "calibrated" if model_for(device).calibrated_at else "not calibrated, so defaults apply"
-    return Finding(subject, None, f"NVML gives {', '.join(info.sources)}; {calibrated}")
+    return Finding(subject, None, f"{info.name} gives {', '.join(info.sources)}; {info.note or calibrated}")
+
+
+def _dcgmi() -> Finding:
+    try:
+        return Finding("dcgmi", None, f"its host engine lists {len(dcgm_gpus())} GPUs, for `--sensor dcgmi`")
+    except SensorError as error:
+        return Finding("dcgmi", "no-host-engine", str(error), "Only `--sensor dcgmi` needs it.")
 
 
 def _with_cure(finding: Finding, windows: bool) -> Finding:

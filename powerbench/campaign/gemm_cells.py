@@ -123,6 +123,10 @@ def _regime(wanted: Regime | None, sms: int | None, rig: Rig) -> Regime:
         if wanted == "full":
             raise PowerbenchError("the full regime uses the whole chip, and `sms` a part of it. Give one of them.")
         return "uncapped"
-    if rig.device.sensor is None and wanted == "uncapped":
-        raise PowerbenchError(f"the uncapped regime is found by measuring, and {rig.device.name} has no power sensor")
-    return wanted or ("full" if rig.device.sensor is None else "uncapped")
+    # The search watches the clock and the cap.
+    watched = rig.device.sensor is not None and rig.device.kind != "cpu" and rig.device.sensor.power_limit_w is not None
+    if not watched and wanted == "uncapped":
+        raise PowerbenchError(
+            f"the uncapped regime is found by measuring, and {rig.device.name} has no power sensor that tells its limit"
+        )
+    return wanted or ("uncapped" if watched else "full")

@@ -31,10 +31,10 @@ class Monitor:
 
     def start(self, exits: ExitStack) -> None:
         if sensor := self._rig.sensor:
-            pace_s = usual_pace_s(sensor.info.sources)
-            if Source.STATUS in pace_s:
-                # A short trial needs several readings of clock and temperature.
-                pace_s[Source.STATUS] /= 4
+            pace_s = usual_pace_s(sensor.info)
+            for source in {Source.STATUS, Source.ACTIVITY}.intersection(pace_s):
+                # A short trial needs several readings of the device's state.
+                pace_s[source] /= 4
             self._sampler = exits.enter_context(Sampler(sensor, self._rig.clock, self._keep, pace_s))
 
     def estimator(self) -> Estimator:

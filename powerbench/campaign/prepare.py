@@ -54,6 +54,7 @@ def prepare(
     out: Path | None,
     resume: bool,
     overrides: Overrides = NO_OVERRIDES,
+    sensor: str | None = None,
 ) -> Prepared:
     if resume:
         if out is None and source is not None and Path(source).is_dir():
@@ -62,13 +63,15 @@ def prepare(
             raise PowerbenchError("name the run to resume: powerbench run --resume DIR")
         if source is None and overrides != NO_OVERRIDES:
             raise PowerbenchError("--resume finishes the plan as it began. Leave out the options that change it.")
-        return _resumed(source, device, backend, out, overrides)
+        return _resumed(source, device, backend, out, overrides, sensor)
     name, file = read_plan("quick" if source is None else source)
-    return prepare_file(name, overridden(file, overrides), device, backend, out)
+    return prepare_file(name, overridden(file, overrides), device, backend, out, sensor)
 
 
-def prepare_file(name: str, file: PlanFile, device: str | None, backend: str | None, out: Path | None) -> Prepared:
-    rig = choose_rig(device, backend)
+def prepare_file(
+    name: str, file: PlanFile, device: str | None, backend: str | None, out: Path | None, sensor: str | None = None
+) -> Prepared:
+    rig = choose_rig(device, backend, sensor)
     model = model_for(rig.device)
     plan = resolve(printable(name), file, rig, model)
     by_default = device is None and backend != "cpu"
@@ -77,15 +80,22 @@ def prepare_file(name: str, file: PlanFile, device: str | None, backend: str | N
 
 
 def _resumed(
-    source: str | Path | None, device: str | None, backend: str | None, out: Path, overrides: Overrides
+    source: str | Path | None,
+    device: str | None,
+    backend: str | None,
+    out: Path,
+    overrides: Overrides,
+    sensor: str | None,
 ) -> Prepared:
     stored = open_run(out)
     manifest, began_on = stored.manifest, stored.manifest.devices[0]
-    if manifest.plan is None:
-        raise PowerbenchError(f"{out} is a recording, which has no plan to finish")
+    if manifest.plan is None or manifest.imported:
+        raise PowerbenchError(f"{out} is a recording or an import, which has no plan to finish")
     same = SIM if began_on.simulated else "cpu" if began_on.kind == "cpu" else began_on.uuid or began_on.pci
+    if sensor is None and began_on.sensor and began_on.sensor.fields:
+        sensor = f"dcgmi:{','.join(map(str, began_on.sensor.fields))}"
     try:
-        rig = choose_rig(device or same, backend or manifest.backend)
+        rig = choose_rig(device or same, backend or manifest.backend, sensor)
     except DeviceError as error:
         raise DeviceError(f"{out} began on {_describe(began_on)}, and only that can finish it: {error}") from error
 
@@ -97,6 +107,7 @@ def _resumed(
     if began_on.uuid is None:
         differences["host"] = manifest.stretches[0].host, platform.node()
     if began_on.sensor and rig.device.sensor:
+        differences["DCGM fields"] = str(began_on.sensor.fields), str(rig.device.sensor.fields)
         differences["driver"] = began_on.sensor.driver, rig.device.sensor.driver
         differences["power limit"] = (f"{began_on.sensor.power_limit_w} W", f"{rig.device.sensor.power_limit_w} W")
     for what, (then, now) in differences.items():

@@ -1,7 +1,7 @@
 """A chosen device, with its clock, its sensor and the way to open its backend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
@@ -12,8 +12,10 @@ from powerbench.records.clock import Clock, HostClock
 from powerbench.records.device import Device
 from powerbench.records.errors import DeviceError
 from powerbench.records.work import Engine
-from powerbench.sensors.nvml import NvmlSensor
+from powerbench.sensors.choice import dcgmi_fields
+from powerbench.sensors.dcgmi import through_dcgmi
 from powerbench.sensors.protocol import Sensor
+from powerbench.sensors.registry import open_sensor
 from powerbench.sim.backend import SimBackend
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
@@ -41,7 +43,7 @@ class Rig:
         return self.device.kind == "cpu" or self.device.simulated
 
 
-def choose_rig(device: str | None, backend: str | None) -> Rig:
+def choose_rig(device: str | None, backend: str | None, sensor: str | None = None) -> Rig:
     """What was asked for, or an error. The default is the first visible GPU; with none, the CPU."""
     if backend is not None and backend not in (*BACKENDS, SIM):
         raise DeviceError(f"{backend!r} is not a backend. Choose from {', '.join(BACKENDS)} and {SIM}.")
@@ -49,6 +51,7 @@ def choose_rig(device: str | None, backend: str | None) -> Rig:
         if backend not in (None, SIM):
             raise DeviceError(f"the simulated GPU has no {backend} backend. Leave out --backend.")
         spec = spec_from_environment()
+        dcgmi_fields(sensor, [sim_device(spec)])
         return sim_rig(SimGpu(spec, SimClock(spec.speed)))
 
     chosen = _by_cuda_alone(device) if backend in (None, *CUDA_BACKENDS) else None
@@ -59,8 +62,12 @@ def choose_rig(device: str | None, backend: str | None) -> Rig:
     if name not in chosen.backends:
         raise DeviceError(_why_not(chosen, name))
     clock = HostClock()
-    sensor = NvmlSensor(str(chosen.uuid), clock) if chosen.sensor else None
-    return Rig(chosen, name, clock, sensor, partial(open_backend, name, chosen, clock))
+    if (fields := dcgmi_fields(sensor, [chosen])) is None:
+        opened = open_sensor(chosen, clock) if chosen.sensor else None
+    else:
+        (opened,) = through_dcgmi([chosen], fields, clock)
+        chosen = replace(chosen, sensor=opened.info)
+    return Rig(chosen, name, clock, opened, partial(open_backend, name, chosen, clock))
 
 
 def sim_rig(gpu: SimGpu) -> Rig:
@@ -81,7 +88,9 @@ def _by_cuda_alone(wanted: str | None) -> Device | None:
 def _default(devices: list[Device], backend: str | None) -> Device:
     if backend == "cpu":
         return devices[-1]
-    return next((device for device in devices if device.kind == "gpu"), devices[-1])
+    return next(
+        (device for device in devices if device.kind == "gpu" and (device.backends or device.is_nvidia)), devices[-1]
+    )
 
 
 def _why_not(device: Device, backend: str) -> str:

@@ -18,9 +18,13 @@ DeviceOption = Annotated[
     ),
 ]
 BackendOption = Annotated[str | None, typer.Option(help="cuda, pycuda, opencl or cpu. Default: the device's first.")]
+SensorOption = Annotated[
+    str | None,
+    typer.Option(help="dcgmi, or dcgmi:155,156 with your own field ids. Default: the device's own, such as NVML."),
+]
 DevicesOption = Annotated[
     list[str] | None,
-    typer.Option("--device", help="A GPU to watch, or sim. May be repeated. Default: every visible GPU."),
+    typer.Option("--device", help="A GPU to watch, cpu or sim. May be repeated. Default: every visible GPU."),
 ]
 
 

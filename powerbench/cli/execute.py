@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from powerbench.cli.common import DevicesOption, JsonOption, note, rendered
+from powerbench.cli.common import DevicesOption, JsonOption, SensorOption, note, rendered
 from powerbench.records.errors import PowerbenchError
 
 _OWN_FAILURE = 125
@@ -15,6 +15,7 @@ _OWN_FAILURE = 125
 def execute(
     command: Annotated[list[str], typer.Argument(help="The command and its arguments, after --.")],
     device: DevicesOption = None,
+    sensor: SensorOption = None,
     runs: Annotated[int, typer.Option(min=1, help="Run it this many times, and add statistics.")] = 1,
     out: Annotated[Path | None, typer.Option(help="Write the report to this file, not to stderr.")] = None,
     save: Annotated[Path | None, typer.Option(help="Also store the readings, as a run, in this directory.")] = None,
@@ -33,7 +34,7 @@ def execute(
 
     launcher = Launcher(command)
     try:
-        targets = find_targets(device or (), environment_of(command))
+        targets = find_targets(device or (), environment_of(command), sensor)
         if out is not None:
             # Better to fail now than after the command has run.
             with writing(out):
@@ -58,6 +59,8 @@ def execute(
             failure, out = error, None
     if out is None:
         note(report)
+    for reason in recorder.sensor_failures:
+        note(f"powerbench: the sampler died: {reason}")
     if failure is not None:
         note(f"powerbench: {failure}")
     cut_short = -(launcher.stopped_by or 0) if len(done) < runs else 0

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import BackendOption, DeviceOption, JsonOption
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, SensorOption
 from powerbench.cli.run import carry_out
 
 
@@ -35,6 +35,7 @@ def gemm(
     seed: Annotated[int | None, typer.Option(help="Fixes the inputs and the order of trials. Default: 1.")] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,
+    sensor: SensorOption = None,
     out: shared.Out = None,
     dry_run: shared.DryRun = False,
     as_json: JsonOption = False,
@@ -51,4 +52,4 @@ def gemm(
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)
     file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=True, gemm=[entry])
-    carry_out(prepare_file("gemm", file, device, backend, out), dry_run, as_json)
+    carry_out(prepare_file("gemm", file, device, backend, out, sensor), dry_run, as_json)

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from powerbench.cli import bench4gpu, calibrate, crossover, devices, doctor, execute, gemm, pi, record, run, show
+from powerbench.cli import (
+    bench4gpu,
+    calibrate,
+    crossover,
+    devices,
+    doctor,
+    execute,
+    gemm,
+    importing,
+    pi,
+    record,
+    run,
+    show,
+)
 from powerbench.cli.common import note
 from powerbench.records.errors import PowerbenchError
 
@@ -21,7 +34,9 @@ for runner in (run.run, gemm.gemm, pi.pi, crossover.crossover):
     app.command()(runner)
 app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4gpu)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
-for command in (record.record, show.show, calibrate.calibrate, devices.devices, doctor.doctor):
+app.command()(record.record)
+app.command("import")(importing.import_)
+for command in (show.show, calibrate.calibrate, devices.devices, doctor.doctor):
     app.command()(command)
 
 

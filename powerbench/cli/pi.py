@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import BackendOption, DeviceOption, JsonOption
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, SensorOption
 from powerbench.cli.run import carry_out
 
 
@@ -29,6 +29,7 @@ def pi(
     seed: Annotated[int | None, Option(help="Fixes the points and the order of trials. Default: 1.")] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,
+    sensor: SensorOption = None,
     out: shared.Out = None,
     dry_run: shared.DryRun = False,
     as_json: JsonOption = False,
@@ -46,4 +47,4 @@ def pi(
     swept = style is not None or jobs is not None
     file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=swept, pi=[entry])
     backend = backend or (scaling_backend(device) if swept else None)
-    carry_out(prepare_file("pi", file, device, backend, out), dry_run, as_json)
+    carry_out(prepare_file("pi", file, device, backend, out, sensor), dry_run, as_json)

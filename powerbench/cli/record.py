@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from powerbench.cli.common import DevicesOption, JsonOption, note, unwind_on_termination
+from powerbench.cli.common import DevicesOption, JsonOption, SensorOption, note, unwind_on_termination
 from powerbench.cli.show import show
 from powerbench.records.errors import PowerbenchError, SensorError
 
 
 def record(
     device: DevicesOption = None,
+    sensor: SensorOption = None,
     duration: Annotated[float | None, typer.Option(help="Seconds to record. Default: until Ctrl-C.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run directory. Default: a new one under runs/.")] = None,
     as_json: JsonOption = False,
@@ -28,7 +29,7 @@ def record(
     if duration is not None and not 0 < duration < math.inf:
         raise PowerbenchError("--duration must be a positive number of seconds")
     unwind_on_termination()
-    targets = find_targets(device or ())
+    targets = find_targets(device or (), sensor=sensor)
     if not any(target.sources for target in targets):
         raise SensorError("there is no power sensor to record. Run `powerbench doctor`, or try `--device sim`.")
     path = new_directory(out, "record")

@@ -10,6 +10,7 @@ from powerbench.cli.common import (
     BackendOption,
     DeviceOption,
     JsonOption,
+    SensorOption,
     note,
     rendered,
     status_of,
@@ -28,6 +29,7 @@ def run(
     ] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,
+    sensor: SensorOption = None,
     out: shared.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish a run: --resume DIR.")] = False,
     dry_run: shared.DryRun = False,
@@ -49,7 +51,7 @@ def run(
     from powerbench.campaign.prepare import prepare
 
     overrides = Overrides(study, rounds, dtype, unit, kernel, accumulate, size, regime, sms)
-    carry_out(prepare(plan, device, backend, out, resume, overrides), dry_run, as_json)
+    carry_out(prepare(plan, device, backend, out, resume, overrides, sensor), dry_run, as_json)
 
 
 def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:

@@ -74,6 +74,10 @@ class Recorder:
         failures = [sampler.failure for sampler in self._samplers]
         return SensorError(f"the sampler died: {failures[0]}") if failures and all(failures) else None
 
+    @property
+    def sensor_failures(self) -> list[str]:
+        return list(dict.fromkeys(str(sampler.failure) for sampler in self._samplers if sampler.failure))
+
     def open(self, start_ns: int) -> list[Account]:
         with self._lock:
             return [tally.open(start_ns) for tally in self._tallies]

@@ -1,14 +1,17 @@
 """The devices to watch. Finding them starts neither CUDA nor OpenCL."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from powerbench.backends.discovery import cpu_device, find_device, nvidia_devices
+from powerbench.backends.discovery import cpu_device, find_device, nvidia_devices, other_gpus
 from powerbench.records.clock import Clock, HostClock
 from powerbench.records.device import Device, Source
+from powerbench.records.errors import SensorError
 from powerbench.records.response import SensorModel
-from powerbench.sensors.nvml import NvmlSensor
+from powerbench.sensors.choice import dcgmi_fields
+from powerbench.sensors.dcgmi import through_dcgmi
 from powerbench.sensors.protocol import Sensor
+from powerbench.sensors.registry import open_sensor
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device
@@ -22,13 +25,15 @@ class Target:
     """Its index in `powerbench devices`, or `cpu` or `sim`."""
     device: Device
     model: SensorModel
+    relay: Sensor | None = None
+    """Its share of a dcgmi, in place of its own sensor."""
 
     def open_sensor(self, clock: Clock) -> Sensor | None:
         if self.device.sensor is None:
             return None
         if self.device.simulated:
             return SimSensor(SimGpu(spec_from_environment(), clock))
-        return NvmlSensor(str(self.device.uuid), clock)
+        return self.relay or open_sensor(self.device, clock)
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -44,22 +49,35 @@ class Target:
         return self.model.best(self.sources).tail_s if self.sources else 0.0
 
 
-def find_targets(wanted: Sequence[str], environment: Mapping[str, str] | None = None) -> list[Target]:
-    """Each device once. With none wanted, every visible GPU; with no GPU, the CPU, which gives times alone."""
+def find_targets(
+    wanted: Sequence[str], environment: Mapping[str, str] | None = None, sensor: str | None = None
+) -> list[Target]:
+    """Each device once. With none wanted, every visible NVIDIA GPU; or else the other GPUs; or else the CPU."""
     names = [name.strip() for entry in wanted for name in entry.split(",")]
-    cards = nvidia_devices(environment) if not names or any(name.lower() != "sim" for name in names) else []
+    real = not names or any(name.lower() != "sim" for name in names)
+    cards = nvidia_devices(environment) if real else []
+    gpus = cards + other_gpus() if real else []
     found: dict[Device, str] = {}
-    for name in names or [str(index) for index in range(len(cards))] or ["cpu"]:
+    for name in names or [str(index) for index in range(len(cards or gpus))] or ["cpu"]:
         if name.lower() == "sim":
             found[sim_device(spec_from_environment())] = "sim"
-        elif name.lower() == "cpu":
-            found[cpu_device()] = "cpu"
-        else:
-            card = find_device(name, cards, "visible NVIDIA GPU")
-            # Slices of one card share its sensor, which must not be counted twice.
-            if all(card.uuid != other.uuid for other in found):
-                found[card] = str(cards.index(card))
-    return [Target(identity, device, model_for(device)) for device, identity in found.items()]
+            continue
+        device = cpu_device() if name.lower() == "cpu" else find_device(name, gpus, "visible GPU with a sensor")
+        # Slices of one card share its sensor, which must not be counted twice.
+        if device.uuid is None or all(device.uuid != other.uuid for other in found):
+            found[device] = "cpu" if device.kind == "cpu" else str(gpus.index(device))
+    _refuse_counting_twice([device for device in found if device.sensor])
+    if (fields := dcgmi_fields(sensor, list(found))) is None:
+        return [Target(identity, device, model_for(device)) for device, identity in found.items()]
+    relays = through_dcgmi(list(found), fields, HostClock())
+    devices = [replace(device, sensor=relay.info) for device, relay in zip(found, relays, strict=True)]
+    return list(map(Target, found.values(), devices, map(model_for, devices), relays))
+
+
+def _refuse_counting_twice(devices: list[Device]) -> None:
+    modules = [each for each in devices if each.kind != "cpu" and each.sensor and each.sensor.scope == "module"]
+    if modules and any(each.kind == "cpu" for each in devices):
+        raise SensorError(f"the sensor of {modules[0].name} counts the CPU too. Leave out `cpu`.")
 
 
 def clock_for(targets: Sequence[Target]) -> Clock:

@@ -13,6 +13,7 @@ class Source(StrEnum):
     AVERAGE = "average"
     INSTANT = "instant"
     STATUS = "status"
+    ACTIVITY = "activity"
     PROCESSES = "processes"
 
 
@@ -24,11 +25,17 @@ POWER_SOURCES = (Source.BUFFER, Source.COUNTER, Source.AVERAGE, Source.INSTANT)
 class SensorInfo:
     name: str
     sources: tuple[Source, ...]
-    scope: Literal["board", "module"] = "board"
-    """What the energy counter covers. A module includes its CPU."""
+    scope: Literal["board", "module", "package"] = "board"
+    """What the energy counter covers. A module includes its CPU, and a package is a chip without its memory."""
     power_limit_w: float | None = None
     driver: str | None = None
     vbios: str | None = None
+    note: str | None = None
+    """What a reader of its figures must know."""
+    fields: tuple[int, ...] = ()
+    """The ids of DCGM's fields."""
+    columns: tuple[str, ...] = ()
+    """The names of its readings that have no Channel. They are numbered from FIRST_COLUMN."""
 
 
 @dataclass(frozen=True)

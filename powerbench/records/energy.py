@@ -6,6 +6,8 @@ from powerbench.records.flags import Flag
 
 Z95 = 1.959964
 NOT_MEASURED = "not measured"
+CONDITIONS = ("sm_mhz", "temp_c", "sm_active", "tensor_active", "memory_active")
+"""The fields that are means of the device's state."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Energy:
     peak_power_w: float | None = None
     sm_mhz: float | None = None
     temp_c: float | None = None
+    sm_active: float | None = None
+    """The share of the time in which multiprocessors had work, where the sensor tells."""
+    tensor_active: float | None = None
+    memory_active: float | None = None
 
     @property
     def energy_ci_j(self) -> tuple[float, float] | None:

@@ -13,5 +13,21 @@ class SensorError(PowerbenchError):
     """A power sensor is missing or could not be read."""
 
 
+class UnsupportedSensorError(SensorError):
+    """The device has no power sensor, as against one that could not be read."""
+
+
+class ForbiddenSensorError(SensorError):
+    """This user may not read the sensor."""
+
+
+class SensorLostError(SensorError):
+    """The sensor will not answer again, so there is no point in waiting for it."""
+
+
+class LogError(PowerbenchError):
+    """A file is no log, or can be read in several ways."""
+
+
 class WrongResultError(PowerbenchError):
     """A kernel's output differs from its reference, so its power means nothing."""

@@ -21,11 +21,17 @@ class Flag(StrEnum):
     SENSOR_GAP = "sensor-gap"
     SAMPLER_STALLED = "sampler-stalled"
     SAMPLER_DIED = "sampler-died"
+    DCGMI_STALLED = "dcgmi-stalled"
     FROZEN_SENSOR = "frozen-sensor"
     COUNTER_RESET = "counter-reset"
     SOURCES_DISAGREE = "sources-disagree"
     WINDOW_TOO_SHORT = "window-too-short"
     PRECISION_NOT_REACHED = "precision-not-reached"
+    NO_TIMES = "no-times"
+    INTERVAL_ASSUMED = "interval-assumed"
+    COARSE_TIMES = "coarse-times"
+    LOGS_JOINED = "logs-joined"
+    LINES_SKIPPED = "lines-skipped"
 
     @property
     def advice(self) -> str:
@@ -54,8 +60,10 @@ _ADVICE = {
     Flag.SAMPLER_STALLED: "The sampler did not run for over a second, so clocks and temperatures are stale. "
     "Look for code that holds the GIL, or use `powerbench exec`.",
     Flag.SAMPLER_DIED: "The sampler stopped on an error, and nothing was read after it. Run `powerbench doctor`.",
-    Flag.FROZEN_SENSOR: "A power source stopped changing, and was not used. Run `powerbench doctor`; "
-    "a driver reload often cures it.",
+    Flag.DCGMI_STALLED: "dcgmi printed nothing for over a second. Check the load on its host engine, or ask for "
+    "fewer fields.",
+    Flag.FROZEN_SENSOR: "A power source stopped changing. A live run does not use it there, and a log's figures do. "
+    "Run `powerbench doctor`; a driver reload often cures it.",
     Flag.COUNTER_RESET: "The energy counter jumped, as it does when the driver reloads. It was not used "
     "across the jump.",
     Flag.SOURCES_DISAGREE: "The energy counter and the power readings differ by over 5%. The interval "
@@ -63,6 +71,14 @@ _ADVICE = {
     Flag.WINDOW_TOO_SHORT: "The sensor cannot resolve a window this short, so its figure is rough. "
     "Repeat the work in one window, as `measure().repeat()` does.",
     Flag.PRECISION_NOT_REACHED: "Time ran out before the interval was as tight as was asked. Raise max_s.",
+    Flag.NO_TIMES: "The log does not tell the time of its rows. For a duration, and for energy where it has no "
+    "counter, import it with --interval, such as --interval 1s.",
+    Flag.INTERVAL_ASSUMED: "The rows were taken to be --interval apart. Real rows come later than asked, dcgmi's by "
+    "up to half, so log a timestamp or the energy counter.",
+    Flag.COARSE_TIMES: "Several rows share each timestamp, and were spread evenly over it. Import the log as it was "
+    "first saved, since spreadsheets drop digits.",
+    Flag.LOGS_JOINED: "The log pauses or starts again. Each stretch is counted, and the time between them is not.",
+    Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
 }
 
 

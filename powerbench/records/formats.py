@@ -3,7 +3,7 @@
 import math
 
 from powerbench.records.energy import Z95, Energy
-from powerbench.records.plan import BASELINE, FLIPS, Cell, FlipCell, GemmCell, GemmOp, HoldCell, IdleCell
+from powerbench.records.plan import BASELINE, FLIPS, UNKNOWN_SIZE, Cell, FlipCell, GemmCell, GemmOp, HoldCell, IdleCell
 from powerbench.records.work import Engine
 
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
@@ -49,6 +49,8 @@ def cell_name(cell: Cell, numbered: bool = False) -> str:
     if isinstance(cell, IdleCell):
         return IDLE_NAMES[cell.experiment]
     if isinstance(cell, HoldCell):
+        if cell.size_bytes == UNKNOWN_SIZE:
+            return cell.experiment
         return f"{cell.experiment}, {in_bytes(cell.size_bytes) if cell.size_bytes else 'nothing'} held"
     if isinstance(cell, FlipCell):
         return f"{FLIPS} {cell.bits}"
@@ -77,6 +79,8 @@ def engine_name(engine: Engine) -> str:
 
 
 def op_name(op: GemmOp) -> str:
+    if UNKNOWN_SIZE in op.shape:
+        return engine_name(op.engine)
     shape = f"{op.shape[0]}³" if len(set(op.shape)) == 1 else "×".join(map(str, op.shape))
     return f"{shape} in {engine_name(op.engine)}, {op.regime} regime" + (f" on {op.sms} SMs" if op.sms else "")
 

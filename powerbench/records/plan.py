@@ -17,6 +17,8 @@ Hold = Literal["16-ones", "17-zeros", "idle"]
 HOLDS: tuple[Hold, ...] = ("16-ones", "17-zeros", "idle")
 BASELINE, REFERENCE = "baseline", "reference"
 FLIPS = "18-bit-flips"
+UNKNOWN_SIZE = -1
+"""That of an imported cell. Nor are its kernel, its sums and its regime known."""
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,9 @@ class CellResult(Subject):
     busy: float | None
     sm_mhz: float | None
     temp_c: float | None
+    sm_active: float | None
+    tensor_active: float | None
+    memory_active: float | None
     method: str
     flags: tuple[Flag, ...]
     bits: dict[str, float | None] | None = None
@@ -147,7 +150,7 @@ class WindowResult:
 class RunResult:
     path: Path
     manifest: Manifest
-    wall_s: float
+    wall_s: float | None
     complete: bool = True
     cells: dict[int, CellResult] = field(default_factory=dict)
     """By index in the plan, without the references."""
@@ -158,6 +161,15 @@ class RunResult:
     totals: tuple[Energy, ...] = ()
     """A recording from end to end, for each device."""
     windows: tuple[WindowResult, ...] = ()
+
+    def marked(self) -> list[tuple[str, str, Energy]]:
+        """Each window's name, with each device's id and energy. A log says nothing of a GPU that is not in it."""
+        return [
+            (each.window.name, identity, energy)
+            for each in self.windows
+            for identity, energy in zip(self.manifest.ids, each.energies, strict=True)
+            if not (self.manifest.imported and Flag.NO_SENSOR in energy.flags)
+        ]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from powerbench.records.bits import Bits
 from powerbench.records.device import Device
+from powerbench.records.imported import Imported
 from powerbench.records.plan import GemmOp, Plan, Regime
 from powerbench.records.response import SensorModel
 
@@ -66,6 +67,7 @@ class Manifest:
     """For a recording, each device's index in `powerbench devices`."""
     command: tuple[str, ...] | None = None
     settings: tuple[Setting, ...] = ()
+    imported: Imported | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,20 @@ class Channel(IntEnum):
     STALL_S = 13
     """The sampler had not run for this long."""
     SAMPLER_DIED = 14
+    SM_ACTIVE = 15
+    """The share of the time since the last such reading in which multiprocessors had work."""
+    TENSOR_ACTIVE = 16
+    MEMORY_ACTIVE = 17
+    DCGMI_SILENT_S = 18
+    """dcgmi had printed nothing for this long."""
+    LOGGED_W = 19
+    """The main power column of an imported log."""
+    LOG_START = 20
+    """An imported log starts, or starts again, at this row."""
 
+
+FIRST_COLUMN = 128
+"""Channels from this number on are named by their sensor's `columns`."""
 
 POWER_CHANNELS = {
     Source.BUFFER: Channel.SAMPLE_W,
@@ -46,7 +59,7 @@ POWER_CHANNELS = {
 }
 """Best first."""
 
-Reading = tuple[int, Channel, float]
+Reading = tuple[int, int, float]
 """Time in ns, channel and value."""
 
 
@@ -70,14 +83,18 @@ class Series:
         low = max(low - 1, 0)
         return Series(self.t_ns[low:high], self.values[low:high])
 
+    @classmethod
+    def join(cls, pieces: "Sequence[Series]") -> "Series":
+        return cls(np.concatenate([each.t_ns for each in pieces]), np.concatenate([each.values for each in pieces]))
+
 
 @dataclass(frozen=True)
 class Trace:
     """All readings of one sensor. A channel that the sensor lacks is empty."""
 
-    series: Mapping[Channel, Series] = field(default_factory=dict)
+    series: Mapping[int, Series] = field(default_factory=dict)
 
-    def __getitem__(self, channel: Channel) -> Series:
+    def __getitem__(self, channel: int) -> Series:
         return self.series.get(channel) or Series()
 
     def since(self, start_ns: int) -> "Trace":
@@ -92,24 +109,18 @@ class Trace:
     @classmethod
     def join(cls, traces: "Sequence[Trace]") -> "Trace":
         """Traces that follow one another, as one."""
-        return cls(
-            {
-                channel: Series(
-                    np.concatenate([trace[channel].t_ns for trace in traces]),
-                    np.concatenate([trace[channel].values for trace in traces]),
-                )
-                for channel in {channel for trace in traces for channel in trace.series}
-            }
-        )
+        channels = {channel for trace in traces for channel in trace.series}
+        return cls({channel: Series.join([trace[channel] for trace in traces]) for channel in channels})
 
     @classmethod
     def from_columns(cls, t_ns: Ints, channels: NDArray[np.uint8], values: Floats) -> "Trace":
         series = {}
-        for channel in Channel:
-            rows = np.flatnonzero(channels == channel.value)
-            if len(rows):
-                rows = rows[np.argsort(t_ns[rows], kind="stable")]
-                series[channel] = Series(t_ns[rows], values[rows])
+        changes = np.append(True, channels[1:] != channels[:-1])[: len(channels)]
+        for channel in np.flatnonzero(np.bincount(channels[changes])).tolist():
+            rows = channels == channel
+            times_ns, found = t_ns[rows], values[rows]
+            order = np.argsort(times_ns, kind="stable") if np.any(times_ns[1:] < times_ns[:-1]) else slice(None)
+            series[channel] = Series(times_ns[order], found[order])
         return cls(series)
 
     @classmethod

@@ -1,30 +1,35 @@
 """Every figure of a stored run, from its readings and marks."""
 
-import numpy as np
-
 from powerbench.analysis.cells import summarize_cells
 from powerbench.analysis.estimator import Estimator
 from powerbench.analysis.judging import judge_trials
 from powerbench.analysis.scaling import scalings
 from powerbench.analysis.study import study
 from powerbench.analysis.tally import Tally
+from powerbench.records.ahead import keep_freed_memory
 from powerbench.records.clock import NS
 from powerbench.records.plan import Plan
 from powerbench.records.results import RunResult, WindowResult
 from powerbench.records.run import WHOLE_RECORDING
+from powerbench.report.imported import imported_recording, imported_trials
 from powerbench.store.reader import StoredRun
 
 
 def derive(stored: StoredRun) -> RunResult:
-    plan = stored.manifest.plan
-    return _recording(stored) if plan is None else _planned(stored, plan)
+    plan, imported = stored.manifest.plan, stored.manifest.imported
+    if plan is None:
+        return _recording(stored) if imported is None else imported_recording(stored, imported)
+    return _planned(stored, plan)
 
 
 def _planned(stored: StoredRun, plan: Plan) -> RunResult:
     manifest = stored.manifest
-    (trace,) = stored.traces()
-    estimator = Estimator(trace, manifest.models[0], manifest.devices[0])
-    found = study(plan, manifest.settings, judge_trials(estimator, manifest, plan, stored.trials))
+    if manifest.imported is None:
+        (trace,) = stored.traces()
+        trials = judge_trials(Estimator(trace, manifest.models[0], manifest.devices[0]), manifest, plan, stored.trials)
+    else:
+        trials = imported_trials(stored, manifest.imported)
+    found = study(plan, manifest.settings, trials)
     starts_ns = [stretch.start_ns for stretch in manifest.stretches]
     wall_ns = sum(
         max((trial.end_ns for trial in stored.trials if start_ns < trial.end_ns < next_ns), default=start_ns) - start_ns
@@ -33,8 +38,8 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
     return RunResult(
         stored.path,
         manifest,
-        wall_ns / NS,
-        complete=len(stored.trials) == plan.trials,
+        None if manifest.imported else wall_ns / NS,
+        complete=manifest.imported is not None or len(stored.trials) == plan.trials,
         cells=summarize_cells(plan, manifest.settings, found.trials, found.effects),
         experiments=tuple(found.experiments),
         references=tuple(found.references),
@@ -52,8 +57,7 @@ def _recording(stored: StoredRun) -> RunResult:
     whole = next((window for window in stored.windows if window.name == WHOLE_RECORDING), None)
     totals = [tally.open(whole.start_ns, whole.end_ns) if whole else tally.open(start_ns) for tally in tallies]
     end_ns = max((window.end_ns for window in stored.windows), default=start_ns + 1)
-    # Once glibc has freed a block this large, it keeps each chunk's memory for the next, which saves a sixth.
-    np.empty(30 << 20, np.uint8)
+    keep_freed_memory()
     for chunk in stored.chunks():
         for tally, trace in zip(tallies, chunk, strict=True):
             tally.add(trace)

@@ -8,7 +8,8 @@ from typing import Any
 from powerbench.analysis.statistics import mean_interval
 from powerbench.analysis.totals import in_parallel, in_series
 from powerbench.records.device import Device
-from powerbench.records.energy import Energy
+from powerbench.records.energy import CONDITIONS, Energy
+from powerbench.records.imported import LoggedEnergy
 from powerbench.records.response import SensorModel
 from powerbench.records.results import CellResult, CommandResult, RunResult
 
@@ -20,9 +21,12 @@ def device(device: Device) -> Document:
     return {"name": device.name, "kind": device.kind, "uuid": device.uuid, "simulated": device.simulated}
 
 
+def sensor(device: Device) -> Document | None:
+    return None if device.sensor is None else asdict(device.sensor)
+
+
 def listed_device(index: int, listed: Device) -> Document:
-    sensor = listed.sensor and asdict(listed.sensor)
-    return {"index": index, **device(listed), "pci": listed.pci, "backends": listed.backends, "sensor": sensor}
+    return {"index": index, **device(listed), "pci": listed.pci, "backends": listed.backends, "sensor": sensor(listed)}
 
 
 def cell(result: CellResult) -> Document:
@@ -30,14 +34,15 @@ def cell(result: CellResult) -> Document:
 
 
 def energy(energy: Energy) -> Document:
+    logged = {"samples": energy.samples, "min_power_w": energy.least_w} if isinstance(energy, LoggedEnergy) else {}
     return {
-        "duration_s": energy.duration_s,
+        **logged,
+        "duration_s": energy.duration_s or None,
         "energy_j": energy.energy_j,
         "energy_ci_j": energy.energy_ci_j,
         "mean_power_w": energy.power_w,
         "peak_power_w": energy.peak_power_w,
-        "sm_mhz": energy.sm_mhz,
-        "temp_c": energy.temp_c,
+        **{name: getattr(energy, name) for name in CONDITIONS},
         "method": energy.method,
         "flags": energy.flags,
     }
@@ -45,11 +50,12 @@ def energy(energy: Energy) -> Document:
 
 def run(result: RunResult) -> Document:
     manifest = result.manifest
-    document = {
+    document: Document = {
         "run": str(result.path),
         "wall_s": result.wall_s,
         "complete": result.complete,
         "device": device(manifest.devices[0]),
+        "sensor": sensor(manifest.devices[0]),
         "backend": manifest.backend,
         "cells": [cell(each) for each in result.cells.values()],
         "experiments": [asdict(each) for each in result.experiments],
@@ -60,10 +66,11 @@ def run(result: RunResult) -> Document:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
         document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]
         document["windows"] = [
-            {"name": window.window.name, "id": identity, **energy(each)}
-            for window in result.windows
-            for identity, each in zip(manifest.ids, window.energies, strict=True)
+            {"name": name, "id": identity, **energy(each)} for name, identity, each in result.marked()
         ]
+    if (imported := manifest.imported) is not None:
+        logs = [{key: value for key, value in vars(part).items() if not key.endswith("_ns")} for part in imported.parts]
+        document |= {"skipped_lines": imported.skipped_lines, "notes": imported.notes, "logs": logs}
     return document
 
 
@@ -89,6 +96,7 @@ def command(result: CommandResult) -> Document:
         "exit_status": result.runs[-1].status,
         "simulated": any(each.simulated for each in result.devices.values()),
         "run": result.path and str(result.path),
+        "sensor": sensor(next(iter(result.devices.values()))),
         **_over_runs(totals, idle),
         "devices": [
             {"id": identity, **device(each), **_over_runs([run.energies[at] for run in result.runs], result.idle[at])}

@@ -6,34 +6,44 @@ from collections.abc import Sequence
 from powerbench.records.device import Device
 from powerbench.records.energy import Energy
 from powerbench.records.formats import half_width, joules, printable, quantity
+from powerbench.records.imported import LoggedEnergy
 from powerbench.records.results import CommandResult, RunResult
 from powerbench.report import documents, text
+
+
+def recording_title(result: RunResult) -> str:
+    manifest = result.manifest
+    if manifest.imported is not None:
+        return text.import_title(manifest.imported)
+    title = "Recording" + (f" of {printable(shlex.join(manifest.command))}" if manifest.command else "")
+    return title + ("" if result.complete else ", cut short")
 
 
 def render_recording(result: RunResult) -> str:
     manifest = result.manifest
     labels = [_label(identity, device) for identity, device in zip(manifest.ids, manifest.devices, strict=True)]
     rows = list(zip(labels, result.totals, strict=True))
-    for window in result.windows:
-        for identity, energy in zip(manifest.ids, window.energies, strict=True):
-            rows.append((f"  {window.window.name}" + (f" on {identity}" if len(labels) > 1 else ""), energy))
+    for name, identity, energy in result.marked():
+        rows.append((f"  {name}" + (f" on {identity}" if len(labels) > 1 else ""), energy))
     lines = [
         (
             name,
-            quantity(energy.duration_s, "s"),
+            f"{energy.samples:,}" if isinstance(energy, LoggedEnergy) else "",
+            quantity(energy.duration_s or None, "s"),
             joules(energy),
             quantity(energy.power_w, "W"),
             quantity(energy.peak_power_w, "W"),
             text.whole(energy.temp_c),
+            text.percent(energy.sm_active),
             ", ".join(energy.flags),
         )
         for name, energy in rows
     ]
-    title = "Recording" + (f" of {printable(shlex.join(manifest.command))}" if manifest.command else "")
     return text.blocks(
-        [title + ("" if result.complete else ", cut short"), *text.simulated_notice(manifest.devices)],
-        text.table(("", "time", "energy", "mean", "peak", "°C", "flags"), lines, left=(0, 6)),
+        [recording_title(result), *text.device_notes(manifest.devices)],
+        text.table(("", "rows", "time", "energy", "mean", "peak", "°C", "SM busy", "flags"), lines, left=(0, 8)),
         _legend([energy.method for _, energy in rows if energy.energy_j is not None]),
+        text.import_notes(manifest),
         text.advice(flag for _, energy in rows for flag in energy.flags),
     )
 
@@ -85,7 +95,7 @@ def render_command(result: CommandResult) -> str:
     measured = [entry["method"] for _, entry in rows if entry["energy_j"] is not None]
     header = ("", "energy", "above idle", "mean", "peak", "idle before", "flags")
     return text.blocks(
-        [title, *text.simulated_notice(result.devices.values())],
+        [title, *text.device_notes(list(result.devices.values()))],
         text.table(header, lines, left=(0, 6)) if measured else ["Energy was not measured."],
         notes + _legend(measured) + text.advice(document["flags"]),
     )
@@ -96,4 +106,6 @@ def _label(identity: str, device: Device) -> str:
 
 
 def _legend(methods: list[str]) -> list[str]:
-    return [f"± is a 95% interval. Method: {', '.join(dict.fromkeys(methods))}."] if methods else []
+    return (
+        [f"± is a 95% interval. Method: {', '.join(dict.fromkeys(', '.join(methods).split(', ')))}."] if methods else []
+    )

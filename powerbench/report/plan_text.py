@@ -1,12 +1,26 @@
 """A planned run for the terminal."""
 
+from collections import Counter
+
 from powerbench.records.device import Device
 from powerbench.records.formats import IDLE_NAMES, cell_name, half_width, in_bytes, op_name, printable, quantity
-from powerbench.records.plan import Cell, FlipCell, Footprint, GemmCell, HoldCell, IdleCell, PiCell, Plan, is_reference
+from powerbench.records.plan import (
+    UNKNOWN_SIZE,
+    Cell,
+    FlipCell,
+    Footprint,
+    GemmCell,
+    HoldCell,
+    IdleCell,
+    PiCell,
+    Plan,
+    is_reference,
+)
 from powerbench.records.results import CellResult, RunResult
 from powerbench.records.run import Manifest
 from powerbench.report import pi_text, study_text, text
 
+IMPORTED_STUDY = "Power is the mean of each log's rows after its ramp. Logs tell no op's time, so effects are on power."
 _Row = tuple[Cell, CellResult]
 
 
@@ -35,7 +49,9 @@ def render_run(result: RunResult, plan: Plan) -> str:
     every_row, pis = rows, [found for cell, found in rows if isinstance(cell, PiCell)]
     if len(pis) > 1:
         rows = [row for row in rows if not isinstance(row[0], PiCell)]
-    swept = bool(result.experiments) or any(isinstance(cell, HoldCell) for cell in plan.cells)
+    swept = bool(result.experiments or result.manifest.imported) or any(
+        isinstance(cell, HoldCell) for cell in plan.cells
+    )
     header = ("", "power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle", "MHz", "°C", "flags")
     lines = [
         (
@@ -63,6 +79,7 @@ def render_run(result: RunResult, plan: Plan) -> str:
         [line for finding in _findings(rows, swept) for line in text.paragraph(finding)],
         study_text.controls(result),
         _legend(result.manifest.devices[0], rows, every_row, swept),
+        text.import_notes(result.manifest),
         text.advice(text.caveats(flag for each in result.trials for flag in each.energy.flags)),
         text.simulated_notice(result.manifest.devices) if len(every_row) > 20 else [],
     )
@@ -70,6 +87,8 @@ def render_run(result: RunResult, plan: Plan) -> str:
 
 def _heading(manifest: Manifest, plan: Plan) -> list[str]:
     device = manifest.devices[0]
+    if manifest.imported is not None:
+        return [text.import_title(manifest.imported), *text.paragraph(IMPORTED_STUDY)]
     lines = [printable(f"{device.name}, {manifest.backend} backend, plan {plan.name}")]
     if device.kind == "cpu" and manifest.device_was_default:
         lines.append("No GPU was found, so this is the CPU.")
@@ -78,14 +97,14 @@ def _heading(manifest: Manifest, plan: Plan) -> list[str]:
             "Energy was not measured: this device has no readable power sensor. Try `powerbench doctor`, "
             "or `--device sim` to see a full table."
         )
-    return lines + text.simulated_notice([device])
+    return lines + text.device_notes([device])
 
 
 def _names(cells: list[Cell], numbered: bool = False) -> list[str]:
     """A name says what the op is, too, if there are several kinds of op for that workload."""
     ops = {(type(cell), _op(cell)) for cell in cells}
-    kinds = [kind for kind, _ in ops]
-    return [cell_name(cell, numbered) + (f" ({_op(cell)})" if kinds.count(type(cell)) > 1 else "") for cell in cells]
+    kinds = Counter(kind for kind, _ in ops)
+    return [cell_name(cell, numbered) + (f" ({_op(cell)})" if kinds[type(cell)] > 1 else "") for cell in cells]
 
 
 def _op(cell: Cell) -> str:
@@ -93,7 +112,7 @@ def _op(cell: Cell) -> str:
         return f"{cell.samples:,} points on {cell.groups}×{cell.group_size} items, by {cell.generator} in {cell.dtype}"
     if isinstance(cell, GemmCell):
         return op_name(cell.op)
-    return in_bytes(cell.size_bytes) if isinstance(cell, FlipCell) else ""
+    return in_bytes(cell.size_bytes) if isinstance(cell, FlipCell) and cell.size_bytes != UNKNOWN_SIZE else ""
 
 
 def _findings(rows: list[_Row], swept: bool) -> list[str]:
@@ -123,7 +142,7 @@ def _span(watts: list[float]) -> str:
 
 def _legend(device: Device, rows: list[_Row], every_row: list[_Row], swept: bool) -> list[str]:
     kinds: dict[type, str] = {PiCell: "a Pi estimate from", GemmCell: "a GEMM of", FlipCell: "a pass over"}
-    ops = dict.fromkeys(f"{kinds[type(cell)]} {_op(cell)}" for cell, _ in rows if type(cell) in kinds)
+    ops = dict.fromkeys(f"{kinds[type(cell)]} {_op(cell)}" for cell, result in rows if result.time_per_op_s)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
     if device.sensor is not None and every_row:
         methods = ", ".join(dict.fromkeys(result.method for _, result in every_row))

@@ -29,9 +29,11 @@ def experiments(result: RunResult) -> list[str]:
         for each in result.experiments
     ]
     legend = (
-        "An effect is the change in energy per op against the baseline. The interval of the largest allows for the "
-        "number of cells. The last column is the bit metric with the strongest rank correlation."
+        f"An effect is the change in {'power' if result.manifest.imported else 'energy per op'} against the baseline. "
+        "The interval of the largest allows for the number of cells."
     )
+    if any(row[-1] != "-" for row in rows):
+        legend += " The last column is the bit metric with the strongest rank correlation."
     return [*text.table(header, rows, left=(0, 1, 5, 6)), "", *text.paragraph(legend)]
 
 
@@ -44,6 +46,8 @@ def controls(result: RunResult) -> list[str]:
 
 
 def _op(each: ExperimentResult | ReferenceResult) -> str:
+    if each.m is None:
+        return f"{each.dtype} {each.unit}"
     size = f"{each.size}³" if each.size else f"{each.m}×{each.n}×{each.k}"
     sums = " fp16 sums" * (each.accumulate == "fp16")
     return f"{size} {each.dtype} {each.unit} {each.kernel}{sums}, {f'{each.sms} SMs' if each.sms else each.regime}"

@@ -10,10 +10,11 @@ import pandas as pd
 from powerbench.analysis.cells import describe
 from powerbench.records.bits import METRICS, OperandBits
 from powerbench.records.clock import NS
+from powerbench.records.device import Device
 from powerbench.records.energy import Energy
 from powerbench.records.results import CellResult, ExperimentResult, RunResult, Subject
 from powerbench.records.run import WHOLE_RECORDING
-from powerbench.records.trace import Channel
+from powerbench.records.trace import FIRST_COLUMN, Channel
 from powerbench.report import documents
 from powerbench.store.reader import StoredRun
 
@@ -23,7 +24,7 @@ _OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields
 _NUMBERS = {"parameter", "busy", "pi", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect"}
 _NUMBERS |= {"pi_se", "groups", "group_size"}
 _NUMBERS |= {"trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
-_UNITS = ("_s", "_w", "_j", "_mhz", "_c")
+_UNITS = ("_s", "_w", "_j", "_mhz", "_c", "_active")
 _ENERGY_COLUMNS = tuple(documents.energy(Energy(1.0)))
 
 
@@ -46,7 +47,8 @@ def trials(result: RunResult) -> pd.DataFrame:
         trial, bits = each.trial, each.trial.bits
         row = subjects[trial.cell] | documents.energy(each.energy)
         row |= {name: getattr(trial, name) for name in _OF_TRIAL} | {name: getattr(each, name) for name in _OF_RESULT}
-        row |= {"start_s": (trial.start_ns - origin_ns) / NS, "end_s": (trial.end_ns - origin_ns) / NS}
+        if manifest.imported is None:
+            row |= {"start_s": (trial.start_ns - origin_ns) / NS, "end_s": (trial.end_ns - origin_ns) / NS}
         if bits:
             row |= {f"{name}_{side}": value for side in "ab" for name, value in vars(getattr(bits, side)).items()}
             row |= {"alignment": bits.alignment, "output_non_finite_share": trial.non_finite_share}
@@ -57,33 +59,43 @@ def trials(result: RunResult) -> pd.DataFrame:
 
 
 def windows(result: RunResult) -> pd.DataFrame:
-    manifest = result.manifest
-    rows = [
-        (name, identity, *documents.energy(energy).values())
-        for name, energies in [(WHOLE_RECORDING, result.totals), *((w.window.name, w.energies) for w in result.windows)]
-        for identity, energy in zip(manifest.ids, energies, strict=True)
-    ]
-    return _table(result, rows, ("name", "device", *_ENERGY_COLUMNS))
+    totals = [(WHOLE_RECORDING, *each) for each in zip(result.manifest.ids, result.totals, strict=False)]
+    rows = [{"name": name, "device": gpu, **documents.energy(energy)} for name, gpu, energy in totals + result.marked()]
+    logged = ("samples", "min_power_w") if result.manifest.imported else ()
+    return _table(result, rows, ("name", "device", *_ENERGY_COLUMNS, *logged))
+
+
+def channel_names(device: Device) -> dict[int, str]:
+    own = enumerate(device.sensor.columns if device.sensor else (), FIRST_COLUMN)
+    return {channel.value: channel.name.lower() for channel in Channel} | dict(own)
 
 
 def readings(stored: StoredRun) -> pd.DataFrame:
-    origin_ns = stored.manifest.stretches[0].start_ns
-    found = [(at, channel, trace[channel]) for at, trace in enumerate(stored.traces()) for channel in Channel]
-    counts = [len(series) for _, _, series in found]
-    table = pd.DataFrame(
+    """The rows of a log that tells no time have NaN for it."""
+    manifest = stored.manifest
+    found = [
+        (at, name, trace[channel])
+        for at, (trace, device) in enumerate(zip(stored.traces(), manifest.devices, strict=True))
+        for channel, name in channel_names(device).items()
+    ]
+    counts, names = [len(series) for _, _, series in found], list(dict.fromkeys(name for _, name, _ in found))
+    t_ns = np.concatenate([series.t_ns for _, _, series in found])
+    order = np.argsort(t_ns, kind="stable")
+    t_s = (t_ns[order] - manifest.stretches[0].start_ns) / NS
+    if manifest.imported is not None:
+        parts = manifest.imported.parts
+        places = np.searchsorted([part.start_ns for part in parts], t_ns[order], side="right") - 1
+        t_s[np.array([part.timing == "rows" for part in parts])[places]] = np.nan
+    devices = np.repeat([at for at, _, _ in found], counts)[order]
+    channels = np.repeat([names.index(name) for _, name, _ in found], counts)[order]
+    return pd.DataFrame(
         {
-            "device": pd.Categorical.from_codes(
-                np.repeat([at for at, _, _ in found], counts), pd.Index(stored.manifest.ids or ("0",))
-            ),
-            "t_s": np.concatenate([(series.t_ns - origin_ns) / NS for _, _, series in found]),
-            "channel": pd.Categorical.from_codes(
-                np.repeat([list(Channel).index(channel) for _, channel, _ in found], counts),
-                pd.Index([channel.name.lower() for channel in Channel]),
-            ),
-            "value": np.concatenate([series.values for _, _, series in found]),
+            "device": pd.Categorical.from_codes(devices, pd.Index(manifest.ids or ("0",))),
+            "t_s": t_s,
+            "channel": pd.Categorical.from_codes(channels, pd.Index(names)),
+            "value": np.concatenate([series.values for _, _, series in found])[order],
         }
     )
-    return table.sort_values("t_s", kind="stable", ignore_index=True)
 
 
 def _table(result: RunResult, rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:

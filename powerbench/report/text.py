@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from powerbench.records.device import Device
 from powerbench.records.flags import Flag, in_order
 from powerbench.records.formats import printable
+from powerbench.records.imported import Imported
+from powerbench.records.run import Manifest
 
 SIMULATED = "SIMULATED: these figures come from a model, and say nothing about any hardware."
 
@@ -41,6 +43,26 @@ def advice(flags: Iterable[Flag]) -> list[str]:
 
 def simulated_notice(devices: Iterable[Device]) -> list[str]:
     return [SIMULATED] if any(device.simulated for device in devices) else []
+
+
+def device_notes(devices: Sequence[Device]) -> list[str]:
+    """What a reader must know of where the figures come from."""
+    notes = dict.fromkeys(device.sensor.note for device in devices if device.sensor and device.sensor.note)
+    return simulated_notice(devices) + [line for note in notes for line in paragraph(note)]
+
+
+def import_title(imported: Imported) -> str:
+    tools, files = (dict.fromkeys(getattr(part, name) for part in imported.parts) for name in ("tool", "file"))
+    logs = f"{len(files):,} logs" if len(files) > 1 else "a log"
+    return f"Imported from {imported.source}: {logs} of {' and '.join(tools)}"
+
+
+def import_notes(manifest: Manifest) -> list[str]:
+    return [line for note in (manifest.imported.notes if manifest.imported else ()) for line in paragraph(note, "  ")]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
 
 
 def whole(value: float | None) -> str:

@@ -8,16 +8,13 @@ import pynvml
 
 from powerbench.records.clock import NS, Clock, wall_offset_ns
 from powerbench.records.device import POWER_SOURCES, SensorInfo, Source
-from powerbench.records.errors import SensorError
+from powerbench.records.errors import SensorError, UnsupportedSensorError
 from powerbench.records.trace import Channel, Reading
+from powerbench.sensors.gpm import Gpm, has_gpm
 
 _MEMORY_TEMP, _AVERAGE_POWER, _INSTANT_POWER = 82, 185, 186
 _BOARD, _MODULE, _MEMORY = 0, 1, 2
 _WALL_CLOCK_STEP_NS = 2_000_000
-
-
-class UnsupportedSensorError(SensorError):
-    """The card has no power sensor, as against one that could not be read."""
 
 
 def start_nvml() -> None:
@@ -47,6 +44,7 @@ class NvmlSensor:
             self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
         except pynvml.NVMLError as error:
             raise SensorError(f"NVML cannot open {uuid}: {error}") from error
+        self._gpm = Gpm(self._handle, clock)
         self._polls = self._working_polls()
         self._info = self._describe()
 
@@ -60,7 +58,12 @@ class NvmlSensor:
         except pynvml.NVMLError as error:
             raise SensorError(f"NVML could not read the {source} source: {error}") from error
 
+    def close(self) -> None:
+        self._gpm.restart()
+
     def _read(self, source: Source) -> list[Reading]:
+        if source is Source.ACTIVITY:
+            return self._gpm.read()
         if source is Source.BUFFER:
             return self._new_samples()
         if source is Source.COUNTER:
@@ -139,6 +142,8 @@ class NvmlSensor:
         self._last_sample_us = 0
         if optional(self._read, Source.COUNTER):
             sources.add(Source.COUNTER)
+        if has_gpm(handle):
+            sources.add(Source.ACTIVITY)
         if not sources.intersection(POWER_SOURCES):
             raise self._why_no_power()
         limit_mw = optional(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)

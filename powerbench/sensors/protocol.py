@@ -13,3 +13,7 @@ class Sensor(Protocol):
     def read(self, source: Source) -> list[Reading]:
         """Ask one of `info.sources`. The buffer gives only what is new. Raises SensorError."""
         ...
+
+    def close(self) -> None:
+        """End whatever reading has started. A later read starts it again."""
+        ...

@@ -1,13 +1,14 @@
 """Reads a sensor in the background, each source at its own pace."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Self
 
 from powerbench.records.clock import NS, Clock
-from powerbench.records.device import POWER_SOURCES, Source
-from powerbench.records.errors import SensorError
+from powerbench.records.device import POWER_SOURCES, SensorInfo, Source
+from powerbench.records.errors import SensorError, SensorLostError
+from powerbench.records.response import default_model
 from powerbench.records.trace import Channel, Reading
 from powerbench.sensors.protocol import Sensor
 
@@ -18,10 +19,13 @@ _HUNT_POLLS, _HUNT_PERIOD_S = 8, 0.012
 """At the start and after a stall, a few quick reads of the counter show when it updates."""
 
 
-def usual_pace_s(sources: Iterable[Source]) -> dict[Source, float]:
+def usual_pace_s(sensor: SensorInfo) -> dict[Source, float]:
     """Seconds between reads. The odd periods walk across the sensor's 100 ms grid, which reveals its phase."""
-    sources = set(sources)
-    if Source.BUFFER in sources:
+    sources, model = sensor.sources, default_model(sensor)
+    if model.timing != "grid":
+        tick_s = model.best(sources).period_s
+        pace = {Source.STATUS: 4 * tick_s}
+    elif Source.BUFFER in sources:
         # The buffer holds 2.4 s, so power needs few reads. Each read takes the GIL from the measured program.
         tick_s = 0.2309
         pace = dict.fromkeys(POWER_SOURCES, 2 * tick_s)
@@ -31,7 +35,7 @@ def usual_pace_s(sources: Iterable[Source]) -> dict[Source, float]:
     else:
         tick_s = 0.0103
         pace = {Source.STATUS: 20 * tick_s}
-    pace[Source.PROCESSES] = 4 * 0.2309
+    pace |= {Source.ACTIVITY: 2 * 0.2309, Source.PROCESSES: 4 * 0.2309}
     return {source: pace.get(source, tick_s) for source in Source if source in sources}
 
 
@@ -51,7 +55,7 @@ class Sampler:
         self._sensor = sensor
         self._clock = clock
         self._sink = sink
-        pace_s = pace_s or usual_pace_s(sensor.info.sources)
+        pace_s = pace_s or usual_pace_s(sensor.info)
         self._tick_s = min(pace_s.values())
         self._every = {source: round(period_s / self._tick_s) for source, period_s in pace_s.items()}
         self._ticks = 0
@@ -63,7 +67,11 @@ class Sampler:
         self.failure: Exception | None = None
 
     def __enter__(self) -> Self:
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self._sensor.close()
+            raise
         return self
 
     def __exit__(
@@ -81,6 +89,7 @@ class Sampler:
             self._stop = None
             self.refresh()
         self.end()
+        self._sensor.close()
 
     def end(self) -> None:
         """Take no more readings. Unlike `stop`, this does not wait, so `sink` may call it."""
@@ -130,6 +139,8 @@ class Sampler:
         for source in sources:
             try:
                 readings += self._sensor.read(source)
+            except SensorLostError:
+                raise
             except SensorError as error:
                 errors.append(error)
         now_ns = self._clock.now_ns()

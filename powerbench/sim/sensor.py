@@ -41,6 +41,8 @@ class SimSensor:
             raise SensorError("the simulated GPU is lost")
         if source is Source.BUFFER:
             return self._samples(now_s)
+        if source is Source.ACTIVITY:
+            return []
         now_ns = self._gpu.to_ns(now_s)
         if source is Source.PROCESSES:
             return [(now_ns, Channel.PROCESSES, self._gpu.contexts + spec.foreign_processes)]
@@ -59,6 +61,9 @@ class SimSensor:
             return [(now_ns, Channel.COUNTER_J, value), (now_ns, Channel.COUNTER_CALL_S, _COUNTER_CALL_S)]
         channel = Channel.AVERAGE_W if source is Source.AVERAGE else Channel.INSTANT_W
         return [(now_ns, channel, self._value(source, self._update(source, now_s)))]
+
+    def close(self) -> None:
+        """It holds nothing."""
 
     def _samples(self, now_s: float) -> list[Reading]:
         period_s, lost = self._spec.responses[Source.BUFFER].period_s, self._spec.buffer_lost

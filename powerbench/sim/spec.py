@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from powerbench.records.device import Source
+from powerbench.records.device import POWER_SOURCES, Source
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.response import DEFAULT_MODEL, Response
 
@@ -14,7 +14,7 @@ Stretch = tuple[float, float]
 
 class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     uuid: str = "SIM-0"
-    sources: tuple[Source, ...] = tuple(Source)
+    sources: tuple[Source, ...] = (*POWER_SOURCES, Source.STATUS, Source.PROCESSES)
     responses: dict[Source, Response] = msgspec.field(default_factory=lambda: dict(DEFAULT_MODEL.responses))
     noise: float = 0.005
     """The standard deviation of a power reading, as a share of it."""

@@ -9,7 +9,7 @@ import msgspec
 
 from powerbench.records.device import Device
 from powerbench.records.errors import PowerbenchError
-from powerbench.records.response import DEFAULT_MODEL, SensorModel
+from powerbench.records.response import DEFAULT_MODEL, SensorModel, default_model
 from powerbench.store.files import replace_file, writing
 
 
@@ -22,6 +22,8 @@ def calibration_path(device: Device) -> Path:
 
 def model_for(device: Device) -> SensorModel:
     """The device's calibration, or the defaults."""
+    if (default := default_model(device.sensor)).timing != "grid":
+        return default
     path = calibration_path(device)
     try:
         model = msgspec.json.decode(path.read_bytes(), type=SensorModel)

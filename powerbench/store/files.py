@@ -20,14 +20,19 @@ def writing(path: Path) -> Iterator[None]:
         raise PowerbenchError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def check_unused(wanted: Path) -> None:
+    with writing(wanted):
+        if (wanted / MANIFEST).exists():
+            raise PowerbenchError(f"{wanted} already holds a run, which is never overwritten. Choose another.")
+        if wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
+            raise PowerbenchError(f"{wanted} exists and is not an empty directory. Choose another.")
+
+
 def new_directory(wanted: Path | None, name: str) -> Path:
     """`wanted` if it is new or empty; without it, a new dated directory under runs/."""
     if wanted is not None:
+        check_unused(wanted)
         with writing(wanted):
-            if (wanted / MANIFEST).exists():
-                raise PowerbenchError(f"{wanted} already holds a run, which is never overwritten. Choose another.")
-            if wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
-                raise PowerbenchError(f"{wanted} exists and is not an empty directory. Choose another.")
             wanted.mkdir(parents=True, exist_ok=True)
         return wanted
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{name}"

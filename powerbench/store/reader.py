@@ -9,7 +9,7 @@ import msgspec
 
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.run import FORMAT_VERSION, Manifest, Trial, Window
-from powerbench.records.trace import Trace
+from powerbench.records.trace import Series, Trace
 from powerbench.store import readings
 from powerbench.store.files import MANIFEST, TRIALS, WINDOWS
 
@@ -28,8 +28,13 @@ class StoredRun:
         return readings.read_chunks(self.path / readings.NAME, len(self.manifest.devices))
 
     def traces(self) -> list[Trace]:
-        chunks = list(self.chunks())
-        return [Trace.join([chunk[index] for chunk in chunks]) for index in range(len(self.manifest.devices))]
+        found: list[dict[int, list[Series]]] = [{} for _ in self.manifest.devices]
+        for chunk in self.chunks():
+            for pieces, trace in zip(found, chunk, strict=True):
+                for channel, series in trace.series.items():
+                    pieces.setdefault(channel, []).append(series)
+        # Each channel's pieces are let go as they are joined, so that the readings are in memory once.
+        return [Trace({channel: Series.join(pieces.pop(channel)) for channel in list(pieces)}) for pieces in found]
 
 
 class _Versioned(msgspec.Struct):
@@ -64,6 +69,8 @@ def _manifest(path: Path) -> Manifest:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise PowerbenchError(f"{path} is damaged: {error}") from error
     named = len(manifest.ids) if manifest.plan is None else 1
+    if manifest.imported is not None and not manifest.imported.parts:
+        raise PowerbenchError(f"{path} is damaged: it names no log")
     if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == named:
         raise PowerbenchError(f"{path} is damaged: it lacks a device, a sensor model or a stretch")
     return manifest

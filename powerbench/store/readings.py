@@ -1,15 +1,17 @@
 """readings.arrows: an Arrow IPC stream with no end marker, so that it can always grow."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from powerbench.records.ahead import one_ahead
 from powerbench.records.errors import PowerbenchError
-from powerbench.records.trace import Trace
+from powerbench.records.trace import Series, Trace
 
 NAME = "readings.arrows"
 Row = tuple[int, int, int, float]
@@ -27,10 +29,46 @@ _LONGEST_TORN_TAIL = 1 << 20
 def encode(rows: Sequence[Row]) -> bytes:
     table = np.array(rows, dtype=[("device", "u1"), ("t", "i8"), ("channel", "u1"), ("value", "f8")])
     table = table[np.lexsort((table["channel"], table["device"]))]
-    columns = table["device"], table["t"], table["channel"], np.round(table["value"] * 1000).astype(np.int64)
+    return _encode(table["device"], table["t"], table["channel"], table["value"])
+
+
+def encode_series(found: Iterable[tuple[int, int, Series]]) -> Iterator[bytes]:
+    """Batches of a bounded size, from each device's and channel's readings."""
+    with ThreadPoolExecutor(2) as pool:
+        encoding: deque[Future[bytes]] = deque()
+        for pieces in _in_batches(found):
+            encoding.append(pool.submit(_encode_together, pieces))
+            if len(encoding) > 2:
+                yield encoding.popleft().result()
+        yield from (each.result() for each in encoding)
+
+
+def _in_batches(found: Iterable[tuple[int, int, Series]]) -> Iterator[list[tuple[int, int, Series]]]:
+    waiting: list[tuple[int, int, Series]] = []
+    rows = 0
+    for device, channel, series in found:
+        for first in range(0, len(series), _CHUNK_ROWS):
+            piece = slice(first, first + _CHUNK_ROWS)
+            waiting.append((device, channel, Series(series.t_ns[piece], series.values[piece])))
+            if (rows := rows + len(waiting[-1][2])) >= _CHUNK_ROWS:
+                yield waiting
+                waiting, rows = [], 0
+    if waiting:
+        yield waiting
+
+
+def _encode_together(pieces: list[tuple[int, int, Series]]) -> bytes:
+    devices, channels, series = zip(*pieces, strict=True)
+    device, channel = (np.repeat(np.array(each, np.uint8), list(map(len, series))) for each in (devices, channels))
+    values = np.concatenate([each.values for each in series], dtype=np.float64)
+    return _encode(device, np.concatenate([each.t_ns for each in series]), channel, values)
+
+
+def _encode(device: Any, t_ns: Any, channel: Any, values: Any) -> bytes:
+    columns = device, t_ns, channel, np.round(values * 1000).astype(np.int64)
     # From buffers, since pa.array would import pandas.
     arrays = [
-        pa.Array.from_buffers(field.type, len(table), [None, pa.py_buffer(np.ascontiguousarray(column))])
+        pa.Array.from_buffers(field.type, len(t_ns), [None, pa.py_buffer(np.ascontiguousarray(column))])
         for field, column in zip(_SCHEMA, columns, strict=True)
     ]
     sink = pa.BufferOutputStream()
@@ -43,24 +81,19 @@ def encode(rows: Sequence[Row]) -> bytes:
 
 def read_chunks(path: Path, devices: int) -> Iterator[list[Trace]]:
     """A trace for each device, a bounded number of readings at a time. The next is unpacked meanwhile."""
-    chunks = _chunks(path, devices)
-    with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(next, chunks, None)
-        while (chunk := ahead.result()) is not None:
-            ahead = pool.submit(next, chunks, None)
-            yield chunk
+    return one_ahead(_traces(batches, devices) for batches in one_ahead(_chunks(path)))
 
 
-def _chunks(path: Path, devices: int) -> Iterator[list[Trace]]:
+def _chunks(path: Path) -> Iterator[list[Any]]:
     batches, rows = [], 0
     for batch, _ in _batches(path):
         batches.append(batch)
         rows += batch.num_rows
         if rows >= _CHUNK_ROWS:
-            yield _traces(batches, devices)
+            yield batches
             batches, rows = [], 0
     if batches:
-        yield _traces(batches, devices)
+        yield batches
 
 
 def whole_size(path: Path) -> int:
@@ -95,6 +128,6 @@ def _more_follow(path: Path, offset: int, at_start: bool) -> bool:
 
 def _traces(batches: list[Any], devices: int) -> list[Trace]:
     (merged,) = pa.Table.from_batches(batches).combine_chunks().to_batches()
-    device, t_ns, channel, thousandths = (np.from_dlpack(column) for column in merged.columns)
-    masks = (device == index for index in range(devices))
+    device, t_ns, channel, thousandths = list[Any](map(np.from_dlpack, merged.columns))
+    masks = (device == index if devices > 1 else slice(None) for index in range(devices))
     return [Trace.from_columns(t_ns[mask], channel[mask], thousandths[mask] / 1000) for mask in masks]

@@ -92,13 +92,21 @@ class RunWriter:
         if size == 0:
             self._readings.append(readings.HEADER)
         replace_file(marks_path, msgspec.json.Encoder().encode_lines(self.trials))
-        stretch = Stretch(now_ns + self._shift_ns, offset_ns - self._shift_ns, platform.node(), _versions())
+        stretch = new_stretch(now_ns + self._shift_ns, offset_ns - self._shift_ns)
         self._write_manifest(replace(manifest, stretches=(*manifest.stretches, stretch)))
         return AppendOnly(marks_path)
 
     def _write_manifest(self, manifest: Manifest) -> None:
-        replace_file(self.path / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        replace_file(self.path / MANIFEST, manifest_bytes(manifest))
         self.manifest = manifest
+
+
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+
+
+def new_stretch(start_ns: int, offset_ns: int) -> Stretch:
+    return Stretch(start_ns, offset_ns, platform.node(), _versions())
 
 
 def _claim(file: AppendOnly, path: Path) -> None:

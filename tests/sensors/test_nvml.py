@@ -73,6 +73,12 @@ def test_each_card_is_read_by_what_it_supports(card, method):
     assert power_w == pytest.approx(250, rel=0.03)
 
 
+def test_activity_comes_from_gpm_where_a_card_has_it():
+    gpus = cli_json("record", "--duration", "2.5", cards=[{"gpm": {2: 75, 10: 20}}, {}])["devices"]
+    found = [gpu[f"{unit}_active"] for gpu in gpus for unit in ("sm", "tensor", "memory")]
+    assert found == pytest.approx([0.75, None, 0.2, None, None, None])
+
+
 def test_samples_from_around_a_step_of_the_wall_clock_are_dropped():
     code = """
 import time

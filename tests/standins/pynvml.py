@@ -96,3 +96,28 @@ _call("CurrentClocksThrottleReasons", lambda card: 1)
 _call("ComputeRunningProcesses", lambda card: [object()] * card.get("processes", 0))
 _call("EnforcedPowerLimit", lambda card: 700_000)
 _call("VbiosVersion", lambda card: "96.00")
+
+
+NVML_GPM_METRICS_GET_VERSION = 1
+nvmlGpmSampleAlloc = SimpleNamespace
+
+
+def nvmlGpmQueryDeviceSupport(card):
+    return SimpleNamespace(isSupportedDevice="gpm" in card)
+
+
+def nvmlGpmSampleGet(card, sample):
+    sample.card, sample.t_s = card, time.monotonic()
+
+
+def c_nvmlGpmMetricsGet_t():
+    return SimpleNamespace(metrics=[SimpleNamespace() for _ in range(9)])
+
+
+def nvmlGpmMetricsGet(request):
+    """A card's `gpm` has a percentage for each metric's id."""
+    assert request.sample2.t_s - request.sample1.t_s > 0.1
+    for metric in request.metrics[: request.numMetrics]:
+        metric.value = request.sample2.card["gpm"].get(str(metric.metricId))
+        metric.nvmlReturn = NVML_ERROR_NOT_SUPPORTED if metric.value is None else NVML_SUCCESS
+    return request

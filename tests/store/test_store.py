@@ -34,6 +34,14 @@ def test_a_stored_recording_of_format_1_opens_whole():
     assert list(windows.mean_power_w) == pytest.approx([72] * 4, rel=0.01)
 
 
+def test_stored_imports_of_format_1_open_whole():
+    windows = powerbench.load(DATA / "format-1" / "import").windows
+    assert list(windows.name) == ["recording", "low"]
+    assert list(windows.energy_j) == [7950, 1000]
+    cells = powerbench.load(DATA / "format-1" / "study").cells
+    assert list(cells.power_w) == pytest.approx([304.333, 274.333, 204.333, 150, 150, 150], abs=1e-3)
+
+
 def test_readings_are_a_plain_arrow_stream():
     table = pa.ipc.open_stream(copied() / readings.NAME).read_all()
     assert table.column_names == ["device", "t_ns", "channel", "thousandths"]

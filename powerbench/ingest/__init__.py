@@ -1,0 +1,1 @@
+"""Turns vendors' logs into runs."""

@@ -1,0 +1,118 @@
+"""NVIDIA cards, through `dcgmi dmon`."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from powerbench.logs.columns import STATUS
+from powerbench.records.clock import NS, Clock
+from powerbench.records.device import Device, SensorInfo, Source
+from powerbench.records.errors import SensorError, SensorLostError
+from powerbench.records.trace import FIRST_COLUMN, Channel, Reading
+from powerbench.sensors.dcgmi_child import dcgm_gpus
+from powerbench.sensors.dcgmi_stream import Stream
+from powerbench.sensors.nvml import NvmlSensor
+from powerbench.sensors.sampler import STALL_S
+
+_PROFILING = range(1001, 1100)
+_VIOLATIONS_NS = {"pviol", "tviol", "sbvio", "blvio", "luvio", "rviol", "tapcv", "tapbc"}
+_LARGEST = 9e15
+"""A run stores thousandths in 64 bits."""
+_FIRST_VALUES_S = 3.0
+
+
+class DcgmiSensor:
+    """One GPU's share of a stream. NVML, where it answers, adds the limit and the count of processes."""
+
+    def __init__(self, device: Device, identity: str, stream: Stream, clock: Clock, seen: SensorInfo) -> None:
+        self._identity = identity
+        self._stream = stream
+        self._clock = clock
+        self._last_ns: int | None = None
+        # POWER is NVML's GetPowerUsage, which is an average of a second on Ampere (except GA100) and later.
+        averaged = (device.capability or 90) > 80
+        self._channels: dict[str, tuple[int, float]] = {
+            **{tag: (channel, 1.0) for tag, channel in STATUS.items()},
+            "mmclk": (Channel.MEMORY_MHZ, 1.0),
+            "mmtmp": (Channel.MEMORY_TEMP_C, 1.0),
+            "totec": (Channel.COUNTER_J, 1e-3),
+            "powinst": (Channel.INSTANT_W, 1.0),
+        }
+        tags = seen.columns
+        if averaged or "powinst" not in tags:
+            self._channels["power"] = (Channel.AVERAGE_W if averaged else Channel.INSTANT_W, 1.0)
+        others = [tag for tag in tags if tag not in self._channels][: 256 - FIRST_COLUMN]
+        for number, tag in enumerate(others, FIRST_COLUMN):
+            self._channels[tag] = number, 1e-9 if tag in _VIOLATIONS_NS else 1.0
+        own = device.sensor if device.sensor and device.sensor.name == "nvml" else SensorInfo("", ())
+        self._nvml = NvmlSensor(str(device.uuid), clock) if Source.PROCESSES in own.sources else None
+        best = Source.AVERAGE if averaged and "power" in tags else Source.INSTANT
+        self._info = replace(
+            own,
+            name="dcgmi",
+            sources=(best, Source.PROCESSES) if self._nvml else (best,),
+            note=seen.note,
+            fields=seen.fields,
+            columns=tuple(tag + "_s" * (tag in _VIOLATIONS_NS) for tag in others),
+        )
+
+    @property
+    def info(self) -> SensorInfo:
+        return self._info
+
+    def read(self, source: Source) -> list[Reading]:
+        """Its source of power gives every field."""
+        if source is Source.PROCESSES and self._nvml is not None:
+            return self._nvml.read(source)
+        rows, readings = self._stream.take(self._identity), list[Reading]()
+        for t_ns in [t_ns for t_ns, _ in rows] or [self._clock.now_ns()]:
+            if (silent_s := (t_ns - (self._last_ns or t_ns)) / NS) > STALL_S:
+                readings.append((t_ns, Channel.DCGMI_SILENT_S, silent_s))
+            self._last_ns = t_ns if rows else self._last_ns
+        for t_ns, values in rows:
+            known = ((*self._channels[tag], value) for tag, value in values.items() if tag in self._channels)
+            readings += [
+                (t_ns, number, value * scale) for number, scale, value in known if abs(value * scale) < _LARGEST
+            ]
+        return readings
+
+    def close(self) -> None:
+        self._last_ns = None
+        self._stream.release(self._identity)
+
+
+def through_dcgmi(devices: Sequence[Device], fields: tuple[int, ...], clock: Clock) -> list[DcgmiSensor]:
+    """Sensors that share one dcgmi. A short one runs first, to learn which fields DCGM grants."""
+    known = dcgm_gpus()
+    for device in devices:
+        if device.uuid not in known:
+            raise SensorError(f"DCGM does not list {device.name} ({device.uuid}). See `dcgmi discovery -l`.")
+    ids, note = [known[str(device.uuid)] for device in devices], None
+    try:
+        tags = _try(ids, fields, clock)
+    except SensorLostError as refusal:
+        plain = tuple(field for field in fields if field not in _PROFILING)
+        if plain == fields or "error" not in str(refusal).lower():
+            raise
+        fields, tags = plain, _try(ids, plain, clock)
+        note = f"DCGM refused its profiling fields, so they are not recorded: {refusal}"
+    seen, stream = SensorInfo("dcgmi", (), note=note, fields=fields, columns=tags), Stream(ids, fields, clock)
+    return [DcgmiSensor(device, identity, stream, clock, seen) for device, identity in zip(devices, ids, strict=True)]
+
+
+def _try(ids: list[str], fields: tuple[int, ...], clock: Clock) -> tuple[str, ...]:
+    """The tags of the fields, once every GPU has told its power. Its first rows are often empty."""
+    stream = Stream(ids, fields, clock)
+    try:
+        for identity in ids:
+            rows, deadline_ns = stream.take(identity), clock.now_ns() + _FIRST_VALUES_S * NS
+            while not any(values.keys() & {"power", "powinst"} for _, values in rows):
+                if clock.now_ns() > deadline_ns:
+                    raise SensorError(f"DCGM gives no power for its GPU {identity}. See `dcgmi dmon -e 155`.")
+                time.sleep(0.02)
+                rows = stream.take(identity)
+    finally:
+        for identity in ids:
+            stream.release(identity)
+    assert stream.header is not None
+    return stream.header.names[1:]

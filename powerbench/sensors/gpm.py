@@ -1,0 +1,54 @@
+"""How busy a card is, from NVML's performance monitor. Hopper and later cards have one."""
+
+from typing import Any
+
+import pynvml
+
+from powerbench.records.clock import Clock
+from powerbench.records.trace import Channel, Reading
+
+_METRICS = {Channel.SM_ACTIVE: 2, Channel.TENSOR_ACTIVE: 5, Channel.MEMORY_ACTIVE: 10}
+_APART_NS = 101_000_000
+"""NVML compares only samples that are over 100 ms apart."""
+
+
+def has_gpm(handle: Any) -> bool:
+    try:
+        return bool(pynvml.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice)
+    except pynvml.NVMLError:
+        return False
+
+
+class Gpm:
+    """Its two samples are kept for as long as it lives, since the sampler may be in the driver when it is stopped."""
+
+    def __init__(self, handle: Any, clock: Clock) -> None:
+        self._handle = handle
+        self._clock = clock
+        self._samples: list[Any] = []
+        self._sampled_ns: int | None = None
+
+    def read(self) -> list[Reading]:
+        """The means since the last reading. Nothing on the first call, or too soon after the last."""
+        before_ns, now_ns = self._sampled_ns, self._clock.now_ns()
+        if before_ns is not None and now_ns - before_ns < _APART_NS:
+            return []
+        self._samples = self._samples[::-1] or [pynvml.nvmlGpmSampleAlloc() for _ in range(2)]
+        self._sampled_ns = None
+        pynvml.nvmlGpmSampleGet(self._handle, self._samples[1])
+        self._sampled_ns = self._clock.now_ns()
+        if before_ns is None:
+            return []
+        request = pynvml.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+        request.sample1, request.sample2 = self._samples
+        for at, number in enumerate(_METRICS.values()):
+            request.metrics[at].metricId = number
+        return [
+            (now_ns, channel, min(metric.value / 100, 1.0))
+            for channel, metric in zip(_METRICS, pynvml.nvmlGpmMetricsGet(request).metrics, strict=False)
+            if metric.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= metric.value < 110
+        ]
+
+    def restart(self) -> None:
+        self._sampled_ns = None

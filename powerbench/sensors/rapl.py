@@ -1,0 +1,50 @@
+"""Intel and AMD CPUs, through RAPL's zones in powercap."""
+
+import os
+from pathlib import Path
+
+from powerbench.records.clock import NS, Clock
+from powerbench.records.device import SensorInfo, Source
+from powerbench.records.errors import ForbiddenSensorError, UnsupportedSensorError
+from powerbench.sensors import sysfs
+
+PERMISSION_CURE = (
+    "Until the next boot: `sudo chmod a+r /sys/class/powercap/intel-rapl:*/energy_uj`. Linux keeps these from users "
+    "because fine readings can leak secrets, so on a shared machine grant them to a group. Timings still work."
+)
+_NOTE = "RAPL counts the CPU packages, with everything that runs on them. It leaves out DRAM."
+_MOST_W = 1000.0
+
+
+class _Packages:
+    """The joules of all packages since the first reading."""
+
+    def __init__(self, zones: list[Path], clock: Clock) -> None:
+        self._clock = clock
+        self._polls = [sysfs.poll(zone / "energy_uj", 1e6) for zone in zones]
+        self._ranges_j = [sysfs.poll(zone / "max_energy_range_uj", 1e6)() for zone in zones]
+        self._last_j, self._last_ns, self._total_j = [ask() for ask in self._polls], clock.now_ns(), 0.0
+
+    def __call__(self) -> float:
+        now_j, now_ns = [ask() for ask in self._polls], self._clock.now_ns()
+        for now, last, span in zip(now_j, self._last_j, self._ranges_j, strict=True):
+            self._total_j += now - last + (span if now < last else 0.0)
+        if (now_ns - self._last_ns) / NS * _MOST_W > min(self._ranges_j):
+            # It may have wrapped any number of times. A fall tells the analysis not to count across this.
+            self._total_j = 0.0
+        self._last_j, self._last_ns = now_j, now_ns
+        return self._total_j
+
+
+def sensor(clock: Clock) -> sysfs.SysfsSensor:
+    """A package holds its core and uncore zones, psys holds the packages, and intel-rapl-mmio repeats them."""
+    zones = sorted((sysfs.root() / "class" / "powercap").glob("intel-rapl:*"))
+    packages = [zone for zone in zones if zone.name.count(":") == 1 and sysfs.text(zone / "name").startswith("package")]
+    if not packages:
+        raise UnsupportedSensorError("the kernel shows no RAPL package")
+    for counter in (zone / "energy_uj" for zone in packages):
+        if counter.exists() and not os.access(counter, os.R_OK):
+            raise ForbiddenSensorError(f"only root may read {counter}")
+    return sysfs.SysfsSensor(
+        SensorInfo("rapl", (Source.COUNTER,), "package", note=_NOTE), clock, _Packages(packages, clock)
+    )

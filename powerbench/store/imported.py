@@ -1,0 +1,31 @@
+"""Writes a whole run at once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from powerbench.records.run import Manifest, Trial, Window
+from powerbench.records.trace import Series
+from powerbench.store import readings
+from powerbench.store.files import MANIFEST, TRIALS, WINDOWS, replace_file, writing
+from powerbench.store.writer import manifest_bytes, new_stretch
+
+
+def write_imported(
+    path: Path, manifest: Manifest, series: Iterable[tuple[int, int, Series]], marks: Sequence[Trial] | Sequence[Window]
+) -> None:
+    """The manifest comes last, so a directory that has one is whole. A failure leaves the directory empty."""
+    marks_path = path / (TRIALS if manifest.plan else WINDOWS)
+    try:
+        with writing(path / readings.NAME), (path / readings.NAME).open("xb") as file:
+            file.write(readings.HEADER)
+            file.writelines(readings.encode_series(series))
+        replace_file(marks_path, msgspec.json.Encoder().encode_lines(marks))
+        replace_file(path / MANIFEST, manifest_bytes(replace(manifest, stretches=(new_stretch(0, 0),))))
+    except BaseException:
+        if not (path / MANIFEST).exists():
+            for written in (path / readings.NAME, marks_path):
+                written.unlink(missing_ok=True)
+        raise

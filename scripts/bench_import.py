@@ -1,0 +1,84 @@
+"""The time and memory that `powerbench import` takes, beside pandas reading the same file.
+
+python scripts/bench_import.py [ROWS] [FILES]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from powerbench.sensors.choice import STUDY_FIELDS
+from tests.log_files import DCGM_TAGS, START, dcgmi_header, dcgmi_log, dcgmi_row, smi_stamp
+
+
+def watts(rows: int):
+    chance = np.random.default_rng(1)
+    for first in range(0, rows, 10_000):
+        yield from enumerate(chance.uniform(70, 700, min(10_000, rows - first)).tolist(), first)
+
+
+def query(rows: int):
+    yield "timestamp, index, name, power.draw [W], clocks.current.sm [MHz], temperature.gpu"
+    for at, power in watts(rows):
+        time = smi_stamp(START + timedelta(milliseconds=100 * (at // 4) + at % 4))
+        yield f"{time}, {at % 4}, NVIDIA H100 80GB HBM3, {power:.2f} W, {1980 - 15 * (at % 9)} MHz, {40 + at % 23}"
+
+
+def dmon(rows: int):
+    for at, power in watts(rows):
+        if at % 44 == 0:
+            yield "#Time         gpu    pwr  gtemp  mtemp     sm    mem   mclk   pclk "
+        time = START + timedelta(seconds=at // 4)
+        yield f" {time:%H:%M:%S} {at % 4:7} {power:6.0f} {40 + at % 23:6}      -     96     16   2619   1980 "
+
+
+def dcgmi(rows: int):
+    tags, counter_mj = [DCGM_TAGS[field] for field in STUDY_FIELDS], 25e9
+    row = dcgmi_row("GPU 0", [{"POWER": "P" * 7, "TOTEC": "T" * 14, "FANSP": "N/A"}.get(tag, "1") for tag in tags])
+    for at, power in watts(rows):
+        if at % 14 == 0:
+            yield dcgmi_header(tags)
+        counter_mj += 100 * power
+        yield row.replace("P" * 7, f"{power:<7.3f}").replace("T" * 14, f"{counter_mj:<14.0f}")
+
+
+def cost(*command: object) -> str:
+    start_s = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return f"{time.perf_counter() - start_s:.1f} s, {usage.ru_maxrss / 1000:.0f} MB"
+
+
+def main(rows: int = 1_000_000, files: int = 10_000) -> None:
+    for lines, separator in ((query, ","), (dmon, r"\s+"), (dcgmi, r"\s+")):
+        with tempfile.TemporaryDirectory() as folder:
+            path, source = Path(folder, "log"), lines(rows)
+            with path.open("w") as file:
+                while some := list(islice(source, 10_000)):
+                    file.write("\n".join(some) + "\n")
+            ours = cost("-m", "powerbench", "import", path, "--out", Path(folder, "run"))
+            peer = f"import pandas; pandas.read_csv({str(path)!r}, sep={separator!r}, comment='#', on_bad_lines='skip')"
+            print(f"{lines.__name__}, {rows:,} rows, {path.stat().st_size / 1e6:.0f} MB: {ours}", end="", flush=True)
+            print(f"; pandas {cost('-c', peer)}" if rows <= 1_000_000 else "")
+    for name in ("fp16/11-sparsity/{}_0.{}.tsv", "day{1}/{0}.txt") if files else ():
+        with tempfile.TemporaryDirectory() as folder:
+            for at in range(files):
+                (path := Path(folder, "logs", name.format(at // 10, at % 10))).parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(dcgmi_log([300.0 + (at + row) % 5 for row in range(40)]))
+            ours = cost("-m", "powerbench", "import", Path(folder, "logs"), "--out", Path(folder, "run"))
+            print(f"{files:,} files named {name}: {ours}")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,175 @@
+"""Sensors in sysfs trees that are laid out as the kernel documents them."""
+
+import json
+import os
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from powerbench.backends import discovery
+from powerbench.campaign import doctor
+from powerbench.records.clock import HostClock
+from powerbench.records.device import Device, Source
+from powerbench.sensors import rapl
+from powerbench.sensors.registry import open_sensor
+from powerbench.sim.clock import SimClock
+from tests.support import NO_GPU, cli, cli_json
+
+CPU = Device("cpu", "cpu")
+RANGE_UJ = 262_143_328_850
+
+
+def write(folder, **files):
+    folder = Path(os.environ["POWERBENCH_SYSFS"], folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, value in files.items():
+        (folder / ".new").write_text(f"{value}\n")
+        (folder / ".new").replace(folder / name)
+    return folder
+
+
+def zone(place, name, energy_uj=0):
+    write(f"class/powercap/{place}", name=name, energy_uj=energy_uj, max_energy_range_uj=RANGE_UJ)
+
+
+def hwmon(number, pci, **files):
+    device = write(f"devices/pci0000:00/{pci}", device="0x744c")
+    (write(f"class/hwmon/hwmon{number}", **files) / "device").symlink_to(device)
+
+
+def value(sensor):
+    return sensor.read(sensor.info.sources[0])[0][2]
+
+
+@contextmanager
+def drawing(watts):
+    """A package whose counter wraps a second from now."""
+    started, stop = time.monotonic(), threading.Event()
+
+    def count():
+        energy_uj = round((time.monotonic() - started - 1) * watts * 1e6) % RANGE_UJ
+        write("class/powercap/intel-rapl:0", energy_uj=energy_uj)
+
+    def loop():
+        while not stop.wait(0.001):
+            count()
+
+    zone("intel-rapl:0", "package-0")
+    count()
+    (thread := threading.Thread(target=loop)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_rapl_adds_packages_alone_and_unwraps_each():
+    zones = {"intel-rapl:0": "package-0", "intel-rapl:0:0": "core", "intel-rapl:0:1": "dram"}
+    zones |= {"intel-rapl:1": "package-1", "intel-rapl:2": "psys", "intel-rapl-mmio:0": "package-0"}
+    for place, name in zones.items():
+        zone(place, name, RANGE_UJ - 2_000_000 if place == "intel-rapl:0" else 0)
+    sensor = open_sensor(CPU, clock := SimClock())
+    for place, name in zones.items():
+        zone(place, name, 5_000_000)
+    assert value(sensor) == pytest.approx(7 + 5)
+    clock.sleep(3600)
+    assert value(sensor) == 0, "after an hour unread, the wraps cannot be counted"
+
+
+def test_doctor_has_the_cure_for_rapls_permissions(monkeypatch):
+    zone("intel-rapl:0", "package-0")
+    monkeypatch.setattr(rapl.os, "access", lambda path, _: Path(path).name != "energy_uj")
+    monkeypatch.setattr(doctor, "all_devices", lambda: [discovery.cpu_device()])
+    (found,) = (finding for finding in doctor.diagnose(False) if finding.subject.endswith("sensor"))
+    assert (found.problem, "chmod" in found.cure) == ("sensor-forbidden", True)
+
+
+def test_a_run_on_the_cpu_gets_energy_across_a_wrap():
+    Path("plan.toml").write_text("rounds = 1\ncount_s = 1.5\n[[pi]]\n[[gemm]]\nsize = 64\n")
+    with drawing(80):
+        result = cli_json("run", "plan.toml", **NO_GPU)
+    assert result["sensor"]["name"] == "rapl"
+    assert [cell["power_w"] for cell in result["cells"]] == pytest.approx([80, 80], rel=0.1)
+    assert all(cell["energy_per_op_j"] and cell["method"] == "counter" for cell in result["cells"])
+    assert "only NVML" in cli("calibrate", status=1, **NO_GPU).stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "reading", "scope"),
+    [
+        ({"name": "amdgpu", "power1_average": 215_000_000}, 215, "board"),
+        ({"name": "amdgpu", "power1_average": "", "power1_input": 35_000_000, "in1_label": "vddnb"}, 35, "module"),
+        ({"name": "i915", "energy1_input": 9_500_000}, 9.5, "board"),
+        (
+            {
+                "name": "xe",
+                "energy1_label": "card",
+                "energy1_input": 9_000_000,
+                "energy2_label": "pkg",
+                "energy2_input": 7,
+            },
+            9,
+            "board",
+        ),
+        ({"name": "xe", "energy2_label": "pkg", "energy2_input": 7_000_000}, 7, "package"),
+    ],
+)
+def test_each_gpus_files(files, reading, scope):
+    hwmon(0, "0000:03:00.0", name="nvme")
+    hwmon(1, "0000:04:00.0", **files)
+    hwmon(2, "0000:04:00.0", name="i915_gt0", energy1_input=1)
+    (gpu,) = discovery.other_gpus()
+    assert (gpu.pci, gpu.sensor.scope, value(open_sensor(gpu, HostClock()))) == ("0000:04:00.0", scope, reading)
+
+
+def test_opencl_gpus_are_joined_to_their_sensors_by_address(monkeypatch):
+    hwmon(0, "0000:83:00.0", name="amdgpu", power1_average=200_000_000, power1_cap=300_000_000)
+    hwmon(1, "0000:03:00.0", name="amdgpu", power1_average=100_000_000)
+    listed = [Device("gfx1100", "gpu", pci=f"0000:{bus}:00.0", backends=("opencl",)) for bus in ("83", "c3")]
+    monkeypatch.setattr(discovery, "_opencl_devices", lambda: listed)
+    monkeypatch.setattr(discovery, "nvidia_devices", list)
+    found = [(d.name, d.backends, d.sensor and value(open_sensor(d, HostClock()))) for d in discovery.all_devices()[:3]]
+    assert found == [("AMD GPU 744c", (), 100), ("gfx1100", ("opencl",), 200), ("gfx1100", ("opencl",), None)]
+
+
+def test_whole_watts_that_hold_still_are_measured():
+    hwmon(
+        0,
+        "0000:03:00.0",
+        name="amdgpu",
+        power1_input=15_000_000,
+        temp1_input=48_000,
+        freq1_input=500_000_000,
+        in1_label="vddnb",
+    )
+    result = json.loads(cli("exec", "--json", "--", "sleep", "3.5", **NO_GPU).stderr)
+    assert (result["mean_power_w"], result["temp_c"], result["sm_mhz"]) == pytest.approx((15, 48, 500))
+    assert "frozen-sensor" not in result["flags"]
+    zone("intel-rapl:0", "package-0")
+    assert "counts the CPU too" in cli("exec", "--device", "0,cpu", "--", "true", status=125, **NO_GPU).stderr
+
+
+@pytest.mark.parametrize(
+    ("chips", "watts"),
+    [
+        ([["VDD_IN", "VDD_CPU_GPU_CV", "VDD_SOC"]], 5),
+        ([["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"], ["NC", "VDDQ_VDD2_1V8AO", "NC"]], 5 + 10 + 15),
+        ([["GPU", "CPU", "SOC"], ["CV", "VDDRQ", "SYS5V"]], 60),
+    ],
+)
+def test_a_jetsons_rails_are_counted_once(chips, watts):
+    write("firmware/devicetree/base", compatible="nvidia,p3768-0000\0nvidia,tegra234\0")
+    for number, labels in enumerate(chips):
+        write(f"class/hwmon/hwmon{number}", name="ina3221", in7_label="sum of shunt voltages", curr4_input=9999)
+        for at, label in enumerate(labels, 1):
+            write(
+                f"class/hwmon/hwmon{number}",
+                **{f"in{at}_label": label, f"in{at}_input": 5000, f"curr{at}_input": 1000 * at},
+            )
+    for device in (CPU, Device("Orin", "gpu", "GPU-1", "0000:00:00.0")):
+        sensor = open_sensor(device, HostClock())
+        assert (value(sensor), sensor.info.scope, sensor.info.sources) == (watts, "module", (Source.INSTANT,))
