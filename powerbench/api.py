@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from powerbench.records.formats import printable
 from powerbench.report import documents, tables
 from powerbench.report.derive import derive
+from powerbench.report.shown import Shown
 from powerbench.store.reader import open_run
 
 
@@ -56,6 +58,11 @@ class Run:
     def readings(self) -> pd.DataFrame:
         """A row for each raw reading: `device`, `t_s`, `channel` and `value`."""
         return tables.readings(self._stored)
+
+    def _repr_html_(self) -> str:
+        from powerbench.report.pages.runs import notebook
+
+        return notebook(Shown(printable(self.path.name), self._stored, self._result))
 
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r} on {self.device['name']}{'' if self.complete else ', incomplete'}>"

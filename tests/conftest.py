@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import cache
 
 import pytest
@@ -14,6 +15,8 @@ def _missing(marker):
     from powerbench.backends.discovery import all_devices, nvidia_devices
     from powerbench.records.errors import DeviceError
 
+    if marker == "chromium":
+        return None if shutil.which("chromium") else "no chromium on the PATH"
     if marker == "gpu":
         return None if any(device.backends for device in nvidia_devices()) else "no NVIDIA GPU with a CUDA extra"
     if marker == "pycuda":
@@ -30,7 +33,7 @@ def _missing(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "pycuda", "opencl", "nvrtc"):
+    for marker in ("gpu", "pycuda", "opencl", "nvrtc", "chromium"):
         if item.get_closest_marker(marker) and (reason := _missing(marker)):
             if marker in os.environ.get("POWERBENCH_TESTS_REQUIRE", "").split(","):
                 pytest.fail(f"{marker} tests are required here, and there is {reason}")

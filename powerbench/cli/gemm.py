@@ -38,6 +38,7 @@ def gemm(
     sensor: SensorOption = None,
     out: shared.Out = None,
     dry_run: shared.DryRun = False,
+    report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
     """Measure one GEMM, or a sweep. Commas make a list: --dtype fp16,int8."""
@@ -52,4 +53,4 @@ def gemm(
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)
     file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=True, gemm=[entry])
-    carry_out(prepare_file("gemm", file, device, backend, out, sensor), dry_run, as_json)
+    carry_out(prepare_file("gemm", file, device, backend, out, sensor), dry_run, as_json, report)

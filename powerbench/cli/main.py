@@ -9,14 +9,17 @@ import typer
 from powerbench.cli import (
     bench4gpu,
     calibrate,
+    compare,
     crossover,
     devices,
     doctor,
     execute,
+    export,
     gemm,
     importing,
     pi,
     record,
+    report,
     run,
     show,
 )
@@ -36,7 +39,15 @@ app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.command()(record.record)
 app.command("import")(importing.import_)
-for command in (show.show, calibrate.calibrate, devices.devices, doctor.doctor):
+for command in (
+    show.show,
+    report.report,
+    compare.compare,
+    export.export,
+    calibrate.calibrate,
+    devices.devices,
+    doctor.doctor,
+):
     app.command()(command)
 
 

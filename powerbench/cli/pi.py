@@ -32,6 +32,7 @@ def pi(
     sensor: SensorOption = None,
     out: shared.Out = None,
     dry_run: shared.DryRun = False,
+    report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
     """Estimate Pi on the whole device, or sweep its jobs and fit laws of scaling. Commas make a list."""
@@ -47,4 +48,4 @@ def pi(
     swept = style is not None or jobs is not None
     file = replace(from_options({"seed": seed, "rounds": rounds}, PlanFile), short_trials=swept, pi=[entry])
     backend = backend or (scaling_backend(device) if swept else None)
-    carry_out(prepare_file("pi", file, device, backend, out, sensor), dry_run, as_json)
+    carry_out(prepare_file("pi", file, device, backend, out, sensor), dry_run, as_json, report)

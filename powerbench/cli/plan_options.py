@@ -7,6 +7,7 @@ from typer import Option
 
 Out = Annotated[Path | None, Option(help="The run directory. Default: a new one under runs/.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the cells, memory and time, and run nothing.")]
+Report = Annotated[bool, Option(help="Write report.html into the run.")]
 Rounds = Annotated[int | None, Option(help="Trials of each cell.")]
 Dtype = Annotated[str | None, Option(help="fp64, fp32, tf32, fp16, bf16, fp8 or int8. Default: the device's first.")]
 Unit = Annotated[str | None, Option(help="tensor, or simt for no tensor cores. Default: tensor, where it can be.")]

@@ -16,7 +16,8 @@ from powerbench.cli.common import (
     status_of,
     unwind_on_termination,
 )
-from powerbench.cli.show import show
+from powerbench.cli.report import NAME, write_report
+from powerbench.cli.show import print_result
 from powerbench.records.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def run(
     out: shared.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish a run: --resume DIR.")] = False,
     dry_run: shared.DryRun = False,
+    report: shared.Report = True,
     as_json: JsonOption = False,
     rounds: shared.Rounds = None,
     study: Annotated[
@@ -51,14 +53,15 @@ def run(
     from powerbench.campaign.prepare import prepare
 
     overrides = Overrides(study, rounds, dtype, unit, kernel, accumulate, size, regime, sms)
-    carry_out(prepare(plan, device, backend, out, resume, overrides, sensor), dry_run, as_json)
+    carry_out(prepare(plan, device, backend, out, resume, overrides, sensor), dry_run, as_json, report)
 
 
-def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
+def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) -> None:
     import msgspec
 
     from powerbench.report import documents
     from powerbench.report.plan_text import render_plan
+    from powerbench.report.shown import open_shown
 
     if dry_run:
         expected = prepared.footprint
@@ -68,8 +71,12 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool) -> None:
         return
     path = prepared.directory()
     store_run(prepared, path)
-    show(path, as_json)
+    shown = open_shown(path)
+    print_result(shown.result, as_json)
     note(f"Stored in {path}")
+    if report:
+        write_report([shown], path / NAME)
+        note(f"Report: {path / NAME}")
 
 
 def store_run(prepared: "Prepared", path: Path) -> None:

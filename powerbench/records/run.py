@@ -23,6 +23,8 @@ class Stretch:
     """Add it to a time of this stretch to get nanoseconds since 1970."""
     host: str
     versions: dict[str, str]
+    arguments: tuple[str, ...] | None = None
+    """Those of the `powerbench` command. None if Python called."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from powerbench.records.results import CommandResult, RunResult
 from powerbench.report import documents, text
 
 
-def recording_title(result: RunResult) -> str:
+def _title(result: RunResult) -> str:
     manifest = result.manifest
     if manifest.imported is not None:
         return text.import_title(manifest.imported)
@@ -19,7 +19,7 @@ def recording_title(result: RunResult) -> str:
     return title + ("" if result.complete else ", cut short")
 
 
-def render_recording(result: RunResult) -> str:
+def windows_table(result: RunResult) -> text.Table:
     manifest = result.manifest
     labels = [_label(identity, device) for identity, device in zip(manifest.ids, manifest.devices, strict=True)]
     rows = list(zip(labels, result.totals, strict=True))
@@ -39,12 +39,17 @@ def render_recording(result: RunResult) -> str:
         )
         for name, energy in rows
     ]
+    return text.Table(("", "rows", "time", "energy", "mean", "peak", "°C", "SM busy", "flags"), lines, (0, 8))
+
+
+def render_recording(result: RunResult) -> str:
+    energies = [*result.totals, *(energy for *_, energy in result.marked())]
     return text.blocks(
-        [recording_title(result), *text.device_notes(manifest.devices)],
-        text.table(("", "rows", "time", "energy", "mean", "peak", "°C", "SM busy", "flags"), lines, left=(0, 8)),
-        _legend([energy.method for _, energy in rows if energy.energy_j is not None]),
-        text.import_notes(manifest),
-        text.advice(flag for _, energy in rows for flag in energy.flags),
+        [_title(result), *text.device_notes(result.manifest.devices)],
+        text.table(*windows_table(result)),
+        _legend([energy.method for energy in energies if energy.energy_j is not None]),
+        text.import_notes(result.manifest),
+        text.advice(flag for energy in energies for flag in energy.flags),
     )
 
 

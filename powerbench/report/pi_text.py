@@ -31,16 +31,17 @@ def finding(cell: CellResult) -> str:
     return f"Pi came to {estimate(cell)} (one standard error), at {rate}{cost}.{host}"
 
 
-def cells_table(cells: Sequence[CellResult]) -> list[str]:
-    """What all cells share is said once, above it."""
-    choices = {
+def _choices(cells: Sequence[CellResult]) -> dict[str, list[str]]:
+    return {
         "generator": [str(cell.generator) for cell in cells],
         "type": [str(cell.dtype) for cell in cells],
         "points": [f"{cell.samples:,}" for cell in cells],
         "style": [cell.experiment or "" for cell in cells],
     }
-    varied = {name: column for name, column in choices.items() if len(set(column)) > 1}
-    shared = [f"{name} {column[0]}" for name, column in choices.items() if name not in varied and column[0]]
+
+
+def cells_table(cells: Sequence[CellResult]) -> text.Table:
+    varied = {name: column for name, column in _choices(cells).items() if len(set(column)) > 1}
     header = (*varied, "N", "grid", "device", "host", "points/s", "power", "per point", "π ± its error", "flags")
     rows = [
         (
@@ -58,10 +59,16 @@ def cells_table(cells: Sequence[CellResult]) -> list[str]:
         for at, cell in enumerate(cells)
     ]
     left = [at for at, name in enumerate(header) if name in ("generator", "type", "style", "π ± its error", "flags")]
+    return text.Table(header, rows, left)
+
+
+def cells(found: Sequence[CellResult]) -> list[str]:
+    """What all cells share is said once, above their table."""
+    shared = [f"{name} {column[0]}" for name, column in _choices(found).items() if len(set(column)) == 1 and column[0]]
     title = (
         f"Pi{': ' * bool(shared)}{', '.join(shared)}. Times are of one estimate, and π's error is one standard error."
     )
-    return [*text.paragraph(title), "", *text.table(header, rows, left)]
+    return [*text.paragraph(title), "", *text.table(*cells_table(found))]
 
 
 def scalings(result: RunResult) -> list[str]:
@@ -75,18 +82,30 @@ def scalings(result: RunResult) -> list[str]:
     return text.blocks(*blocks).split("\n")
 
 
-def _scaling(each: Scaling, every: Sequence[Scaling]) -> list[str]:
+def scaling_name(each: Scaling, every: Sequence[Scaling]) -> str:
     varied = (name for name in ("generator", "dtype", "samples") if len({getattr(x, name) for x in every}) > 1)
-    name = ", ".join([each.style.capitalize(), *(str(getattr(each, name)) for name in varied)])
+    return ", ".join([each.style.capitalize(), *(str(getattr(each, name)) for name in varied)])
+
+
+def scaling_sentence(each: Scaling, every: Sequence[Scaling]) -> str:
     cheapest = f", and {_best(each.cheapest_jobs, 'cheapest', each.as_cheap)}" if each.cheapest_jobs else ""
-    lines = text.paragraph(f"{name}: {_best(each.fastest_jobs, 'fastest', each.as_fast)}{cheapest}. {each.note or ''}")
+    fastest = _best(each.fastest_jobs, "fastest", each.as_fast)
+    return f"{scaling_name(each, every)}: {fastest}{cheapest}. {each.note or ''}".strip()
+
+
+def _scaling(each: Scaling, every: Sequence[Scaling]) -> list[str]:
+    lines, fits = text.paragraph(scaling_sentence(each, every)), fits_table(each)
+    return [*lines, "", *text.table(*fits)] if fits.rows else lines
+
+
+def fits_table(each: Scaling) -> text.Table:
     rows = [
         (cost, *_fit(fit, fits[0], unit))
         for cost, unit, fits in (("time", "s", each.time_fits), ("energy", "J", each.energy_fits))
         for fit in fits
     ]
     header = ("", "law", "C₁", "p", "c₁", "c₂", "ΔAICc", "error")
-    return [*lines, "", *text.table(header, rows, left=(0, 1))] if rows else lines
+    return text.Table(header, rows, (0, 1))
 
 
 def _best(jobs: int, adjective: str, tied: Sequence[int]) -> str:

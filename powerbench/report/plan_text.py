@@ -1,8 +1,5 @@
 """A planned run for the terminal."""
 
-from collections import Counter
-
-from powerbench.records.device import Device
 from powerbench.records.formats import IDLE_NAMES, cell_name, half_width, in_bytes, op_name, printable, quantity
 from powerbench.records.plan import (
     UNKNOWN_SIZE,
@@ -44,14 +41,21 @@ def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
     )
 
 
-def render_run(result: RunResult, plan: Plan) -> str:
+def _rows(result: RunResult, plan: Plan) -> list[_Row]:
+    """Several cells of Pi have a table of their own."""
     rows = [(plan.cells[at], cell) for at, cell in result.cells.items()]
-    every_row, pis = rows, [found for cell, found in rows if isinstance(cell, PiCell)]
-    if len(pis) > 1:
-        rows = [row for row in rows if not isinstance(row[0], PiCell)]
-    swept = bool(result.experiments or result.manifest.imported) or any(
+    others = [row for row in rows if not isinstance(row[0], PiCell)]
+    return others if len(rows) - len(others) > 1 else rows
+
+
+def _is_swept(result: RunResult, plan: Plan) -> bool:
+    return bool(result.experiments or result.manifest.imported) or any(
         isinstance(cell, HoldCell) for cell in plan.cells
     )
+
+
+def cells_table(result: RunResult, plan: Plan) -> text.Table:
+    rows, swept = _rows(result, plan), _is_swept(result, plan)
     header = ("", "power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle", "MHz", "°C", "flags")
     lines = [
         (
@@ -67,21 +71,26 @@ def render_run(result: RunResult, plan: Plan) -> str:
             text.whole(cell.temp_c),
             ", ".join(text.caveats(cell.flags)),
         )
-        for name, (_, cell) in zip(_names([cell for cell, _ in rows], swept), rows, strict=True)
+        for name, (_, cell) in zip(cell_names([cell for cell, _ in rows], swept), rows, strict=True)
     ]
+    return text.Table(header, lines, (0, 10))
+
+
+def render_run(result: RunResult, plan: Plan) -> str:
+    cells, pis = cells_table(result, plan), [cell for cell in result.cells.values() if cell.workload == "pi"]
     unfinished = f"INCOMPLETE: {len(result.trials)} of {plan.trials} trials are done. `--resume` runs the rest."
     return text.blocks(
         _heading(result.manifest, plan) + ([] if result.complete else [unfinished]),
-        text.table(header, lines, left=(0, 10)) if lines else [],
-        pi_text.cells_table(pis) if len(pis) > 1 else [],
+        text.table(*cells) if cells.rows else [],
+        pi_text.cells(pis) if len(pis) > 1 else [],
         pi_text.scalings(result),
         study_text.experiments(result),
-        [line for finding in _findings(rows, swept) for line in text.paragraph(finding)],
-        study_text.controls(result),
-        _legend(result.manifest.devices[0], rows, every_row, swept),
+        [line for finding in plan_findings(result, plan) for line in text.paragraph(finding)],
+        [line for sentence in study_text.control_sentences(result) for line in text.paragraph(sentence)],
+        _legend(result, _rows(result, plan), _is_swept(result, plan)),
         text.import_notes(result.manifest),
         text.advice(text.caveats(flag for each in result.trials for flag in each.energy.flags)),
-        text.simulated_notice(result.manifest.devices) if len(every_row) > 20 else [],
+        text.simulated_notice(result.manifest.devices) if len(result.cells) > 20 else [],
     )
 
 
@@ -100,11 +109,22 @@ def _heading(manifest: Manifest, plan: Plan) -> list[str]:
     return lines + text.device_notes([device])
 
 
-def _names(cells: list[Cell], numbered: bool = False) -> list[str]:
-    """A name says what the op is, too, if there are several kinds of op for that workload."""
-    ops = {(type(cell), _op(cell)) for cell in cells}
-    kinds = Counter(kind for kind, _ in ops)
-    return [cell_name(cell, numbered) + (f" ({_op(cell)})" if kinds[type(cell)] > 1 else "") for cell in cells]
+def cell_names(cells: list[Cell], numbered: bool = False, short: bool = False) -> list[str]:
+    """A name says what the op is, too, if there are several kinds of op for that workload; if `short`, what differs."""
+    ops: dict[type, set[str]] = {}
+    for cell in cells:
+        ops.setdefault(type(cell), set()).add(_op(cell))
+    shared = {
+        kind: set.intersection(*(set(op.split()) for op in each)) - {"points"} if short else set()
+        for kind, each in ops.items()
+    }
+    told = (
+        " ".join(word for word in _op(cell).split() if word not in shared[type(cell)]).rstrip(",") for cell in cells
+    )
+    return [
+        cell_name(cell, numbered) + (f" ({op})" if len(ops[type(cell)]) > 1 else "")
+        for cell, op in zip(cells, told, strict=True)
+    ]
 
 
 def _op(cell: Cell) -> str:
@@ -115,16 +135,16 @@ def _op(cell: Cell) -> str:
     return in_bytes(cell.size_bytes) if isinstance(cell, FlipCell) and cell.size_bytes != UNKNOWN_SIZE else ""
 
 
-def _findings(rows: list[_Row], swept: bool) -> list[str]:
-    findings = []
+def plan_findings(result: RunResult, plan: Plan) -> list[str]:
+    rows, swept, findings = _rows(result, plan), _is_swept(result, plan), []
     idle_w = [r.power_w for cell, r in rows if isinstance(cell, IdleCell) and r.power_w is not None]
-    load_w = [r.power_w for _, r in rows if r.time_per_op_s and r.power_w is not None]
+    load_w = [r.power_w for r in result.cells.values() if r.time_per_op_s and r.power_w is not None]
     if idle_w and load_w:
         findings.append(f"Idle draws {_span(idle_w)}, and load {_span(load_w)}.")
     findings += [pi_text.finding(result) for cell, result in rows if isinstance(cell, PiCell)]
     gemms = [(cell, r) for cell, r in rows if isinstance(cell, GemmCell) and r.effect is not None and not swept]
     if gemms:
-        changes = map(_change, _names([cell for cell, _ in gemms]), (result for _, result in gemms))
+        changes = map(_change, cell_names([cell for cell, _ in gemms]), (result for _, result in gemms))
         findings.append(f"A GEMM's energy, against random inputs: {'; '.join(changes)}.")
     return findings
 
@@ -140,12 +160,12 @@ def _span(watts: list[float]) -> str:
     return " to ".join(dict.fromkeys((f"{min(watts):.0f}", f"{max(watts):.0f}"))) + " W"
 
 
-def _legend(device: Device, rows: list[_Row], every_row: list[_Row], swept: bool) -> list[str]:
+def _legend(run: RunResult, rows: list[_Row], swept: bool) -> list[str]:
     kinds: dict[type, str] = {PiCell: "a Pi estimate from", GemmCell: "a GEMM of", FlipCell: "a pass over"}
     ops = dict.fromkeys(f"{kinds[type(cell)]} {_op(cell)}" for cell, result in rows if result.time_per_op_s)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
-    if device.sensor is not None and every_row:
-        methods = ", ".join(dict.fromkeys(result.method for _, result in every_row))
+    if run.manifest.devices[0].sensor is not None and run.cells:
+        methods = ", ".join(dict.fromkeys(result.method for result in run.cells.values()))
         notes.append(f"± is a 95% interval. Method: {methods}.")
     if not swept and (baseline := next((result.baseline for _, result in rows if result.baseline), None)):
         notes.append(f"Above idle subtracts the power of '{IDLE_NAMES[baseline]}'.")

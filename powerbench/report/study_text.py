@@ -1,7 +1,7 @@
 """What a run's sweeps found, for the terminal."""
 
 from powerbench.records.formats import experiment_name, half_width, op_name, quantity
-from powerbench.records.results import ExperimentResult, Interval, ReferenceResult, RunResult
+from powerbench.records.results import ExperimentResult, Interval, Op, ReferenceResult, RunResult
 from powerbench.records.run import Setting
 from powerbench.report import text
 
@@ -11,15 +11,13 @@ def change(share: float | None, interval: Interval | None) -> str:
     return "-" if share is None else f"{100 * share:+.1f}" + ("" if half is None else f" ± {100 * half:.1f}") + "%"
 
 
-def experiments(result: RunResult) -> list[str]:
-    if not result.experiments:
-        return []
+def experiments_table(result: RunResult) -> text.Table:
     several = len({each.op_key for each in result.experiments if each.workload == "gemm"}) > 1
     header = ("experiment", "op", "cells", "largest effect", "at", "trend", "energy follows")
     rows = [
         (
             experiment_name(str(each.experiment), each.a, each.b),
-            _op(each) if several and each.workload == "gemm" else "",
+            op_label(each) if several and each.workload == "gemm" else "",
             str(each.cells),
             change(each.effect, each.effect_ci),
             "-" if each.parameter is None else f"{each.parameter:g}",
@@ -28,29 +26,35 @@ def experiments(result: RunResult) -> list[str]:
         )
         for each in result.experiments
     ]
+    return text.Table(header, rows, (0, 1, 5, 6))
+
+
+def experiments(result: RunResult) -> list[str]:
+    if not (table := experiments_table(result)).rows:
+        return []
     legend = (
         f"An effect is the change in {'power' if result.manifest.imported else 'energy per op'} against the baseline. "
         "The interval of the largest allows for the number of cells."
     )
-    if any(row[-1] != "-" for row in rows):
+    if any(row[-1] != "-" for row in table.rows):
         legend += " The last column is the bit metric with the strongest rank correlation."
-    return [*text.table(header, rows, left=(0, 1, 5, 6)), "", *text.paragraph(legend)]
+    return [*text.table(*table), "", *text.paragraph(legend)]
 
 
-def controls(result: RunResult) -> list[str]:
+def control_sentences(result: RunResult) -> list[str]:
     """How each regime was held, and how the reference repeated."""
     several = len(result.manifest.settings) > 1
     sentences = [_setting(each) for each in result.manifest.settings if each.probes]
-    sentences += [_reference(each, several) for each in result.references if each.energy_sd is not None]
-    return [line for sentence in sentences for line in text.paragraph(sentence)]
+    return sentences + [_reference(each, several) for each in result.references if each.energy_sd is not None]
 
 
-def _op(each: ExperimentResult | ReferenceResult) -> str:
+def op_label(each: Op, with_regime: bool = True) -> str:
     if each.m is None:
         return f"{each.dtype} {each.unit}"
     size = f"{each.size}³" if each.size else f"{each.m}×{each.n}×{each.k}"
     sums = " fp16 sums" * (each.accumulate == "fp16")
-    return f"{size} {each.dtype} {each.unit} {each.kernel}{sums}, {f'{each.sms} SMs' if each.sms else each.regime}"
+    regime = f", {f'{each.sms} SMs' if each.sms else each.regime}" * with_regime
+    return f"{size} {each.dtype} {each.unit} {each.kernel}{sums}{regime}"
 
 
 def _best_metric(each: ExperimentResult) -> str:
@@ -68,7 +72,7 @@ def _setting(setting: Setting) -> str:
 
 
 def _reference(each: ReferenceResult, several: bool) -> str:
-    sentence = f"The reference cell{f' ({_op(each)})' * several} ran {each.trials} times, and its energy has a "
+    sentence = f"The reference cell{f' ({op_label(each)})' * several} ran {each.trials} times, and its energy has a "
     sentence += f"standard deviation of {each.energy_sd:.2%}."
     removed = []
     if each.w_per_c is not None:

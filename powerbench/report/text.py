@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from powerbench.records.device import Device
 from powerbench.records.flags import Flag, in_order
@@ -13,10 +14,20 @@ from powerbench.records.run import Manifest
 SIMULATED = "SIMULATED: these figures come from a model, and say nothing about any hardware."
 
 
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: Sequence[int] = (0,)
+    """The columns that are aligned on the left."""
+
+    def shown(self) -> list[int]:
+        """A column with nothing in it is dropped."""
+        return [at for at in range(len(self.header)) if at == 0 or any(row[at] not in ("", "-") for row in self.rows)]
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
-    """Columns are right-aligned, but for those in `left`. A column with nothing in it is dropped."""
     body = [[printable(text) for text in row] for row in rows]
-    shown = [at for at in range(len(header)) if at == 0 or any(row[at] not in ("", "-") for row in body)]
+    shown = Table(header, body).shown()
     widths = {at: max(len(row[at]) for row in (header, *body)) for at in shown}
     lines = [
         "  ".join(row[at].ljust(widths[at]) if at in left else row[at].rjust(widths[at]) for at in shown).rstrip()

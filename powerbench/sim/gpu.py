@@ -36,7 +36,7 @@ class SimGpu:
         self.contexts = 0
         self._memory_s = memory_s
         self._smoothing_s = spec.responses[Source.BUFFER].smoothing_s
-        self._pieces = [Piece(-10.0, ASLEEP_W, 0.0, ASLEEP_W, _AMBIENT_C, ASLEEP_MHZ, False)]
+        self._pieces = [Piece(-10.0, ASLEEP_W, 0.0, ASLEEP_W, spec.inlet_c, ASLEEP_MHZ, False)]
         self._starts_s = [-10.0]
         self._busy_until_s = 0.0
 
@@ -88,7 +88,7 @@ class SimGpu:
 
     def _temp_c(self, t_s: float) -> float:
         last = self._pieces[-1]
-        final_c = _AMBIENT_C + _C_PER_W * (last.power_w - ASLEEP_W)
+        final_c = self.spec.inlet_c + _C_PER_W * (last.power_w - ASLEEP_W)
         return final_c + (last.temp_c - final_c) * math.exp((last.start_s - t_s) / _WARMING_S)
 
     def _idle_w(self, t_s: float) -> float:

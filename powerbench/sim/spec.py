@@ -22,6 +22,7 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     swing_w: float = 100.0
     """At the cap, power swings by so much either way, with `swing_s` as its period."""
     swing_s: float = 1.07
+    inlet_c: float = 30.0
     heating_w_per_c: float = 1.24
     drift_w_per_s: float = 0.0
     toggle_w: float = 1000.0

@@ -7,10 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from powerbench.records.errors import PowerbenchError
-from powerbench.store.files import MANIFEST, replace_file
+from powerbench.store.files import CROSSOVER, MANIFEST, replace_file
 from powerbench.store.reader import StoredRun, open_run, read_json_bytes
-
-_INDEX = "crossover.json"
 
 
 class _Index(msgspec.Struct):
@@ -19,18 +17,18 @@ class _Index(msgspec.Struct):
 
 
 def is_crossover(path: Path) -> bool:
-    return (path / _INDEX).is_file()
+    return (path / CROSSOVER).is_file()
 
 
 def write_index(path: Path, names: Sequence[str]) -> None:
-    replace_file(path / _INDEX, msgspec.json.encode(_Index(1, tuple(names))) + b"\n")
+    replace_file(path / CROSSOVER, msgspec.json.encode(_Index(1, tuple(names))) + b"\n")
 
 
 def open_crossover(path: Path) -> list[StoredRun]:
     try:
-        names = msgspec.json.decode(read_json_bytes(path / _INDEX), type=_Index).runs
+        names = msgspec.json.decode(read_json_bytes(path / CROSSOVER), type=_Index).runs
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise PowerbenchError(f"{path / _INDEX} is damaged, or from a later powerbench: {error}") from error
+        raise PowerbenchError(f"{path / CROSSOVER} is damaged, or from a later powerbench: {error}") from error
     runs = [open_run(path / name) for at, name in enumerate(names) if at == 0 or (path / name / MANIFEST).exists()]
     if len(runs) < 2:
         raise PowerbenchError(f"{path} was stopped before its second device ran. `show` opens the folders in it.")

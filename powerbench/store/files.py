@@ -10,6 +10,7 @@ from pathlib import Path
 from powerbench.records.errors import PowerbenchError
 
 MANIFEST, TRIALS, WINDOWS = "manifest.json", "trials.jsonl", "windows.jsonl"
+READINGS, CROSSOVER = "readings.arrows", "crossover.json"
 
 
 @contextmanager
@@ -60,6 +61,24 @@ def replace_file(path: Path, content: bytes) -> None:
         finally:
             with suppress(OSError):
                 temporary.unlink()
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A report or an export, which replaces an earlier one but never a file of a run."""
+    with writing(path):
+        if path.name in (MANIFEST, TRIALS, WINDOWS, READINGS, CROSSOVER) and path.exists():
+            raise PowerbenchError(f"{path} is part of a run, which is never overwritten. Choose another name.")
+        if path.exists() and not path.is_file():
+            # Such as /dev/stdout, which must not be replaced.
+            path.write_bytes(content)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, content)
+
+
+def unused_name(path: Path) -> Path:
+    names = (path if number == 1 else path.with_stem(f"{path.stem}-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def write_keeping(path: Path, content: bytes) -> Path | None:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from powerbench.records.ahead import one_ahead
 from powerbench.records.errors import PowerbenchError
 from powerbench.records.trace import Series, Trace
+from powerbench.store.files import READINGS
 
-NAME = "readings.arrows"
+NAME = READINGS
 Row = tuple[int, int, int, float]
 """Device index, time in ns, channel and value."""
 

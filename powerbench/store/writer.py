@@ -12,6 +12,7 @@ import msgspec
 
 from powerbench.records.clock import NS, Clock, wall_offset_ns
 from powerbench.records.errors import PowerbenchError
+from powerbench.records.formats import printable
 from powerbench.records.run import Manifest, Setting, Stretch, Trial, Window
 from powerbench.records.trace import Reading
 from powerbench.store import readings
@@ -106,7 +107,10 @@ def manifest_bytes(manifest: Manifest) -> bytes:
 
 
 def new_stretch(start_ns: int, offset_ns: int) -> Stretch:
-    return Stretch(start_ns, offset_ns, platform.node(), _versions())
+    program = Path(sys.argv[0] if sys.argv else "")
+    by_command = "powerbench" in (program.stem, program.parent.name if program.stem == "__main__" else "")
+    arguments = tuple(map(printable, sys.argv[1:])) if by_command else None
+    return Stretch(start_ns, offset_ns, platform.node(), _versions(), arguments)
 
 
 def _claim(file: AppendOnly, path: Path) -> None:

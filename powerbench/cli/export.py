@@ -1,0 +1,88 @@
+"""`powerbench export`."""
+
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.records.errors import PowerbenchError
+
+if TYPE_CHECKING:
+    from powerbench.report.shown import Shown
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+    MARKDOWN = "markdown"
+    PERFETTO = "perfetto"
+
+
+class Content(StrEnum):
+    CELLS = "cells"
+    TRIALS = "trials"
+    EXPERIMENTS = "experiments"
+    WINDOWS = "windows"
+    TRACES = "traces"
+
+
+_SUFFIXES = {Format.CSV: ".csv", Format.PARQUET: ".parquet", Format.MARKDOWN: ".md", Format.PERFETTO: ".json"}
+
+
+def export(
+    run: Annotated[Path, Argument(help="A run directory.")],
+    out: Annotated[
+        Path | None, Option(help="A folder for all tables; or a file, or -, for one. Default: export/ in the run.")
+    ] = None,
+    format_: Annotated[Format | None, Option("--format", help="Default: by the suffix of --out, or else csv.")] = None,
+    table: Annotated[Content | None, Option(help="Default for one file: cells, or a recording's windows.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's tables as CSV, Parquet or Markdown, or its timeline for Perfetto."""
+    from powerbench.report.shown import open_shown
+    from powerbench.store.files import write_output
+
+    to_stdout = str(out) == "-"
+    named = next(
+        (each for each, suffix in _SUFFIXES.items() if out and out.suffix.lower() == suffix and not out.is_dir()), None
+    )
+    if named and format_ not in (None, named):
+        raise PowerbenchError(f"{out} is named as {named}, and --format is {format_}")
+    if out and not named and out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".txt", ".html") and not out.is_dir():
+        raise PowerbenchError(f"a file for --out ends in {', '.join(_SUFFIXES.values())}. Any other name is a folder.")
+    shown, written = open_shown(run), []
+    for name, content in _contents(shown, format_ or named or Format.CSV, table, one=to_stdout or named is not None):
+        if to_stdout:
+            sys.stdout.buffer.write(content)
+            return
+        written.append(out if out and named else (out or shown.stored.path / "export") / name)
+        write_output(written[-1], content)
+    print(rendered(as_json, lambda: {"files": list(map(str, written))}, lambda: "\n".join(map(str, written))))
+
+
+def _contents(run: "Shown", format_: Format, wanted: Content | None, one: bool) -> Iterator[tuple[str, bytes]]:
+    if format_ is Format.PERFETTO:
+        from powerbench.report.perfetto import trace_events
+
+        if wanted is not None:
+            raise PowerbenchError("a timeline holds the whole run. Leave out --table.")
+        yield "timeline.json", trace_events(run)
+        return
+    from powerbench.report import exports
+
+    encode = {Format.CSV: exports.csv, Format.PARQUET: exports.parquet, Format.MARKDOWN: exports.markdown}[format_]
+    wanted = wanted or (None if not one else Content.CELLS if run.stored.manifest.plan else Content.WINDOWS)
+    for name in [wanted] if wanted else Content:
+        try:
+            if len(found := exports.TABLES[name](run)):
+                yield name + _SUFFIXES[format_], encode(exports.flat(found))
+            elif wanted:
+                raise PowerbenchError(f"{run.stored.path} has no {name}")
+        except exports.TooLongError as error:
+            if wanted:
+                raise
+            note(f"The {name} are left out: {error}")

@@ -1,0 +1,111 @@
+"""What a chart is made of, and the look that all share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+
+from powerbench.records.results import Interval
+
+INK, GRID, SHADE = "#222222", "#dddddd", "#e8e8e8"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+"""Okabe and Ito's, which the colour-blind can tell apart. pages/page.css has their dark twins."""
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "p": "⬟"}
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M"}
+
+
+@dataclass(frozen=True)
+class Look:
+    """One series. Its marker tells it apart without colour."""
+
+    label: str
+    number: int
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.number % len(COLOURS)]
+
+    @property
+    def marker(self) -> str:
+        return list(MARKERS)[self.number % len(MARKERS)]
+
+    @property
+    def glyph(self) -> str:
+        return MARKERS[self.marker]
+
+    @property
+    def points(self) -> dict[str, Any]:
+        return {"color": self.colour, "marker": self.marker, "markersize": 3.8, "markeredgewidth": 0.9}
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    """For its file. It has no text of a user's that is not safe there."""
+    title: str
+    draw: Callable[[FigureBase], object]
+    height_in: float = 2.5
+    wide: bool = False
+    fitted: bool = False
+    """Whether its labels are names, whose room must be measured. That doubles the time to draw it."""
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    heading: str
+    caption: str
+    panels: Sequence[Panel]
+    legend: Sequence[Look] = ()
+    simulated: bool = False
+    keys: Sequence[tuple[str, dict[str, Any]]] = ()
+    """What else a legend must explain where the caption is not at hand: labels, with the style of their lines."""
+
+
+def prefixed(values: Sequence[float], unit: str) -> tuple[float, str]:
+    """What to divide the values by, and their unit then."""
+    largest = max(map(abs, values), default=0.0)
+    power = min(max(math.floor(math.log10(largest / 2) / 3), -4), 0 if unit in "sW" else 2) if largest else 0
+    return 1000.0**power, _PREFIXES[power] + unit
+
+
+def errors(values: Sequence[float], intervals: Sequence[Interval | None]) -> Any:
+    """For `errorbar`."""
+    return np.abs(
+        [np.subtract(each or (np.nan, np.nan), value) for value, each in zip(values, intervals, strict=True)]
+    ).T
+
+
+def logarithmic(axes: Axes, which: str, base: int = 10) -> None:
+    """Without mathtext, which is off so that names stay text. One axis has plain numbers or powers, never both."""
+    (axes.set_xscale if which == "x" else axes.set_yscale)("log", base=base)
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    first, last = math.ceil(math.log(low, base)), math.floor(math.log(high, base))
+    exponents = [each for each in range(first, last + 1) if each % math.ceil((last - first + 1) / 7) == 0]
+    ticks = [float(base) ** each for each in exponents]
+    if base == 10 and len(ticks) < 3:
+        ticks = [
+            tick
+            for each in range(first - 1, last + 1)
+            for step in (1, 2, 5)
+            if low <= (tick := step * 10.0**each) <= high
+        ]
+    elif len(ticks) < 2:
+        ticks = [float(f"{tick:.2g}") for tick in np.geomspace(low, high, 7)[1::2]]
+    plain = len(ticks) != len(exponents) or all((1 if base == 2 else 0.01) <= tick < 10_000 for tick in ticks)
+    labels = (
+        [f"{tick:g}" for tick in ticks] if plain else [f"{base}{str(each).translate(_RAISED)}" for each in exponents]
+    )
+    axis.set_ticks(ticks, labels)
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def shortened(text: str, most: int = 44) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,16 @@
+"""Draws docs/patterns.png from the stored H100 run."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from powerbench.report.figures.drawing import files
+from powerbench.report.figures.sweeps import sweeps
+from powerbench.report.shown import open_runs
+
+ROOT = Path(__file__).resolve().parent.parent
+SHOWN = ("pattern-8-sort-rows", "pattern-11-sparsity", "pattern-14-bits-least-zeros")
+
+if __name__ == "__main__":
+    patterns = sweeps(open_runs([ROOT / "results" / "h100-paper-fp16"]))[0]
+    some = replace(patterns, panels=[panel for panel in patterns.panels if panel.name in SHOWN], keys=patterns.keys[:1])
+    (ROOT / "docs" / "patterns.png").write_bytes(dict(files(some, "png"))["patterns.png"])
