@@ -10,12 +10,11 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
 from powerbench.campaign.plan_schema import GemmEntry, PlanFile
-from powerbench.campaign.prepare import prepare_file
+from powerbench.campaign.prepare import prepare_on
 from powerbench.campaign.rig import sim_rig
 from powerbench.records.results import RunResult
 from powerbench.report.comparison import FIGURES, compare
@@ -30,9 +29,9 @@ def simulated_run(seed: int, **faults: float) -> RunResult:
     """Each has its own inputs and its own inlet. Seeds below 1,000 are the tests'."""
     entry = GemmEntry(["baseline", "5-bits-least", "11-sparsity"], points=5, size=128, sms=64)
     file = PlanFile(seed=seed, rounds=3, short_trials=True, idle=["context"], gemm=[entry])
-    spec = SimSpec(seed=seed, inlet_c=random.Random(seed).uniform(27, 33), **faults)
+    spec = SimSpec(seed=seed, **{"inlet_c": random.Random(seed).uniform(27, 33), **faults})
     with tempfile.TemporaryDirectory() as folder:
-        prepared = replace(prepare_file("gemm", file, "sim", None, Path(folder)), rig=sim_rig(SimGpu(spec, SimClock())))
+        prepared = prepare_on(sim_rig(SimGpu(spec, SimClock())), "gemm", file, Path(folder))
         prepared.carry_out(prepared.directory())
         return derive(open_run(Path(folder)))
 

@@ -6,12 +6,11 @@ Usage: python scripts/bench_false_findings.py [RUNS]
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from powerbench.campaign.plan_schema import GemmEntry, PlanFile
-from powerbench.campaign.prepare import prepare_file
+from powerbench.campaign.prepare import prepare_on
 from powerbench.campaign.rig import sim_rig
 from powerbench.records.results import RunResult
 from powerbench.report.derive import derive
@@ -27,7 +26,7 @@ def null_run(seed: int) -> RunResult:
     file = PlanFile(seed=seed, rounds=3, short_trials=True, reference_every=5, gemm=[entry])
     spec = SimSpec(seed=seed, toggle_w=0, heating_w_per_c=8, drift_w_per_s=0.3 * (seed % 3 - 1))
     with tempfile.TemporaryDirectory() as folder:
-        prepared = replace(prepare_file("gemm", file, "sim", None, Path(folder)), rig=sim_rig(SimGpu(spec, SimClock())))
+        prepared = prepare_on(sim_rig(SimGpu(spec, SimClock())), "gemm", file, Path(folder))
         prepared.carry_out(prepared.directory())
         return derive(open_run(Path(folder)))
 

@@ -50,13 +50,13 @@ def dcgmi(rows: int):
         yield row.replace("P" * 7, f"{power:<7.3f}").replace("T" * 14, f"{counter_mj:<14.0f}")
 
 
-def cost(*command: object) -> str:
+def cost(*command: object, status: int = 0) -> str:
     start_s = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    _, ended, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(ended) == status, command
     return f"{time.perf_counter() - start_s:.1f} s, {usage.ru_maxrss / 1000:.0f} MB"
 
 

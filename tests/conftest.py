@@ -1,12 +1,19 @@
 import os
 import shutil
+import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+_PROGRAMS = {
+    "chromium": ["chromium"],
+    "prometheus": ["promtool", "prometheus-node-exporter"],
+    "slurm": ["slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"],
+}
 
 
 @cache
@@ -15,8 +22,15 @@ def _missing(marker):
     from powerbench.backends.discovery import all_devices, nvidia_devices
     from powerbench.records.errors import DeviceError
 
-    if marker == "chromium":
-        return None if shutil.which("chromium") else "no chromium on the PATH"
+    if marker in _PROGRAMS:
+        absent = [name for name in _PROGRAMS[marker] if not shutil.which(name)]
+        if (
+            marker == "slurm"
+            and not absent
+            and subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode
+        ):
+            return "no right to make a network namespace"
+        return f"no {absent[0]} on the PATH" if absent else None
     if marker == "gpu":
         return None if any(device.backends for device in nvidia_devices()) else "no NVIDIA GPU with a CUDA extra"
     if marker == "pycuda":
@@ -33,7 +47,7 @@ def _missing(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "pycuda", "opencl", "nvrtc", "chromium"):
+    for marker in ("gpu", "pycuda", "opencl", "nvrtc", *_PROGRAMS):
         if item.get_closest_marker(marker) and (reason := _missing(marker)):
             if marker in os.environ.get("POWERBENCH_TESTS_REQUIRE", "").split(","):
                 pytest.fail(f"{marker} tests are required here, and there is {reason}")
@@ -46,3 +60,26 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("POWERBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("POWERBENCH_SYSFS", str(tmp_path / "sys"))
     monkeypatch.delenv("POWERBENCH_SIM", raising=False)
+
+
+@pytest.fixture
+def opened():
+    """Opens a page at a phone's width, once it is known to be silent, offline and no wider than its window."""
+    from playwright.sync_api import sync_playwright
+
+    def open_page(path):
+        page, complaints, requests = browser.new_page(), [], []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(Path(path).resolve().as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for width in (1200, 400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert (complaints, requests) == ([], [page.url])
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield open_page

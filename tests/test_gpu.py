@@ -117,6 +117,11 @@ def test_pycuda_gives_the_estimate_that_cuda_gives():
     assert pycuda["power_w"] > 1
 
 
+def test_check_measures_every_figure():
+    (gpu,) = cli_json("check", "--history", "history", status=3)["gpus"]
+    assert ([each["diagnosis"] for each in gpu["findings"]], len(gpu["metrics"])) == (["too-little-history"], 8)
+
+
 def test_bench4gpu_takes_cuda_to_the_gpu():
     done = cli("bench4gpu", "-g", "CUDA", "-p", "Threads", "-i", 10**6, "-e", 2, "-o")
     assert "-a is GPU" in done.stderr

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import powerbench
+from powerbench.analysis.own_history import Subject, judge_own
 from powerbench.records.formats import quantity
+from powerbench.store.history import History
 from tests.support import ROOT, cli_json
 
 RESULTS = ROOT / "results"
@@ -63,3 +65,17 @@ def test_the_pi_page_shows_the_stored_run():
         best = cells[each["style"], each["fastest_jobs"]]
         time, energy = quantity(best["time_per_op_s"], "s"), quantity(best["energy_per_sample_j"], "J")
         assert f"| {each['style']} | {each['fastest_jobs']} | {time} | {energy} |" in page
+
+
+@pytest.mark.parametrize("folder", [RESULTS / "h100-nightly", ROOT / "tests" / "data" / "format-1" / "history"])
+def test_the_h100s_checks_pass_once_it_has_a_baseline(folder):
+    (gpu,) = (history := History(folder)).gpus()
+    nights = history.read(gpu).nights
+    judged = judge_own([Subject(nights[: at + 1], None) for at in range(len(nights))])
+    found = [each.findings[0].diagnosis if each.findings else each.verdict for each in judged]
+    assert (found, history.damaged) == (["too-little-history"] * 5 + ["pass", "pass", "busy", "pass", "pass"], [])
+    energies_j = np.array(
+        [[night.values[key].value for key in ("pi_j", "gemm_j", "memory_j")] for night in nights if night.values]
+    )
+    assert 0.035 < (energies_j.max(axis=0) / energies_j.min(axis=0) - 1).max() < 0.045
+    assert np.abs(judged[-1].trend.change[:, :3]).max() < 0.005

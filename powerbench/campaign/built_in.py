@@ -15,6 +15,14 @@ BUILT_IN = {
         ],
     ),
     "idle": PlanFile(idle=list(IDLE_STATES), pi=[PiEntry()]),
+    "nightly": PlanFile(
+        rounds=3,
+        idle=["no-context", "context"],
+        reference_every=0,
+        pi=[PiEntry()],
+        gemm=[GemmEntry(sms="quarter"), GemmEntry(regime="full")],
+        flip=[FlipEntry(bits=16)],
+    ),
     "patterns": PlanFile(rounds=5, short_trials=True, idle=["context"], gemm=[GemmEntry("all", points=4)]),
     "paper": PlanFile(
         rounds=3, short_trials=True, idle=["context"], gemm=[GemmEntry("all")], hold=[HoldEntry()], flip=[FlipEntry()]

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from powerbench.backends.sources import chip_shares
 from powerbench.campaign.plan_schema import GemmEntry, values
 from powerbench.campaign.rig import Rig
 from powerbench.records.errors import PowerbenchError
@@ -16,6 +17,7 @@ from powerbench.records.formats import engine_name, printable
 from powerbench.records.plan import BASELINE, FLIPS, REFERENCE, GemmCell, Regime
 from powerbench.records.spelling import suggestion
 from powerbench.records.work import Engine
+from powerbench.sim.backend import SMS as SIM_SMS
 from powerbench.workloads.experiments import EXPERIMENTS, pattern_texts, patterns_of
 from powerbench.workloads.number_formats import FORMATS
 from powerbench.workloads.patterns import SWEPT, is_swept
@@ -91,6 +93,8 @@ def _ops(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
         for size, *sides in product(*map(values, (entry.size, entry.m, entry.n, entry.k))):
             m, n, k = (side or size or (256 if rig.is_small else 2048) for side in sides)
             for regime, sms in product(values(entry.regime), values(entry.sms)):
+                if sms == "quarter" and (sms := _quarter(rig)) is None:
+                    continue
                 yield GemmCell(
                     experiment=BASELINE,
                     parameter=None,
@@ -100,6 +104,14 @@ def _ops(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
                     iterations=_STUDY_OPS[engine.unit] if entry.iterations == "study" else entry.iterations,
                     **asdict(engine),
                 )
+
+
+def _quarter(rig: Rig) -> int | None:
+    """Of the chip's multiprocessors, known without opening it. None on a CPU, or if the chip does not tell its size."""
+    device = rig.device
+    lanes_each = 128 if (device.capability or 0) > 80 else 64
+    count = SIM_SMS if device.simulated else (device.lanes or 0) // lanes_each * (device.kind != "cpu")
+    return max((share for share in chip_shares(count) if 4 * share <= count), default=None)
 
 
 def _engine(choice: dict[str, str | None], rig: Rig) -> Engine:

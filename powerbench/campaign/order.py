@@ -50,7 +50,7 @@ def _round(plan: Plan, number: int) -> list[tuple[int, int, int]]:
     """A kernel's trials stay together, since power takes longer to settle after another kernel."""
     blocks: dict[Hashable, list[int]] = {}
     loads = [index for index, cell in enumerate(plan.cells) if isinstance(cell, LoadCell) and not is_reference(cell)]
-    for index in _shuffled(loads, plan.seed, number):
+    for index in _shuffled(loads, plan.seed, plan.first_round + number):
         blocks.setdefault(kernel_of(plan.cells[index]), []).append(index)
     placed = {
         kernel: [((at + 0.5) / len(block), index, 0) for at, index in enumerate(block)]
@@ -68,5 +68,5 @@ def _shuffled(indices: list[int], seed: int, number: int) -> list[int]:
 
 def _seed(plan: Plan, number: int, index: int) -> int:
     """Each round draws new inputs, so that intervals include the draw. A reference keeps its own."""
-    draw = 0 if is_reference(plan.cells[index]) else number
+    draw = 0 if is_reference(plan.cells[index]) else plan.first_round + number
     return int(np.random.SeedSequence((plan.seed, draw, index, 1)).generate_state(1)[0])

@@ -49,7 +49,7 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     n: Axis[Side] = None
     k: Axis[Side] = None
     regime: Axis[Regime] = None
-    sms: Axis[Annotated[int, Meta(ge=1, le=1024)]] = None
+    sms: Axis[Annotated[int, Meta(ge=1, le=1024)] | Literal["quarter"]] = None
     iterations: Iterations | None = None
 
 

@@ -71,10 +71,15 @@ def prepare(
 def prepare_file(
     name: str, file: PlanFile, device: str | None, backend: str | None, out: Path | None, sensor: str | None = None
 ) -> Prepared:
-    rig = choose_rig(device, backend, sensor)
-    model = model_for(rig.device)
-    plan = resolve(printable(name), file, rig, model)
     by_default = device is None and backend != "cpu"
+    return prepare_on(choose_rig(device, backend, sensor), name, file, out, by_default=by_default)
+
+
+def prepare_on(
+    rig: Rig, name: str, file: PlanFile, out: Path | None, first_round: int = 0, by_default: bool = False
+) -> Prepared:
+    model = model_for(rig.device)
+    plan = replace(resolve(printable(name), file, rig, model), first_round=first_round)
     manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, by_default)
     return Prepared(rig, plan, manifest, out)
 

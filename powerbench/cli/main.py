@@ -9,13 +9,16 @@ import typer
 from powerbench.cli import (
     bench4gpu,
     calibrate,
+    check,
     compare,
     crossover,
     devices,
     doctor,
     execute,
     export,
+    fleet,
     gemm,
+    history,
     importing,
     pi,
     record,
@@ -24,6 +27,7 @@ from powerbench.cli import (
     show,
 )
 from powerbench.cli.common import note
+from powerbench.cli.verdicts import Plugin
 from powerbench.records.errors import PowerbenchError
 
 app = typer.Typer(
@@ -49,6 +53,9 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
+for plugin in (check.check, fleet.fleet):
+    app.command(cls=Plugin)(plugin)
+app.add_typer(history.app, name="history")
 
 
 def _print_version(asked: bool) -> None:

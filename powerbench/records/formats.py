@@ -1,6 +1,7 @@
 """Figures and names as people read them."""
 
 import math
+import time
 
 from powerbench.records.energy import Z95, Energy
 from powerbench.records.plan import BASELINE, FLIPS, UNKNOWN_SIZE, Cell, FlipCell, GemmCell, GemmOp, HoldCell, IdleCell
@@ -37,6 +38,11 @@ def describe_energy(energy: Energy) -> str:
     if energy.energy_j is None:
         return f"{duration}, energy not measured{flags}"
     return f"{joules(energy)} in {duration}, {quantity(energy.power_w, 'W')}{flags}"
+
+
+def day(seconds: float) -> str:
+    """In UTC."""
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def in_bytes(count: int) -> str:

@@ -113,6 +113,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Whether GEMMs are timed on the host too, as Pi always is."""
     recompile: bool = False
     """Whether each trial of Pi builds its kernel anew."""
+    first_round: int = 0
+    """For a shard: its rounds have the inputs and the order of the whole plan's, from this one on."""
 
     def steps(self) -> list[tuple[int, int, int]]:
         """Every trial as (round, cell index, repeat), in no particular order."""

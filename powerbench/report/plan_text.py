@@ -23,7 +23,7 @@ _Row = tuple[Cell, CellResult]
 
 def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
     """What --dry-run prints."""
-    rows = [(cell_name(cell, numbered=True), _op(cell), str(plan.trials_of(cell))) for cell in plan.cells]
+    rows = [(cell_name(cell, numbered=True), op_of(cell), str(plan.trials_of(cell))) for cell in plan.cells]
     minutes, seconds = divmod(round(footprint.expected_s), 60)
     counted = f", plus the time of {footprint.counted_ops:,} counted ops" if footprint.counted_ops else ""
     if any(isinstance(cell, PiCell) for cell in plan.cells):
@@ -113,13 +113,13 @@ def cell_names(cells: list[Cell], numbered: bool = False, short: bool = False) -
     """A name says what the op is, too, if there are several kinds of op for that workload; if `short`, what differs."""
     ops: dict[type, set[str]] = {}
     for cell in cells:
-        ops.setdefault(type(cell), set()).add(_op(cell))
+        ops.setdefault(type(cell), set()).add(op_of(cell))
     shared = {
         kind: set.intersection(*(set(op.split()) for op in each)) - {"points"} if short else set()
         for kind, each in ops.items()
     }
     told = (
-        " ".join(word for word in _op(cell).split() if word not in shared[type(cell)]).rstrip(",") for cell in cells
+        " ".join(word for word in op_of(cell).split() if word not in shared[type(cell)]).rstrip(",") for cell in cells
     )
     return [
         cell_name(cell, numbered) + (f" ({op})" if len(ops[type(cell)]) > 1 else "")
@@ -127,7 +127,7 @@ def cell_names(cells: list[Cell], numbered: bool = False, short: bool = False) -
     ]
 
 
-def _op(cell: Cell) -> str:
+def op_of(cell: Cell) -> str:
     if isinstance(cell, PiCell):
         return f"{cell.samples:,} points on {cell.groups}×{cell.group_size} items, by {cell.generator} in {cell.dtype}"
     if isinstance(cell, GemmCell):
@@ -162,7 +162,7 @@ def _span(watts: list[float]) -> str:
 
 def _legend(run: RunResult, rows: list[_Row], swept: bool) -> list[str]:
     kinds: dict[type, str] = {PiCell: "a Pi estimate from", GemmCell: "a GEMM of", FlipCell: "a pass over"}
-    ops = dict.fromkeys(f"{kinds[type(cell)]} {_op(cell)}" for cell, result in rows if result.time_per_op_s)
+    ops = dict.fromkeys(f"{kinds[type(cell)]} {op_of(cell)}" for cell, result in rows if result.time_per_op_s)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
     if run.manifest.devices[0].sensor is not None and run.cells:
         methods = ", ".join(dict.fromkeys(result.method for result in run.cells.values()))

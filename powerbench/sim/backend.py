@@ -1,5 +1,6 @@
 """Computes each op once with NumPy, and charges the simulated GPU for its repeats."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from powerbench.sim.gpu import SimGpu
 _POINTS_PER_S, _FLOPS_PER_S, _WORDS_PER_S, _LEAST_OP_S = 2e9, 1.4e12, 1e9, 2e-5
 """A small, slow chip, so that the ops that keep it busy are quick to compute for real."""
 _PI_W, _GEMM_W, _MEMORY_W, _FLIPPED_BIT_W = 315.0, 220.0, 200.0, 3.0
-_SMS, _PI_LANES = 132, 256
+SMS, _PI_LANES = 132, 256
 _COMPILE_S, _LEAST_COPY_S, _BYTES_PER_S = 0.05, 1e-4, 1e9
 
 
@@ -34,6 +35,8 @@ class SimJob:
 
         def wait() -> Span:
             gpu.clock.sleep(end_s - gpu.now_s())
+            if gpu.spec.hangs:
+                threading.Event().wait()
             if gpu.spec.gpu_error_s is not None and end_s >= gpu.spec.gpu_error_s:
                 raise DeviceError("the simulated GPU failed")
             return Span(gpu.to_ns(start_s), gpu.to_ns(end_s))
@@ -65,7 +68,7 @@ class SimPi(SimJob):
 
 class SimGemm(SimJob):
     def __init__(self, gpu: SimGpu, work: GemmWork) -> None:
-        self._share = 1.0 if gpu.spec.ignores_sms else min((work.sms or _SMS) / _SMS, 1.0)
+        self._share = 1.0 if gpu.spec.ignores_sms else min((work.sms or SMS) / SMS, 1.0)
         self._sum_type = np.dtype(SUM_TYPES[work.engine.accumulate])
         super().__init__(gpu, 2 * work.a.size * len(work.b) / _FLOPS_PER_S / self._share, 0.0, np.empty(0))
         self.refill(work.a, work.b)
@@ -80,7 +83,12 @@ class SimGemm(SimJob):
 class SimMemory(SimJob):
     def __init__(self, gpu: SimGpu, work: MemoryWork) -> None:
         words = np.full((len(work.sampled()), work.sampled()[0].stop), 0x01010101 * work.fill, np.uint32)
-        super().__init__(gpu, work.words / _WORDS_PER_S, _MEMORY_W + _FLIPPED_BIT_W * work.mask.bit_count(), words)
+        super().__init__(
+            gpu,
+            work.words / _WORDS_PER_S / gpu.spec.bandwidth,
+            _MEMORY_W + _FLIPPED_BIT_W * work.mask.bit_count(),
+            words,
+        )
         self._mask = np.uint32(work.mask)
 
     def submit(self, ops: int) -> Callable[[], Span]:
@@ -95,7 +103,7 @@ class SimBackend:
         gpu.hold_contexts(1)
 
     def shares(self) -> range:
-        return chip_shares(_SMS)
+        return chip_shares(SMS)
 
     def pi(self, work: PiWork) -> SimPi:
         return SimPi(self._gpu, work)

@@ -10,7 +10,7 @@ from powerbench.sim.spec import SimSpec
 
 ASLEEP_W, AWAKE_W = 72.0, 123.0
 ASLEEP_MHZ, AWAKE_MHZ = 345.0, 1980.0
-_AMBIENT_C, _C_PER_W, _WARMING_S = 30.0, 0.04, 8.0
+_AMBIENT_C, _WARMING_S = 30.0, 8.0
 _IDLE_PIECE_S = 0.25
 
 
@@ -56,7 +56,8 @@ class SimGpu:
         self._idle_until(self.now_s())
         start_s = max(self.now_s(), self._busy_until_s)
         idle_w = self._idle_w(start_s)
-        limit_w = self.spec.limit_w
+        limit_w, dynamic_w = self.spec.limit_w, dynamic_w * self.spec.load_gain
+        seconds /= self.spec.clock_gain
         if idle_w + dynamic_w > limit_w and seconds < self.spec.swing_s / 4:
             limit_w += self.spec.swing_w * math.sin(math.tau * start_s / self.spec.swing_s)
         # Dynamic power goes with about the square of the clock, once the voltage follows it down.
@@ -88,12 +89,17 @@ class SimGpu:
 
     def _temp_c(self, t_s: float) -> float:
         last = self._pieces[-1]
-        final_c = self.spec.inlet_c + _C_PER_W * (last.power_w - ASLEEP_W)
+        final_c = self.spec.inlet_c + self.spec.c_per_w * (last.power_w - ASLEEP_W)
         return final_c + (last.temp_c - final_c) * math.exp((last.start_s - t_s) / _WARMING_S)
 
     def _idle_w(self, t_s: float) -> float:
         leak_w = self.spec.heating_w_per_c * (self._temp_c(t_s) - _AMBIENT_C) + self.spec.drift_w_per_s * t_s
-        return (AWAKE_W if self.contexts else ASLEEP_W) + leak_w + self.spec.pulse_w * (int(max(t_s, 0)) % 2)
+        return (
+            (AWAKE_W if self.contexts else ASLEEP_W)
+            + leak_w
+            + self.spec.extra_idle_w
+            + self.spec.pulse_w * (int(max(t_s, 0)) % 2)
+        )
 
     def _idle_from(self, start_s: float) -> None:
         self._append(start_s, self._idle_w(start_s), AWAKE_MHZ if self.contexts else ASLEEP_MHZ, False)

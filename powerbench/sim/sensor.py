@@ -15,7 +15,11 @@ _COUNTER_CALL_S = 0.003
 
 def sim_device(spec: SimSpec) -> Device:
     powered = any(source in spec.sources for source in POWER_SOURCES)
-    sensor = SensorInfo("sim", spec.sources, power_limit_w=spec.limit_w, driver="sim") if powered else None
+    sensor = (
+        SensorInfo("sim", spec.sources, power_limit_w=spec.limit_w, driver=spec.driver, vbios=spec.vbios)
+        if powered
+        else None
+    )
     return Device("Simulated GPU", "gpu", spec.uuid, None, ("sim",), sensor, simulated=True, group_limit=1024)
 
 

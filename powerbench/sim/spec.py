@@ -3,6 +3,7 @@
 import os
 
 import msgspec
+from msgspec.structs import replace
 
 from powerbench.records.device import POWER_SOURCES, Source
 from powerbench.records.errors import PowerbenchError
@@ -14,6 +15,8 @@ Stretch = tuple[float, float]
 
 class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     uuid: str = "SIM-0"
+    driver: str = "sim"
+    vbios: str | None = None
     sources: tuple[Source, ...] = (*POWER_SOURCES, Source.STATUS, Source.PROCESSES)
     responses: dict[Source, Response] = msgspec.field(default_factory=lambda: dict(DEFAULT_MODEL.responses))
     noise: float = 0.005
@@ -23,6 +26,7 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """At the cap, power swings by so much either way, with `swing_s` as its period."""
     swing_s: float = 1.07
     inlet_c: float = 30.0
+    c_per_w: float = 0.04
     heating_w_per_c: float = 1.24
     drift_w_per_s: float = 0.0
     toggle_w: float = 1000.0
@@ -45,10 +49,26 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ignores_sms: bool = False
     wrong_results: bool = False
     foreign_processes: int = 0
+    hangs: bool = False
+    extra_idle_w: float = 0.0
+    load_gain: float = 1.0
+    """What the power that work adds is multiplied by."""
+    clock_gain: float = 1.0
+    bandwidth: float = 1.0
+    memory_errors: dict[str, int] = {}
+
+
+def specs_from_environment() -> list[SimSpec]:
+    """A list gives `check` several GPUs. Those with no `uuid` are numbered, under Slurm with their node."""
+    try:
+        found = msgspec.json.decode(os.environ.get("POWERBENCH_SIM") or "{}", type=SimSpec | list[SimSpec])
+    except msgspec.DecodeError as error:
+        raise PowerbenchError(f"POWERBENCH_SIM is not valid: {error}") from error
+    node, first = os.environ.get("SLURMD_NODENAME"), os.environ.get("SLURM_JOB_GPUS", "0").partition(",")[0]
+    start = f"SIM-{node}-{first}-" if node else "SIM-"
+    specs = found if isinstance(found, list) else [found]
+    return [replace(spec, uuid=f"{start}{at}") if spec.uuid == "SIM-0" else spec for at, spec in enumerate(specs)]
 
 
 def spec_from_environment() -> SimSpec:
-    try:
-        return msgspec.json.decode(os.environ.get("POWERBENCH_SIM") or "{}", type=SimSpec)
-    except msgspec.DecodeError as error:
-        raise PowerbenchError(f"POWERBENCH_SIM is not valid: {error}") from error
+    return next(iter(specs_from_environment()), SimSpec())

@@ -18,34 +18,11 @@ from tests.support import DATA, ROOT, cli, cli_json
 RESULTS = ROOT / "results"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-def opened(browser, path):
-    """At a phone's width, once it is known to be silent, offline and no wider than its window."""
-    page, complaints, requests = browser.new_page(), [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(Path(path).resolve().as_uri())
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    for width in (1200, 400):
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert (complaints, requests) == ([], [page.url])
-    return page
-
-
 @pytest.mark.chromium
-def test_the_whole_study_in_light_dark_and_print(browser):
+def test_the_whole_study_in_light_dark_and_print(opened):
     cli("report", RESULTS / "h100-paper-fp16", "--out", "page.html")
     assert Path("page.html").stat().st_size < 3e6
-    page = opened(browser, "page.html")
+    page = opened("page.html")
     headings = page.locator("h2").all_inner_texts()
     assert headings[:4] == ["Findings", "Idle against load", "Trace", "Input patterns"]
     assert page.locator("#patterns figure").count() == 15
@@ -60,18 +37,18 @@ def test_the_whole_study_in_light_dark_and_print(browser):
 
 
 @pytest.mark.chromium
-def test_every_kind_of_run_overlays_and_names_stay_text(browser, hostile):
+def test_every_kind_of_run_overlays_and_names_stay_text(opened, hostile):
     name, sim, log = hostile
     kinds = [DATA / "format-1" / kind for kind in ("study", "recording")]
     cli("report", sim, log, *kinds, RESULTS / "h100-pi", RESULTS / "h100-crossover-gemm")
-    page = opened(browser, "report.html")
+    page = opened("report.html")
     assert page.locator("img, script, h3 b, td i").count() == 0
     assert f"{name} [sparsity=x]" in page.locator("#patterns figcaption").all_text_contents()
     assert name in page.locator("#findings").text_content()
     assert page.locator("#pi figure").count() == 6
     assert "mylq2" in page.locator("#pi svg").first.text_content()
     assert "powerbench import - --marks" in page.locator("#method").text_content()
-    alone = opened(browser, sim / "report.html")
+    alone = opened(sim / "report.html")
     assert alone.locator("svg").count() > 6
     assert all("SIMULATED" in each for each in alone.locator("svg").all_text_contents())
 

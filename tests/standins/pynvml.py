@@ -121,3 +121,8 @@ def nvmlGpmMetricsGet(request):
         metric.value = request.sample2.card["gpm"].get(str(metric.metricId))
         metric.nvmlReturn = NVML_ERROR_NOT_SUPPORTED if metric.value is None else NVML_SUCCESS
     return request
+
+
+_call("TotalEccErrors", lambda card, kind, _since: card.get("ecc", [0, 0])[kind])
+_call("RemappedRows", lambda card: card.get("remapped", [0, 0, 0, 0]))
+_call("UtilizationRates", lambda card: SimpleNamespace(gpu=card.get("utilization", 0)))

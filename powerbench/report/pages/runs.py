@@ -1,6 +1,6 @@
 """The report on some runs, and a run's tables for a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from powerbench.records.results import RunResult
@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 MOST_ROWS = 2000
 
 
-def page(runs: Sequence[Shown], groups: "Sequence[Group]") -> str:
+def page(runs: Sequence[Shown], groups: "Sequence[Group]", first: Mapping[str, Table] = {}) -> str:
+    """`first` are tables to open with, by their captions."""
     devices = dict.fromkeys(device.name for run in runs for device in run.stored.manifest.devices)
     return render(
         "runs.html",
         title=runs[0].label if len(runs) == 1 else f"{len(runs)} runs",
         devices=", ".join(devices),
         simulated=[run.label for run in runs if run.simulated],
+        first=first,
         groups=groups,
         runs=[
             {

@@ -1,0 +1,29 @@
+"""`powerbench check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from powerbench.cli import verdicts
+from powerbench.cli.common import BackendOption, JsonOption, unwind_on_termination
+
+
+def check(
+    history: Annotated[Path, Option(help="The folder of earlier checks. Many nodes may share it.")],
+    device: verdicts.Gpus = None,
+    backend: BackendOption = None,
+    timeout: verdicts.Timeout = verdicts.TIMEOUT_S,
+    junit: verdicts.Junit = None,
+    prometheus: verdicts.Prometheus = None,
+    html: verdicts.Html = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge this node's GPUs by their history. Exits 0 for pass, 1 warn, 2 fail and 3 inconclusive."""
+    from powerbench.fleet.judging import judge
+    from powerbench.fleet.node import check_node
+    from powerbench.store.history import History
+
+    unwind_on_termination()
+    outputs, folder = verdicts.Outputs(junit, prometheus, html, as_json), History(history, create=True)
+    outputs.conclude(judge(folder, check_node(folder, device or (), backend, timeout)))

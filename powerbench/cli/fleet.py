@@ -1,0 +1,119 @@
+"""`powerbench fleet`."""
+
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from powerbench.cli import verdicts
+from powerbench.cli.common import BackendOption, JsonOption, note, rendered, unwind_on_termination
+from powerbench.cli.report import NAME
+from powerbench.records.errors import PowerbenchError
+
+if TYPE_CHECKING:
+    from powerbench.fleet.jobs import Fleet
+    from powerbench.records.health import NodeState
+
+
+def fleet(
+    plan: Annotated[
+        str | None, Argument(help="A plan whose rounds are shared among GPUs. Default: check every node.")
+    ] = None,
+    partition: Annotated[str | None, Option(help="Slurm's partition.")] = None,
+    history: Annotated[Path | None, Option(help="The folder of checks. Every node must see it.")] = None,
+    shards: Annotated[int | None, Option(min=1, help="GPUs for the plan. Default: all, up to one a round.")] = None,
+    out: Annotated[
+        Path | None, Option(help="For its logs and report. Every node must see it. Default: under runs/.")
+    ] = None,
+    resume: Annotated[Path | None, Option(help="Finish the fleet in this folder.")] = None,
+    wait: Annotated[
+        float | None, Option(min=1, help="Seconds until jobs are cancelled. Default: an hour; a day for a plan.")
+    ] = None,
+    sbatch: Annotated[
+        list[str] | None, Option(help="An option for sbatch: --sbatch=--account=ops. May be repeated.")
+    ] = None,
+    device: Annotated[str | None, Option(help="sim, to try it with no GPU.")] = None,
+    backend: BackendOption = None,
+    timeout: verdicts.Timeout = verdicts.TIMEOUT_S,
+    junit: verdicts.Junit = None,
+    prometheus: verdicts.Prometheus = None,
+    html: verdicts.Html = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check every GPU node of a Slurm partition, or share a plan among its GPUs. Exits as `check` does."""
+    from powerbench.fleet.dispatch import Dispatcher
+    from powerbench.fleet.jobs import Fleet, open_fleet, result_path
+    from powerbench.fleet.judging import judge
+    from powerbench.fleet.starting import new_name, start
+    from powerbench.records.health import NodeState
+    from powerbench.store.history import History
+
+    outputs = verdicts.Outputs(junit, prometheus, html, as_json)
+    if plan and (junit or prometheus):
+        raise PowerbenchError("--junit and --prometheus are for the verdicts of a check, and a PLAN gives none")
+    if resume is not None:
+        if plan or partition or history or shards or out or sbatch or device or backend:
+            raise PowerbenchError("--resume finishes the fleet as it began. Leave out the options that change it.")
+        folder, found = resume, open_fleet(resume)
+    elif partition is None:
+        raise PowerbenchError("name Slurm's partition with --partition. `sinfo -o '%P %G'` lists them.")
+    else:
+        devices = [device] if device else []
+        found = Fleet(
+            name=new_name(),
+            partition=partition,
+            options=sbatch or [],
+            devices=devices,
+            backend=backend,
+            timeout_s=timeout,
+        )
+        folder = start(found, plan, history, shards, out)
+    unwind_on_termination()
+    again = f"powerbench fleet --resume {shlex.quote(str(folder))}"
+    note(f"{len(found.tasks)} jobs, named {found.name}. If this is stopped they go on, and `{again}` gathers them.")
+    Dispatcher(folder, found, note).carry_out(wait or (3600 if found.history else 86_400))
+    nodes = tuple(NodeState(task.name, task.state, task.detail) for task in found.tasks)
+    if any(node.state != "done" for node in nodes):
+        note(f"To try the rest again: {again}")
+    outputs = replace(outputs, html=html or folder / NAME)
+    note(f"Report: {outputs.html}")
+    if found.history is None:
+        _gather_shards(folder, found, nodes, outputs)
+        return
+    gpus = [
+        gpu
+        for task in found.tasks
+        if task.state == "done"
+        for gpu in result_path(folder, task).read_text().splitlines()
+    ]
+    outputs.conclude(replace(judge(History(Path(found.history)), gpus), nodes=nodes))
+
+
+def _gather_shards(folder: Path, found: "Fleet", nodes: "tuple[NodeState, ...]", outputs: verdicts.Outputs) -> None:
+    from powerbench.fleet.shards import runs_of
+    from powerbench.report import pooled, text
+    from powerbench.report.derive import derive
+    from powerbench.report.figures.every import groups_of
+    from powerbench.report.health_text import nodes_table
+    from powerbench.report.pages.runs import page
+    from powerbench.report.shown import MOST_RUNS, Shown
+    from powerbench.store.files import write_output
+
+    runs = [
+        Shown(run.path.name, run, derive(run)) for task in found.tasks for run in runs_of(folder, task) if run.trials
+    ]
+    cells, left = pooled.pooled_cells([run.result for run in runs]), [node for node in nodes if node.state != "done"]
+    tables = {f"All cards. {pooled.LEGEND}": pooled.pooled_table(cells), "Not finished": nodes_table(left, "shard")}
+    tables = {name: table for name, table in tables.items() if table.rows}
+    simulated = any(run.simulated for run in runs)
+    document = {"complete": not left, "simulated": simulated, "runs": [str(run.stored.path) for run in runs]}
+    document |= {"cells": list(map(asdict, cells)), "nodes": list(map(asdict, nodes))}
+    lines = [
+        [text.SIMULATED] * simulated,
+        *([*text.paragraph(name), "", *text.table(*table)] for name, table in tables.items()),
+    ]
+    print(rendered(outputs.as_json, lambda: document, lambda: text.blocks(*lines)), flush=True)
+    write_output(outputs.html or folder / NAME, page(runs[:MOST_RUNS], groups_of(runs[:MOST_RUNS]), tables).encode())
+    raise Exit(verdicts.UNKNOWN if left else 0)

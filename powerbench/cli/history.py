@@ -1,0 +1,63 @@
+"""`powerbench history`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from powerbench.cli import verdicts
+from powerbench.cli.common import JsonOption, rendered
+from powerbench.records.errors import PowerbenchError
+
+app = Typer(help="Read and keep up a history of checks.", no_args_is_help=True, rich_markup_mode=None)
+Folder = Annotated[Path, Argument(help="The history's folder.")]
+
+
+@app.command(cls=verdicts.Plugin)
+def report(
+    history: Folder,
+    junit: verdicts.Junit = None,
+    prometheus: verdicts.Prometheus = None,
+    html: verdicts.Html = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge every GPU by its last check, and run nothing. Exits as `check` does."""
+    from powerbench.fleet.judging import judge
+    from powerbench.store.history import History
+
+    outputs, folder = verdicts.Outputs(junit, prometheus, html, as_json), History(history)
+    if not folder.gpus():
+        raise PowerbenchError(f"{history} holds no checks. `powerbench check --history {history}` adds one.")
+    outputs.conclude(judge(folder))
+
+
+@app.command(cls=verdicts.Plugin)
+def accept(
+    history: Folder,
+    gpus: Annotated[list[str], Argument(help="UUIDs or their starts, hosts, or all.")],
+    note: Annotated[str, Option(help="Why, such as 'new driver'.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Take the way that GPUs are now as their baseline. A missing GPU is retired."""
+    from powerbench.fleet import judging
+    from powerbench.store.history import History
+
+    done = judging.accept(History(history), gpus, note)
+    print(rendered(as_json, lambda: {"accepted": done}, lambda: "\n".join(done)))
+
+
+@app.command(cls=verdicts.Plugin)
+def prune(
+    history: Folder,
+    keep_days: Annotated[int, Option(min=0, max=100_000, help="Traces that are older are deleted.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Delete old traces. Their summaries stay, so no verdict changes."""
+    from powerbench.records.formats import in_bytes
+    from powerbench.store.history import History
+
+    runs, size = History(history).prune(time.time() - 86_400 * keep_days)
+    print(
+        rendered(as_json, lambda: {"runs": runs, "bytes": size}, lambda: f"Deleted {runs} traces, of {in_bytes(size)}.")
+    )

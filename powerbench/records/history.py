@@ -1,0 +1,53 @@
+"""What a history of nightly checks holds. docs/nightly.md describes the format."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Status = Literal["measured", "busy", "not-run", "hung", "gpu-error", "wrong-results", "sensor-lost", "missing"]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+"""Seconds since 1970."""
+_Positive = Annotated[float, Meta(gt=1e-30, lt=1e30)]
+
+
+class Value(Struct, frozen=True, array_like=True, gc=False):
+    value: _Positive
+    temp_c: Annotated[float, Meta(gt=-100, lt=200)] | None = None
+    power_w: _Positive | None = None
+
+
+class Night(Struct, frozen=True, kw_only=True, tag="night", gc=False):
+    """One check of one GPU."""
+
+    format: Literal[1] = 1
+    at: Time
+    gpu: str
+    """Its UUID, where it has one."""
+    name: str
+    host: str
+    status: Status
+    detail: str | None = None
+    simulated: bool = False
+    setup: str | None = None
+    """The work that was measured. Only nights with the same are compared."""
+    driver: str | None = None
+    vbios: str | None = None
+    limit_w: _Positive | None = None
+    values: dict[str, Value] = {}
+    errors: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    flags: tuple[str, ...] = ()
+    """Those of at least half of the trials under load; `foreign-process` and `sampler-died`, of any trial."""
+    run: str | None = None
+    """The name of its run, which may have been pruned."""
+
+
+class Accepted(Struct, frozen=True, kw_only=True, tag="accepted", gc=False):
+    """The baseline starts again with the nights from `since`."""
+
+    format: Literal[1] = 1
+    at: Time
+    since: Time
+    note: str
+
+
+Entry = Night | Accepted
