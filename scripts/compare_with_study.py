@@ -162,7 +162,9 @@ def page(runs: Sequence[RunResult], published: Published) -> str:
 def stored_studies() -> list[RunResult]:
     """The largest first."""
     runs = [derive(open_run(path)) for path in sorted((ROOT / "results").glob("*/manifest.json"))]
-    return sorted((run for run in runs if run.references), key=lambda run: -len(run.cells))
+    return sorted(
+        (run for run in runs if run.references and run.manifest.plan.rounds > 1), key=lambda run: -len(run.cells)
+    )
 
 
 def main() -> None:

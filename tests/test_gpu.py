@@ -5,6 +5,7 @@ import math
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import cli, cli_json, python
@@ -115,6 +116,16 @@ def test_pycuda_gives_the_estimate_that_cuda_gives():
     cuda, pycuda = (cli_json("pi", "--backend", name, "--rounds", 1)["cells"][0] for name in ("cuda", "pycuda"))
     assert pycuda["pi"] == cuda["pi"]
     assert pycuda["power_w"] > 1
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16", "int8"])
+def test_a_users_matrices_of_an_odd_shape_cost_less_than_random_ones(dtype):
+    chance = np.random.default_rng(1)
+    np.save("a.npy", chance.integers(0, 3, (1001, 768), np.int8))
+    np.save("w.npy", chance.integers(0, 3, (2303, 768), np.int8))
+    options = "--transpose-b", "--dtype", dtype, "--sms", 16, "--rounds", 2, "--no-report"
+    own, _ = cli_json("gemm", "--a", "a.npy", "--b", "w.npy", *options)["cells"]
+    assert (own["m"], own["n"], own["k"], own["effect"] < 0) == (1001, 2303, 768, True)
 
 
 def test_check_measures_every_figure():

@@ -3,6 +3,7 @@
 from powerbench.campaign.plan_schema import FlipEntry, GemmEntry, HoldEntry, PiEntry, PlanFile
 from powerbench.records.plan import IDLE_STATES
 
+_SWEEPS: list[str | int] = list(range(1, 16))
 BUILT_IN = {
     "quick": PlanFile(
         idle=list(IDLE_STATES),
@@ -24,6 +25,18 @@ BUILT_IN = {
         flip=[FlipEntry(bits=16)],
     ),
     "patterns": PlanFile(rounds=5, short_trials=True, idle=["context"], gemm=[GemmEntry("all", points=4)]),
+    "training": PlanFile(
+        rounds=1,
+        short_trials=True,
+        idle=["context"],
+        gemm=[
+            GemmEntry("all", points=7, sms="quarter"),
+            GemmEntry(_SWEEPS, points=5, a="random", sms="quarter"),
+            GemmEntry(_SWEEPS, points=5, b="random", sms="quarter"),
+            GemmEntry(_SWEEPS, points=3, a="clear-low-bits=4", sms="quarter"),
+            GemmEntry(_SWEEPS, points=3, b="sparsity=0.5", sms="quarter"),
+        ],
+    ),
     "paper": PlanFile(
         rounds=3, short_trials=True, idle=["context"], gemm=[GemmEntry("all")], hold=[HoldEntry()], flip=[FlipEntry()]
     ),

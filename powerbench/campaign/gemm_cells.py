@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from powerbench.backends.sources import chip_shares
+from powerbench.campaign.own_cells import fitted, own_tensors
 from powerbench.campaign.plan_schema import GemmEntry, values
 from powerbench.campaign.rig import Rig
 from powerbench.records.errors import PowerbenchError
@@ -32,8 +33,10 @@ def gemm_cells(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
         raise PowerbenchError("`pattern` sets both A and B. Give it alone, or give `a` and `b`.")
     a, b = (entry.a, entry.b) if entry.pattern is None else (entry.pattern, entry.pattern)
     names = [name for wanted in values(entry.experiment) for name in _experiments(wanted, entry)]
-    for blank in _ops(entry, rig):
-        named = [replace(blank, experiment=name, a=a, b=b) for name in names]
+    own = own_tensors(entry)
+    for blank in _ops(fitted(entry, *own) if any(own) else entry, rig):
+        a_file, b_file = (None if each is None else each.operand(blank.dtype)[1] for each in own)
+        named = [replace(blank, experiment=name, a=a, b=b, a_file=a_file, b_file=b_file) for name in names]
         swept = [any(map(is_swept, pattern_texts(cell))) for cell in named]
         for cell, has_sweep in zip(named, swept, strict=True):
             for parameter in _parameters(cell, entry) if has_sweep else [None]:
@@ -43,13 +46,18 @@ def gemm_cells(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
             raise PowerbenchError(f"experiment {names[0]!r} takes no `parameter`: its pattern has no `={SWEPT}`")
 
 
+def baselines(cells: Sequence[GemmCell]) -> list[GemmCell]:
+    """Random inputs for each op that has a user's matrices and no baseline, so that those have an effect."""
+    present = {cell.op for cell in cells if cell.experiment == BASELINE}
+    own = {cell.op: cell for cell in cells if (cell.a_file or cell.b_file) and cell.op not in present}
+    return [cell.on_random_inputs() for cell in own.values()]
+
+
 def references(cells: Sequence[GemmCell], every: int) -> list[GemmCell]:
     """One for each op that has a sweep, with a trial for `every` of its cells and at least two in a round."""
     counts, last = Counter(cell.op for cell in cells), {cell.op: cell for cell in cells}
     return [
-        replace(
-            last[op], experiment=REFERENCE, parameter=None, a=None, b=None, repeats=max(math.ceil(count / every), 2)
-        )
+        replace(last[op].on_random_inputs(REFERENCE), repeats=max(math.ceil(count / every), 2))
         for op, count in counts.items()
         if every and count > 2
     ]
@@ -63,7 +71,7 @@ def thinned(sweep: Sequence[_T], points: int | None) -> list[_T]:
 
 
 def _experiments(wanted: str | int | None, entry: GemmEntry) -> list[str]:
-    own = any(text is not None for text in (entry.pattern, entry.a, entry.b))
+    own = any(text is not None for text in (entry.pattern, entry.a, entry.b, entry.a_file, entry.b_file))
     if wanted is None:
         return ["custom" if own else BASELINE]
     text = str(wanted)

@@ -1,6 +1,7 @@
 """Reads a plan from its name or its file, and applies the command line's options."""
 
 import codecs
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -50,12 +51,21 @@ def read_plan(source: str | Path) -> tuple[str, PlanFile]:
         content = tomllib.loads(text)
         if "\N{REPLACEMENT CHARACTER}" in str(content):
             raise ValueError("it has text that is not UTF-8. Save it as UTF-8.")
-        return path.stem, checked(content, PlanFile)
+        plan = checked(content, PlanFile)
+        return path.stem, replace(plan, gemm=[_beside(path, entry) for entry in plan.gemm])
     except (ValueError, PowerbenchError, RecursionError) as error:
         reason = str(error)
         if isinstance(error, tomllib.TOMLDecodeError) and (place := re.search(r"at line (\d+)", reason)):
             reason += ": " + text.split("\n")[int(place[1]) - 1][:80]
         raise PowerbenchError(f"{path} is not a valid plan: {printable(reason)}") from error
+
+
+def _beside(path: Path, entry: GemmEntry) -> GemmEntry:
+    """A plan names files from its own folder."""
+    a, b = (
+        file and os.path.join(os.path.dirname(path), os.path.expanduser(file)) for file in (entry.a_file, entry.b_file)
+    )
+    return replace(entry, a_file=a, b_file=b)
 
 
 def _decode(raw: bytes) -> str:

@@ -14,6 +14,7 @@ Axis: TypeAlias = _T | Annotated[list[_T], Meta(min_length=1)] | None
 """A list gives a cell for each of its values, with every value of the other axes."""
 Name = Annotated[str, Meta(min_length=1, max_length=80)]
 PatternText = Annotated[str, Meta(max_length=500)]
+Source = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\0]*$")]
 Side = Annotated[int, Meta(ge=1, le=16384)]
 Rounds = Annotated[int, Meta(ge=1, le=1000)]
 Points = Annotated[int, Meta(ge=2, le=1000)]
@@ -40,6 +41,10 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     pattern: PatternText | None = None
     a: PatternText | None = None
     b: PatternText | None = None
+    a_file: Source | None = None
+    b_file: Source | None = None
+    transpose_a: bool = False
+    transpose_b: bool = False
     dtype: Axis[Dtype] = None
     unit: Axis[Unit] = None
     kernel: Axis[Kernel] = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from powerbench.campaign.footprint import device_bytes
-from powerbench.campaign.gemm_cells import gemm_cells, references, thinned
+from powerbench.campaign.gemm_cells import baselines, gemm_cells, references, thinned
 from powerbench.campaign.pi_cells import pi_cells
 from powerbench.campaign.plan_schema import FlipEntry, HoldEntry, PlanFile, values
 from powerbench.campaign.rig import Rig
@@ -34,6 +34,7 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
         raise PowerbenchError("the plan measures nothing. Give it `idle`, [[pi]], [[gemm]], [[hold]] or [[flip]].")
 
     if rig.device.sensor is not None:
+        cells += baselines([cell for cell in cells if isinstance(cell, GemmCell)])
         cells = [
             *(IdleCell(experiment=state) for state in IDLE_STATES if state in file.idle),
             *(cell for entry in file.hold for cell in _holds(entry, file.rounds, rig)),

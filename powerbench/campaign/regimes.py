@@ -15,7 +15,7 @@ from powerbench.campaign.gemm_jobs import GemmJobs
 from powerbench.campaign.monitor import Monitor
 from powerbench.records.flags import Flag
 from powerbench.records.formats import cell_name
-from powerbench.records.plan import BASELINE, GemmCell
+from powerbench.records.plan import GemmCell
 from powerbench.records.run import Probe, Setting
 from powerbench.records.trace import Channel
 from powerbench.workloads.gemm import Gemm
@@ -41,7 +41,7 @@ class RegimeSearch:
         self._settle_s = max(settle_s, _RECOVERY_S)
         self._probes: list[Probe] = []
         self._top_mhz = 0.0
-        self._random = replace(cells[0], experiment=BASELINE, parameter=None, a=None, b=None)
+        self._random = cells[0].on_random_inputs()
 
     def full(self) -> Setting:
         """The whole chip, and the period with which its power swings at the cap."""
@@ -79,7 +79,10 @@ class RegimeSearch:
 
     def _busiest(self) -> list[GemmCell]:
         """The two cells whose bits toggle most, on small matrices. NaNs toggle much and draw little."""
-        samples = {cell: Gemm(replace(cell, size=128), 0).bits.pooled() for cell in thinned(self._cells, 250)}
+        small = {
+            cell: cell if cell.a_file or cell.b_file else replace(cell, size=128) for cell in thinned(self._cells, 250)
+        }
+        samples = {cell: Gemm(each, 0).bits.pooled() for cell, each in small.items()}
         finite = [cell for cell, bits in samples.items() if not bits["non_finite_share"]]
         return sorted(finite, key=lambda cell: samples[cell]["toggle_k"] or 0.0)[-2:]
 

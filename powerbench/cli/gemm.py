@@ -20,6 +20,12 @@ def gemm(
     ] = None,
     pattern_a: Annotated[str | None, typer.Option(help="Steps for A alone.")] = None,
     pattern_b: Annotated[str | None, typer.Option(help="Steps for B alone.")] = None,
+    a: Annotated[
+        str | None, typer.Option("--a", help="Your own A, M by K: a .npy, .npz or safetensors FILE[:NAME].")
+    ] = None,
+    b: Annotated[str | None, typer.Option("--b", help="Your own B, K by N.")] = None,
+    transpose_a: shared.TransposeA = False,
+    transpose_b: shared.TransposeB = False,
     dtype: shared.Dtype = None,
     unit: shared.Unit = None,
     kernel: shared.Kernel = None,
@@ -48,7 +54,14 @@ def gemm(
     from powerbench.campaign.plan_schema import GemmEntry, PlanFile
     from powerbench.campaign.prepare import prepare_file
 
-    inputs = {"experiment": experiment, "parameter": parameter, "pattern": pattern, "a": pattern_a, "b": pattern_b}
+    inputs: dict[str, object] = {
+        "experiment": experiment,
+        "parameter": parameter,
+        "pattern": pattern,
+        "a": pattern_a,
+        "b": pattern_b,
+    }
+    inputs |= {"a_file": a, "b_file": b, "transpose_a": transpose_a, "transpose_b": transpose_b}
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)

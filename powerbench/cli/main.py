@@ -20,7 +20,9 @@ from powerbench.cli import (
     gemm,
     history,
     importing,
+    model,
     pi,
+    predict,
     record,
     report,
     run,
@@ -48,6 +50,7 @@ for command in (
     report.report,
     compare.compare,
     export.export,
+    predict.predict,
     calibrate.calibrate,
     devices.devices,
     doctor.doctor,
@@ -56,6 +59,7 @@ for command in (
 for plugin in (check.check, fleet.fleet):
     app.command(cls=Plugin)(plugin)
 app.add_typer(history.app, name="history")
+app.add_typer(model.app, name="model")
 
 
 def _print_version(asked: bool) -> None:

@@ -16,3 +16,5 @@ Accumulate = Annotated[str | None, Option(help="fp16 to sum fp16 products in fp1
 Size = Annotated[str | None, Option(help="The side of the matrices. Default: 2048; 256 on a CPU.")]
 Regime = Annotated[str | None, Option(help="uncapped: part of the chip, at one clock. full: all of it, at its cap.")]
 Sms = Annotated[str | None, Option(help="Use so many multiprocessors, in place of finding how many stay uncapped.")]
+TransposeA = Annotated[bool, Option("--transpose-a", help="A's file is K by M.")]
+TransposeB = Annotated[bool, Option("--transpose-b", help="B's file is N by K, as a linear layer's is.")]

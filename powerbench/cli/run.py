@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 def run(
     plan: Annotated[
-        str | None, typer.Argument(help="quick (the default), idle, patterns, paper, nightly, or a TOML file.")
+        str | None,
+        typer.Argument(help="quick (the default), idle, patterns, paper, training, nightly, or a TOML file."),
     ] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,

@@ -8,7 +8,7 @@ from powerbench.records.clock import Clock, HostClock
 from powerbench.records.device import Device, Source
 from powerbench.records.errors import SensorError
 from powerbench.records.response import SensorModel
-from powerbench.sensors.choice import dcgmi_fields
+from powerbench.sensors.choice import cards_beyond_nvml, dcgmi_fields
 from powerbench.sensors.dcgmi import through_dcgmi
 from powerbench.sensors.protocol import Sensor
 from powerbench.sensors.registry import open_sensor
@@ -55,7 +55,7 @@ def find_targets(
     """Each device once. With none wanted, every visible NVIDIA GPU; or else the other GPUs; or else the CPU."""
     names = [name.strip() for entry in wanted for name in entry.split(",")]
     real = not names or any(name.lower() != "sim" for name in names)
-    cards = nvidia_devices(environment) if real else []
+    cards = nvidia_devices(environment) or cards_beyond_nvml(sensor, environment) if real else []
     gpus = cards + other_gpus() if real else []
     found: dict[Device, str] = {}
     for name in names or [str(index) for index in range(len(cards or gpus))] or ["cpu"]:

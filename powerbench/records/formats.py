@@ -62,7 +62,7 @@ def cell_name(cell: Cell, numbered: bool = False) -> str:
         return f"{FLIPS} {cell.bits}"
     if not isinstance(cell, GemmCell):
         return f"Pi, {cell.style} {cell.jobs}" if cell.style else "Pi"
-    name, share = experiment_name(cell.experiment, cell.a, cell.b), cell.parameter or 0.0
+    name, share = experiment_name(cell.experiment, *cell.inputs), cell.parameter or 0.0
     swept = name if cell.parameter is None else f"{name} {share:g}"
     if numbered:
         return swept

@@ -1,9 +1,11 @@
 """A resolved plan: what a run measures, with nothing left to defaults."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from powerbench.records.work import Dtype, Engine, GeneratorName, Kernel, PiDtype, Sum, Unit
 
@@ -30,6 +32,18 @@ class GemmOp:
     regime: Regime
     sms: int | None
     """None in the uncapped regime leaves it to be found by measuring."""
+
+
+@dataclass(frozen=True)
+class OwnOperand:
+    """A matrix from a user's file."""
+
+    source: str
+    """FILE, or FILE:NAME."""
+    transposed: bool
+    crc32: int
+    """Of its bytes on the device."""
+    conversion: str | None
 
 
 class _Cell(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="workload"):
@@ -76,6 +90,17 @@ class GemmCell(_Cell, frozen=True, tag="gemm"):
     """The ops to count, in place of a time."""
     repeats: Annotated[int, Meta(ge=1, le=10_000)] = 1
     """Its trials in each round."""
+    a_file: OwnOperand | None = None
+    b_file: OwnOperand | None = None
+
+    @property
+    def inputs(self) -> tuple[str | None, str | None]:
+        """The user's own pattern or file for A, and for B."""
+        a, b = (PurePath(file.source).name if file else None for file in (self.a_file, self.b_file))
+        return a or self.a, b or self.b
+
+    def on_random_inputs(self, experiment: str = BASELINE) -> "GemmCell":
+        return replace(self, experiment=experiment, parameter=None, a=None, b=None, a_file=None, b_file=None)
 
     @property
     def op(self) -> GemmOp:

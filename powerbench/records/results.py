@@ -61,7 +61,7 @@ class _Named:
     experiment: str | None = None
     parameter: float | None = None
     a: str | None = None
-    """A's pattern, where it is not the experiment's."""
+    """A's file or pattern, where it is not the experiment's."""
     b: str | None = None
 
 

@@ -12,6 +12,7 @@ from powerbench.records.energy import CONDITIONS, Energy
 from powerbench.records.imported import LoggedEnergy
 from powerbench.records.response import SensorModel
 from powerbench.records.results import CellResult, CommandResult, RunResult
+from powerbench.report.plan_text import conversions
 
 Document = dict[str, Any]
 _PI_KEYS = ("pi", "pi_se", "samples", "samples_per_s", "energy_per_sample_j", "generator", "groups", "group_size")
@@ -62,7 +63,9 @@ def run(result: RunResult) -> Document:
         "references": [asdict(each) for each in result.references],
         "scalings": [asdict(each) for each in result.scalings],
     }
-    if manifest.plan is None:
+    if manifest.plan is not None:
+        document["notes"] = conversions(manifest.plan)
+    else:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
         document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]
         document["windows"] = [

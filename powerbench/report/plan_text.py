@@ -106,7 +106,12 @@ def _heading(manifest: Manifest, plan: Plan) -> list[str]:
             "Energy was not measured: this device has no readable power sensor. Try `powerbench doctor`, "
             "or `--device sim` to see a full table."
         )
-    return lines + text.device_notes([device])
+    return lines + text.device_notes([device]) + [line for each in conversions(plan) for line in text.paragraph(each)]
+
+
+def conversions(plan: Plan) -> list[str]:
+    files = (file for cell in plan.cells if isinstance(cell, GemmCell) for file in (cell.a_file, cell.b_file))
+    return list(dict.fromkeys(file.conversion for file in files if file and file.conversion))
 
 
 def cell_names(cells: list[Cell], numbered: bool = False, short: bool = False) -> list[str]:

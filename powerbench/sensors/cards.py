@@ -33,7 +33,7 @@ def visible_cards(environment: Mapping[str, str] | None = None) -> list[Device]:
     )
     if (not cards or split or counted_by_cuda) and (seen := _ask_cuda(environment)) is not None:
         return [_join(entry, cards) for entry in seen]
-    return cards if wanted is None else _listed(cards, wanted)
+    return cards if wanted is None else listed(cards, wanted)
 
 
 def nvml_cards() -> tuple[list[Device], bool]:
@@ -85,7 +85,7 @@ def cuda_driver_version() -> tuple[int, int] | None:
     return None if failed else (version.value // 1000, version.value % 1000 // 10)
 
 
-def _listed(cards: list[Device], wanted: str) -> list[Device]:
+def listed(cards: list[Device], wanted: str) -> list[Device]:
     """CUDA's rules: indices or unique UUID prefixes, up to the first that is invalid; a repeat hides all."""
     chosen: list[Device] = []
     for entry in map(str.strip, wanted.split(",")):

@@ -1,9 +1,12 @@
 """Reads --sensor."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 
 from powerbench.records.device import Device
 from powerbench.records.errors import SensorError
+from powerbench.sensors.cards import listed, nvml_cards
+from powerbench.sensors.dcgmi_child import dcgm_gpus
 
 STUDY_FIELDS = (
     *(100, 101, 112, 140, 150, 155, 156, 190, 191, 203, 204, 206, 207, 210, 211),
@@ -14,6 +17,17 @@ STUDY_FIELDS = (
 """Those that Gregersen, Patel and Choukse logged."""
 _POWER, _INSTANT_POWER = 155, 157
 _MOST_FIELDS = 127
+
+
+def cards_beyond_nvml(wanted: str | None, environment: Mapping[str, str] | None) -> list[Device]:
+    """A container may reach DCGM's host engine and no driver. DCGM's list then stands for NVML's."""
+    if not (wanted or "").strip().lower().startswith("dcgmi") or nvml_cards()[0]:
+        return []
+    cards, visible = (
+        list(dcgm_gpus().values()),
+        (os.environ if environment is None else environment).get("CUDA_VISIBLE_DEVICES"),
+    )
+    return cards if visible is None else listed(cards, visible)
 
 
 def dcgmi_fields(wanted: str | None, devices: Sequence[Device]) -> tuple[int, ...] | None:

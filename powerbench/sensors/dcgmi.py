@@ -83,11 +83,11 @@ class DcgmiSensor:
 
 def through_dcgmi(devices: Sequence[Device], fields: tuple[int, ...], clock: Clock) -> list[DcgmiSensor]:
     """Sensors that share one dcgmi. A short one runs first, to learn which fields DCGM grants."""
-    known = dcgm_gpus()
+    known = {gpu.uuid: identity for identity, gpu in dcgm_gpus().items()}
     for device in devices:
         if device.uuid not in known:
             raise SensorError(f"DCGM does not list {device.name} ({device.uuid}). See `dcgmi discovery -l`.")
-    ids, note = [known[str(device.uuid)] for device in devices], None
+    ids, note = [known[device.uuid] for device in devices], None
     try:
         tags = _try(ids, fields, clock)
     except SensorLostError as refusal:

@@ -9,8 +9,10 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from powerbench.records.device import Device
 from powerbench.records.errors import SensorError
 from powerbench.records.formats import printable
+from powerbench.sensors.cards import pci_address
 
 PATIENCE_S = 10.0
 """A dcgmi that prints nothing for this long is given up."""
@@ -95,8 +97,8 @@ def failure(ending: str | None, said: Sequence[str]) -> str:
     return f"dcgmi {ending or f'printed no readings for {PATIENCE_S:.0f} s'}" + (f". It said: {words}" if words else "")
 
 
-def dcgm_gpus() -> dict[str, str]:
-    """DCGM's id for each GPU, by UUID. It follows neither NVML's order nor CUDA's."""
+def dcgm_gpus() -> dict[str, Device]:
+    """By DCGM's id, which follows neither NVML's order nor CUDA's."""
     lines: list[str] = []
     child = Child(["discovery", "-l"], lines.append)
     try:
@@ -104,12 +106,13 @@ def dcgm_gpus() -> dict[str, str]:
         ending = child.ending
     finally:
         child.stop()
-    ids, identity = {}, None
-    for line in lines:
-        if numbered := re.match(r"\s*\|\s*(\d+)\s*\|", line):
-            identity = numbered[1]
-        if identity and (uuid := re.search(r"UUID:\s*(GPU-[\w-]+)", line)):
-            ids[uuid[1]] = identity
-    if not ids:
+    gpus = {}
+    for identity, told in re.findall(r"(?ms)^\s*\|\s*(\d+)\s*\|(.*?)(?=^\s*\|\s*\d+\s*\||\Z)", "\n".join(lines)):
+        name, pci, uuid = (re.search(rf"{key}: *([^|\n]*[^|\s])", told) for key in ("Name", "PCI Bus ID", "UUID"))
+        if uuid and uuid[1].startswith("GPU-"):
+            gpus[identity] = Device(
+                printable(name[1]) if name else "NVIDIA GPU", "gpu", uuid[1], pci_address(pci[1]) if pci else None
+            )
+    if not gpus:
         raise SensorError(failure(ending and f"{ending}, and listed no GPU", [line for line in lines if line.strip()]))
-    return ids
+    return gpus

@@ -14,16 +14,21 @@ from powerbench.workloads.bit_metrics import bit_metrics
 from powerbench.workloads.experiments import patterns_of
 from powerbench.workloads.gemm_check import check_product
 from powerbench.workloads.number_formats import FORMATS
+from powerbench.workloads.own_operands import load_operand
+
+
+def operands(cell: GemmCell, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    (m, n, k), (of_a, of_b), own_a, own_b = cell.op.shape, patterns_of(cell), cell.a_file, cell.b_file
+    return (
+        load_operand(own_a, "A", cell.dtype) if own_a else of_a.operand(m, k, np.random.default_rng((seed, 0))),
+        load_operand(own_b, "B", cell.dtype) if own_b else of_b.operand(n, k, np.random.default_rng((seed, 1))),
+    )
 
 
 class Gemm:
     def __init__(self, cell: GemmCell, seed: int) -> None:
         self.op, self._seed = cell.op, seed
-        m, n, k = self.op.shape
-        a, b = (
-            pattern.operand(rows, k, np.random.default_rng((seed, side)))
-            for side, (pattern, rows) in enumerate(zip(patterns_of(cell), (m, n), strict=True))
-        )
+        a, b = operands(cell, seed)
         self.work = GemmWork(a, b, self.op.engine, cell.sms)
         self.bits = bit_metrics(a, b, cell.dtype)
 

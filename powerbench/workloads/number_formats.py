@@ -1,20 +1,28 @@
 """The types that a GEMM's inputs can have, bit by bit."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.records.work import Dtype
 
 
+def numpy_type(name: str) -> np.dtype[Any]:
+    # ml_dtypes can take over a second to import, and only bf16 and fp8 need it.
+    found: np.dtype[Any] = np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
+    return found
+
+
 @dataclass(frozen=True)
 class NumberFormat:
     """From the top: a sign bit, the exponent, the mantissa, and for tf32 the unused rest of its 32 bits."""
 
-    storage: np.dtype[Any]
+    name: str
+    """NumPy's."""
+    size_bytes: int
     exponent_bits: int
     mantissa_bits: int
     sigma: float
@@ -22,16 +30,20 @@ class NumberFormat:
     saturates: tuple[float, float] | None = None
 
     @property
+    def storage(self) -> np.dtype[Any]:
+        return numpy_type(self.name)
+
+    @property
     def width(self) -> int:
         return 1 + self.exponent_bits + self.mantissa_bits
 
     @property
     def unused_bits(self) -> int:
-        return 8 * self.storage.itemsize - self.width
+        return 8 * self.size_bytes - self.width
 
     @property
     def word(self) -> np.dtype[Any]:
-        return np.dtype(f"u{self.storage.itemsize}")
+        return np.dtype(f"u{self.size_bytes}")
 
     def to_bits(self, values: NDArray[np.float32]) -> NDArray[Any]:
         """Rounds to nearest, ties to even. Each word holds `width` bits, at its low end."""
@@ -62,11 +74,11 @@ class NumberFormat:
 
 
 FORMATS: dict[Dtype, NumberFormat] = {
-    "fp64": NumberFormat(np.dtype(np.float64), 11, 52, 1024),
-    "fp32": NumberFormat(np.dtype(np.float32), 8, 23, 1024),
-    "tf32": NumberFormat(np.dtype(np.float32), 8, 10, 1024),
-    "fp16": NumberFormat(np.dtype(np.float16), 5, 10, 1024),
-    "bf16": NumberFormat(np.dtype(ml_dtypes.bfloat16), 8, 7, 1024),
-    "fp8": NumberFormat(np.dtype(ml_dtypes.float8_e4m3fn), 4, 3, 32, (-448, 448)),
-    "int8": NumberFormat(np.dtype(np.int8), 0, 7, 32, (-128, 127)),
+    "fp64": NumberFormat("float64", 8, 11, 52, 1024),
+    "fp32": NumberFormat("float32", 4, 8, 23, 1024),
+    "tf32": NumberFormat("float32", 4, 8, 10, 1024),
+    "fp16": NumberFormat("float16", 2, 5, 10, 1024),
+    "bf16": NumberFormat("bfloat16", 2, 8, 7, 1024),
+    "fp8": NumberFormat("float8_e4m3fn", 1, 4, 3, 32, (-448, 448)),
+    "int8": NumberFormat("int8", 1, 0, 7, 32, (-128, 127)),
 }

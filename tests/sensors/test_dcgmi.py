@@ -56,6 +56,14 @@ def test_the_users_fields_always_include_power():
     assert starts()[-1][1:] == ["dmon", "-e", "50,150,155", "-d", "100", "-i", "3"]
 
 
+def test_with_no_nvml_the_gpus_are_those_that_dcgm_lists():
+    result = cli_json("record", "--sensor", "dcgmi", "--duration", "1", **with_dcgmi(cards=TWO) | {"cards": []})
+    assert [(gpu["name"], round(gpu["mean_power_w"])) for gpu in result["devices"]] == [
+        ("Stand-in 1", 300),
+        ("Stand-in 0", 100),
+    ]
+
+
 def test_refused_profiling_fields_are_left_out_and_that_is_said():
     said = cli("record", "--sensor", "dcgmi", "--duration", "1", **with_dcgmi(no_profiling=True)).stdout
     assert "DCGM refused its profiling fields" in said

@@ -49,6 +49,7 @@ def notebook(run: Shown) -> str:
 def _notes(result: RunResult) -> list[str]:
     manifest = result.manifest
     notes = list(dict.fromkeys(each.sensor.note for each in manifest.devices if each.sensor and each.sensor.note))
+    notes += plan_text.conversions(manifest.plan) if manifest.plan else []
     if manifest.imported is not None:
         notes += [plan_text.IMPORTED_STUDY] * bool(manifest.plan) + list(manifest.imported.notes)
     return notes + ["This run is incomplete: it was stopped before its end."] * (not result.complete)

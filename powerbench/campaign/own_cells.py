@@ -1,0 +1,37 @@
+"""Fits a plan's [[gemm]] table to the user's own matrices."""
+
+from msgspec.structs import replace
+
+from powerbench.campaign.plan_schema import GemmEntry
+from powerbench.records.errors import PowerbenchError
+from powerbench.workloads.own_operands import Tensor, check_shapes, common_dtype, read_tensor
+
+
+def own_tensors(entry: GemmEntry) -> tuple[Tensor | None, Tensor | None]:
+    for side, file, pattern, transposed in (
+        ("a", entry.a_file, entry.a, entry.transpose_a),
+        ("b", entry.b_file, entry.b, entry.transpose_b),
+    ):
+        if file is None and transposed:
+            raise PowerbenchError(f"`transpose_{side}` turns a file's matrix, and {side.upper()} has no file")
+        if file is not None and (pattern is not None or entry.pattern is not None):
+            raise PowerbenchError(f"{side.upper()} has both a file and a pattern. Give one of them.")
+    return (
+        None if entry.a_file is None else read_tensor(entry.a_file, entry.transpose_a, "A"),
+        None if entry.b_file is None else read_tensor(entry.b_file, entry.transpose_b, "B"),
+    )
+
+
+def fitted(entry: GemmEntry, a: Tensor | None, b: Tensor | None) -> GemmEntry:
+    """With the files' sides, and their type unless it names one."""
+    tensors = [each for each in (a, b) if each is not None]
+    if a and b:
+        check_shapes(a, b)
+    sides = {"m": a and len(a.rows), "n": b and len(b.rows), "k": tensors[0].rows.shape[1]}
+    sides = {name: side for name, side in sides.items() if side}
+    for name, side in sides.items():
+        if getattr(entry, name) not in (None, side, [side]):
+            raise PowerbenchError(f"`{name}` is {side} by the files' shapes. Leave it out.")
+    if a and b and entry.size is not None:
+        raise PowerbenchError("the files' shapes give the size. Leave it out.")
+    return replace(entry, dtype=entry.dtype or common_dtype(tensors), **sides)

@@ -1,0 +1,37 @@
+"""`powerbench model`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from powerbench.cli.common import JsonOption, note, rendered
+
+app = Typer(help="Learn a GEMM's energy from the bits of its inputs.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def fit(
+    runs: Annotated[list[Path], Argument(help="Runs of one GEMM on one GPU model, as from `run training`.")],
+    out: Annotated[Path | None, Option(help="The model's file. Default: a new model.json here.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a model, and give its error on families of patterns that it has not seen."""
+    import msgspec
+
+    from powerbench.model import fitting, text
+    from powerbench.model.training import examples_of
+    from powerbench.report.derive import derive
+    from powerbench.store.files import unused_name, write_output
+    from powerbench.store.reader import open_run
+
+    results = [derive(open_run(path)) for path in runs]
+    note("Making each trial's inputs again. At 2048³ that takes a few minutes.")
+    model, out = (
+        fitting.fit(results[0].manifest.devices[0], *examples_of(results)),
+        out or unused_name(Path("model.json")),
+    )
+    document = {"model": str(out), **msgspec.to_builtins(model), "watts": text.watts(model)}
+    print(rendered(as_json, lambda: document, lambda: text.render_model(model)))
+    write_output(out, msgspec.json.format(msgspec.json.encode(model)) + b"\n")
+    note(f"Stored in {out}")

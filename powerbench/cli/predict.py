@@ -1,0 +1,47 @@
+"""`powerbench predict`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from powerbench.cli import plan_options as shared
+from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.records.errors import PowerbenchError
+
+
+def predict(
+    a: Annotated[str, Argument(help="A, M by K: a .npy, .npz or safetensors FILE[:NAME].")],
+    b: Annotated[str, Argument(help="B, the weights, K by N.")],
+    transpose_a: shared.TransposeA = False,
+    transpose_b: shared.TransposeB = False,
+    dtype: Annotated[str | None, Option(help="The type to multiply in. Default: the files'.")] = None,
+    model: Annotated[Path | None, Option(help="From `model fit`. Default: the H100's, for fp16, bf16 or int8.")] = None,
+    try_: Annotated[bool, Option("--try", help="Rank changes to the matrices by the energy saved.")] = False,
+    out: Annotated[Path | None, Option(help="With --try: a folder for the changed matrices and a plan.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict a GEMM's energy from its inputs. It needs no GPU."""
+    import msgspec
+
+    from powerbench.model import predicting, text
+    from powerbench.model.files import model_for
+    from powerbench.model.trying import PLAN, try_changes
+    from powerbench.store.files import new_directory
+    from powerbench.workloads.own_operands import check_shapes, common_dtype, read_tensor
+
+    if out is not None and not try_:
+        raise PowerbenchError("--out is for the changed matrices. Give --try too.")
+    tensors = read_tensor(a, transpose_a, "A"), read_tensor(b, transpose_b, "B")
+    check_shapes(*tensors)
+    fitted = model_for(dtype or common_dtype(tensors), model)
+    (a_bits, b_bits), conversions = zip(*(each.bits(fitted.op.engine.dtype) for each in tensors), strict=True)
+    found, notes = predicting.predict(fitted, a_bits, b_bits), list(filter(None, conversions))
+    tried = try_changes(fitted, a_bits, b_bits, out and new_directory(out, "try")) if try_ else []
+    about = {name: msgspec.to_builtins(getattr(fitted, name)) for name in ("device", "simulated", "op", "error")}
+    document = {**asdict(found), "model": about, "notes": notes, "tries": list(map(asdict, tried))}
+    print(rendered(as_json, lambda: document, lambda: text.render_prediction(fitted, found, notes, tried)))
+    if out is not None:
+        note(f"To measure them: powerbench run {shlex.quote(str(out / PLAN))}")
