@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import powerbench
 from powerbench.analysis.own_history import Subject, judge_own
 from powerbench.records.formats import quantity
 from powerbench.store.history import History
+from powerbench.workloads.what_if import CHANGES
 from tests.support import ROOT, cli_json
 
 RESULTS = ROOT / "results"
@@ -79,3 +81,12 @@ def test_the_h100s_checks_pass_once_it_has_a_baseline(folder):
     )
     assert 0.035 < (energies_j.max(axis=0) / energies_j.min(axis=0) - 1).max() < 0.045
     assert np.abs(judged[-1].trend.change[:, :3]).max() < 0.005
+
+
+def test_the_what_ifs_in_the_docs_are_those_of_the_stored_run():
+    energy_j = powerbench.load(RESULTS / "h100-gpt2-fp16").cells.set_index("experiment").energy_per_op_j
+    page = (ROOT / "docs" / "model.md").read_text(encoding="utf-8").replace("−", "-")
+    for change in CHANGES:
+        savings = [1 - after / energy_j[name.split()[0]] for name, after in energy_j.items() if name.endswith(change)]
+        assert len(savings) == 12
+        assert re.search(rf"`{change}` \| \S+ \| {100 * np.mean(savings):.1f} ±", page)

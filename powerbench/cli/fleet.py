@@ -1,9 +1,9 @@
 """`powerbench fleet`."""
 
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -11,10 +11,6 @@ from powerbench.cli import verdicts
 from powerbench.cli.common import BackendOption, JsonOption, note, rendered, unwind_on_termination
 from powerbench.cli.report import NAME
 from powerbench.records.errors import PowerbenchError
-
-if TYPE_CHECKING:
-    from powerbench.fleet.jobs import Fleet
-    from powerbench.records.health import NodeState
 
 
 def fleet(
@@ -80,8 +76,13 @@ def fleet(
     outputs = replace(outputs, html=html or folder / NAME)
     note(f"Report: {outputs.html}")
     if found.history is None:
-        _gather_shards(folder, found, nodes, outputs)
-        return
+        from powerbench.fleet.gathering import Gathered
+        from powerbench.store.files import write_output
+
+        gathered = Gathered(folder, found, nodes)
+        print(rendered(as_json, gathered.document, gathered.text), flush=True)
+        write_output(html or folder / NAME, gathered.page().encode())
+        raise Exit(verdicts.UNKNOWN if gathered.left else 0)
     gpus = [
         gpu
         for task in found.tasks
@@ -89,31 +90,3 @@ def fleet(
         for gpu in result_path(folder, task).read_text().splitlines()
     ]
     outputs.conclude(replace(judge(History(Path(found.history)), gpus), nodes=nodes))
-
-
-def _gather_shards(folder: Path, found: "Fleet", nodes: "tuple[NodeState, ...]", outputs: verdicts.Outputs) -> None:
-    from powerbench.fleet.shards import runs_of
-    from powerbench.report import pooled, text
-    from powerbench.report.derive import derive
-    from powerbench.report.figures.every import groups_of
-    from powerbench.report.health_text import nodes_table
-    from powerbench.report.pages.runs import page
-    from powerbench.report.shown import MOST_RUNS, Shown
-    from powerbench.store.files import write_output
-
-    runs = [
-        Shown(run.path.name, run, derive(run)) for task in found.tasks for run in runs_of(folder, task) if run.trials
-    ]
-    cells, left = pooled.pooled_cells([run.result for run in runs]), [node for node in nodes if node.state != "done"]
-    tables = {f"All cards. {pooled.LEGEND}": pooled.pooled_table(cells), "Not finished": nodes_table(left, "shard")}
-    tables = {name: table for name, table in tables.items() if table.rows}
-    simulated = any(run.simulated for run in runs)
-    document = {"complete": not left, "simulated": simulated, "runs": [str(run.stored.path) for run in runs]}
-    document |= {"cells": list(map(asdict, cells)), "nodes": list(map(asdict, nodes))}
-    lines = [
-        [text.SIMULATED] * simulated,
-        *([*text.paragraph(name), "", *text.table(*table)] for name, table in tables.items()),
-    ]
-    print(rendered(outputs.as_json, lambda: document, lambda: text.blocks(*lines)), flush=True)
-    write_output(outputs.html or folder / NAME, page(runs[:MOST_RUNS], groups_of(runs[:MOST_RUNS]), tables).encode())
-    raise Exit(verdicts.UNKNOWN if left else 0)

@@ -96,7 +96,9 @@ def check_node(history: History, wanted: Sequence[str], backend: str | None, tim
     if not nights:
         raise PowerbenchError("no GPU is visible. Run `powerbench doctor`, or try `--device sim`.")
     for night in nights:
-        history.append(night.gpu, night)
+        # A clock that was ahead must not leave an older night as the latest.
+        latest = max((each.at for each in history.read(night.gpu, recent=True).nights), default=0.0)
+        history.append(night.gpu, replace(night, at=max(night.at, latest + 0.001)))
     return [night.gpu for night in nights]
 
 

@@ -56,7 +56,7 @@ def render_prediction(model: Model, found: Prediction, notes: Sequence[str], tri
         f"Intervals hold 95% of its errors on patterns that it had not seen, whose mean is {model.error.model:.1%}."
     )
     rows = [
-        (each.change, f"{each.saving:.1%}", "none" if each.output_error is None else f"{each.output_error:.2%}")
+        (each.change, f"{each.saving:z.1%}", "none" if each.output_error is None else f"{each.output_error:.2%}")
         for each in tried
     ]
     return text.blocks(

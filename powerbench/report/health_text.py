@@ -80,10 +80,14 @@ def _figures(gpus: Sequence[Health]) -> list[str]:
         return (
             "-"
             if value is None
-            else shown(value.value, METRICS[column]) + ("" if change is None else f" ({change:+.1%})")
+            else shown(value.value, METRICS[column]) + ("" if change is None else f" ({change:+z.1%})")
         )
 
     rows = [(metric.label, *(cell(gpu, column) for gpu in gpus)) for column, metric in enumerate(METRICS)]
+    kinds = dict.fromkeys(kind for gpu in gpus for kind in gpu.night.errors)
+    rows += [
+        (f"memory: {kind.replace('_', ' ')}", *(str(gpu.night.errors.get(kind, "-")) for gpu in gpus)) for kind in kinds
+    ]
     return (
         text.table(("(against its baseline)", *map(label, gpus)), rows) if any(gpu.night.values for gpu in gpus) else []
     )

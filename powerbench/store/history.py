@@ -99,7 +99,7 @@ class History:
         return count, size
 
     def _entries(self, path: Path, recent: bool) -> Iterator[Entry]:
-        damaged = [] if recent else self.damaged
+        damaged, tomorrow = [] if recent else self.damaged, time.time() + 86_400
         try:
             with path.open("rb") as file:
                 size = file.seek(0, os.SEEK_END)
@@ -110,8 +110,11 @@ class History:
             return
         for number, line in enumerate(lines, 1):
             try:
-                if line.strip():
-                    yield _DECODER.decode(line)
+                if not line.strip():
+                    continue
+                if (entry := _DECODER.decode(line)).at > tomorrow:
+                    raise msgspec.DecodeError("its time is in the future")
+                yield entry
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 why = "it is from a later powerbench" if "$.format" in str(error) else str(error)[:100]
                 damaged.append(printable(f"{path}, line {number}: {why}"))

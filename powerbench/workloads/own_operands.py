@@ -42,7 +42,7 @@ class Tensor:
     def bits(self, dtype: Dtype) -> tuple[NDArray[Any], str | None]:
         """Its words, and how they were converted. Those that need no converting stay mapped."""
         form = FORMATS[dtype]
-        if self.dtype == dtype and self.rows.dtype.isnative:
+        if (self.dtype == dtype and self.rows.dtype.isnative) or self._is_bare(dtype):
             return self.rows.view(form.word), None
         stored, found = self.operand(dtype)
         return form.bits_of(stored), found.conversion
@@ -50,13 +50,10 @@ class Tensor:
     def operand(self, dtype: Dtype) -> tuple[NDArray[Any], OwnOperand]:
         """As the device stores it. A conversion may round, and is refused if it would make other numbers."""
         form, rows, conversion = FORMATS[dtype], self.rows, None
-        if type_name(rows).startswith("void"):
-            # NumPy saves bf16 and fp8 as bare bytes.
-            if dtype not in ("bf16", "fp8") or rows.itemsize != form.storage.itemsize:
-                raise PowerbenchError(
-                    f"{self.name} holds bare bytes, which are read only as bf16 or fp8. Give that dtype."
-                )
+        if self._is_bare(dtype):
             rows = rows.view(form.storage)
+        elif type_name(rows).startswith("void"):
+            raise PowerbenchError(f"{self.name} holds bare bytes, which are read only as bf16 or fp8. Give that dtype.")
         elif rows.dtype.metadata:
             rows = rows.view(numpy_type(type_name(rows)))
         if rows.dtype.name == form.storage.name and not form.unused_bits:
@@ -71,6 +68,10 @@ class Tensor:
                 )
             conversion = self._conversion(values, stored.astype(values.dtype), dtype)
         return stored, OwnOperand(self.source, self.transposed, zlib.crc32(stored.view(np.uint8).data), conversion)
+
+    def _is_bare(self, dtype: Dtype) -> bool:
+        """NumPy saves bf16 and fp8 as bare bytes."""
+        return dtype in ("bf16", "fp8") and type_name(self.rows) == f"void{FORMATS[dtype].width}"
 
     def _conversion(self, before: NDArray[Any], after: NDArray[Any], dtype: Dtype) -> str:
         finite, form = np.isfinite(before), FORMATS[dtype]

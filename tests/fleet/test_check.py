@@ -154,6 +154,15 @@ def test_damage_is_skipped_and_named_and_pruning_changes_no_verdict(history):
     assert cli_json("history", "report", history) == before
 
 
+def test_a_clock_that_was_ahead_does_not_hide_tonight(history):
+    (file,) = history.glob("*/*.jsonl")
+    last = json.loads(file.read_text().splitlines()[-1])
+    file.write_text(
+        file.read_text() + "".join(json.dumps(last | {"at": last["at"] + ahead_s}) + "\n" for ahead_s in (3600, 1e8))
+    )
+    assert "in the future" in check({"wrong_results": True}, status=2)["damaged"][0]
+
+
 @pytest.fixture
 def outputs(history):
     options = ("--junit", "out/junit.xml", "--prometheus", "out/gpu.prom", "--html", "out/page.html")

@@ -64,7 +64,7 @@ def _spark(gpu: Health, trend: Trend, column: int, slices: int) -> _Spark | None
     half = 0 if math.isnan(limit) else round(_HEIGHT / 2 * limit / reach)
     return _Spark(
         metric.label,
-        (shown(value.value, metric) if value else "not measured") + ("" if change is None else f" ({change:+.1%})"),
+        (shown(value.value, metric) if value else "not measured") + ("" if change is None else f" ({change:+z.1%})"),
         f"±{reach:.1%}",
         " ".join(f"{each},{other}" for each, other in zip(x, y, strict=True)),
         (_HEIGHT // 2 - half, 2 * half) if half else None,
