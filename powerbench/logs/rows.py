@@ -1,6 +1,7 @@
 """Reads the numbers out of many lines of one layout."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from powerbench.records.trace import Channel, Ints
 
 MONTH_FIRST, DAY_FIRST = -1, -2
 """The keys of the times, among the channels."""
+_MANY_ROWS = 5000
 _MOST_W = 20_000.0
 _LONGEST_PREFIX = 80
 
@@ -59,9 +61,11 @@ def read_rows(layout: Layout, lines: Strings) -> Rows:
 
     values: dict[int, NDArray[Any]] = {}
     good = np.ones(len(at), bool)
-    for channel, place in channels.items():
+    with ThreadPoolExecutor(2) as threads:
+        each_of = threads.map if len(at) > _MANY_ROWS else map
+        parsed = list(each_of(lambda place: strings.numbers(column[place], layout.decimal_comma), channels.values()))
+    for channel, (numbers, garbled) in zip(channels, parsed, strict=True):
         main = channel in (Channel.LOGGED_W, Channel.COUNTER_J)
-        numbers, garbled = strings.numbers(column[place], layout.decimal_comma)
         wild = (numbers < 0) | (numbers > (_MOST_W if channel == Channel.LOGGED_W else 9e17 if main else 1e6))
         numbers[wild | (garbled & main)] = np.nan
         values[channel] = (

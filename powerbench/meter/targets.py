@@ -62,7 +62,7 @@ def find_targets(
         if name.lower() == "sim":
             found[sim_device(spec_from_environment())] = "sim"
             continue
-        device = cpu_device() if name.lower() == "cpu" else find_device(name, gpus, "visible GPU with a sensor")
+        device = cpu_device() if name.lower() == "cpu" else find_device(name, gpus, "visible GPU")
         # Slices of one card share its sensor, which must not be counted twice.
         if device.uuid is None or all(device.uuid != other.uuid for other in found):
             found[device] = "cpu" if device.kind == "cpu" else str(gpus.index(device))

@@ -66,7 +66,7 @@ def test_misuse_is_refused_and_exceptions_pass():
     assert window.energy_j > 0 and Flag.WINDOW_TOO_SHORT in window.flags
     with raises(PowerbenchError, match="one window"), window:
         pass
-    with raises(PowerbenchError, match="not a visible NVIDIA GPU"), measure(device=2):
+    with raises(PowerbenchError, match="not a visible GPU"), measure(device=2):
         pass
     """)
 

@@ -14,9 +14,10 @@ RESULTS = ROOT / "results"
 
 
 def test_repeats_show_nothing_and_a_real_change_is_found():
-    first = simulated_run(1, inlet_c=30)
-    assert set(verdicts(first, simulated_run(2))) == {"same", "unresolved"}
-    cells = {cell.name: cell for cell in compare(first, simulated_run(3, toggle_w=700, inlet_c=30), 0.05).cells}
+    assert set(verdicts(simulated_run(1), simulated_run(2))) == {"same", "unresolved"}
+    # A chip that warms through its run scatters too much to show that a cell is the same.
+    first, thriftier = simulated_run(1, heating_w_per_c=0), simulated_run(3, heating_w_per_c=0, toggle_w=700)
+    cells = {cell.name: cell for cell in compare(first, thriftier, 0.05).cells}
     assert (cells["baseline"].energy.verdict, cells["baseline"].time.verdict) == ("lower", "same")
     assert cells["11-sparsity 1"].energy.verdict == "same"
     half = replace(first, cells=dict(list(first.cells.items())[:3]))
