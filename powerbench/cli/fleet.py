@@ -73,15 +73,15 @@ def fleet(
     nodes = tuple(NodeState(task.name, task.state, task.detail) for task in found.tasks)
     if any(node.state != "done" for node in nodes):
         note(f"To try the rest again: {again}")
-    outputs = replace(outputs, html=html or folder / NAME)
-    note(f"Report: {outputs.html}")
+    page = html or folder / NAME
+    note(f"Report: {page}")
     if found.history is None:
         from powerbench.fleet.gathering import Gathered
         from powerbench.store.files import write_output
 
         gathered = Gathered(folder, found, nodes)
         print(rendered(as_json, gathered.document, gathered.text), flush=True)
-        write_output(html or folder / NAME, gathered.page().encode())
+        write_output(page, gathered.page().encode())
         raise Exit(verdicts.UNKNOWN if gathered.left else 0)
     gpus = [
         gpu
@@ -89,4 +89,4 @@ def fleet(
         if task.state == "done"
         for gpu in result_path(folder, task).read_text().splitlines()
     ]
-    outputs.conclude(replace(judge(History(Path(found.history)), gpus), nodes=nodes))
+    replace(outputs, html=page).conclude(replace(judge(History(Path(found.history)), gpus), nodes=nodes))

@@ -54,14 +54,17 @@ def gemm(
     from powerbench.campaign.plan_schema import GemmEntry, PlanFile
     from powerbench.campaign.prepare import prepare_file
 
-    inputs: dict[str, object] = {
+    inputs = {
         "experiment": experiment,
         "parameter": parameter,
         "pattern": pattern,
         "a": pattern_a,
         "b": pattern_b,
+        "a_file": a,
+        "b_file": b,
+        "transpose_a": transpose_a,
+        "transpose_b": transpose_b,
     }
-    inputs |= {"a_file": a, "b_file": b, "transpose_a": transpose_a, "transpose_b": transpose_b}
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | engine | op | {"points": points, "iterations": iterations}, GemmEntry)

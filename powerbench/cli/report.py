@@ -64,10 +64,13 @@ def write_report(
     from powerbench.report.pages.runs import page
     from powerbench.store.files import write_output
 
-    groups, written = groups_of(runs), []
+    groups = groups_of(runs)
     write_output(out, page(runs, groups).encode())
+    if folder is None:
+        return []
+    written = []
     for suffix in dict.fromkeys(formats):
-        for name, content in (each for group in groups for each in files(group, suffix)) if folder else ():
-            written.append(Path(folder or "", name))
+        for name, content in (each for group in groups for each in files(group, suffix)):
+            written.append(folder / name)
             write_output(written[-1], content)
     return written

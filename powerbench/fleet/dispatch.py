@@ -19,8 +19,11 @@ _ENDINGS = {
     "DEADLINE": "timed-out",
     "NODE_FAIL": "down",
     "BOOT_FAIL": "down",
+    "PREEMPTED": "pre-empted",
+    "FAILED": "failed",
+    "OUT_OF_MEMORY": "failed",
+    "COMPLETED": "failed",
 }
-_ENDINGS |= {"PREEMPTED": "pre-empted", "FAILED": "failed", "OUT_OF_MEMORY": "failed", "COMPLETED": "failed"}
 _MOST_SUBMISSIONS = 4
 _NFS_S = 65.0
 """A file that a job wrote may take this long to show on another node."""

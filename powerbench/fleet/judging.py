@@ -64,8 +64,8 @@ def accept(history: History, names: Collection[str], note: str) -> list[str]:
         chosen |= dict.fromkeys(by_host or by_start)
     done = []
     for health in judge(history, chosen).gpus:
-        night, trend, since = health.night, health.trend, health.night.at
-        if trend is not None and trend.at[-1] == night.at:
+        night, trend, since = health.night, health.current_trend, health.night.at
+        if trend is not None:
             quiet = np.flatnonzero(~trend.alarm.any(axis=1))
             since = float(trend.at[min(quiet[-1] + 1, len(trend.at) - 1)])
         history.append(night.gpu, Accepted(at=max(time.time(), night.at), since=since, note=printable(note)))

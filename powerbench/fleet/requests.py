@@ -17,7 +17,6 @@ class Inventory(Struct):
     gpus: list[Found]
     present: list[str] | None
     """Every GPU of the node. None if only some were asked for."""
-    simulated: bool = False
     refusal: str | None = None
 
 

@@ -27,7 +27,7 @@ def inventory(request: ListRequest) -> Inventory:
     names = [name.strip() for entry in request.wanted for name in entry.split(",")]
     if [name.lower() for name in names] == ["sim"]:
         sims = [found(sim_device(spec), str(at)) for at, spec in enumerate(specs_from_environment())]
-        return Inventory(sims, [each.gpu for each in sims], simulated=True)
+        return Inventory(sims, [each.gpu for each in sims])
     devices = (not names and nvidia_devices()) or all_devices()
     chosen = [find_device(name, devices) for name in names] or [each for each in devices if each.kind == "gpu"]
     gpus = list({(each := found(device, str(devices.index(device)))).gpu: each for device in chosen}.values())

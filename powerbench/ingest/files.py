@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from powerbench.ingest.parts import Readings, ReadPart, read_part
+from powerbench.ingest.parts import ReadPart, has_power, read_part
 from powerbench.logs.hints import Hints
 from powerbench.logs.reader import Log, read_log
 from powerbench.logs.rows import Who
 from powerbench.records.errors import LogError
 from powerbench.records.formats import printable
-from powerbench.records.trace import Channel
+from powerbench.store.files import MANIFEST
 
 MOST_FILES = 100_000
 _FILES_A_WORKER = 500
@@ -35,7 +33,7 @@ def files_under(folder: Path) -> list[Path]:
     found: list[Path] = []
     for place, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        if "manifest.json" not in names:
+        if MANIFEST not in names:
             found += [path for name in sorted(names) if name[0] != "." and (path := Path(place, name)).is_file()]
         if len(found) > MOST_FILES:
             raise LogError(f"{folder} holds over {MOST_FILES:,} files, which is the limit")
@@ -50,7 +48,7 @@ def read_file(path: Path, name: str, hints: Hints) -> ReadFile | LogError:
     try:
         log = read_log(path, hints)
         parts = [_chosen(read_part(printable(name), log, table, hints), hints) for table in log.tables.values()]
-        if not (useful := [each for each in parts if any(map(_has_power, each.gpus.values()))]):
+        if not (useful := [each for each in parts if any(has_power(gpu.columns) for gpu in each.gpus.values())]):
             raise LogError(_why_no_power(log, parts, hints))
     except LogError as error:
         return LogError(printable(f"{name}: {error}"))
@@ -68,11 +66,6 @@ def read_files(folder: Path, paths: Sequence[Path], hints: Hints) -> Iterator[Re
 
 def _read_under(folder: Path, hints: Hints, path: Path) -> ReadFile | LogError:
     return read_file(path, path.relative_to(folder).as_posix(), hints)
-
-
-def _has_power(readings: Readings) -> bool:
-    found = [readings.columns[key] for key in (Channel.LOGGED_W, Channel.COUNTER_J) if key in readings.columns]
-    return any(not np.isnan(values).all() for values in found)
 
 
 def _chosen(read: ReadPart, hints: Hints) -> ReadPart:

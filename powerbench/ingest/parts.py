@@ -60,7 +60,7 @@ def read_part(file: str, log: Log, table: Table, hints: Hints) -> ReadPart:
     picks = _rows_by_gpu(table, codes, columns, t_s, log, hints)
     # A slice's row repeats the power of its whole card.
     whole = {who: at for who, at in picks.items() if not who.is_slice}
-    kept = whole if any(_has_readings(columns, at) for at in whole.values()) else picks
+    kept = whole if any(has_power(columns, at) for at in whole.values()) else picks
     slice_rows = len(codes) - sum(len(codes[at]) for at in kept.values())
     timed = {who: _time(columns, at, t_s, header_lines, hints) for who, at in kept.items()}
     if len({each.timing in ("rows", "interval") for each in timed.values()}) > 1:
@@ -105,7 +105,7 @@ def _rows_by_gpu(
     return picks
 
 
-def _has_readings(columns: Columns, at: Ints | slice) -> bool:
+def has_power(columns: Columns, at: Ints | slice = slice(None)) -> bool:
     return any(not np.isnan(columns[key][at]).all() for key in (Channel.LOGGED_W, Channel.COUNTER_J) if key in columns)
 
 

@@ -141,6 +141,15 @@ class Health:
     def verdict(self) -> Verdict:
         return worst(finding.verdict for finding in self.findings)
 
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return list(dict.fromkeys(finding.diagnosis for finding in self.findings))
+
+    @property
+    def current_trend(self) -> Trend | None:
+        """None if the latest night is not in it, as a spoiled one is not."""
+        return self.trend if self.trend is not None and self.trend.at[-1] == self.night.at else None
+
 
 @dataclass(frozen=True)
 class NodeState:
@@ -156,6 +165,10 @@ class Checked:
     gpus: tuple[Health, ...]
     damaged: tuple[str, ...] = ()
     nodes: tuple[NodeState, ...] = ()
+
+    @property
+    def simulated(self) -> bool:
+        return any(gpu.night.simulated for gpu in self.gpus)
 
     @property
     def unchecked(self) -> list[NodeState]:

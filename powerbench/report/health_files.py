@@ -38,7 +38,7 @@ def junit(checked: Checked) -> bytes:
         body = "\n".join(
             printable(f"{each.diagnosis}: {each.evidence}. {each.diagnosis.advice}") for each in gpu.findings
         )
-        message = ", ".join(dict.fromkeys(each.diagnosis for each in gpu.findings))
+        message = ", ".join(gpu.diagnoses)
         add(gpu.night.host, f"{gpu.night.gpu} ({gpu.night.name})", gpu.verdict, message, body)
     for node in checked.unchecked:
         add(node.name, "node", Verdict.INCONCLUSIVE, node.state, printable(node.detail or ""))
@@ -76,7 +76,7 @@ def prometheus(checked: Checked) -> bytes:
         for kind, count in night.errors.items():
             errors.labels(*own, kind).set(count)
         # The figures of a spoiled night would pass for the GPU's.
-        for column, metric in enumerate(METRICS) if gpu.trend and gpu.trend.at[-1] == night.at else ():
+        for column, metric in enumerate(METRICS) if gpu.current_trend else ():
             if value := night.values.get(metric.key):
                 values[column].labels(*own).set(value.value)
             if (share := change_tonight(gpu, column)) is not None:

@@ -25,7 +25,7 @@ def summary(checked: Checked) -> str:
         said += f": {', '.join(diagnoses)}"
     if checked.unchecked:
         said += f". Not checked: {len(checked.unchecked)} of {len(checked.nodes)} nodes"
-    return said + " [SIMULATED]" * any(gpu.night.simulated for gpu in checked.gpus)
+    return said + " [SIMULATED]" * checked.simulated
 
 
 def label(gpu: Health) -> str:
@@ -35,8 +35,8 @@ def label(gpu: Health) -> str:
 
 def change_tonight(gpu: Health, column: int) -> float | None:
     """Against its baseline, as a share. None if it was not judged."""
-    trend = gpu.trend
-    if trend is None or trend.at[-1] != gpu.night.at or math.isnan(trend.limit[column] + trend.change[-1, column]):
+    trend = gpu.current_trend
+    if trend is None or math.isnan(trend.limit[column] + trend.change[-1, column]):
         return None
     return math.expm1(trend.change[-1, column])
 
@@ -47,13 +47,10 @@ def nodes_table(nodes: Sequence[NodeState], what: str) -> text.Table:
 
 def render(checked: Checked) -> str:
     gpus = checked.gpus if len(checked.gpus) <= _MOST_LISTED else [each for each in checked.gpus if each.findings]
-    rows = [
-        (label(gpu), gpu.night.name, gpu.verdict, ", ".join(dict.fromkeys(each.diagnosis for each in gpu.findings)))
-        for gpu in gpus
-    ]
+    rows = [(label(gpu), gpu.night.name, gpu.verdict, ", ".join(gpu.diagnoses)) for gpu in gpus]
     diagnoses = {finding.diagnosis for gpu in gpus for finding in gpu.findings}
     return text.blocks(
-        [summary(checked), *[text.SIMULATED] * any(gpu.night.simulated for gpu in checked.gpus)],
+        [summary(checked), *[text.SIMULATED] * checked.simulated],
         text.table(("GPU", "model", "verdict", "diagnosis"), rows, left=range(4)) if rows else [],
         text.table(*nodes_table(checked.unchecked, "node")) if checked.unchecked else [],
         [

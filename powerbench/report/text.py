@@ -56,10 +56,13 @@ def simulated_notice(devices: Iterable[Device]) -> list[str]:
     return [SIMULATED] if any(device.simulated for device in devices) else []
 
 
+def sensor_notes(devices: Iterable[Device]) -> list[str]:
+    return list(dict.fromkeys(device.sensor.note for device in devices if device.sensor and device.sensor.note))
+
+
 def device_notes(devices: Sequence[Device]) -> list[str]:
     """What a reader must know of where the figures come from."""
-    notes = dict.fromkeys(device.sensor.note for device in devices if device.sensor and device.sensor.note)
-    return simulated_notice(devices) + [line for note in notes for line in paragraph(note)]
+    return simulated_notice(devices) + [line for note in sensor_notes(devices) for line in paragraph(note)]
 
 
 def import_title(imported: Imported) -> str:

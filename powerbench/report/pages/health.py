@@ -38,7 +38,7 @@ def page(checked: Checked) -> str:
         title="GPU health",
         checked=checked,
         summary=health_text.summary(checked),
-        simulated=any(gpu.night.simulated for gpu in checked.gpus),
+        simulated=checked.simulated,
         hosts=dict(sorted(hosts.items())),
         nodes=health_text.nodes_table(checked.unchecked, "node"),
         sparks=lambda gpu: _sparks(gpu, 100 if gpu.findings or len(checked.gpus) <= _FEW_GPUS else 12),

@@ -8,7 +8,7 @@ from powerbench.report import meter_text, pi_text, plan_text, sentences, study_t
 from powerbench.report.facts import facts
 from powerbench.report.pages.rendering import render
 from powerbench.report.shown import Shown
-from powerbench.report.text import Table
+from powerbench.report.text import Table, sensor_notes
 
 if TYPE_CHECKING:
     from powerbench.report.figures.panels import Group
@@ -48,7 +48,7 @@ def notebook(run: Shown) -> str:
 
 def _notes(result: RunResult) -> list[str]:
     manifest = result.manifest
-    notes = list(dict.fromkeys(each.sensor.note for each in manifest.devices if each.sensor and each.sensor.note))
+    notes = sensor_notes(manifest.devices)
     notes += plan_text.conversions(manifest.plan) if manifest.plan else []
     if manifest.imported is not None:
         notes += [plan_text.IMPORTED_STUDY] * bool(manifest.plan) + list(manifest.imported.notes)
