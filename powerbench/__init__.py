@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from powerbench.meter.recording import recording
     from powerbench.meter.repeat import Repeated
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
+    from powerbench.workloads.own.benchmarks import benchmark
 
 __all__ = [
     "Energy",
@@ -20,6 +21,7 @@ __all__ = [
     "PowerbenchError",
     "Repeated",
     "Run",
+    "benchmark",
     "bit_metrics",
     "load",
     "measure",
@@ -35,6 +37,7 @@ _HOMES = {
     "PowerbenchError": "core.errors",
     "Repeated": "meter.repeat",
     "Run": "api",
+    "benchmark": "workloads.own.benchmarks",
     "bit_metrics": "workloads.gemm.arrays",
     "load": "api",
     "measure": "meter.measurement",

@@ -16,7 +16,7 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable, shortened
 from powerbench.core.spelling import suggestion
 from powerbench.workloads.gemm.bit_metrics import operand_bits
-from powerbench.workloads.gemm.experiments import EXPERIMENTS, experiment_texts, experiments_named
+from powerbench.workloads.gemm.experiments import EXPERIMENTS, experiment_at, experiment_texts, experiments_named
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
 from powerbench.workloads.gemm.patterns import LONGEST_PATTERN, SWEPT, Pattern, is_swept, operand_rng, parse_pattern
 from powerbench.workloads.gemm.tensor_files import MOST_ELEMENTS
@@ -36,9 +36,10 @@ def pattern(
 ) -> NDArray[Any]:
     """The array that `gemm` multiplies, bit for bit.
 
-    `pattern` is steps, such as "sparsity=0.5", or an experiment's name, and `parameter` is its x. Operand "a" is M by K
-    and "b" is N by K, with a draw of its own, and the product is `a @ b.T`. `dtype` is a name such as "bf16", or
-    NumPy's or PyTorch's type. `seed` is a trial's, as in `Run.trials`, and not a plan's.
+    `pattern` is steps, such as "sparsity=0.5", or an experiment's name, and `parameter` is its x, which
+    "11-sparsity=0.5" also gives. Operand "a" is M by K and "b" is N by K, with a draw of its own, and the product is
+    `a @ b.T`. `dtype` is a name such as "bf16", or NumPy's or PyTorch's type. `seed` is a trial's, as in `Run.trials`,
+    and not a plan's.
     """
     sides = _sides(shape)
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -46,7 +47,7 @@ def pattern(
     if operand not in _OPERANDS:
         raise PowerbenchError(f"`operand` is 'a' or 'b', not {_quoted(operand)}")
     at = _OPERANDS.index(operand)
-    recipe = _recipe(pattern, _parameter(parameter), _dtype(dtype), at)
+    recipe = _recipe(pattern, _parameter(parameter), gemm_dtype(dtype), at)
     steps = dict(recipe.steps)
     if len(sides) == 1 and "sort-within-rows" in steps and not steps.get("transposed"):
         raise PowerbenchError("a vector runs along k, so each of its rows has one value. Start with `transposed`.")
@@ -60,7 +61,7 @@ def bit_metrics(array: NDArray[Any], dtype: object = None) -> dict[str, float | 
     """
     if not isinstance(array, np.ndarray):
         raise PowerbenchError(f"bit_metrics takes a NumPy array, not a {type(array).__name__}. Convert it first.")
-    sides, name = _sides(array.shape), _dtype(array.dtype.name if dtype is None else dtype)
+    sides, name = _sides(array.shape), gemm_dtype(array.dtype.name if dtype is None else dtype)
     form = FORMATS[name]
     if array.dtype.name != form.name:
         raise PowerbenchError(f"the array is {array.dtype.name}, and {name} is held in {form.name}. Convert it first.")
@@ -76,6 +77,8 @@ def _recipe(text: str, parameter: float | None, dtype: Dtype, at: int) -> Patter
         raise PowerbenchError(
             f"a pattern is a text of at most {LONGEST_PATTERN} characters, such as 'sparsity=0.5' or '11-sparsity'"
         )
+    if parameter is None and (point := experiment_at(text)):
+        text, parameter = point[0], _parameter(point[1])
     steps, sweep = text, ""
     if names := experiments_named(text):
         steps = experiment_texts(names[0], dtype)[at]
@@ -109,7 +112,7 @@ def _sides(shape: int | Sequence[int]) -> tuple[int, ...]:
     return sides
 
 
-def _dtype(given: object) -> Dtype:
+def gemm_dtype(given: object) -> Dtype:
     """A GEMM's type, from its own name, or from NumPy's or PyTorch's type."""
     spelled = str(getattr(given, "__name__", given)).removeprefix("torch.")
     for name, form in FORMATS.items():

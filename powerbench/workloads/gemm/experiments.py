@@ -1,5 +1,6 @@
 """The GEMM experiments of Gregersen, Patel and Choukse, "Input-Dependent Power Usage in GPUs" (arXiv 2409.18324)."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -89,6 +90,12 @@ EXPERIMENTS = {
 def experiments_named(text: str) -> list[str]:
     """The experiment with this name or number, if there is one."""
     return [name for name in EXPERIMENTS if text in (name, name.partition("-")[0])]
+
+
+def experiment_at(text: str) -> tuple[str, float] | None:
+    """The experiment and the parameter of a text such as `11-sparsity=0.5`."""
+    found = re.fullmatch(r"([\w-]+)=(-?\d+\.?\d*(?:e[-+]?\d\d?)?)", text)
+    return (names[0], float(found[2])) if found and (names := experiments_named(found[1])) else None
 
 
 def experiment_texts(name: str, dtype: Dtype) -> tuple[str, str]:
