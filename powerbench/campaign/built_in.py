@@ -5,6 +5,31 @@ from typing import Any
 _IDLE = ["no-context", "context", "hot"]
 _SWEEPS = {"experiment": list(range(1, 16)), "sms": "quarter"}
 _STUDY = {"short_trials": True, "idle": ["context"]}
+_ZEROS, _SORTED = {"experiment": 11, "parameter": 1.0}, {"experiment": 8, "parameter": 1.0}
+_ONE_A, _ONE_B = {"a": "unique=1"}, {"b": "unique=1"}
+
+
+def _each(shapes: str, where: dict[str, Any], *inputs: dict[str, Any]) -> list[dict[str, Any]]:
+    """A table for each of these inputs at each shape, which is written MxNxK."""
+    sides = (dict(zip("mnk", map(int, shape.split("x")), strict=True)) for shape in shapes.split())
+    return [shape | where | each for shape in sides for each in inputs]
+
+
+_CUBE, _FULL = "2048x2048x2048", {"regime": "full"}
+_FEW: tuple[dict[str, Any], ...] = ({}, _ZEROS, _ONE_A)
+_MORE = (_SORTED, _ONE_B, {"experiment": 11, "parameter": 0.5}, {"experiment": 14, "parameter": 4})
+_SHAPES = [
+    *_each(_CUBE, {"sms": ["quarter", "three-eighths"]}, *_FEW, *_MORE),
+    *_each("1280x1792x2560 3072x1536x1024", {"sms": "eighth"}, *_FEW),
+    *_each("512x512x512 4096x4096x512 1024x1280x8192", {"sms": "quarter"}, *_FEW),
+    *_each("1536x5120x1280 768x6144x6144 1792x1280x640", {"sms": "quarter"}, *_FEW),
+    *_each("1024x1024x1024 4096x3584x3584 256x8192x5120", {"sms": "three-eighths"}, *_FEW),
+    *_each("8192x640x1536 2560x2560x384 1280x1792x2560", {"sms": "three-eighths"}, *_FEW),
+    *_each(f"{_CUBE} 1536x5120x1280", {"sms": "three-quarters"}, _ZEROS),
+    *_each(_CUBE, _FULL, *_FEW, {"experiment": 11, "parameter": 0.7}),
+    *_each("1024x1024x1024 4096x4096x512 1024x1280x8192 768x6144x6144 1536x5120x1280 1792x1280x640", _FULL, {}),
+    *_each("4096x3584x3584 3072x1536x1024", _FULL, {}, _SORTED),
+]
 BUILT_IN: dict[str, dict[str, Any]] = {
     "quick": {
         "idle": _IDLE,
@@ -37,5 +62,6 @@ BUILT_IN: dict[str, dict[str, Any]] = {
             {**_SWEEPS, "points": 3, "b": "sparsity=0.5"},
         ],
     },
+    "shapes": {"short_trials": True, "rounds": 1, "reference_every": 0, "gemm": _SHAPES},
     "paper": {**_STUDY, "rounds": 3, "gemm": [{"experiment": "all"}], "hold": [{}], "flip": [{}]},
 }

@@ -67,8 +67,9 @@ def _misspellings(value: object, kind: inspect.Type, place: str) -> Iterator[str
             yield from _in_table(value, part, place)
         elif isinstance(part, inspect.LiteralType) and isinstance(value, str):
             names = list(map(str, part.values))
-            # A key with a single name also takes numbers, and msgspec judges those.
-            if len(names) > 1 and value not in names:
+            # Where a key takes numbers too, msgspec judges those.
+            takes_numbers = any(isinstance(each, inspect.IntType) for each in _parts(kind))
+            if value not in names and not (takes_numbers and (len(names) == 1 or not value[:1].isalpha())):
                 yield f"`{place}` cannot be {value[:40]!r}. {suggestion(value, names)}"
 
 

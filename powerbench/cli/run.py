@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def run(
     plan: Annotated[
         str | None,
-        typer.Argument(help="quick (the default), idle, patterns, paper, training, nightly, or a TOML file."),
+        typer.Argument(help="quick (the default), idle, patterns, paper, training, shapes, nightly, or a TOML file."),
     ] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,

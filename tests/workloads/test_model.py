@@ -172,3 +172,10 @@ def test_a_model_that_an_editor_saved_again_still_reads(encoding):
     stored = DATA / "format-1" / "model.json"
     Path("model.json").write_text(stored.read_text(encoding="utf-8"), encoding=encoding)
     assert model_for("fp16", Path("model.json")) == model_for("fp16", stored)
+
+
+def test_the_shapes_plan_names_shares_of_the_chip_beside_counts():
+    cells = cli_json("run", "shapes", "--device", "sim", "--dry-run")["plan"]["cells"]
+    assert {cell["sms"] for cell in cells} == {16, 32, 48, 96, None}
+    cells = cli_json("gemm", "--sms", "48,three-eighths,eighth", "--device", "sim", "--dry-run")["plan"]["cells"]
+    assert [cell["sms"] for cell in cells] == [48, 16]

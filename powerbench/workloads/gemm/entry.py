@@ -1,6 +1,6 @@
 """A plan's [[gemm]] table, and how it is fitted to the user's own matrices."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -17,6 +17,9 @@ _Name = Annotated[str, Meta(min_length=1, max_length=80)]
 _PatternText = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
 _File = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\0]*$")]
 _Side = Annotated[int, Meta(ge=1, le=16384)]
+_Share = Literal["eighth", "quarter", "three-eighths", "three-quarters"]
+SHARES = dict(zip(get_args(_Share), (1 / 8, 1 / 4, 3 / 8, 3 / 4), strict=True))
+"""The parts of a chip that `sms` can name."""
 
 
 class GemmEntry(Struct, forbid_unknown_fields=True):
@@ -39,7 +42,7 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     n: Axis[_Side] = None
     k: Axis[_Side] = None
     regime: Axis[Regime] = None
-    sms: Axis[Annotated[int, Meta(ge=1, le=1024)] | Literal["quarter"]] = None
+    sms: Axis[Annotated[int, Meta(ge=1, le=1024)] | _Share] = None
     iterations: Iterations | None = None
 
 

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from powerbench.backends.protocol import sm_counts
 from powerbench.campaign.plan_schema import evenly_spaced, values
 from powerbench.core.cell import BASELINE, Regime
+from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.spelling import suggestion
 from powerbench.sim.backend import SMS as SIM_SMS
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell
 from powerbench.workloads.gemm.engines import Engine, engines
-from powerbench.workloads.gemm.entry import GemmEntry, fitted, own_tensors
+from powerbench.workloads.gemm.entry import SHARES, GemmEntry, fitted, own_tensors
 from powerbench.workloads.gemm.experiments import EXPERIMENTS, experiments_named, pattern_texts, patterns_of
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.patterns import SWEPT, is_swept
@@ -107,9 +108,7 @@ def _ops(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
         engine = _engine(dict(zip(("dtype", "unit", "kernel", "accumulate"), choice, strict=True)), rig)
         for size, *sides in product(*map(values, (entry.size, entry.m, entry.n, entry.k))):
             m, n, k = (side or size or (256 if rig.is_small else 2048) for side in sides)
-            for regime, sms in product(values(entry.regime), values(entry.sms)):
-                if sms == "quarter" and (sms := _quarter(rig)) is None:
-                    continue
+            for regime, sms in product(values(entry.regime), _counts(values(entry.sms), rig)):
                 yield GemmCell(
                     experiment=BASELINE,
                     parameter=None,
@@ -121,12 +120,21 @@ def _ops(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
                 )
 
 
-def _quarter(rig: Rig) -> int | None:
-    """A quarter of the chip's multiprocessors, known without opening it. None on a CPU, or if its size is not told."""
-    device = rig.device
+def multiprocessors_of(device: Device) -> int:
+    """A chip's multiprocessors, known without opening it. 0 for a CPU, or if its size is not told."""
     lanes_each = 128 if (device.capability or 0) > 80 else 64
-    count = SIM_SMS if device.simulated else 0 if device.kind == "cpu" else (device.lanes or 0) // lanes_each
-    return max((sms for sms in sm_counts(count) if 4 * sms <= count), default=None)
+    return SIM_SMS if device.simulated else 0 if device.kind == "cpu" else (device.lanes or 0) // lanes_each
+
+
+def _counts(wanted: Sequence[int | str | None], rig: Rig) -> list[int | None]:
+    """The values of `sms`, with shares as counts. A share is left out if the chip has no such part, or has it twice."""
+    whole, found = multiprocessors_of(rig.device), list[int | None]()
+    for each in wanted:
+        if not isinstance(each, str):
+            found.append(each)
+        elif (parts := [sms for sms in sm_counts(whole) if sms <= SHARES[each] * whole]) and parts[-1] not in found:
+            found.append(parts[-1])
+    return found
 
 
 def _engine(choice: dict[str, str | None], rig: Rig) -> Engine:
