@@ -10,6 +10,8 @@ from powerbench.core.run import JobTask
 _LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _LOCAL_SIZE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 """The innermost launcher comes first: `srun` often starts torchrun."""
+_ENDS_IN_ANOTHER_NUMBER = re.compile(r"(\d{4}-\d\d-\d\d([-_T]\d\d(-\d\d){1,2})?|\de-\d+)$")
+"""A date, or an exponent as in a learning rate."""
 
 
 def local_rank() -> int:
@@ -42,8 +44,15 @@ def this_task(folder: Path) -> JobTask | None:
     if number is None or tasks is None or tasks < 2:
         return None
     node = variables.get("SLURMD_NODENAME") or platform.node()
-    named = re.search(rf"(?<!\d){number}$", folder.name) is not None or any(node in part for part in folder.parts)
-    return JobTask(job, number, tasks, node, nodes, named)
+    return JobTask(job, number, tasks, node, nodes, _named_after(folder, number, node))
+
+
+def _named_after(folder: Path, number: int, node: str) -> bool:
+    """Whether a folder's name ends in a task's number, or its path names the task's node, as a word of its own."""
+    ending = re.search(rf"(^|[-_=]|\D\.|rank|task)0*{number}$", folder.name, re.IGNORECASE)
+    if ending and not _ENDS_IN_ANOTHER_NUMBER.search(folder.name):
+        return True
+    return re.search(rf"(?<![^\W_]){re.escape(node.partition('.')[0])}(?![^\W_])", str(folder)) is not None
 
 
 def host_names(hostlist: str) -> list[str]:

@@ -52,6 +52,19 @@ def test_a_lone_part_is_an_ordinary_run_that_is_whole_if_its_folder_was_its_own(
     assert found["missing"]["nodes"] == ["gpu09"]
 
 
+@pytest.mark.parametrize(
+    ("folder", "own"),
+    [
+        *((each, True) for each in ("1", "run-1", "job-77_001", "rank1", "out.1", "n1/run", "run-n1", "n1.site/a")),
+        *((each, False) for each in ("run1", "n10/a", "train1/a", "run-11", "lr0.1", "lr1e-1", "2026-03-01", "1/a")),
+    ],
+)
+def test_a_folder_is_a_tasks_own_only_if_it_has_its_number_or_its_node_as_a_word(monkeypatch, folder, own):
+    variables = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURMD_NODENAME": "n1"}
+    monkeypatch.setattr(launchers.os, "environ", variables)
+    assert launchers.this_task(Path(folder)).own_folder == own
+
+
 def test_a_stored_job_opens_and_survives_the_loss_of_its_first_part():
     run = Path(shutil.copytree(DATA / "format-2" / "job", "run"))
     found = powerbench.load(run)
