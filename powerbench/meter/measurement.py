@@ -112,7 +112,8 @@ class Measurement:
             counts = window.counts = window.counts or {}
             for unit, amount in added.items():
                 counts[unit] = counts.get(unit, 0.0) + amount
-        if window.entry is not None:
+            closed = window.end_ns is not None
+        if closed and window.entry is not None:
             window.entry.log.add_counts(window.entry, added)
         return self
 

@@ -130,6 +130,7 @@ class LiveWindow:
         finally:
             with OVERLAPS.lock:
                 self.end_ns = end_ns = _now_ns()
+                counts = self.counts and self.counts.copy()
                 for level in self._levels:
                     level.change(end_ns, -1)
                 if self._inner is not None:
@@ -145,7 +146,7 @@ class LiveWindow:
             if _main_block[0] is self:
                 _main_block[0] = self._parent and self._parent._innermost_open()
             if self.entry is not None:
-                self.entry.log.add_window(self.entry, self.start_ns, end_ns)
+                self.entry.log.add_window(self.entry, self.start_ns, end_ns, counts)
 
     def marks(self) -> tuple[int, int]:
         if self.start_ns is None or self.end_ns is None:

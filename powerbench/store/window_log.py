@@ -68,19 +68,16 @@ class WindowLog:
                     self._labels[key] = label
         return LogEntry(self, next(self._numbers), above, label)
 
-    def add_window(self, entry: LogEntry, start_ns: int, end_ns: int) -> None:
-        self._add(_WINDOW.pack(entry.label, entry.number, entry.parent, start_ns, end_ns))
+    def add_window(self, entry: LogEntry, start_ns: int, end_ns: int, counts: Mapping[str, float] | None) -> None:
+        """A window that has closed, with what it has counted so far. One write takes half the time of two."""
+        window = _sealed(_WINDOW.pack(entry.label, entry.number, entry.parent, start_ns, end_ns))
+        self._write(1, self._count_records(entry, counts) + window if counts else window)
 
     def add_counts(self, entry: LogEntry, amounts: Mapping[str, float]) -> None:
+        """What a window counts after it has closed."""
         # A forked child has this log's numbers, but not its lock or its place in the files.
-        if self._pid != os.getpid():
-            return
-        with self._lock:
-            for unit, amount in amounts.items():
-                if unit not in self._units and len(self._units) < MOST_UNITS:
-                    self._units[unit] = self._define(unit=_shown(unit))
-                if unit in self._units:
-                    self._add(_COUNT.pack(self._units[unit], entry.number, 0, 0, amount))
+        if self._pid == os.getpid():
+            self._write(1, self._count_records(entry, amounts))
 
     def leave(self, run: Path) -> None:
         """Write no more to a run."""
@@ -94,8 +91,15 @@ class WindowLog:
         self._write(0, _line({"id": number, **definition}))
         return number
 
-    def _add(self, record: bytes) -> None:
-        self._write(1, record + zlib.crc32(record).to_bytes(4, "little"))
+    def _count_records(self, entry: LogEntry, amounts: Mapping[str, float]) -> bytes:
+        records = b""
+        with self._lock:
+            for unit, amount in amounts.items():
+                if unit not in self._units and len(self._units) < MOST_UNITS:
+                    self._units[unit] = self._define(unit=_shown(unit))
+                if unit in self._units:
+                    records += _sealed(_COUNT.pack(self._units[unit], entry.number, 0, 0, amount))
+        return records
 
     def _write(self, which: int, data: bytes) -> None:
         with self._lock:
@@ -141,6 +145,10 @@ def _give_up(stem: Path, error: OSError) -> None:
     # An empty file needs no room on the disk.
     with suppress(OSError):
         stem.with_suffix(FAILED).touch()
+
+
+def _sealed(record: bytes) -> bytes:
+    return record + zlib.crc32(record).to_bytes(4, "little")
 
 
 def _shown(text: str) -> str:
