@@ -1,6 +1,5 @@
 """`powerbench compare`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from powerbench.cli.common import JsonOption, note, rendered
 from powerbench.core.errors import PowerbenchError
+from powerbench.core.percentages import percentage
 
 
 def compare(
@@ -28,8 +28,8 @@ def compare(
 
     judged = None
     try:
-        limit = None if fail_above is None else _share("--fail-above", fail_above)
-        same_within = _share("--margin", margin)
+        limit = None if fail_above is None else percentage("--fail-above", fail_above)
+        same_within = percentage("--margin", margin)
         ours, theirs = load_run(a), load_run(b)
         compared = comparison.compare(ours.result, theirs.result, same_within)
         judged = None if limit is None else gate(ours.result, theirs.result, compared, limit)
@@ -45,11 +45,3 @@ def compare(
         raise Exit((judged and judged.status) or UNRESOLVED) from None
     if judged is not None:
         raise Exit(judged.status)
-
-
-def _share(option: str, text: str) -> float:
-    if (percent := re.fullmatch(r"\s*(\d{0,2}\.?\d+)\s*(%?)\s*", text)) is None or not 0 < float(percent[1]) < 100:
-        raise PowerbenchError(f"{option} takes a percentage above 0 and below 100, such as 2%")
-    if not percent[2] and float(percent[1]) < 1:
-        raise PowerbenchError(f"{option} {percent[1]} may be a share or a percentage. Write it with %.")
-    return float(percent[1]) / 100

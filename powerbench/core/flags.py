@@ -15,6 +15,9 @@ class Flag(StrEnum):
     CLOCK_DIFFERS = "clock-differs"
     NON_FINITE_OUTPUT = "non-finite-output"
     GENERATOR_REPEATS = "generator-repeats"
+    WAITS_FOR_PYTHON = "waits-for-python"
+    INPUTS_IN_CACHE = "inputs-in-cache"
+    INPUTS_CHANGE = "inputs-change"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
@@ -59,6 +62,13 @@ _ADVICE = {
     "less than on numbers.",
     Flag.GENERATOR_REPEATS: "Pi drew more points than its generator has, so items shared points, and its standard "
     "error has stopped falling. Time and energy are sound. Use mwc64, kiss or philox.",
+    Flag.WAITS_FOR_PYTHON: "The host takes as long to queue this op as the GPU to run it, so the figure includes the "
+    "GPU's wait, and none of the CPU's energy. Capture it in a CUDA graph with --graph (graph=True), or give it more "
+    "work.",
+    Flag.INPUTS_IN_CACHE: "The op's arrays fit in the GPU's L2 cache, so its repeats read nothing from memory. If in "
+    "use they come from memory, have a @powerbench.benchmark function make them, and add --rotate (rotate=True).",
+    Flag.INPUTS_CHANGE: "An array of the op's keeps changing as it repeats, so the figure is not of the inputs that "
+    "you gave, and they may have become zeros or infinities. Have it write to another array.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
