@@ -1,6 +1,6 @@
 """What the bytes of an op's two operands were like. docs/patterns.md defines each metric."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,6 @@ class Bits:
 
     def pooled(self) -> dict[str, float | None]:
         """Each of METRICS, as the mean of A's and B's where both have it."""
-        b = asdict(self.b)
-        pairs = {name: [x for x in (value, b[name]) if x is not None] for name, value in asdict(self.a).items()}
+        b = vars(self.b)
+        pairs = {name: [x for x in (value, b[name]) if x is not None] for name, value in vars(self.a).items()}
         return {"alignment": self.alignment} | {name: sum(x) / len(x) if x else None for name, x in pairs.items()}

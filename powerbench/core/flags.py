@@ -113,8 +113,8 @@ _ADVICE = {
     Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
     Flag.DAMAGED: "A file of the run has changed since it was written. Copy the run again, if you have another copy.",
 }
+_ORDER = tuple(Flag)
 
 
 def in_order(flags: Iterable[Flag]) -> tuple[Flag, ...]:
-    present = set(flags)
-    return tuple(flag for flag in Flag if flag in present)
+    return tuple(filter(set(flags).__contains__, _ORDER))

@@ -80,7 +80,7 @@ class Series:
         return len(self.t_ns)
 
     def between(self, start_ns: int, end_ns: int) -> "Series":
-        low, high = np.searchsorted(self.t_ns, (start_ns, end_ns + 1))
+        low, high = self.t_ns.searchsorted((start_ns, end_ns + 1)).tolist()
         return Series(self.t_ns[low:high], self.values[low:high])
 
     def since(self, start_ns: int) -> "Series":
@@ -93,6 +93,9 @@ class Series:
         return cls(np.concatenate([each.t_ns for each in pieces]), np.concatenate([each.values for each in pieces]))
 
 
+_NO_READINGS = Series()
+
+
 @dataclass(frozen=True)
 class Trace:
     """All readings of one sensor. A channel that the sensor lacks is empty."""
@@ -100,7 +103,7 @@ class Trace:
     series: Mapping[int, Series] = field(default_factory=dict)
 
     def __getitem__(self, channel: int) -> Series:
-        return self.series.get(channel) or Series()
+        return self.series.get(channel) or _NO_READINGS
 
     def since(self, start_ns: int) -> "Trace":
         return Trace({channel: series.since(start_ns) for channel, series in self.series.items()})

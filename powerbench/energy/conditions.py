@@ -20,7 +20,8 @@ ACTIVITIES = (Channel.SM_ACTIVE, Channel.TENSOR_ACTIVE, Channel.MEMORY_ACTIVE)
 
 def recent(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> Floats:
     """A polled channel's readings in a window; with none, the last before it or the first just after."""
-    series = trace[channel]
+    if not len(series := trace[channel]):
+        return series.values
     if len(inside := series.between(start_ns, end_ns)):
         return inside.values
     if len(before := series.between(start_ns - _STALE_NS, end_ns)):
@@ -30,12 +31,13 @@ def recent(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> Floats
 
 def mean(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
     values = recent(trace, channel, start_ns, end_ns)
-    return float(values.mean()) if len(values) else None
+    return float(values.sum()) / len(values) if len(values) else None
 
 
 def _activity(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
     """The mean of an activity over a window. Each reading tells of the time before it, so the first is left out."""
-    inside = trace[channel].between(start_ns, end_ns)
+    if len(inside := trace[channel].between(start_ns, end_ns)) < 2:
+        return None
     weights = np.diff(inside.t_ns)
     return float(np.average(inside.values[1:], weights=weights)) if weights.any() else None
 
@@ -52,7 +54,7 @@ def sampler_flags(trace: Trace, start_ns: int, end_ns: int) -> set[Flag]:
     flags = set()
     for channel, flag in ((Channel.STALL_S, Flag.SAMPLER_STALLED), (Channel.DCGMI_SILENT_S, Flag.DCGMI_STALLED)):
         stalls = trace[channel]
-        if np.any((stalls.t_ns > start_ns) & (stalls.t_ns - stalls.values * NS < end_ns)):
+        if len(stalls) and np.any((stalls.t_ns > start_ns) & (stalls.t_ns - stalls.values * NS < end_ns)):
             flags.add(flag)
     for died_ns in trace[Channel.SAMPLER_DIED].t_ns:
         # A resumed run has a new sampler, whose readings show that the old death is past.
@@ -65,10 +67,10 @@ def sampler_flags(trace: Trace, start_ns: int, end_ns: int) -> set[Flag]:
 def throttle_flags(trace: Trace, start_ns: int, end_ns: int, peak_w: float | None, limit_w: float | None) -> set[Flag]:
     """The flags for heat and the power cap. The driver also reports the cap far below the limit, which is ignored."""
     flags = set()
-    reasons = recent(trace, Channel.EVENT_REASONS, start_ns, end_ns).astype(np.int64)
-    if np.any(reasons & _THERMAL_REASONS):
+    reasons = int(np.bitwise_or.reduce(recent(trace, Channel.EVENT_REASONS, start_ns, end_ns).astype(np.int64)))
+    if reasons & _THERMAL_REASONS:
         flags.add(Flag.THERMALLY_THROTTLED)
-    cap_reason = bool(np.any(reasons & _POWER_CAP_REASON))
+    cap_reason = bool(reasons & _POWER_CAP_REASON)
     near_limit = 0.93 if cap_reason else 0.99
     if cap_reason if peak_w is None or limit_w is None else peak_w >= near_limit * limit_w:
         flags.add(Flag.POWER_CAPPED)

@@ -1,7 +1,9 @@
 """A reconstruction of true power as steps. Every window is read off one, so windows add up."""
 
 import math
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +38,7 @@ class Caveat:
     ends_s: Floats
 
     def touches(self, start_s: float, end_s: float) -> bool:
-        first = np.searchsorted(self.ends_s, start_s, side="right")
+        first = bisect_right(self.ends_s.data, start_s)
         return bool(first < len(self.starts_s) and self.starts_s[first] < end_s)
 
 
@@ -103,7 +105,7 @@ class Timeline:
             variance += (min(rise_j, 8 * around_w * duration_s) / 2) ** 2 + (_UNSEEN * joules / 2) ** 2
         if joules <= 0:
             return Energy(duration_s, flags=in_order({*flags, Flag.FROZEN_SENSOR}))
-        inside = slice(*np.searchsorted(self.seen.t_s, (start_s, end_s)))
+        inside = slice(*self.seen.t_s.searchsorted((start_s, end_s)))
         peak_w = float(self.seen.power_w[inside].max(initial=joules / duration_s))
         return Energy(duration_s, joules, math.sqrt(variance), method, in_order(flags), peak_w)
 
@@ -133,6 +135,8 @@ class Timeline:
         levels_w = self.power_w[near]
         steps_w, higher_w = np.abs(np.diff(levels_w)), np.maximum(levels_w[:-1], levels_w[1:])
         stepped = np.flatnonzero(steps_w > LEAST_STEP * higher_w)
+        if not len(stepped):
+            return 0.0
         at_s, steps_w = self.edges_s[near.start + 1 + stepped], steps_w[stepped]
         outside = np.maximum(start_s - at_s, at_s - end_s) / period_s
         # A window of many periods shows by itself that its load was steady, whatever came before and after it.
@@ -148,7 +152,7 @@ class Timeline:
         # Two steps near a mark may be one clean pulse. A third shows a load that keeps changing.
         for mark_s in (start_s, end_s):
             around_w = steps_w[np.abs(at_s - mark_s) < reach_s]
-            variance += (_RESTLESS * np.sort(np.pad(around_w, (3, 0)))[-3]) ** 2
+            variance += (_RESTLESS * sorted([0.0, 0.0, 0.0, *around_w.tolist()])[-3]) ** 2
         return float(variance) * period_s**2
 
     def _surroundings(self, start_s: float, end_s: float) -> tuple[float, float]:
@@ -161,49 +165,50 @@ class Timeline:
     def _overlap(self, start_s: float, end_s: float) -> tuple[slice, Floats]:
         """The pieces that a window touches, and its seconds in each."""
         pieces = self._pieces(start_s, end_s)
-        return pieces, np.diff(np.clip(self.edges_s[pieces.start : pieces.stop + 1], start_s, end_s))
+        edges_s = self.edges_s[pieces.start : pieces.stop + 1].clip(start_s, end_s)
+        return pieces, edges_s[1:] - edges_s[:-1]
 
     def _pieces(self, start_s: float, end_s: float) -> slice:
-        first = int(np.searchsorted(self.edges_s, start_s, side="right")) - 1
-        first = min(max(first, 0), len(self.power_w) - 1)
-        return slice(first, min(max(int(np.searchsorted(self.edges_s, end_s)), first + 1), len(self.power_w)))
+        edges_s, count = self.edges_s.data, len(self.power_w)
+        first = min(max(bisect_right(edges_s, start_s) - 1, 0), count - 1)
+        return slice(first, min(max(bisect_left(edges_s, end_s), first + 1), count))
 
     def _edge(self, mark_s: float) -> tuple[float, float]:
         """Joules to move from after a mark to before it, and the variance that the mark adds.
 
         Work starts and ends at marks, so a step that lies within the timing error of a mark is taken to be
         at it, and the quieter neighbour keeps only its own level. The shift fades to nothing further out.
-        It depends on the mark alone, so adjacent windows still add up.
+        It depends on the mark alone, so adjacent windows still add up. For so few pieces, lists are faster than arrays.
         """
         response = self.response
         reach_s = response.period_s / 5
         near = self._pieces(mark_s - 0.75 * response.period_s, mark_s + 0.75 * response.period_s)
-        levels_w = self.power_w[near]
-        steps_w = np.diff(levels_w)
-        into_high_s = np.sign(steps_w) * (mark_s - self.edges_s[near.start + 1 : near.stop])
-        moved_j = -float(steps_w @ np.maximum(reach_s - np.abs(into_high_s - reach_s), 0.0))
+        levels_w, moved_j = self.power_w[near].tolist(), 0.0
+        for at, (before_w, after_w) in enumerate(pairwise(levels_w), near.start + 1):
+            into_high_s = math.copysign(1, after_w - before_w) * (mark_s - self.edges_s[at])
+            moved_j -= (after_w - before_w) * max(reach_s - abs(into_high_s - reach_s), 0.0)
         piece = self._pieces(mark_s, mark_s).start
         # A long average hides any load that repeats with its own length, so flat power proves little.
         hidden_w = _UNSEEN * self.power_w[piece] if response.is_averaged else 0.0
         error_s = response.edge_error_s
-        variance = (max(float(np.ptp(levels_w)), hidden_w) * error_s) ** 2 + (moved_j / 2) ** 2
+        variance = (max(max(levels_w) - min(levels_w), hidden_w) * error_s) ** 2 + (moved_j / 2) ** 2
         if self.gap[piece]:
             inside_s = min(mark_s - self.edges_s[piece], self.edges_s[piece + 1] - mark_s)
             variance += (_UNSEEN * self.power_w[piece] * inside_s) ** 2
         else:
             wide = self._pieces(mark_s - 1.5 * response.period_s, mark_s + 1.5 * response.period_s)
-            variance += (np.ptp(self.power_w[wide]) * self.blur_s[near].max()) ** 2
-            variance += (self._crowding_w(mark_s) * response.period_s / 4) ** 2
+            wide_w = self.power_w[wide].tolist()
+            variance += ((max(wide_w) - min(wide_w)) * max(self.blur_s[near].tolist())) ** 2
+            variance += (_crowding_w(wide_w) * response.period_s / 4) ** 2
         return moved_j, float(variance)
 
-    def _crowding_w(self, mark_s: float) -> float:
-        """The size of a second step near a mark, which blurs the first, unless the two make one clean pulse."""
-        reach_s = 1.5 * self.response.period_s
-        steps_w = np.diff(self.power_w[self._pieces(mark_s - reach_s, mark_s + reach_s)])
-        if len(steps_w) < 2:
-            return 0.0
-        second_w, first_w = steps_w[np.argsort(np.abs(steps_w))[-2:]]
-        return float(min(abs(second_w), abs(first_w + second_w)))
+
+def _crowding_w(levels_w: list[float]) -> float:
+    """The size of a second step near a mark, which blurs the first, unless the two make one clean pulse."""
+    if len(levels_w) < 3:
+        return 0.0
+    second_w, first_w = sorted((after_w - before_w for before_w, after_w in pairwise(levels_w)), key=abs)[-2:]
+    return min(abs(second_w), abs(first_w + second_w))
 
 
 def _dot(first: Floats, second: Floats) -> float:
