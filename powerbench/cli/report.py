@@ -45,13 +45,17 @@ def report(
         out = one / NAME if len(runs) == 1 else unused_name(Path(NAME))
     elif out.is_dir():
         out /= NAME
-    written = write_report(loaded, out, figures, formats or [Picture.PDF])
+    written = write_report(loaded, out, figures, formats or [Picture.PDF], fork=True)
     document = {"report": str(out), "figures": list(map(str, written))}
     print(rendered(as_json, lambda: document, lambda: "\n".join(map(str, (out, *written)))))
 
 
 def write_report(
-    runs: "Sequence[LoadedRun]", out: Path, folder: Path | None = None, formats: Sequence[Picture] = ()
+    runs: "Sequence[LoadedRun]",
+    out: Path,
+    folder: Path | None = None,
+    formats: Sequence[Picture] = (),
+    fork: bool = False,
 ) -> list[Path]:
     """Writes the page, and with `folder` each figure too. Returns the figures' files."""
     from powerbench.report.figures.drawing import files
@@ -60,7 +64,7 @@ def write_report(
     from powerbench.store.files import write_output
 
     groups = groups_of(runs)
-    write_output(out, page(runs, groups).encode())
+    write_output(out, page(runs, groups, fork=fork).encode())
     if folder is None:
         return []
     written = []

@@ -1,16 +1,20 @@
 """Fills the templates of this folder. Every value is escaped, but for the pictures that are drawn here."""
 
-from functools import cache
-from itertools import count
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from powerbench.report import text
+from powerbench.report.figures.workers import drawn_in_forks
 
 if TYPE_CHECKING:
     from powerbench.report.figures.panels import Panel
+
+_PICTURE = Markup("<!--picture-->")
+"""Holds a picture's place. No escaped text can look like it."""
 
 
 @cache
@@ -23,13 +27,17 @@ def _environment() -> Environment:
     return environment
 
 
-def render(template: str, **values: object) -> str:
-    salts = count()
+def render(template: str, *, fork: bool = False, **values: object) -> str:
+    """With `fork`, the pictures are drawn on several cores."""
+    pictures: list[Callable[[], str]] = []
 
     def picture(panel: "Panel", simulated: bool, wide: bool = False) -> Markup:
         # Matplotlib takes long to import, and a table needs none of it.
         from powerbench.report.figures.drawing import COLUMN_IN, inline_svg
 
-        return Markup(inline_svg(panel, simulated, 9.4 if wide else COLUMN_IN, str(next(salts))))
+        pictures.append(partial(inline_svg, panel, simulated, 9.4 if wide else COLUMN_IN, str(len(pictures))))
+        return _PICTURE
 
-    return _environment().get_template(template).render(picture=picture, **values)
+    first, *rest = _environment().get_template(template).render(picture=picture, **values).split(_PICTURE)
+    drawn = drawn_in_forks(pictures) if fork else [draw() for draw in pictures]
+    return first + "".join(svg + after for svg, after in zip(drawn, rest, strict=True))

@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 MOST_ROWS = 2000
 
 
-def page(runs: Sequence[LoadedRun], groups: "Sequence[Group]", first: Mapping[str, Table] = {}) -> str:
+def page(
+    runs: Sequence[LoadedRun], groups: "Sequence[Group]", first: Mapping[str, Table] = {}, fork: bool = False
+) -> str:
     """One page on some runs. `first` are tables to open with, by their captions."""
     devices = dict.fromkeys(device.name for run in runs for device in run.stored.manifest.devices)
     return render(
         "runs.html",
+        fork=fork,
         title=runs[0].label if len(runs) == 1 else f"{len(runs)} runs",
         devices=", ".join(devices),
         simulated=[run.label for run in runs if run.simulated],
