@@ -21,7 +21,8 @@ class CudaBackend(KernelBackend):
         super().__init__(device, clock)
         self._device = CudaDevice(device)
         call(driver.cuCtxPushCurrent, call(driver.cuDevicePrimaryCtxRetain, self._device.handle))
-        self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        flag = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self._stream, self._side = (call(driver.cuStreamCreate, flag) for _ in range(2))
         self._modules: list[Any] = []
         self._libraries: dict[object, Any] = {}
         self._partitions = Partitions(self._device.handle)
@@ -30,7 +31,7 @@ class CudaBackend(KernelBackend):
     def queue(self, sms: int | None = None) -> CudaStream:
         """With `sms`, it is confined to so many multiprocessors, where the driver can do that."""
         part = self._partitions.stream(sms) if sms else None
-        return CudaStream(self._stream if part is None else part, self.clock)
+        return CudaStream(self._stream if part is None else part, self._side, self.clock)
 
     def library(self, open_library: Callable[[], AnyClosable]) -> AnyClosable:
         """The one handle of a library in this context. It is closed with the backend."""
@@ -45,7 +46,8 @@ class CudaBackend(KernelBackend):
         for module in self._modules:
             driver.cuModuleUnload(module)
         self._partitions.close()
-        driver.cuStreamDestroy(self._stream)
+        for stream in (self._stream, self._side):
+            driver.cuStreamDestroy(stream)
         driver.cuCtxPopCurrent()
         driver.cuDevicePrimaryCtxRelease(self._device.handle)
 

@@ -52,9 +52,9 @@ class CudaDevice:
 class CudaStream(EventStream):
     """Captures repeats of one launch in a graph, so that the GPU does not wait for Python between them."""
 
-    def __init__(self, handle: Any, clock: Clock) -> None:
+    def __init__(self, handle: Any, side: Any, clock: Clock) -> None:
         super().__init__(clock)
-        self.handle = handle
+        self.handle, self._side = handle, side
         self.exits = ExitStack()
         self._graphs: dict[tuple[Launch, int], Any] = {}
 
@@ -65,14 +65,13 @@ class CudaStream(EventStream):
 
     def fill(self, buffer: int, byte: int, size: int) -> None:
         call(driver.cuMemsetD8Async, buffer, byte, size, self.handle)
+        self._mark_last()
 
     def upload(self, buffer: int, array: NDArray[Any]) -> None:
-        call(driver.cuMemcpyHtoDAsync, buffer, array.ctypes.data, array.nbytes, self.handle)
-        call(driver.cuStreamSynchronize, self.handle)
+        self._copy(driver.cuMemcpyHtoDAsync, buffer, array.ctypes.data, array.nbytes)
 
     def download(self, array: NDArray[Any], buffer: int, offset: int) -> None:
-        call(driver.cuStreamSynchronize, self.handle)
-        call(driver.cuMemcpyDtoH, array.ctypes.data, buffer + offset, array.nbytes)
+        self._copy(driver.cuMemcpyDtoHAsync, array.ctypes.data, buffer + offset, array.nbytes)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[int], numbers: Sequence[np.generic]) -> Launch:
         values = (*buffers, *(number.item() for number in numbers))
@@ -84,6 +83,11 @@ class CudaStream(EventStream):
         # Statuses are ignored: after a fault every call fails, and the first error is the one to report.
         driver.cuStreamSynchronize(self.handle)
         self.exits.close()
+
+    def _copy(self, function: Callable[..., tuple[Any, ...]], target: int, source: int, size: int) -> None:
+        self._finish()
+        call(function, target, source, size, self._side)
+        call(driver.cuStreamSynchronize, self._side)
 
     def _repeated(self, launch: Launch, ops: int) -> Launch:
         if (launch, ops) not in self._graphs:
@@ -99,11 +103,11 @@ class CudaStream(EventStream):
             call(driver.cuGraphUpload, self._graphs[launch, ops], self.handle)
         return lambda: call(driver.cuGraphLaunch, self._graphs[launch, ops], self.handle)
 
-    def _record(self, event: Any | None) -> Any:
+    def _record(self, event: Any | None, aside: bool = False) -> Any:
         if event is None:
             event = call(driver.cuEventCreate, 0)
             self.exits.callback(driver.cuEventDestroy, event)
-        call(driver.cuEventRecord, event, self.handle)
+        call(driver.cuEventRecord, event, self._side if aside else self.handle)
         return event
 
     def _wait(self, event: Any) -> None:

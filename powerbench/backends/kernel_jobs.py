@@ -41,7 +41,7 @@ class Kernel:
 
 
 class Queue(Protocol):
-    """One job's memory and launches, in order. Copies return when they are done."""
+    """One job's memory and launches, in order. Copies wait for this job's work alone, and return when done."""
 
     def allocate(self, size: int) -> Any: ...
 
@@ -78,6 +78,7 @@ class KernelJob:
         with closed_on_failure(queue):
             self.buffers = [queue.allocate(size) for size in (self._output_bytes, *(each.nbytes for each in inputs))]
             self.set_inputs(inputs)
+            self._clear()
 
     def set_inputs(self, inputs: Sequence[NDArray[Any]]) -> None:
         self._inputs = [np.ascontiguousarray(array) for array in inputs]
@@ -89,8 +90,8 @@ class KernelJob:
         self.launch = self.queue.launcher(self.function, self.grid, self.buffers, numbers)
 
     def reset(self) -> None:
-        """Mark the output unwritten, and tie the clocks anew."""
-        self.queue.fill(self.buffers[0], self._fill, self._output_bytes)
+        """Tie the clocks anew, and mark the output unwritten. That waits for the next op, as another job may run."""
+        self._is_stale = True
         self.queue.tie_clocks()
 
     def transfer(self) -> None:
@@ -98,14 +99,25 @@ class KernelJob:
         self.output()
 
     def submit(self, ops: int) -> Callable[[], Span]:
+        self._clear()
         return self.queue.submit(self.launch, ops)
 
     def output(self) -> NDArray[Any]:
-        self.queue.download(array := np.empty(self._shape, self._dtype), self.buffers[0], 0)
+        self.download(array := np.empty(self._shape, self._dtype))
         return array
+
+    def download(self, array: NDArray[Any], offset: int = 0) -> None:
+        """Fill an array from the output, from this byte on."""
+        self._clear()
+        self.queue.download(array, self.buffers[0], offset)
 
     def close(self) -> None:
         self.queue.close()
+
+    def _clear(self) -> None:
+        if self._is_stale:
+            self._is_stale = False
+            self.queue.fill(self.buffers[0], self._fill, self._output_bytes)
 
     def _upload(self) -> None:
         for buffer, array in zip(self.buffers[1:], self._inputs, strict=True):
@@ -122,6 +134,7 @@ class KernelBackend(ABC):
         self._capability = device.capability
         self.clock = clock
         self._functions: dict[Kernel, Any] = {}
+        self._launched: set[tuple[Kernel, Grid]] = set()
 
     @abstractmethod
     def queue(self) -> Queue: ...
@@ -134,6 +147,7 @@ class KernelBackend(ABC):
 
     def clear_kernels(self) -> None:
         self._functions.clear()
+        self._launched.clear()
 
     def build(self, job: KernelJob, kernel: Kernel, grid: Grid, numbers: Sequence[np.generic]) -> None:
         """Compile `kernel` unless that is done, and make it the op of `job`. A failure closes the job."""
@@ -142,8 +156,11 @@ class KernelBackend(ABC):
             if kernel not in self._functions:
                 self._functions[kernel] = self._compile(kernel.source(self._capability), kernel.name)
             job.function, job.grid = self._functions[kernel], grid
-            # Some drivers build as they first launch a size of group. On zeros that launch is no work.
-            job.set_numbers([type(number)(0) for number in numbers])
-            ran_s = job.submit(1)().seconds
+            ran_s = 0.0
+            if (kernel, grid) not in self._launched:
+                # Some drivers build as they first launch a size of group. On zeros that launch is no work.
+                job.set_numbers([type(number)(0) for number in numbers])
+                ran_s = job.submit(1)().seconds
+                self._launched.add((kernel, grid))
             job.compile_s = max((self.clock.now_ns() - began_ns) / NS - ran_s, 0.0)
             job.set_numbers(numbers)

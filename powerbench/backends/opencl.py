@@ -29,8 +29,11 @@ def _opencl_errors() -> Iterator[None]:
 
 
 class OpenclQueue:
-    def __init__(self, queue: Any, clock: Clock) -> None:
-        self._queue = queue
+    """Jobs share the queue that their ops run on. Their copies take a side queue, so they wait for no other job."""
+
+    def __init__(self, queue: Any, side: Any, clock: Clock) -> None:
+        self._queue, self._side = queue, side
+        self._last_event: Any = None
         self._clock = clock
         self._buffers: list[Any] = []
 
@@ -43,15 +46,13 @@ class OpenclQueue:
 
     def fill(self, buffer: Any, byte: int, size: int) -> None:
         with _opencl_errors():
-            cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(byte), 0, size)
+            self._last_event = cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(byte), 0, size)
 
     def upload(self, buffer: Any, array: NDArray[Any]) -> None:
-        with _opencl_errors():
-            cl.enqueue_copy(self._queue, buffer, array.reshape(-1).view(np.uint8))
+        self._copy(buffer, array.reshape(-1).view(np.uint8))
 
     def download(self, array: NDArray[Any], buffer: Any, offset: int) -> None:
-        with _opencl_errors():
-            cl.enqueue_copy(self._queue, array, buffer, src_offset=offset)
+        self._copy(array, buffer, src_offset=offset)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[Any], numbers: Sequence[np.generic]) -> Launch:
         def launch() -> Any:
@@ -71,13 +72,15 @@ class OpenclQueue:
     def tie_clocks(self) -> None:
         """Find the device's time on the host's clock. The host sees events late, so the earliest of a few counts."""
         with _opencl_errors():
-            self._offset_ns = min(self._clock_offset_ns() for _ in range(5))
+            byte = cl.Buffer(self._side.context, cl.mem_flags.READ_WRITE, 1)
+            self._offset_ns = min(self._clock_offset_ns(byte) for _ in range(5))
 
     def submit(self, launch: Launch, ops: int) -> Callable[[], Span]:
         with _opencl_errors():
             events = [launch() for _ in range(ops)]
             self._queue.flush()
         first, last = events[0], events[-1]
+        self._last_event = last
 
         def wait() -> Span:
             with _opencl_errors():
@@ -93,8 +96,15 @@ class OpenclQueue:
             while self._buffers:
                 self._buffers.pop().release()
 
-    def _clock_offset_ns(self) -> int:
-        event = cl.enqueue_copy(self._queue, np.empty(1, np.uint8), self._buffers[0])
+    def _copy(self, target: Any, source: Any, **place: int) -> None:
+        with _opencl_errors():
+            if self._last_event is not None:
+                self._last_event.wait()
+            # A blocking write may return as soon as the host's memory is free again.
+            cl.enqueue_copy(self._side, target, source, **place).wait()
+
+    def _clock_offset_ns(self, byte: Any) -> int:
+        event = cl.enqueue_copy(self._side, np.empty(1, np.uint8), byte)
         return self._clock.now_ns() - int(event.profile.end)
 
 
@@ -105,16 +115,16 @@ class OpenclBackend(KernelBackend):
         if handle is None:
             raise DeviceError(f"OpenCL does not see {device.name}. Run `powerbench doctor`.")
         with _opencl_errors():
-            timed = cl.command_queue_properties.PROFILING_ENABLE
-            self._commands = cl.CommandQueue(cl.Context([handle]), properties=timed)
+            context, timed = cl.Context([handle]), cl.command_queue_properties.PROFILING_ENABLE
+            self._commands, self._side = (cl.CommandQueue(context, properties=timed) for _ in range(2))
             self.multiprocessors, self.has_fp64 = handle.max_compute_units, "cl_khr_fp64" in handle.extensions.split()
 
     def close(self) -> None:
         self.clear_kernels()
-        self._commands = None
+        self._commands = self._side = None
 
     def queue(self) -> OpenclQueue:
-        return OpenclQueue(self._commands, self.clock)
+        return OpenclQueue(self._commands, self._side, self.clock)
 
     def _compile(self, source: str, name: str) -> Any:
         with _opencl_errors(), warnings.catch_warnings():

@@ -25,9 +25,9 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 class PycudaStream(EventStream):
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, stream: Any, side: Any, clock: Clock) -> None:
         super().__init__(clock)
-        self._stream = _call(driver.Stream)
+        self._stream, self._side = stream, side
         self._buffers: list[Any] = []
 
     def allocate(self, size: int) -> int:
@@ -36,14 +36,13 @@ class PycudaStream(EventStream):
 
     def fill(self, buffer: int, byte: int, size: int) -> None:
         _call(driver.memset_d8_async, buffer, byte, size, self._stream)
+        self._mark_last()
 
     def upload(self, buffer: int, array: NDArray[Any]) -> None:
-        _call(driver.memcpy_htod_async, buffer, array.view(np.uint8), self._stream)
-        _call(self._stream.synchronize)
+        self._copy(driver.memcpy_htod_async, buffer, array.view(np.uint8))
 
     def download(self, array: NDArray[Any], buffer: int, offset: int) -> None:
-        _call(self._stream.synchronize)
-        _call(driver.memcpy_dtoh, array, buffer + offset)
+        self._copy(driver.memcpy_dtoh_async, array, buffer + offset)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[int], numbers: Sequence[np.generic]) -> Launch:
         kernel.prepare("P" * len(buffers) + "".join("I" if number.itemsize == 4 else "Q" for number in numbers))
@@ -57,8 +56,13 @@ class PycudaStream(EventStream):
             while self._buffers:
                 self._buffers.pop().free()
 
-    def _record(self, event: Any | None) -> Any:
-        return _call((_call(driver.Event) if event is None else event).record, self._stream)
+    def _copy(self, function: Callable[..., Any], target: object, source: object) -> None:
+        self._finish()
+        _call(function, target, source, self._side)
+        _call(self._side.synchronize)
+
+    def _record(self, event: Any | None, aside: bool = False) -> Any:
+        return _call((_call(driver.Event) if event is None else event).record, self._side if aside else self._stream)
 
     def _wait(self, event: Any) -> None:
         _call(event.synchronize)
@@ -74,16 +78,18 @@ class PycudaBackend(KernelBackend):
         super().__init__(device, clock)
         self._device = CudaDevice(device)
         self._context = _call(_call(driver.Device, self._device.ordinal).make_context)
+        self._streams = [_call(driver.Stream) for _ in range(2)]
         self.multiprocessors = self._device.multiprocessors
 
     def close(self) -> None:
         self.clear_kernels()
+        self._streams.clear()
         with suppress(driver.Error):
             self._context.pop()
             self._context.detach()
 
     def queue(self) -> PycudaStream:
-        return PycudaStream(self.clock)
+        return PycudaStream(self._streams[0], self._streams[1], self.clock)
 
     def _compile(self, source: str, name: str) -> Any:
         module = _call(driver.module_from_buffer, compile_cubin(source, self._device.capability))

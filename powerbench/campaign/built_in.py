@@ -5,6 +5,7 @@ from typing import Any
 _IDLE = ["no-context", "context", "hot"]
 _SWEEPS = {"experiment": list(range(1, 16)), "sms": "quarter"}
 _STUDY = {"short_trials": True, "idle": ["context"]}
+_WHOLE_CHIP = {"regime": "full", "extra": True}
 _ZEROS, _SORTED = {"experiment": 11, "parameter": 1.0}, {"experiment": 8, "parameter": 1.0}
 _ONE_A, _ONE_B = {"a": "unique=1"}, {"b": "unique=1"}
 
@@ -32,6 +33,7 @@ _SHAPES = [
 ]
 BUILT_IN: dict[str, dict[str, Any]] = {
     "quick": {
+        "short_trials": True,
         "idle": _IDLE,
         "reference_every": 0,
         "pi": [{}],
@@ -50,7 +52,16 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         "gemm": [{"sms": "quarter"}, {"regime": "full"}],
         "flip": [{"bits": 16}],
     },
-    "patterns": {**_STUDY, "rounds": 5, "gemm": [{"experiment": "all", "points": 4}]},
+    "patterns": {
+        **_STUDY,
+        "rounds": 3,
+        "gemm": [
+            {"experiment": "all", "points": 4},
+            {**_WHOLE_CHIP, "experiment": "baseline"},
+            {**_WHOLE_CHIP, "experiment": "8-sort-rows", "parameter": 1.0},
+            {**_WHOLE_CHIP, "experiment": "11-sparsity", "parameter": [0.7, 1.0]},
+        ],
+    },
     "training": {
         **_STUDY,
         "rounds": 1,
@@ -63,5 +74,11 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         ],
     },
     "shapes": {"short_trials": True, "rounds": 1, "reference_every": 0, "gemm": _SHAPES},
-    "paper": {**_STUDY, "rounds": 3, "gemm": [{"experiment": "all"}], "hold": [{}], "flip": [{}]},
+    "paper": {**_STUDY, "rounds": 3, "gemm": [{"experiment": "all"}], "hold": [{"hold_s": 0.4}], "flip": [{}]},
 }
+EARLIER: dict[str, dict[str, Any]] = {
+    "quick": {"short_trials": False},
+    "patterns": {"rounds": 5, "gemm": [{"experiment": "all", "points": 4}]},
+    "paper": {"hold": [{}]},
+}
+"""The keys in which a released plan differed, so that a run that began with it still resumes by its name."""

@@ -44,7 +44,7 @@ def calibrate(rig: Rig, work: Work[Job]) -> SensorModel:
         began_ns = rig.clock.now_ns()
         with Sampler(rig.sensor, rig.clock, readings.extend, pace_s) as sampler:
             bursts = _drive(job, ops, seconds, rig.clock)
-        work.check(work.read(job))
+        work.check(work.reader(job)())
     if sampler.failure is not None:
         raise SensorError(f"the sampler died: {sampler.failure}. Run `powerbench doctor`.")
     trace = Trace.from_readings(reading for reading in readings if reading[0] >= began_ns)

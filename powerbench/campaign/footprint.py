@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass
 
-from powerbench.core.cell import Traits
+from powerbench.core.cell import Cell, Stage
 from powerbench.core.plan import Plan
 
-_BETWEEN_S = 0.025
-_SWING_S = 1.07
-"""The period of an H100's power at its cap. The run measures the card's own."""
+SWITCH_S = 0.5
+"""The least that a load settles for after a pause or another kernel. It waits on while its power still moves."""
+MOST_UNCHECKED = 2
+MOST_SPENT_BYTES = 1 << 30
+"""Of finished jobs that are yet to be closed."""
+_OVERRUN_S = 0.02
+_SWING_S = 1.0
+"""About the period of power at the cap, for the estimate. The run measures the card's own."""
 _HOST_BUDGET = 4 << 30
+_IN_USE = 2
+"""The inputs of the trials that are being played and checked take about as much as making two."""
 
 
 @dataclass(frozen=True)
@@ -25,29 +32,34 @@ class Footprint:
 
 
 def trials_ahead(plan: Plan) -> int:
-    """How many trials' inputs are made at once. Making them takes about as long as a short trial."""
-    return min(max(_HOST_BUDGET // max(_host_bytes(plan), 1), 1), 3)
+    """How many trials' inputs are made at once. Making one's takes about as long as three short trials."""
+    fitting = _HOST_BUDGET // max(_host_bytes(plan), 1) - _IN_USE
+    return min(max(fitting, 1), 3 if plan.count_s >= 0.5 else 8)
 
 
 def footprint(plan: Plan, has_sensor: bool) -> Footprint:
-    by_code = {(cell.tag, cell.traits.code): cell.traits for cell in plan.cells}.values()
-    seconds = sum(plan.trials_of(cell) * (_trial_s(plan, cell.traits, has_sensor) + _BETWEEN_S) for cell in plan.cells)
+    loads = [cell for cell in plan.cells if cell.traits.stage is Stage.LOAD]
+    by_code = {(cell.tag, cell.traits.code): cell.traits for cell in loads}.values()
+    seconds = sum(plan.trials_of(cell) * (_trial_s(plan, cell, has_sensor) + _OVERRUN_S) for cell in plan.cells)
+    if has_sensor:
+        switches = sum(not traits.at_cap for traits in by_code) * (plan.rounds if len(by_code) > 1 else 1)
+        seconds += switches * max(SWITCH_S - plan.settle_s, 0.0) + sum(traits.search_s for traits in by_code)
+    # One slot's job is loaded while another's runs.
+    kept = {(cell.tag, cell.traits.code, cell.traits.family): cell.traits for cell in loads if cell.traits.stays_loaded}
     passing = max((cell.traits.device_bytes for cell in plan.cells if not cell.traits.stays_loaded), default=0)
     return Footprint(
         trials=plan.trials,
-        expected_s=seconds + sum(traits.search_s for traits in by_code if has_sensor),
+        expected_s=seconds,
         counted_ops=sum(plan.trials_of(cell) * (cell.traits.counted_ops or 0) for cell in plan.cells),
-        device_bytes=sum(traits.device_bytes for traits in by_code if traits.stays_loaded) + passing,
-        host_bytes=(trials_ahead(plan) + 1) * _host_bytes(plan),
+        device_bytes=2 * sum(traits.device_bytes for traits in kept.values()) + passing,
+        host_bytes=(trials_ahead(plan) + _IN_USE) * _host_bytes(plan),
     )
 
 
-def _trial_s(plan: Plan, traits: Traits, has_sensor: bool) -> float:
-    if traits.counted_ops:
+def _trial_s(plan: Plan, cell: Cell, has_sensor: bool) -> float:
+    if cell.traits.counted_ops:
         return plan.settle_s
-    if traits.at_cap and has_sensor:
-        return sum(plan.whole_periods_s(_SWING_S))
-    return plan.settle_s + (traits.count_s or plan.count_s)
+    return sum(plan.whole_periods_s(_SWING_S) if cell.traits.at_cap and has_sensor else plan.lengths_s(cell))
 
 
 def _host_bytes(plan: Plan) -> int:

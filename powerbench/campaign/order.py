@@ -1,5 +1,6 @@
 """Puts a plan's trials in order, and makes their inputs ahead of their turn."""
 
+import os
 from collections import deque
 from collections.abc import Generator, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,9 +50,9 @@ def work_of(plan: Plan, step: Step) -> Work[Any] | None:
     return workload_of(cell := plan.cells[step.cell]).work(cell, step.seed)
 
 
-def inputs_ahead(plan: Plan, steps: Sequence[Step], ahead: int) -> Generator[Work[Any] | None, None, None]:
-    """Each step's work, made so many steps early that the GPU need not wait and cool. With 0, between trials."""
-    threads = ThreadPoolExecutor(max(ahead, 1), "powerbench-inputs")
+def inputs_ahead(plan: Plan, steps: Sequence[Step], ahead: int) -> Generator[Future[Work[Any] | None], None, None]:
+    """Each step's work, begun so many steps early that the GPU need not wait for it. With 0, between trials."""
+    threads = ThreadPoolExecutor(max(min(ahead, os.cpu_count() or 1), 1), "powerbench-inputs")
     coming: deque[Future[Work[Any] | None]] = deque()
     references: dict[int, Future[Work[Any] | None]] = {}
     try:
@@ -60,9 +61,9 @@ def inputs_ahead(plan: Plan, steps: Sequence[Step], ahead: int) -> Generator[Wor
             if plan.cells[step.cell].traits.is_reference:
                 references[step.cell] = coming[-1]
             if len(coming) > ahead:
-                yield coming.popleft().result()
+                yield coming.popleft()
         while coming:
-            yield coming.popleft().result()
+            yield coming.popleft()
     finally:
         threads.shutdown(cancel_futures=True)
 

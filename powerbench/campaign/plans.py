@@ -31,13 +31,14 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
         cells += [control for each, own in by_workload(cells).items() for control in each.controls(own, file)]
     elif not (cells := loads):
         raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
-    settle_s, count_s = _trial_lengths_s(rig, model, file.short_trials)
+    settle_s, count_s = _lengths_s(file, *_default_lengths_s(rig, model, file.short_trials))
     plan = Plan(
         name=name,
         seed=file.seed,
         rounds=file.rounds,
-        settle_s=settle_s if file.settle_s is None else file.settle_s,
-        count_s=file.count_s or count_s,
+        settle_s=settle_s,
+        count_s=count_s,
+        rest_s=_lengths_s(file, *_default_lengths_s(rig, model, False)) if file.short_trials else None,
         cells=tuple(cells),
         phases=file.phases,
         recompile=file.recompile,
@@ -46,13 +47,20 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
     return plan
 
 
-def _trial_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
-    """Seconds to settle and to count. An H100's power creeps for 0.3 s after idle, and less after another load."""
+def _lengths_s(file: PlanFile, settle_s: float, count_s: float) -> tuple[float, float]:
+    return settle_s if file.settle_s is None else file.settle_s, file.count_s or count_s
+
+
+def _default_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
+    """Seconds to settle and to count. A short trial waits only for the sensor to forget the last."""
     if rig.device.sensor is None:
         return (0.03, 0.1) if short else (0.1, 0.3)
     response = model.best(rig.device.sensor.sources)
-    settle_s = max(0.16 if short else 0.4, response.window_s + 2 * response.lag_s, 2 * response.period_s)
-    count_s = max(0.3 if short else 1.0, min(10 * response.shortest_s, 3.0), 4 * response.period_s)
+    settle_s = max(response.window_s + 2 * response.lag_s, 2 * response.period_s)
+    if short:
+        count_s = max(0.1, min(5 * response.shortest_s, 3.0), 5 * response.period_s)
+    else:
+        settle_s, count_s = max(settle_s, 0.4), max(1.0, min(10 * response.shortest_s, 3.0), 4 * response.period_s)
     return round(settle_s, 2), round(count_s, 2)
 
 

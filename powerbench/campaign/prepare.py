@@ -9,7 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from powerbench.campaign.built_in import BUILT_IN, EARLIER
 from powerbench.campaign.footprint import Footprint, footprint
+from powerbench.campaign.plan_check import plan_from
 from powerbench.campaign.plan_file import PlanSource, read_plan
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.plans import resolve
@@ -20,6 +22,7 @@ from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
+from powerbench.core.response import SensorModel
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import new_directory
@@ -128,15 +131,30 @@ def _resumed(
     for what, (then, now) in differences.items():
         if then != now:
             raise PowerbenchError(f"{out} began with the {what} {then}, and this is {now}. Start a new run.")
-    if source is not None:
-        name, file = read_plan(source)
-        plan = resolve(name, change(file) if change else file, rig, manifest.models[0])
-        if replace(plan, name=manifest.plan.name) != manifest.plan:
-            named = source if isinstance(source, str | Path) else "the dict"
-            raise PowerbenchError(
-                f"{named} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
-            )
+    if source is not None and not _began_with(source, change, rig, manifest.plan, manifest.models[0]):
+        named = source if isinstance(source, str | Path) else "the dict"
+        raise PowerbenchError(
+            f"{named} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
+        )
     return Prepared(rig, manifest.plan, manifest, stored.path)
+
+
+def _began_with(source: PlanSource, change: PlanChange | None, rig: Rig, stored: Plan, model: SensorModel) -> bool:
+    """Whether a run began with this plan, as it is now or as the first release had it."""
+
+    def resolved(file: PlanFile) -> Plan:
+        return resolve(stored.name, change(file) if change else file, rig, model)
+
+    name, file = read_plan(source)
+    if resolved(file) == stored:
+        return True
+    if isinstance(source, str) and source in EARLIER:
+        file = plan_from(BUILT_IN[name] | EARLIER[name])
+    if file.short_trials and stored.rest_s is None:
+        # Its short trials were longer, and cells at rest had no lengths of their own.
+        settle_s = stored.settle_s if file.settle_s is None else file.settle_s
+        file = replace(file, short_trials=False, settle_s=settle_s, count_s=file.count_s or stored.count_s)
+    return resolved(file) == stored
 
 
 def _describe(device: Device) -> str:

@@ -4,29 +4,29 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
-from powerbench.backends.protocol import AnyClosable, Backend, Job
+from powerbench.backends.protocol import AnyClosable, AnyJob, Backend, Job
 from powerbench.campaign.checker import Checker
-from powerbench.campaign.drive import BATCH_S, Feed, size_batch, time_phases
-from powerbench.campaign.footprint import trials_ahead
+from powerbench.campaign.drive import BATCH_S, Batch, Feed, size_batch, time_phases
+from powerbench.campaign.footprint import SWITCH_S, trials_ahead
+from powerbench.campaign.loaded import LoadedJobs, op_key
 from powerbench.campaign.monitor import Monitor
 from powerbench.campaign.order import Step, inputs_ahead, trial_order, work_of
 from powerbench.campaign.rig import Rig
+from powerbench.campaign.slots import Player, Slot, Swing
 from powerbench.campaign.trials import TrialTimer
 from powerbench.core.cell import Stage
 from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
 from powerbench.core.run import Outcome, Trial
-from powerbench.energy.settling import is_settled
+from powerbench.energy.settling import is_far_below_cap, is_settled
 from powerbench.store.writer import RunWriter
 from powerbench.workloads.protocol import Work
 from powerbench.workloads.table import by_workload, workload_of
 
 Progress = Callable[[int, int, str, float | None], None]
 """Told the trials stored, the trials in all, what is being done, and the seconds that a long op still needs."""
-_SWITCH_S = 0.5
-"""After another kernel, an H100's power takes 0.4 s to find its level."""
 _LOOK_BACK_S = 5.5
 """The readings at hand reach this much further back than one trial, for a workload's own probes."""
 
@@ -39,8 +39,12 @@ class Runner:
         self.monitor = Monitor(rig, model, writer, plan.settle_s + plan.count_s + _LOOK_BACK_S)
         self.tell: Callable[[str, float | None], None] = lambda *_: None
         """Shows what is being done, and the seconds that a long op still needs."""
-        self._checker = Checker(writer, self.monitor, check_at_once=rig.is_small)
-        self._announce: Callable[[], None] | None = None
+        self._checker = Checker(writer, self.monitor, rig.clock, check_at_once=rig.is_small)
+        self._player = Player(rig.clock, SWITCH_S if rig.sensor else 0.0)
+        # On a CPU, the host's work would compete with the trial.
+        self._overlaps = rig.device.kind != "cpu"
+        self._done = {trial.step for trial in writer.trials}
+        self._batches: dict[Hashable, Batch] = {}
         self._last_code: Hashable = None
         self._switched = False
         self._kept: dict[object, Any] = {}
@@ -48,27 +52,27 @@ class Runner:
 
     def run(self, progress: Progress) -> None:
         plan, order = self.plan, trial_order(self.plan)
-        done = {trial.step for trial in self.writer.trials}
-        steps = [step for step in order if step.key not in done]
-        # On a CPU, making inputs would compete with the trial.
-        ahead = 0 if self.rig.device.kind == "cpu" else trials_ahead(plan)
+        steps = [step for step in order if step.key not in self._done]
         unprepared = by_workload(plan.cells)
         with self._exits as exits:
             self.monitor.start(exits)
-            inputs = exits.enter_context(closing(inputs_ahead(plan, steps, ahead)))
+            inputs = exits.enter_context(closing(inputs_ahead(plan, steps, self._overlaps * trials_ahead(plan))))
             with closing(self._checker):
-                for stored, (step, work) in enumerate(zip(steps, inputs, strict=True), start=len(done)):
-                    cell, self.tell = plan.cells[step.cell], partial(progress, stored, len(order))
+                for done, (step, coming) in enumerate(zip(steps, inputs, strict=True), start=len(self._done)):
+                    cell, self.tell = plan.cells[step.cell], partial(progress, done, len(order))
                     if cell.traits.stage is Stage.LOAD and unprepared:
-                        self._checker.store()
+                        self.store()
                         for workload in list(unprepared):
                             workload.prepare(self, unprepared.pop(workload))
-                    if cell.traits.stage is Stage.HOT and stored == len(done):
+                    if cell.traits.stage is Stage.HOT and done == len(self._done):
                         # On resuming, the GPU has cooled. The load before it runs again, and is not stored.
                         before = order[order.index(step) - 1]
                         self._carry_out(before, work_of(plan, before))
-                    self._announce = partial(self.tell, cell.label(), None)
-                    self._checker.add(*self._carry_out(step, work))
+                    if not self.rig.is_small:
+                        self._player.fill_until(partial(self._is_ready_for, coming.done))
+                    self.tell(cell.label(), None)
+                    self._carry_out(step, coming.result())
+                self._player.drain()
 
     @cached_property
     def backend(self) -> Backend:
@@ -82,50 +86,107 @@ class Runner:
         kept: AnyClosable = self._kept[make]
         return kept
 
-    def count(
-        self, step: Step, job: Job, batch: tuple[int, float] | None = None, period_s: float | None = None
-    ) -> Trial:
-        """Repeat a job until power settles, then count. `batch` is what `size_batch` gave, if it was asked."""
-        feed = Feed(job, *(batch or size_batch(job, BATCH_S)), self.meanwhile)
-        self.meanwhile(0.0)
-        return self.timer(step, period_s).load(feed, self.plan.cells[step.cell].traits.counted_ops)
+    def load(self, step: Step, work: Work[AnyJob]) -> AnyJob:
+        """Load a job while the last slot plays. It must not run before it is given to `play`, or `pause` is called."""
+        cell = self.plan.cells[step.cell]
+        if self._switched or not self._jobs.fits(cell):
+            self.pause()
+            self._jobs.make_room(cell)
+        job = self._jobs.take(cell, work)
+        self._player.after_copies()
+        return cast(AnyJob, job)
 
-    def with_phases(self, trial: Trial, job: Job, host_s: float | None = None) -> Trial:
-        """The trial, with one call of its op timed on the host's clock. `host_s` is for an op that has been."""
-        return replace(trial, phases=time_phases(job, self.rig.clock, host_s))
+    def play(
+        self,
+        step: Step,
+        work: Work[Any],
+        job: Job,
+        batch: Batch | None = None,
+        period_s: float | None = None,
+        phased: bool = False,
+    ) -> None:
+        """Queue a trial right behind the last. The runner then reads, checks and stores it, and takes back the job.
+
+        `batch` is what `size_batch` gave, if it was asked. `period_s` is that of power at the cap. With `phased`,
+        one call of the op is first timed on the host's clock, for which the device pauses.
+        """
+        cell, clock = self.plan.cells[step.cell], self.rig.clock
+        batch = batch or self._batches.get(op_key(cell))
+        if phased or batch is None:
+            self.pause()
+        timer = self.timer(step, period_s)
+        phases = time_phases(job, clock) if phased else None
+        if batch is None:
+            batch = self._batches[op_key(cell)] = size_batch(job, BATCH_S)
+
+        def ending() -> Callable[[Trial], None]:
+            read = work.reader(job)
+            return lambda trial: self.add(replace(trial, phases=phases), partial(work.check, read()), job)
+
+        swing = None
+        if period_s is not None:
+            swing = Swing(period_s, self.plan.whole_periods_s(period_s)[1], self._is_far_below_cap)
+        slot = Slot(timer, self.feed(job, batch), cell.traits.counted_ops, swing, ending)
+        if self._overlaps:
+            self._player.play(slot, self._checker.store_due)
+        else:
+            self._checker.store_due()
+            slot.queue_rest(0)()
+
+    def pause(self) -> None:
+        """Play the last slot to its end, so that the device is free."""
+        self._player.drain()
+
+    def store(self) -> None:
+        """Pause, and wait until every trial so far is stored."""
+        self.pause()
+        self._checker.store()
+
+    def add(self, trial: Trial, check: Callable[[], Outcome], job: Job | None = None) -> None:
+        """Have a finished trial checked and stored, and take back the job that `load` gave for it."""
+        if job is not None:
+            self._jobs.give_back(job)
+        if trial.step not in self._done:
+            self._checker.add(trial, check)
+
+    def feed(self, job: Job, batch: Batch) -> Feed:
+        return Feed(job, *batch, self.rig.clock if self._overlaps else None, self._checker.store_due)
 
     def timer(self, step: Step, period_s: float | None = None) -> TrialTimer:
-        """With `period_s`, that of power at the cap, the trial counts whole periods."""
-        cell = self.plan.cells[step.cell]
-        settle_s, count_s = self.plan.whole_periods_s(period_s)
-        if self._switched and self.rig.sensor and cell.traits.stage is Stage.LOAD:
-            settle_s = max(settle_s, _SWITCH_S)
+        """For a trial that begins now. With `period_s`, that of power at the cap, it sits out the first overshoot."""
+        plan, cell = self.plan, self.plan.cells[step.cell]
+        settle_s, count_s = plan.lengths_s(cell)
+        if cell.traits.stage is Stage.LOAD:
+            settle_s = plan.whole_periods_s(period_s)[0]
+            if self.rig.sensor and (self._switched or (self._overlaps and self._player.is_rested)):
+                settle_s = max(settle_s, SWITCH_S)
 
         def settled(start_ns: int, end_ns: int) -> bool:
             return self.rig.sensor is None or is_settled(self.monitor.estimator(), cell, start_ns, end_ns)
 
-        count_s = cell.traits.count_s or count_s
         return TrialTimer(step, self.rig.clock, settle_s, count_s, self.monitor.period_s, settled)
 
-    def meanwhile(self, run_s: float | None) -> None:
-        """Store the last trial and announce this one, if that needs no waiting `run_s` into this one. None waits."""
-        if self._announce and (run_s is None or self._checker.is_due(run_s)):
-            announce, self._announce = self._announce, None
-            self._checker.store()
-            announce()
+    @cached_property
+    def _jobs(self) -> LoadedJobs:
+        return self._exits.enter_context(closing(LoadedJobs(self.backend, self.rig.device.memory_bytes)))
 
-    def _carry_out(self, step: Step, work: Work[Any] | None) -> tuple[Trial, Callable[[], Outcome]]:
-        """One trial, and the check of its output."""
+    def _is_ready_for(self, is_made: Callable[[], bool]) -> bool:
+        return is_made() and self._checker.has_room
+
+    def _is_far_below_cap(self, start_ns: int, end_ns: int) -> bool:
+        return is_far_below_cap(self.monitor.estimator(), self.rig.device, start_ns, end_ns)
+
+    def _carry_out(self, step: Step, work: Work[Any] | None) -> None:
         cell = self.plan.cells[step.cell]
         code = cell.tag, cell.traits.code
         self._switched, self._last_code = code != self._last_code, code
         if work is not None and cell.traits.stage is Stage.LOAD:
-            trial, output = workload_of(cell).trial(self, step, work)
-            self.meanwhile(None)
-            return trial, partial(work.check, output)
-        self.meanwhile(None)
+            workload_of(cell).trial(self, step, work)
+            return
+        self.pause()
         backend = self.backend if cell.traits.holds_context else None
         if backend is None or work is None:
-            return self.timer(step).rest(), Outcome
+            self.add(self.timer(step).rest(self._checker.store), Outcome)
+            return
         with closing(backend.load(work)) as job:
-            return self.timer(step).rest(), partial(work.check, work.read(job))
+            self.add(self.timer(step).rest(self._checker.store), partial(work.check, work.reader(job)()))

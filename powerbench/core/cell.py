@@ -53,6 +53,7 @@ class Traits:
     """The ops to count, in place of a time."""
     device_bytes: int = 0
     stays_loaded: bool = False
+    """Whether its job is kept, to take the inputs of its family's later trials."""
     host_bytes: int = 0
     """For making and checking one trial's inputs."""
     search_s: float = 0.0

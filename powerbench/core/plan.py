@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from powerbench.core.cell import Cell
+from powerbench.core.cell import Cell, Stage
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -18,6 +18,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Whether each trial of Pi builds its kernel anew."""
     first_round: int = 0
     """For a shard: its rounds have the inputs and the order of the whole plan's, from this one on."""
+    rest_s: tuple[float, float] | None = None
+    """For cells at rest, where loads are short: seconds to settle, and the least to count in all their trials."""
 
     def steps(self) -> list[tuple[int, int, int]]:
         """Every trial as (round, cell index, repeat), in no particular order."""
@@ -34,6 +36,13 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     def trials_of(self, cell: Cell) -> int:
         return (cell.traits.rounds or self.rounds) * cell.traits.repeats
+
+    def lengths_s(self, cell: Cell) -> tuple[float, float]:
+        """Seconds to settle and to count."""
+        settle_s, count_s = self.settle_s, self.count_s
+        if self.rest_s is not None and cell.traits.stage is not Stage.LOAD:
+            settle_s, count_s = self.rest_s[0], max(count_s, self.rest_s[1] / self.trials_of(cell))
+        return settle_s, cell.traits.count_s or count_s
 
     def whole_periods_s(self, period_s: float | None) -> tuple[float, float]:
         """Seconds to settle and to count, where the power swings with this period. Its first half overshoots."""

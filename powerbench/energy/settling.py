@@ -3,12 +3,14 @@
 import numpy as np
 
 from powerbench.core.cell import Cell, Stage
+from powerbench.core.device import Device
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Channel
 from powerbench.energy import conditions
 from powerbench.energy.estimator import Estimator
 
 _MOVED = 0.03
+_FAR_BELOW = 0.9
 
 
 def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> bool:
@@ -31,3 +33,10 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
         return False
     noise_w = 3 * max(early.sigma_j or 0.0, late.sigma_j or 0.0) / early.duration_s
     return abs(late.power_w - early.power_w) <= max(_MOVED * late.power_w, noise_w)
+
+
+def is_far_below_cap(estimator: Estimator, device: Device, start_ns: int, end_ns: int) -> bool:
+    """Whether the sensor's every sample in a window is well under the limit. Slower sources cannot tell."""
+    samples_w = estimator.trace[Channel.SAMPLE_W].between(start_ns, end_ns).values
+    limit_w = device.sensor.power_limit_w if device.sensor else None
+    return limit_w is not None and len(samples_w) >= 10 and bool(samples_w.max() < _FAR_BELOW * limit_w)

@@ -3,7 +3,7 @@
 import platform
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
@@ -60,15 +60,15 @@ class RunWriter:
                 self._flush()
 
     def add_mark(self, mark: Trial | Window) -> None:
-        """Store a trial or a window. The readings reach the disk first, so a stored mark always has them."""
-        mark = replace(mark, start_ns=mark.start_ns + self._shift_ns, end_ns=mark.end_ns + self._shift_ns)
-        if isinstance(mark, Trial):
-            mark = replace(mark, began_ns=mark.began_ns + self._shift_ns)
+        self.add_marks([mark])
+
+    def add_marks(self, marks: Sequence[Trial | Window]) -> None:
+        """Store trials or windows. The readings reach the disk first, so a stored mark always has them."""
         with self._lock:
             self._flush()
             self._readings.sync()
-            self._marks.append(self._line(mark, self._batches))
-            self._mark_count += 1
+            self._marks.append(b"".join(self._line(self._shifted(mark), self._batches) for mark in marks))
+            self._mark_count += len(marks)
 
     def add_setting(self, setting: Setting) -> None:
         manifest = replace(self.manifest, settings=(*self.manifest.settings, setting))
@@ -82,6 +82,10 @@ class RunWriter:
             if self._readings.is_at(self._folder / READINGS):
                 self._marks.sync()
                 self._record_contents()
+
+    def _shifted(self, mark: Trial | Window) -> Trial | Window:
+        mark = replace(mark, start_ns=mark.start_ns + self._shift_ns, end_ns=mark.end_ns + self._shift_ns)
+        return replace(mark, began_ns=mark.began_ns + self._shift_ns) if isinstance(mark, Trial) else mark
 
     def _flush(self) -> None:
         if self._rows:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from powerbench.backends.protocol import AnyJob, Job, Program
 from powerbench.core.cell import Cell
 from powerbench.core.flags import Flag
-from powerbench.core.run import Manifest, Outcome, Trial
+from powerbench.core.run import Manifest, Outcome
 
 if TYPE_CHECKING:
     from powerbench.campaign.order import Step
@@ -32,9 +31,13 @@ _Cell = TypeVar("_Cell", bound=Cell)
 class Work(Program[AnyJob]):
     """One trial's op and inputs, and the check of its output."""
 
-    def read(self, job: Job) -> NDArray[Any]:
-        """The output to check, once the trial has ended."""
-        return job.output()
+    def refill(self, job: Any) -> None:
+        """Put these inputs in a finished job of the same family. Needed for cells whose job `stays_loaded`."""
+        raise NotImplementedError
+
+    def reader(self, job: Job) -> Callable[[], NDArray[Any]]:
+        """Called once a trial's last op is queued. The function returned gives the output, after that op has run."""
+        return job.output
 
     @abstractmethod
     def check(self, output: NDArray[Any]) -> Outcome:
@@ -117,10 +120,9 @@ class Workload(ABC, Generic[_Cell]):
     def prepare(self, runner: Runner, cells: Sequence[_Cell]) -> None:
         """Called before a run's first load, and again on resuming."""
 
-    def trial(self, runner: Runner, step: Step, work: Any) -> tuple[Trial, NDArray[Any]]:
-        """Carry out one trial under load. Returns it, and the output to check."""
-        with closing(runner.backend.load(work)) as job:
-            return runner.count(step, job), work.read(job)
+    def trial(self, runner: Runner, step: Step, work: Any) -> None:
+        """Begin one trial under load. To time it in another way, pause the runner and `add` the trial to it."""
+        runner.play(step, work, runner.load(step, work))
 
     # Results.
 

@@ -16,7 +16,7 @@ from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
 Shape = tuple[int, int, int]
 """M, N and K."""
 REFERENCE = "reference"
-_SEARCH_S = {"uncapped": 14.0, "full": 4.0}
+_SEARCH_S = {"uncapped": 7.0, "full": 3.5}
 _HOST_BYTES_AN_ELEMENT = 24
 
 
@@ -83,6 +83,8 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
     """Its trials in each round."""
     a_file: OwnOperand | None = None
     b_file: OwnOperand | None = None
+    extra: bool = False
+    """Whether it stands beside the plan's sweeps, and needs no reference."""
 
     @cached_property
     def op(self) -> GemmOp:

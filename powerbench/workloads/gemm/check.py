@@ -27,6 +27,10 @@ def check_product(work: "Gemm", output: NDArray[Any], rng: np.random.Generator, 
 def _check_places(work: "Gemm", output: NDArray[Any]) -> float:
     """Checks where the output is non-finite: where an input is, and otherwise only where a sum can overflow."""
     form = FORMATS[work.engine.dtype]
+    known_finite = work.bits is not None and not (work.bits.a.non_finite_share or work.bits.b.non_finite_share)
+    # The usual case, told in a tenth of the time. Both extremes are NaN if any entry is.
+    if known_finite and np.isfinite([output.min(), output.max()]).all():
+        return 0.0
     found = ~np.isfinite(output)
     spoiled = np.logical_or.outer(form.non_finite(work.a).any(axis=1), form.non_finite(work.b).any(axis=1))
     wrong = found != spoiled

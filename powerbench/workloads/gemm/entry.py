@@ -44,6 +44,7 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     regime: Axis[Regime] = None
     sms: Axis[Annotated[int, Meta(ge=1, le=1024)] | _Share] = None
     iterations: Iterations | None = None
+    extra: bool = False
 
 
 def own_tensors(entry: GemmEntry) -> tuple[Tensor | None, Tensor | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import product
 from typing import TYPE_CHECKING
@@ -50,6 +50,16 @@ def gemm_cells(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
             raise PowerbenchError(f"experiment {names[0]!r} takes no `parameter`: its pattern has no `={SWEPT}`")
 
 
+def distinct_extras(cells: Iterable[GemmCell]) -> Iterator[GemmCell]:
+    """Without the extra cells of an op that an earlier table has, as on a device with one regime."""
+    ops = set()
+    for cell in cells:
+        if not cell.extra:
+            ops.add(cell.op)
+        if not cell.extra or cell.op not in ops:
+            yield cell
+
+
 def baselines(cells: Sequence[GemmCell]) -> list[GemmCell]:
     """Random inputs for each op that has a user's matrices and no baseline, so that those have an effect."""
     present = {cell.op for cell in cells if cell.experiment == BASELINE}
@@ -59,7 +69,8 @@ def baselines(cells: Sequence[GemmCell]) -> list[GemmCell]:
 
 def references(cells: Sequence[GemmCell], every: int) -> list[GemmCell]:
     """A reference for each op that has a sweep, with a trial for `every` of its cells and at least two in a round."""
-    counts, last = Counter(cell.op for cell in cells), {cell.op: cell for cell in cells}
+    last = {cell.op: cell for cell in cells if not cell.extra}
+    counts = Counter(cell.op for cell in cells if not cell.extra)
     return [
         replace(last[op].on_random_inputs(REFERENCE), repeats=max(math.ceil(count / every), 2))
         for op, count in counts.items()
@@ -116,6 +127,7 @@ def _ops(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
                     sms=sms,
                     regime=_regime(regime, sms, rig),
                     iterations=_STUDY_OPS[engine.unit] if entry.iterations == "study" else entry.iterations,
+                    extra=entry.extra,
                     **asdict(engine),
                 )
 

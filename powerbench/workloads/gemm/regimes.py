@@ -1,15 +1,19 @@
 """Finds, by measuring, how an op must run to be in its regime, and flags the trials that left it."""
 
+import dataclasses
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import sm_counts
-from powerbench.campaign.drive import Feed
+from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.plan_schema import evenly_spaced
 from powerbench.core.cell import Probe, Setting
 from powerbench.core.flags import Flag
@@ -18,7 +22,6 @@ from powerbench.energy import conditions
 from powerbench.energy.swing import swing_period_s
 from powerbench.results.records import TrialResult
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
-from powerbench.workloads.gemm.loaded import LoadedOps
 from powerbench.workloads.gemm.work import Gemm
 
 if TYPE_CHECKING:
@@ -26,11 +29,14 @@ if TYPE_CHECKING:
 
 _ONE_CLOCK = 0.01
 """Clocks that differ by no more than this share count as one."""
-_LONGEST_PROBE_S = 3.5
+_LONGEST_PROBE_S = 3.0
 """A chip that is partly used still has hot spots, which can take seconds to slow it down."""
 _RECOVERY_S = 0.6
 """The clock needs this long to climb back from an earlier probe."""
-_JUDGED_EVERY_S = 0.4
+_CALM_S = 0.1
+_JUDGED_EVERY_S = 0.25
+_SWINGS_S = (3.1, 4.6)
+"""How long power is watched at the cap, and how long if that showed no period."""
 _ROOMY = 0.8
 """The share of the limit that the hungriest input may draw. A server can warm by 10 °C before its fans answer."""
 
@@ -48,7 +54,7 @@ def find_setting(runner: "Runner", cells: Sequence[GemmCell]) -> Setting:
     search = _Search(runner, cells)
     if op.regime == "full":
         return search.full()
-    return search.uncapped(sm_counts(runner.backend.multiprocessors), sensor.power_limit_w)
+    return search.uncapped(runner.backend.multiprocessors, sensor.power_limit_w)
 
 
 def regime_flags(trials: Sequence[TrialResult], settings: Sequence[Setting]) -> Iterator[tuple[TrialResult, Flag]]:
@@ -71,44 +77,46 @@ class _Search:
     """The probes of one op."""
 
     def __init__(self, runner: "Runner", cells: Sequence[GemmCell]) -> None:
-        self._cells, self._op = cells, cells[0].op
-        self._jobs, self._monitor = runner.kept(LoadedOps), runner.monitor
-        self._settle_s = max(runner.plan.settle_s, _RECOVERY_S)
+        self._runner, self._cells, self._op = runner, cells, cells[0].op
         self._probes: list[Probe] = []
         self._top_mhz = 0.0
         self._random = cells[0].on_random_inputs()
 
     def full(self) -> Setting:
         """The whole chip, and the period with which its power swings at the cap."""
-        feed, period_s = self._feed(Gemm.of(self._random, 0), None), None
-        feed.queue_seconds(self._settle_s + _JUDGED_EVERY_S)
-        self._probes.append(self._so_far(self._random, None, feed, 0))
-        if self._probes[-1].limited:
-            feed.queue_seconds(_LONGEST_PROBE_S)
-            feed.drain()
-            period_s = swing_period_s(self._monitor.estimator(), feed.spans[0].start_ns, feed.spans[-1].end_ns)
-        feed.drain()
+        period_s = None
+        with self._feed(Gemm.of(self._random, 0), None) as feed:
+            feed.queue_seconds(max(self._runner.plan.settle_s, _RECOVERY_S) + 2 * _JUDGED_EVERY_S)
+            self._probes.append(self._so_far(self._random, None, feed, 0))
+            for seconds in _SWINGS_S if self._probes[-1].limited else ():
+                feed.queue_seconds(seconds)
+                estimator = self._runner.monitor.estimator()
+                if period_s := swing_period_s(estimator, feed.spans[0].start_ns, feed.spans[-1].end_ns):
+                    break
         return Setting(self._op.stored(), "full", None, period_s, tuple(self._probes))
 
-    def uncapped(self, counts: Sequence[int], limit_w: float | None) -> Setting:
+    def uncapped(self, multiprocessors: int, limit_w: float | None) -> Setting:
         """The largest part of the chip on which the hungriest input holds, less one step, since it will warm up."""
-        small = counts[len(counts) // 8] if counts else None
-        inputs = {cell: Gemm.of(cell, 0) for cell in (self._random, *self._busiest())}
-        tried = {cell: self._probe(cell, gemm, small, 0.0) for cell, gemm in inputs.items()}
+        sizes, most_w = [*sm_counts(multiprocessors), multiprocessors], _ROOMY * (limit_w or math.inf)
+        parts, at = [*sizes[:-1], None], (len(sizes) - 1) // 8
+        cells = [self._random, *self._busiest()]
+        with ThreadPoolExecutor() as threads:
+            inputs = dict(zip(cells, threads.map(lambda cell: Gemm.of(cell, 0), cells), strict=True))
+        tried = {cell: self._probe(cell, gemm, parts[at], 0.0) for cell, gemm in inputs.items()}
         hungriest = max(tried, key=lambda cell: (tried[cell].power_w or 0.0) * tried[cell].time_per_op_s)
+        probe_at = partial(self._probe, hungriest, inputs[hungriest], most_w=most_w)
 
-        most_w = _ROOMY * (limit_w or math.inf)
-
-        def fails(sms: int | None) -> bool:
-            return not _holds(self._probe(hungriest, inputs[hungriest], sms, _LONGEST_PROBE_S, most_w), most_w)
-
-        sms = None
-        if fails(None):
-            whole, holding = self._probes[-1], bisect_left(counts, True, key=fails)
-            if holding:
-                sms = counts[max(holding - 2, 0)]
-            elif whole.limited:
-                return self.full()
+        probe = tried[hungriest]
+        while _holds(probe, most_w) and parts[at] is not None:
+            # Power grows less than in proportion, so a part up to this size can be too large only by its clock.
+            at = max(bisect_right(sizes, sizes[at] * most_w / (probe.power_w or most_w)) - 1, at + 1)
+            probe = probe_at(parts[at], 0.0)
+        at -= not _holds(probe, most_w)
+        while at >= 0 and not _holds(probe_at(parts[at], _LONGEST_PROBE_S), most_w):
+            at -= 1
+        if at < 0 and probe_at(None, 0.0).limited:
+            return self.full()
+        sms = None if at < 0 or parts[at] is None else parts[max(at - 1, 0)]
         return Setting(self._op.stored(), "uncapped", sms, None, tuple(self._probes))
 
     def _busiest(self) -> list[GemmCell]:
@@ -123,28 +131,31 @@ class _Search:
 
     def _probe(self, cell: GemmCell, gemm: Gemm, sms: int | None, seconds: float, most_w: float = math.inf) -> Probe:
         """Runs one input for so long, or until it is limited or draws over `most_w`."""
-        feed = self._feed(gemm, sms)
-        feed.queue_seconds(self._settle_s)
-        first, run_s = feed.submitted, self._settle_s
-        while True:
-            run_s += _JUDGED_EVERY_S
-            feed.queue_seconds(run_s - self._settle_s, first)
-            if run_s >= seconds:
-                feed.drain()
-            probe = self._so_far(cell, sms, feed, first)
-            if not _holds(probe, most_w) or run_s >= seconds:
-                feed.drain()
-                self._probes.append(probe)
-                return probe
+        is_calm = bool(self._probes) and not self._probes[-1].limited
+        run_s = settle_s = max(self._runner.plan.settle_s, _CALM_S if is_calm else _RECOVERY_S)
+        with self._feed(gemm, sms) as feed:
+            feed.queue_seconds(settle_s)
+            first = feed.submitted
+            while True:
+                run_s += max(_JUDGED_EVERY_S, self._runner.plan.count_s / 2)
+                feed.queue_seconds(run_s - settle_s, first)
+                if run_s >= seconds:
+                    feed.drain()
+                probe = self._so_far(cell, sms, feed, first)
+                if not _holds(probe, most_w) or run_s >= seconds:
+                    self._probes.append(probe)
+                    return probe
 
-    def _feed(self, gemm: Gemm, sms: int | None) -> Feed:
-        job, batch = self._jobs.load(self._op, gemm, sms)
-        return Feed(job, *batch)
+    @contextmanager
+    def _feed(self, gemm: Gemm, sms: int | None) -> Iterator[Feed]:
+        with closing(self._runner.backend.load(dataclasses.replace(gemm, sms=sms))) as job:
+            yield (feed := self._runner.feed(job, size_batch(job, BATCH_S)))
+            feed.drain()
 
     def _so_far(self, cell: GemmCell, sms: int | None, feed: Feed, first: int) -> Probe:
         if len(feed.spans) <= first:
             feed.drain()
-        estimator, spans = self._monitor.estimator(), feed.spans[first:]
+        estimator, spans = self._runner.monitor.estimator(), feed.spans[first:]
         start_ns, end_ns = spans[0].start_ns, spans[-1].end_ns
         energy = estimator.energy(start_ns, end_ns)
         mhz = conditions.recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)

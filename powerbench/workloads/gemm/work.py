@@ -92,6 +92,9 @@ class Gemm(Work[GemmJob]):
     def on_sim(self, gpu: SimGpu) -> GemmJob:
         return _SimGemm(gpu, self)
 
+    def refill(self, job: GemmJob) -> None:
+        job.refill(self.a, self.b)
+
     def check(self, output: NDArray[Any]) -> Outcome:
         share = check_product(self, output, np.random.default_rng(self.seed))
         return Outcome(bits=self.bits, non_finite_share=share)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from powerbench.core.cell import OpAxes
 from powerbench.core.flags import Flag
@@ -17,7 +19,7 @@ from powerbench.workloads.gemm import planning, text
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.entry import GemmEntry
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
-from powerbench.workloads.gemm.loaded import LoadedOps
+from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.regimes import find_setting, regime_flags
 from powerbench.workloads.gemm.work import Gemm
 from powerbench.workloads.protocol import Summary, Varied, Workload
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from powerbench.campaign.plan_schema import PlanFile
     from powerbench.campaign.rig import Rig
     from powerbench.campaign.runner import Runner
-    from powerbench.core.run import Manifest, Trial
+    from powerbench.core.run import Manifest
     from powerbench.report.figures.panels import Group
     from powerbench.results.loading import LoadedRun
     from powerbench.results.records import CellResult, RunResult, TrialResult
@@ -37,7 +39,7 @@ class GemmWorkload(Workload[GemmCell]):
     cell_type, entry_type, title, op_phrase = GemmCell, GemmEntry, "GEMM", "a GEMM of"
 
     def cells(self, entries: Sequence[GemmEntry], file: PlanFile, rig: Rig) -> Iterator[GemmCell]:
-        return (cell for entry in entries for cell in planning.gemm_cells(entry, rig))
+        return planning.distinct_extras(cell for entry in entries for cell in planning.gemm_cells(entry, rig))
 
     def controls(self, cells: Sequence[GemmCell], file: PlanFile) -> list[GemmCell]:
         baselines = planning.baselines(cells)
@@ -60,17 +62,20 @@ class GemmWorkload(Workload[GemmCell]):
         for cell in cells:
             by_op.setdefault(cell.op, []).append(cell)
         for op, own in by_op.items():
-            if op.setting(runner.writer.manifest.settings) is None:
-                runner.writer.add_setting(find_setting(runner, own))
+            if (setting := op.setting(runner.writer.manifest.settings)) is None:
+                runner.writer.add_setting(setting := find_setting(runner, own))
+            (m, n, k), storage = op.shape, FORMATS[op.engine.dtype].storage
+            blank = Gemm(np.zeros((m, k), storage), np.zeros((n, k), storage), op.engine, setting.sms)
+            with closing(runner.backend.load(blank)) as job:
+                blank.prove(job)
 
-    def trial(self, runner: Runner, step: Step, work: Gemm) -> tuple[Trial, NDArray[Any]]:
+    def trial(self, runner: Runner, step: Step, work: Gemm) -> None:
         cell = runner.plan.cells[step.cell]
         assert isinstance(cell, GemmCell)
         setting = cell.op.setting(runner.writer.manifest.settings)
         assert setting is not None
-        job, batch = runner.kept(LoadedOps).load(cell.op, work, setting.sms)
-        trial, output = runner.count(step, job, batch, setting.period_s), job.output()
-        return runner.with_phases(trial, job) if runner.plan.phases else trial, output
+        job = runner.load(step, dataclasses.replace(work, sms=setting.sms))
+        runner.play(step, work, job, period_s=setting.period_s, phased=runner.plan.phases)
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
         return regime_flags(trials, manifest.settings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,16 @@ _GROUP_SIZE, _WORDS_AN_ITEM = 256, 4
 _SIM_WORDS_PER_S, _SIM_W, _SIM_FLIPPED_BIT_W = 1e9, 200.0, 3.0
 
 
+class MemoryJob(Job, Protocol):
+    ops: int
+    """Queued since its words were filled."""
+
+    def restart(self, work: "Memory") -> None:
+        """Fill the words anew, and take another mask."""
+
+
 @dataclass(frozen=True)
-class Memory(Work[Job]):
+class Memory(Work[MemoryJob]):
     """32-bit words whose every byte starts as `fill`. An op XORs each with `mask`. The output is `sampled()`."""
 
     words: int
@@ -36,51 +44,74 @@ class Memory(Work[Job]):
         starts = sorted({(self.words - length) * step // 15 for step in range(16)})
         return [slice(start, start + length) for start in starts]
 
-    def on_device(self, backend: KernelBackend) -> Job:
+    def on_device(self, backend: KernelBackend) -> MemoryJob:
         job, groups = _DeviceMemory(backend.queue(), self), -(-self.words // (_WORDS_AN_ITEM * _GROUP_SIZE))
         backend.build(job, KERNEL, (groups, _GROUP_SIZE), [np.uint64(self.words), np.uint32(self.mask)])
+        job.ops = 0
         return job
 
-    def on_host(self, clock: Clock) -> Job:
+    def on_host(self, clock: Clock) -> MemoryJob:
         return _HostMemory(self, clock)
 
-    def on_sim(self, gpu: SimGpu) -> Job:
+    def on_sim(self, gpu: SimGpu) -> MemoryJob:
         return _SimMemory(gpu, self)
 
-    def read(self, job: Job) -> NDArray[Any]:
-        """The sampled words before and after one more op. One reading cannot tell two flips from none."""
-        before = job.output()
-        job.submit(1)()
-        return np.array([before, job.output()])
+    def refill(self, job: MemoryJob) -> None:
+        job.restart(self)
+
+    def reader(self, job: Any) -> Callable[[], NDArray[Any]]:
+        """After an odd number of ops, since two flips look like none."""
+        waits = [] if job.ops % 2 else [job.submit(1)]
+
+        def read() -> NDArray[Any]:
+            for wait in waits:
+                wait()
+            return np.asarray(job.output())
+
+        return read
 
     def check(self, output: NDArray[Any]) -> Outcome:
-        start = 0x01010101 * self.fill
-        found = [np.unique(words).tolist() for words in output]
-        if sorted(found) != sorted([[start], [start ^ self.mask]]):
-            seen = " and then ".join("/".join(f"{word:#010x}" for word in words[:3]) for words in found)
-            raise WrongResultError(
-                f"memory held {seen}, where the reference has {start:#010x} and {start ^ self.mask:#010x}"
-            )
+        flipped, found = 0x01010101 * self.fill ^ self.mask, np.unique(output).tolist()
+        if found != [flipped]:
+            seen = "/".join(f"{word:#010x}" for word in [word for word in found if word != flipped][:3])
+            raise WrongResultError(f"memory held {seen}, where the reference has {flipped:#010x}")
         return Outcome()
 
 
 class _DeviceMemory(KernelJob):
     def __init__(self, queue: Queue, work: Memory) -> None:
         super().__init__(queue, (work.words,), np.uint32, [], work.fill)
-        self._sampled = work.sampled()
+        self._sampled, self.ops = work.sampled(), 0
+
+    def restart(self, work: Memory) -> None:
+        self.set_numbers([np.uint64(work.words), np.uint32(work.mask)])
+        self.reset()
+        self.ops = 0
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        self.ops += ops
+        return super().submit(ops)
 
     def output(self) -> NDArray[Any]:
         rows = np.empty((len(self._sampled), self._sampled[0].stop), np.uint32)
         for row, part in zip(rows, self._sampled, strict=True):
-            self.queue.download(row, self.buffers[0], 4 * part.start)
+            self.download(row, 4 * part.start)
         return rows
 
 
 class _HostMemory(CpuJob):
     def __init__(self, work: Memory, clock: Clock) -> None:
-        super().__init__(lambda: np.bitwise_xor(self._output, np.uint32(work.mask), out=self._output), clock)
-        self._output = np.full(4 * work.words, work.fill, np.uint8).view(np.uint32)
+        super().__init__(lambda: np.bitwise_xor(self._output, self._mask, out=self._output), clock)
         self._sampled = work.sampled()
+        self.restart(work)
+
+    def restart(self, work: Memory) -> None:
+        self._output = np.full(4 * work.words, work.fill, np.uint8).view(np.uint32)
+        self._mask, self.ops = np.uint32(work.mask), 0
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        self.ops += ops
+        return super().submit(ops)
 
     def output(self) -> NDArray[Any]:
         return np.array([self._output[part] for part in self._sampled])
@@ -88,12 +119,16 @@ class _HostMemory(CpuJob):
 
 class _SimMemory(SimJob):
     def __init__(self, gpu: SimGpu, work: Memory) -> None:
-        words = np.full((len(work.sampled()), work.sampled()[0].stop), 0x01010101 * work.fill, np.uint32)
-        op_s = work.words / _SIM_WORDS_PER_S / gpu.spec.bandwidth
-        super().__init__(gpu, op_s, _SIM_W + _SIM_FLIPPED_BIT_W * work.mask.bit_count(), words)
-        self._mask = np.uint32(work.mask)
+        super().__init__(gpu, work.words / _SIM_WORDS_PER_S / gpu.spec.bandwidth, 0.0, np.empty(0))
+        self.restart(work)
+
+    def restart(self, work: Memory) -> None:
+        self._output = np.full((len(work.sampled()), work.sampled()[0].stop), 0x01010101 * work.fill, np.uint32)
+        self._dynamic_w = _SIM_W + _SIM_FLIPPED_BIT_W * work.mask.bit_count()
+        self._mask, self.ops = np.uint32(work.mask), 0
 
     def submit(self, ops: int) -> Callable[[], Span]:
+        self.ops += ops
         if ops % 2:
             self._output = self._output ^ self._mask
         return super().submit(ops)

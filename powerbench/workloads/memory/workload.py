@@ -76,8 +76,13 @@ class FlipCell(Cell, frozen=True, tag="flip"):
 
     @cached_property
     def traits(self) -> Traits:
-        size = self.size_bytes
-        return Traits(family=size, is_baseline=self.bits == 0, counted_ops=self.iterations, device_bytes=size)
+        return Traits(
+            family=self.size_bytes,
+            is_baseline=self.bits == 0,
+            counted_ops=self.iterations,
+            device_bytes=self.size_bytes,
+            stays_loaded=True,
+        )
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         return Axes(workload="memory", experiment=FLIPS, parameter=float(self.bits), size_bytes=_known(self.size_bytes))

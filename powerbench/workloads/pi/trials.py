@@ -5,14 +5,14 @@ A long estimate is split into launches that a display's watchdog allows, and tha
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from powerbench.campaign.drive import Feed
+from powerbench.campaign.drive import time_phases
 from powerbench.campaign.order import Step
 from powerbench.core.clock import NS, Clock, Span
-from powerbench.core.run import Trial
 from powerbench.workloads.pi.cell import PointRange
-from powerbench.workloads.pi.generators import Words
 from powerbench.workloads.pi.work import CHECKED_POINTS, Pi, PiJob
 
 if TYPE_CHECKING:
@@ -21,41 +21,42 @@ if TYPE_CHECKING:
 _LAUNCH_S, _TELL_S = 0.05, 5.0
 _GROWTH, _MOST_POINTS = 8, 2**30
 _PROOF_POINTS = 2**14
-"""The device waits and cools while NumPy counts these again."""
 
 
-def pi_trial(runner: "Runner", step: Step, pi: Pi, job: PiJob) -> tuple[Trial, Words]:
-    """The trial, and the output of its last estimate."""
+def pi_trial(runner: "Runner", step: Step, pi: Pi, job: PiJob) -> None:
+    """The device must be free: each trial first times the op on the host's clock."""
     whole, clock, timer = pi.cell.all_points, runner.rig.clock, runner.timer(step)
-    runner.meanwhile(0.0)
     points = points_a_launch(job, whole.points)
     if whole.points > CHECKED_POINTS:
         # The estimate is too long for NumPy to count again, so the same job must get a short launch exactly right.
         job.set_range(short := PointRange(0, min(points, _PROOF_POINTS)))
         job.submit(1)()
-        pi.check_launch(job.output(), short)
+        pi.short_launch = job.output(), short
     if points == whole.points:
         job.set_range(whole)
-        return runner.with_phases(runner.count(step, job), job), job.output()
+        runner.play(step, pi, job, phased=True)
+        return
 
     def load_for(seconds: float) -> list[Span]:
         job.set_range(PointRange(0, points))
-        feed = Feed(job, 1, _LAUNCH_S, runner.meanwhile)
+        feed = runner.feed(job, (1, _LAUNCH_S))
         if seconds:
             feed.queue_seconds(seconds)
         feed.drain()
         return feed.spans
 
-    runner.meanwhile(None)
+    runner.store()
+    pi.check_short_launch()
     settling = load_for(timer.settle_s)
     counted: list[Span] = []
     ops, began_ns = 0, clock.now_ns()
     while not counted or (counted[-1].end_ns - counted[0].start_ns) / NS * (1 + 0.5 / ops) < timer.count_s:
-        counted += estimate(job, whole, points, _progress(clock, runner.tell))
+        counted += estimate(job, whole, points, _progress(clock, runner.tell), None if runner.rig.is_small else clock)
         ops += 1
     host_s, output = (clock.now_ns() - began_ns) / NS / ops, job.output()
     load_for(timer.overrun_s)
-    return runner.with_phases(timer.counted((settling or counted)[0], counted, ops), job, host_s), output
+    trial = timer.counted((settling or counted)[0], counted, ops)
+    runner.add(replace(trial, phases=time_phases(job, clock, host_s)), partial(pi.check, output), job)
 
 
 def points_a_launch(job: PiJob, each: int) -> int:
@@ -72,8 +73,17 @@ def points_a_launch(job: PiJob, each: int) -> int:
     return each
 
 
-def estimate(job: PiJob, whole: PointRange, points: int, tell: Callable[[float], None] = lambda _: None) -> list[Span]:
-    """Runs one estimate, in launches that start at `points` and follow the device's pace. It tells the share done."""
+def estimate(
+    job: PiJob,
+    whole: PointRange,
+    points: int,
+    tell: Callable[[float], None] = lambda _: None,
+    clock: Clock | None = None,
+) -> list[Span]:
+    """Runs one estimate, in launches that start at `points` and follow the device's pace. It tells the share done.
+
+    With a `clock`, the host sleeps through all but the last launches, where a driver would spin.
+    """
     queued: deque[tuple[PointRange, Callable[[], Span]]] = deque()
     spans: list[Span] = []
     first, all_queued = 0, False
@@ -87,6 +97,8 @@ def estimate(job: PiJob, whole: PointRange, points: int, tell: Callable[[float],
             first += part.points
             continue
         part, wait = queued.popleft()
+        if clock and spans and len(queued) > 2:
+            clock.sleep((spans[-1].end_ns - clock.now_ns()) / NS + min(spans[-1].seconds, _LAUNCH_S))
         spans.append(wait())
         points = _paced(part.points, spans[-1].seconds)
         tell((part.first + part.points) / max(whole.points, 1))

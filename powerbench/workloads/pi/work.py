@@ -44,6 +44,8 @@ class Pi(Work[PiJob]):
         generator, self.cell, self._seed = GENERATORS[cell.generator], cell, seed
         self.states = generator.streams(generator.start(seed), cell.pairs_an_item, cell.jobs)
         """Where each item's generator starts."""
+        self.short_launch: tuple[Words, PointRange] | None = None
+        """The output and the points of a launch that is yet to be checked."""
 
     def on_device(self, backend: KernelBackend) -> PiJob:
         cell = self.cell
@@ -64,6 +66,7 @@ class Pi(Work[PiJob]):
 
     def check(self, output: Words) -> Outcome:
         cell = self.cell
+        self.check_short_launch()
         self.check_launch(output, cell.all_points)
         inside = int(counts_of(output).sum())
         estimate = 4 * inside / cell.samples
@@ -73,6 +76,11 @@ class Pi(Work[PiJob]):
                 f"for {cell.samples} points from {cell.generator}"
             )
         return Outcome(own={"inside": inside})
+
+    def check_short_launch(self) -> None:
+        if self.short_launch is not None:
+            launch, self.short_launch = self.short_launch, None
+            self.check_launch(*launch)
 
     def check_launch(self, output: Words, drawn: PointRange) -> None:
         """Checks a first launch: each generator made exactly its draws, and sampled counts match NumPy's."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from powerbench.core.flags import Flag
 from powerbench.workloads.pi import text
 from powerbench.workloads.pi.cell import PiCell
-from powerbench.workloads.pi.generators import DISTINCT_POINTS, Words
+from powerbench.workloads.pi.generators import DISTINCT_POINTS
 from powerbench.workloads.pi.planning import PiEntry, pi_cells
 from powerbench.workloads.pi.scaling import scalings
 from powerbench.workloads.pi.trials import pi_trial
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from powerbench.campaign.plan_schema import PlanFile
     from powerbench.campaign.rig import Rig
     from powerbench.campaign.runner import Runner
-    from powerbench.core.run import Manifest, Trial
+    from powerbench.core.run import Manifest
     from powerbench.report.figures.panels import Group
     from powerbench.results.loading import LoadedRun
     from powerbench.results.records import CellResult, RunResult, TrialResult
@@ -42,11 +41,11 @@ class PiWorkload(Workload[PiCell]):
     def work(self, cell: PiCell, seed: int) -> Pi:
         return Pi(cell, seed)
 
-    def trial(self, runner: Runner, step: Step, work: Pi) -> tuple[Trial, Words]:
+    def trial(self, runner: Runner, step: Step, work: Pi) -> None:
+        runner.pause()
         if runner.plan.recompile:
             runner.backend.clear_kernels()
-        with closing(runner.backend.load(work)) as job:
-            return pi_trial(runner, step, work, job)
+        pi_trial(runner, step, work, runner.load(step, work))
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
         for each in trials:
