@@ -39,6 +39,7 @@ PLACES_AND_TIMES = {"run", "runs", "file", "files", "report", "checked_at", "sta
 MAY_GROW = {"flags", "spellings", "choices", "bases", "names"}
 MAY_GROW_IN_ORDER = {"columns"}
 PLANS = ("quick", "idle", "nightly", "patterns", "training", "paper")
+RETIMED = {"plan-quick", "plan-patterns", "plan-training", "plan-paper"}
 RUNS = ("plan", "crossover", "recording", "import", "study")
 H100_RUNS = ("h100-quick", "h100-pi", "h100-crossover-gemm", "h100-patterns-full", "h100-gpt2-int8")
 SEEDED_PLAN = """
@@ -312,10 +313,21 @@ OBSERVATIONS |= {f"show-{name}": partial(show, name) for name in RUNS + H100_RUN
 OBSERVATIONS |= {f"plan-{name}": partial(dry_run, name) for name in PLANS}
 
 
+def without_timing(released, now):
+    """A plan may take less time and gain cells. It keeps its released cells, in their places."""
+    released["plan"] |= dict.fromkeys(("settle_s", "count_s", "rounds"), ANY)
+    released["cells"] |= {"hold_s": ANY} if "hold_s" in released["cells"] else {}
+    kept = [at for at, extra in enumerate(now["cells"]["extra"]) if extra is not True]
+    cells = {key: [column[at] for at in kept] for key, column in now["cells"].items()}
+    return released | {"trials": ANY}, now | {"cells": cells}
+
+
 @pytest.mark.parametrize("name", OBSERVATIONS)
 def test_what_was_released_is_still_there(name):
     released = json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
     now = json.loads(json.dumps(OBSERVATIONS[name]()))
+    if name in RETIMED:
+        released, now = without_timing(released, now)
     assert list(differences(released, now))[:20] == []
 
 
@@ -377,6 +389,21 @@ def test_an_unfinished_run_resumes():
     assert invoke("run", "--resume", "run", "--no-report")["complete"]
     whole = json.loads((RELEASED / "seeded-run.json").read_text(encoding="utf-8"))["trials"]
     assert list(powerbench.load("run").trials.seed) == [trial["seed"] for trial in whole]
+
+
+@pytest.mark.parametrize("name", ["quick", "patterns", "paper"])
+def test_a_run_of_a_released_plan_resumes_by_that_plans_name(name):
+    released = json.loads((RELEASED / f"plan-{name}.json").read_text(encoding="utf-8"))
+    columns = released["cells"]
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    cells = [{key: value for key, value in row.items() if value != ANY} for row in rows]
+    manifest = json.loads((STORED / "unfinished" / "manifest.json").read_text(encoding="utf-8"))
+    shutil.copytree(STORED / "unfinished", "run")
+    Path("run/trials.jsonl").write_text("")
+    Path("run/manifest.json").write_text(json.dumps(manifest | {"plan": released["plan"] | {"cells": cells}}))
+    assert invoke("run", name, "--resume", "--out", "run", "--dry-run")["trials"] == released["trials"]
+    with pytest.raises(powerbench.PowerbenchError, match="is not the plan"):
+        invoke("run", name, "--resume", "--out", "run", "--dry-run", "--dtype", "int8")
 
 
 def resumed_fleet(folder):

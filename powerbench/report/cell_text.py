@@ -18,6 +18,12 @@ def cells_table(cells: Sequence[CellResult], swept: bool) -> text.Table:
     """Where cells ran on different parts of the chip, a column says which."""
     parts = [str(cell.sms or "all") if cell.regime else "" for cell in cells]
     mixed = len(set(parts) - {""}) > 1
+    names = [each.cell.label(swept) for each in cells]
+    ops = {(each.workload, op_summary(each, with_regime=False)) for each in cells if each.regime}
+    others = {(each.cell.tag, each.cell.op_label()) for each in cells if not each.regime}
+    is_told_by_part = mixed and len(ops) == 1 and len(others) == len({tag for tag, _ in others})
+    if not is_told_by_part or len(set(zip(names, parts, strict=True))) < len(cells):
+        names = cell_names([each.cell for each in cells], swept)
     figures = ("power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle")
     header = ("", "SMs", *figures, "MHz", "°C", "flags")
     rows = [
@@ -35,7 +41,7 @@ def cells_table(cells: Sequence[CellResult], swept: bool) -> text.Table:
             text.whole(cell.temp_c),
             text.flag_names(cell.flags),
         )
-        for name, part, cell in zip(cell_names([each.cell for each in cells], swept), parts, cells, strict=True)
+        for name, part, cell in zip(names, parts, cells, strict=True)
     ]
     return text.Table(header, rows, (0, 11))
 

@@ -17,7 +17,7 @@ PLAN = "rounds = 2\nshort_trials = true\n[[gemm]]\nexperiment = 11\nparameter = 
 def test_a_dict_that_was_stopped_is_resumed_and_a_changed_one_is_refused(monkeypatch):
     plan = tomllib.loads(PLAN)
     with monkeypatch.context() as patch:
-        patch.setenv("POWERBENCH_SIM", json.dumps({"gpu_error_s": 2}))
+        patch.setenv("POWERBENCH_SIM", json.dumps({"gpu_error_s": 1}))
         with pytest.raises(PowerbenchError):
             powerbench.run(plan, device="sim", out="run")
     assert not powerbench.load("run").complete

@@ -124,10 +124,10 @@ def test_rounds_are_shuffled_by_the_seed_with_idle_outside():
 
 
 def test_a_calibration_sets_the_trial_length_and_is_copied_into_the_run():
-    before = resolved("quick")
+    before = resolved("idle")
     slow = replace(DEFAULT_MODEL.responses[Source.BUFFER], period_s=0.25, smoothing_s=0.3)
     save_model(before.rig.device, SensorModel({Source.BUFFER: slow}, "2026-01-01T00:00:00+00:00"))
-    after = resolved("quick")
+    after = resolved("idle")
     assert (before.plan.settle_s, before.plan.count_s) == (0.4, 1.0)
     assert (after.plan.settle_s, after.plan.count_s) == (0.61, 2.25)
     assert after.manifest.models[0].responses[Source.BUFFER] == slow

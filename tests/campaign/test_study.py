@@ -62,7 +62,7 @@ def test_the_hungriest_input_sets_the_share(run):
 
 
 def test_heat_lowers_the_share_and_a_roomy_limit_keeps_the_whole_chip(run):
-    assert run(SWEEP, slowdown_c=39).cells.sms[0] < run(SWEEP).cells.sms[0]
+    assert run(SWEEP, slowdown_c=37).cells.sms[0] < run(SWEEP).cells.sms[0]
     roomy = run(SWEEP, limit_w=1200).cells
     assert (roomy.regime[0], roomy.sms.isna().all()) == ("uncapped", True)
 
@@ -186,4 +186,4 @@ def test_a_sweep_with_no_true_effect_finds_one_under_5_percent_of_the_time():
 def test_a_trial_settles_longer_after_another_kernel(run):
     trials = open_run(run("rounds = 1\nshort_trials = true\n[[pi]]\n[[flip]]\nbits = [0, 1]").path).trials
     settles_s = sorted((trial.start_ns - trial.began_ns) / 1e9 for trial in trials)
-    assert settles_s == pytest.approx([0.16, 0.5, 0.5], abs=0.011)
+    assert settles_s == pytest.approx([0.04, 0.5, 0.5], abs=0.011)

@@ -27,7 +27,7 @@ def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     (folder / "plan.toml").write_text(PLAN)
     run = ("run", folder / "plan.toml", "--device", "sim", "--out", folder / "run", "--no-report")
-    assert "--resume" in toy(*run, status=1, sim={"gpu_error_s": 3.5}).stderr
+    assert "--resume" in toy(*run, status=1, sim={"gpu_error_s": 2.8}).stderr
     assert 1 < len((folder / "run" / "trials.jsonl").read_text().splitlines()) < 10
     return folder / "run", json.loads(toy("run", "--resume", folder / "run", "--no-report", "--json").stdout)
 

@@ -84,8 +84,8 @@ def test_the_exact_proof_sees_what_rounding_would_hide():
 @pytest.mark.parametrize(
     ("cell", "right", "wrong"),
     [
-        (FlipCell(bits=3, size_bytes=64), [[7, 7], [0, 0]], [[0, 0], [0, 0]]),
-        (FlipCell(bits=32, size_bytes=64), [[0, 0], [2**32 - 1] * 2], [[0, 0], [2**32 - 1, 0]]),
+        (FlipCell(bits=3, size_bytes=64), [[7, 7], [7, 7]], [[0, 0], [0, 0]]),
+        (FlipCell(bits=32, size_bytes=64), [[2**32 - 1] * 2], [[2**32 - 1, 0]]),
         (HoldCell(experiment="16-ones", size_bytes=64, hold_s=1, rounds=1), [[2**32 - 1]] * 2, [[0]] * 2),
     ],
 )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from powerbench.core.cell import Axes, OpAxes, Setting
+from powerbench.core.cell import BASELINE, Axes, OpAxes, Setting
 from powerbench.core.formats import change, half_width, listing, quantity, shortened
 from powerbench.report.cell_text import cell_names, has_sweeps, op_summary
 from powerbench.results.records import CellResult, ExperimentResult, RunResult
@@ -22,7 +22,7 @@ def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
         found.findings.append(
             f"A GEMM on only {listing(map(str, counts))} of the chip's multiprocessors (SMs) is slower than on all of "
             "them, and bears the whole board's idle power for that time. Its joules compare inputs, and are not what "
-            "it costs in use: for that, run with `--regime full`."
+            f"it costs in use{_in_use(cells)}"
         )
     by_op: dict[OpAxes, list[CellResult]] = {}
     for cell in cells:
@@ -39,6 +39,25 @@ def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
         "regime": listing(filter(None, dict.fromkeys(regimes)), between="; "),
     }
     return found
+
+
+def _in_use(cells: Sequence[CellResult]) -> str:
+    """The end of a sentence: what the whole chip gave for an op that also ran on a part of it, or how to find out."""
+    parts = {op_summary(cell, False): cell for cell in cells if cell.sms and cell.experiment == BASELINE}
+    whole = [cell for cell in cells if cell.regime == "full" and cell.energy_per_op_j and cell.ops_per_s]
+    random = next((cell for cell in whole if cell.experiment == BASELINE and op_summary(cell, False) in parts), None)
+    if random is None:
+        return ": for that, run with `--regime full`."
+    part = parts[op_summary(random, False)]
+    said = f". On the whole chip, random inputs cost {quantity(random.energy_per_op_j, 'J')}"
+    said += f", against {quantity(part.energy_per_op_j, 'J')} on {part.sms}."
+    others = [cell for cell in whole if cell.op_axes == random.op_axes and cell.effect is not None]
+    changes = (
+        f"{_inputs(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
+        f"{(cell.ops_per_s or 0.0) / (random.ops_per_s or 1.0) - 1:+.0%} in speed"
+        for cell in sorted(others, key=lambda cell: -abs(cell.effect or 0.0))
+    )
+    return said + (f" There, against random inputs: {listing(changes, 4, '; ')}." if others else "")
 
 
 def _changes(cells: Sequence[CellResult]) -> str:
