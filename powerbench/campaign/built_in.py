@@ -45,7 +45,9 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     },
     "idle": {"idle": _IDLE, "pi": [{}]},
     "nightly": {
-        "rounds": 3,
+        # Each start of a load takes a level of its own, so many short trials repeat better than a few long ones.
+        "short_trials": True,
+        "rounds": 6,
         "idle": ["no-context", "context"],
         "reference_every": 0,
         "pi": [{}],
@@ -78,6 +80,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 }
 EARLIER: dict[str, dict[str, Any]] = {
     "quick": {"short_trials": False},
+    "nightly": {"short_trials": False, "rounds": 3},
     "patterns": {"rounds": 5, "gemm": [{"experiment": "all", "points": 4}]},
     "paper": {"hold": [{}]},
 }
