@@ -21,15 +21,18 @@ _FEW: tuple[dict[str, Any], ...] = ({}, _ZEROS, _ONE_A)
 _MORE = (_SORTED, _ONE_B, {"experiment": 11, "parameter": 0.5}, {"experiment": 14, "parameter": 4})
 _SHAPES = [
     *_each(_CUBE, {"sms": ["quarter", "three-eighths"]}, *_FEW, *_MORE),
-    *_each("1280x1792x2560 3072x1536x1024", {"sms": "eighth"}, *_FEW),
-    *_each("512x512x512 4096x4096x512 1024x1280x8192", {"sms": "quarter"}, *_FEW),
-    *_each("1536x5120x1280 768x6144x6144 1792x1280x640", {"sms": "quarter"}, *_FEW),
-    *_each("1024x1024x1024 4096x3584x3584 256x8192x5120", {"sms": "three-eighths"}, *_FEW),
-    *_each("8192x640x1536 2560x2560x384 1280x1792x2560", {"sms": "three-eighths"}, *_FEW),
-    *_each(f"{_CUBE} 1536x5120x1280", {"sms": "three-quarters"}, _ZEROS),
-    *_each(_CUBE, _FULL, *_FEW, {"experiment": 11, "parameter": 0.7}),
-    *_each("1024x1024x1024 4096x4096x512 1024x1280x8192 768x6144x6144 1536x5120x1280 1792x1280x640", _FULL, {}),
-    *_each("4096x3584x3584 3072x1536x1024", _FULL, {}, _SORTED),
+    *_each(f"{_CUBE} 1280x1792x2560 3072x1536x1024", {"sms": "eighth"}, *_FEW),
+    *_each("512x512x512 4096x4096x512 1024x1280x8192 1536x5120x1280 1792x1280x640", {"sms": "quarter"}, *_FEW),
+    *_each("768x3584x3584 2560x2560x384 640x2048x1024 5000x1000x2000 1280x640x896", {"sms": "quarter"}, *_FEW),
+    *_each("1024x1024x1024 3584x3584x3584 256x3072x5120 8192x640x1536", {"sms": "three-eighths"}, *_FEW),
+    *_each("2560x2560x384 1280x1792x2560 1536x5120x1280 768x1280x512", {"sms": "three-eighths"}, *_FEW),
+    *_each("1400x2600x904 512x1536x4096 3072x3584x768", {"sms": "three-eighths"}, *_FEW),
+    *_each(f"{_CUBE} 1536x5120x1280", {"sms": "three-quarters"}, _ZEROS, _SORTED),
+    *_each(_CUBE, _FULL, *_FEW, _SORTED, {"experiment": 11, "parameter": 0.7}),
+    *_each("4096x4096x512 1024x1280x8192 768x3584x3584 1536x5120x1280 5000x1000x2000", _FULL, {}, _ZEROS),
+    *_each("512x512x512 1024x1024x1024 768x1280x512 512x1536x4096 1792x1280x640", _FULL, {}, _ZEROS),
+    *_each("2560x2560x384 640x2048x1024", _FULL, {}, _ZEROS),
+    *_each("3584x3584x3584 3072x1536x1024", _FULL, *_FEW, _SORTED),
 ]
 BUILT_IN: dict[str, dict[str, Any]] = {
     "quick": {
