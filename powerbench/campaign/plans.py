@@ -31,14 +31,14 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
         cells += [control for each, own in by_workload(cells).items() for control in each.controls(own, file)]
     elif not (cells := loads):
         raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
-    settle_s, count_s = _lengths_s(file, *_default_lengths_s(rig, model, file.short_trials))
+    settle_s, count_s = _lengths_s(file, *default_lengths_s(rig, model, file.short_trials))
     plan = Plan(
         name=name,
         seed=file.seed,
         rounds=file.rounds,
         settle_s=settle_s,
         count_s=count_s,
-        rest_s=_lengths_s(file, *_default_lengths_s(rig, model, False)) if file.short_trials else None,
+        rest_s=_lengths_s(file, *default_lengths_s(rig, model, False)) if file.short_trials else None,
         cells=tuple(cells),
         phases=file.phases,
         recompile=file.recompile,
@@ -51,7 +51,7 @@ def _lengths_s(file: PlanFile, settle_s: float, count_s: float) -> tuple[float, 
     return settle_s if file.settle_s is None else file.settle_s, file.count_s or count_s
 
 
-def _default_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
+def default_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
     """Seconds to settle and to count. A short trial waits only for the sensor to forget the last."""
     if rig.device.sensor is None:
         return (0.03, 0.1) if short else (0.1, 0.3)

@@ -28,6 +28,7 @@ from powerbench.store.calibrations import model_for
 from powerbench.store.files import new_directory
 from powerbench.store.reader import open_run
 from powerbench.store.writer import RunWriter
+from powerbench.workloads.table import workload_of
 
 PlanChange = Callable[[PlanFile], PlanFile]
 """What a command's options do to a plan."""
@@ -113,10 +114,22 @@ def _resumed(
     if sensor is None and began_on.sensor and began_on.sensor.fields:
         sensor = f"dcgmi:{','.join(map(str, began_on.sensor.fields))}"
     try:
-        rig = choose_rig(device or same, backend or manifest.backend, sensor)
+        rig = workload_of(manifest.plan.cells[0]).reopened(manifest, device or same)
+        rig = rig or choose_rig(device or same, backend or manifest.backend, sensor)
     except DeviceError as error:
         raise DeviceError(f"{out} began on {_describe(began_on)}, and only that can finish it: {error}") from error
+    refuse_another_rig(out, manifest, rig)
+    if source is not None and not _began_with(source, change, rig, manifest.plan, manifest.models[0]):
+        named = source if isinstance(source, str | Path) else "the dict"
+        raise PowerbenchError(
+            f"{named} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
+        )
+    return Prepared(rig, manifest.plan, manifest, stored.path)
 
+
+def refuse_another_rig(out: Path, manifest: Manifest, rig: Rig) -> None:
+    """A run is finished only on what it began on."""
+    began_on = manifest.devices[0]
     differences = {
         "device": (_describe(began_on), _describe(rig.device)),
         "backend": (manifest.backend, rig.backend),
@@ -131,12 +144,6 @@ def _resumed(
     for what, (then, now) in differences.items():
         if then != now:
             raise PowerbenchError(f"{out} began with the {what} {then}, and this is {now}. Start a new run.")
-    if source is not None and not _began_with(source, change, rig, manifest.plan, manifest.models[0]):
-        named = source if isinstance(source, str | Path) else "the dict"
-        raise PowerbenchError(
-            f"{named} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
-        )
-    return Prepared(rig, manifest.plan, manifest, stored.path)
 
 
 def _began_with(source: PlanSource, change: PlanChange | None, rig: Rig, stored: Plan, model: SensorModel) -> bool:

@@ -47,6 +47,7 @@ class Runner:
         self._batches: dict[Hashable, Batch] = {}
         self._last_code: Hashable = None
         self._switched = False
+        self._trials = plan.trials
         self._kept: dict[object, Any] = {}
         self._exits = ExitStack()
 
@@ -59,7 +60,9 @@ class Runner:
             inputs = exits.enter_context(closing(inputs_ahead(plan, steps, self._overlaps * trials_ahead(plan))))
             with closing(self._checker):
                 for done, (step, coming) in enumerate(zip(steps, inputs, strict=True), start=len(self._done)):
-                    cell, self.tell = plan.cells[step.cell], partial(progress, done, len(order))
+                    if step.round >= self.plan.rounds < plan.rounds:
+                        break
+                    cell, self.tell = plan.cells[step.cell], partial(progress, done, self._trials)
                     if cell.traits.stage is Stage.LOAD and unprepared:
                         self.store()
                         for workload in list(unprepared):
@@ -142,6 +145,15 @@ class Runner:
         self.pause()
         self._checker.store()
 
+    def store_due(self) -> None:
+        """Store the trials that need no waiting, if it is time to."""
+        self._checker.store_due()
+
+    def revise(self, plan: Plan) -> None:
+        """Go on with the same cells, in trials of other lengths or in fewer rounds, and store that plan."""
+        self.writer.revise(plan=plan)
+        self.plan, self._trials = plan, plan.trials
+
     def add(self, trial: Trial, check: Callable[[], Outcome], job: Job | None = None) -> None:
         """Have a finished trial checked and stored, and take back the job that `load` gave for it."""
         if job is not None:
@@ -180,7 +192,7 @@ class Runner:
         cell = self.plan.cells[step.cell]
         code = cell.tag, cell.traits.code
         self._switched, self._last_code = code != self._last_code, code
-        if work is not None and cell.traits.stage is Stage.LOAD:
+        if cell.traits.stage is Stage.LOAD:
             workload_of(cell).trial(self, step, work)
             return
         self.pause()

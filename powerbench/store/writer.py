@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from powerbench.core.cell import Setting
 from powerbench.core.clock import NS, Clock, wall_offset_ns
@@ -71,7 +72,11 @@ class RunWriter:
             self._mark_count += len(marks)
 
     def add_setting(self, setting: Setting) -> None:
-        manifest = replace(self.manifest, settings=(*self.manifest.settings, setting))
+        self.revise(settings=(*self.manifest.settings, setting))
+
+    def revise(self, **changes: Any) -> None:
+        """Store other values for some of the manifest's fields."""
+        manifest = replace(self.manifest, **changes)
         write_manifest(self._folder, manifest, self._contents)
         self.manifest = manifest
 

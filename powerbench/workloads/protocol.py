@@ -117,6 +117,10 @@ class Workload(ABC, Generic[_Cell]):
     def work(self, cell: _Cell, seed: int) -> Work[Any] | None:
         """A trial's op and inputs, made in another thread ahead of its turn. None loads nothing on the device."""
 
+    def reopened(self, manifest: Manifest, device: str | None) -> Rig | None:
+        """The rig to resume a run on, for a workload that runs alone and on none of powerbench's backends."""
+        return None
+
     def prepare(self, runner: Runner, cells: Sequence[_Cell]) -> None:
         """Called before a run's first load, and again on resuming."""
 
