@@ -17,22 +17,21 @@ def _each(shapes: str, where: dict[str, Any], *inputs: dict[str, Any]) -> list[d
 
 
 _CUBE, _FULL = "2048x2048x2048", {"regime": "full"}
-_FEW: tuple[dict[str, Any], ...] = ({}, _ZEROS, _ONE_A)
-_MORE = (_SORTED, _ONE_B, {"experiment": 11, "parameter": 0.5}, {"experiment": 14, "parameter": 4})
+_ENDS: tuple[dict[str, Any], ...] = ({}, _ZEROS)
+_BETWEEN = (_SORTED, _ONE_A, {"experiment": 11, "parameter": 0.5}, {"experiment": 14, "parameter": 6})
 _SHAPES = [
-    *_each(_CUBE, {"sms": ["quarter", "three-eighths"]}, *_FEW, *_MORE),
-    *_each(f"{_CUBE} 1280x1792x2560 3072x1536x1024", {"sms": "eighth"}, *_FEW),
-    *_each("512x512x512 4096x4096x512 1024x1280x8192 1536x5120x1280 1792x1280x640", {"sms": "quarter"}, *_FEW),
-    *_each("768x3584x3584 2560x2560x384 640x2048x1024 5000x1000x2000 1280x640x896", {"sms": "quarter"}, *_FEW),
-    *_each("1024x1024x1024 3584x3584x3584 256x3072x5120 8192x640x1536", {"sms": "three-eighths"}, *_FEW),
-    *_each("2560x2560x384 1280x1792x2560 1536x5120x1280 768x1280x512", {"sms": "three-eighths"}, *_FEW),
-    *_each("1400x2600x904 512x1536x4096 3072x3584x768", {"sms": "three-eighths"}, *_FEW),
+    *_each(_CUBE, {"sms": ["quarter", "three-eighths"]}, *_ENDS, *_BETWEEN, _ONE_B),
+    *_each(f"{_CUBE} 1280x1792x2560 3072x1536x1024 640x1280x512", {"sms": "eighth"}, *_ENDS),
+    *_each("512x512x512 4096x4096x512 1024x1280x8192 1536x5120x1280 1792x1280x640", {"sms": "quarter"}, *_ENDS),
+    *_each("768x3584x3584 2560x2560x384 640x2048x1024 5000x1000x2000 128x2560x2560", {"sms": "quarter"}, *_ENDS),
+    *_each("1024x1024x1024 3584x3584x3584 256x3072x5120 8192x640x1536", {"sms": "three-eighths"}, *_ENDS),
+    *_each("2560x2560x384 1280x1792x2560 1536x5120x1280 768x1280x512", {"sms": "three-eighths"}, *_ENDS),
+    *_each("1400x2600x904 512x1536x4096 3072x3584x768 192x3584x1536", {"sms": "three-eighths"}, *_ENDS),
     *_each(f"{_CUBE} 1536x5120x1280", {"sms": "three-quarters"}, _ZEROS, _SORTED),
-    *_each(_CUBE, _FULL, *_FEW, _SORTED, {"experiment": 11, "parameter": 0.7}),
-    *_each("4096x4096x512 1024x1280x8192 768x3584x3584 1536x5120x1280 5000x1000x2000", _FULL, {}, _ZEROS),
-    *_each("512x512x512 1024x1024x1024 768x1280x512 512x1536x4096 1792x1280x640", _FULL, {}, _ZEROS),
-    *_each("2560x2560x384 640x2048x1024", _FULL, {}, _ZEROS),
-    *_each("3584x3584x3584 3072x1536x1024", _FULL, *_FEW, _SORTED),
+    *_each(_CUBE, _FULL, *_ENDS, *_BETWEEN),
+    *_each("4096x4096x512 1024x1280x8192 768x3584x3584 1536x5120x1280 5000x1000x2000", _FULL, *_ENDS),
+    *_each("512x512x512 1024x1024x1024 512x1536x4096 1792x1280x640 2560x2560x384 128x2560x2560", _FULL, *_ENDS),
+    *_each("3584x3584x3584 3072x1536x1024", _FULL, *_ENDS, _SORTED),
 ]
 BUILT_IN: dict[str, dict[str, Any]] = {
     "quick": {
