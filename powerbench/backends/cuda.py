@@ -1,6 +1,7 @@
 """CUDA from wheels alone: our kernels through NVRTC, and streams for NVIDIA's libraries."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver
@@ -28,10 +29,11 @@ class CudaBackend(KernelBackend):
         self._partitions = Partitions(self._device.handle)
         self.multiprocessors = self._device.multiprocessors
 
-    def queue(self, sms: int | None = None) -> CudaStream:
+    def queue(self, sms: int | None = None, stirred: bool = False) -> CudaStream:
         """With `sms`, it is confined to so many multiprocessors, where the driver can do that."""
         part = self._partitions.stream(sms) if sms else None
-        return CudaStream(self._stream if part is None else part, self._side, self.clock)
+        stirrer = self._stirrer if stirred else None
+        return CudaStream(self._stream if part is None else part, self._side, self.clock, stirrer)
 
     def library(self, open_library: Callable[[], AnyClosable]) -> AnyClosable:
         """The one handle of a library in this context. It is closed with the backend."""
@@ -50,6 +52,10 @@ class CudaBackend(KernelBackend):
             driver.cuStreamDestroy(stream)
         driver.cuCtxPopCurrent()
         driver.cuDevicePrimaryCtxRelease(self._device.handle)
+
+    @cached_property
+    def _stirrer(self) -> Any:
+        return self._compile('extern "C" __global__ void stir() {}', "stir")
 
     def _compile(self, source: str, name: str) -> Any:
         self._modules.append(call(driver.cuModuleLoadData, compile_cubin(source, self._device.capability)))

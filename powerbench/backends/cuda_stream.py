@@ -1,6 +1,7 @@
 """The few CUDA driver calls that the backends need: finding a device, and memory, graphs and timing on one stream."""
 
 import ctypes
+import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -14,6 +15,9 @@ from powerbench.backends.kernel_jobs import Grid, Launch
 from powerbench.core.clock import Clock
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
+
+_STIRS, _FEWEST_UNSTIRRED = 12, 16
+"""In a batch, and the fewest ops between two. Each takes 1.4 µs, so together they add 0.1% to a batch of 20 ms."""
 
 
 def call(function: Callable[..., tuple[Any, ...]], *args: object) -> Any:
@@ -50,11 +54,16 @@ class CudaDevice:
 
 
 class CudaStream(EventStream):
-    """Captures repeats of one launch in a graph, so that the GPU does not wait for Python between them."""
+    """Captures repeats of one launch in a graph, so that the GPU does not wait for Python between them.
 
-    def __init__(self, handle: Any, side: Any, clock: Clock) -> None:
+    Repeats of a kernel give each multiprocessor the same tiles as last time. Which tiles depends on the kernel before
+    them, and moves a GEMM's power by 0.6% through L2's hit rate. `stirrer` is an empty kernel: launched between the
+    repeats on grids of random sizes, it deals the tiles anew, so that a trial measures the mean of many deals.
+    """
+
+    def __init__(self, handle: Any, side: Any, clock: Clock, stirrer: Any = None) -> None:
         super().__init__(clock)
-        self.handle, self._side = handle, side
+        self.handle, self._side, self._stirrer = handle, side, stirrer
         self.exits = ExitStack()
         self._graphs: dict[tuple[Launch, int], Any] = {}
 
@@ -94,7 +103,7 @@ class CudaStream(EventStream):
             mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
             call(driver.cuStreamBeginCapture, self.handle, mode)
             try:
-                super()._repeated(launch, ops)()
+                self._stirred(launch, ops)
             finally:
                 graph = call(driver.cuStreamEndCapture, self.handle)
             self._graphs[launch, ops] = call(driver.cuGraphInstantiate, graph, 0)
@@ -102,6 +111,13 @@ class CudaStream(EventStream):
             call(driver.cuGraphDestroy, graph)
             call(driver.cuGraphUpload, self._graphs[launch, ops], self.handle)
         return lambda: call(driver.cuGraphLaunch, self._graphs[launch, ops], self.handle)
+
+    def _stirred(self, launch: Launch, ops: int) -> None:
+        every, grids = max(ops // _STIRS, _FEWEST_UNSTIRRED), random.Random(0)
+        for done in range(1, ops + 1):
+            launch()
+            if self._stirrer is not None and done % every == 0:
+                call(driver.cuLaunchKernel, self._stirrer, grids.randint(1, 64), 1, 1, 32, 1, 1, 0, self.handle, 0, 0)
 
     def _record(self, event: Any | None, aside: bool = False) -> Any:
         if event is None:

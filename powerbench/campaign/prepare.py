@@ -16,7 +16,7 @@ from powerbench.campaign.plan_file import PlanSource, read_plan
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.plans import resolve
 from powerbench.campaign.rig import SIM, Rig, choose_rig
-from powerbench.campaign.runner import Progress, Runner
+from powerbench.campaign.runner import Chores, Progress, Runner
 from powerbench.core.cell import UnknownCell
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError, PowerbenchError
@@ -53,9 +53,9 @@ class Prepared:
             return self.out
         return new_directory(self.out, re.sub(r"[^\w.-]", "_", self.plan.name)[:60])
 
-    def carry_out(self, path: Path, progress: Progress = lambda *_: None) -> None:
+    def carry_out(self, path: Path, progress: Progress = lambda *_: None, chores: Chores = ()) -> None:
         with closing(RunWriter(path, self.manifest, self.rig.clock)) as writer:
-            Runner(self.rig, self.plan, self.manifest.models[0], writer).run(progress)
+            Runner(self.rig, self.plan, self.manifest.models[0], writer, chores).run(progress)
 
 
 def prepare(

@@ -1,6 +1,6 @@
 """Runs a plan's trials in order."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -27,6 +27,8 @@ from powerbench.workloads.table import by_workload, workload_of
 
 Progress = Callable[[int, int, str, float | None], None]
 """Told the trials stored, the trials in all, what is being done, and the seconds that a long op still needs."""
+Chores = Iterable[Callable[[], object]]
+"""Work for the host, of which one piece is done in each idle trial before the first load. Some may be left."""
 _LOOK_BACK_S = 5.5
 """The readings at hand reach this much further back than one trial, for a workload's own probes."""
 
@@ -34,8 +36,9 @@ _LOOK_BACK_S = 5.5
 class Runner:
     """Carries out one plan. A workload runs its trials through the public members."""
 
-    def __init__(self, rig: Rig, plan: Plan, model: SensorModel, writer: RunWriter) -> None:
+    def __init__(self, rig: Rig, plan: Plan, model: SensorModel, writer: RunWriter, chores: Chores = ()) -> None:
         self.rig, self.plan, self.writer = rig, plan, writer
+        self._chores = iter(() if rig.is_small else chores)
         self.monitor = Monitor(rig, model, writer, plan.settle_s + plan.count_s + _LOOK_BACK_S)
         self.tell: Callable[[str, float | None], None] = lambda *_: None
         """Shows what is being done, and the seconds that a long op still needs."""
@@ -196,9 +199,14 @@ class Runner:
             workload_of(cell).trial(self, step, work)
             return
         self.pause()
+        chore = next(self._chores, None) if cell.traits.stage is Stage.COLD else None
+
+        def rest() -> Trial:
+            return self.timer(step).rest(self._checker.store, chore)
+
         backend = self.backend if cell.traits.holds_context else None
         if backend is None or work is None:
-            self.add(self.timer(step).rest(self._checker.store), Outcome)
+            self.add(rest(), Outcome)
             return
         with closing(backend.load(work)) as job:
-            self.add(self.timer(step).rest(self._checker.store), partial(work.check, work.reader(job)()))
+            self.add(rest(), partial(work.check, work.reader(job)()))

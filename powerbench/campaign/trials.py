@@ -23,10 +23,14 @@ class TrialTimer:
     """How long a load runs on after the count, or the sensor would blur what follows into the count."""
     is_settled: Callable[[int, int], bool]
 
-    def rest(self, meanwhile: Callable[[], None]) -> Trial:
+    def rest(self, meanwhile: Callable[[], None], chore: Callable[[], object] | None = None) -> Trial:
+        """`meanwhile` is done before the count begins, and `chore` may run on into it."""
         clock, began_ns = self.clock, self.clock.now_ns()
         meanwhile()
-        clock.sleep(max(self.settle_s - (clock.now_ns() - began_ns) / NS, 0.0) + self.count_s)
+        until_ns = max(clock.now_ns(), began_ns + round(self.settle_s * NS)) + round(self.count_s * NS)
+        if chore:
+            chore()
+        clock.sleep((until_ns - clock.now_ns()) / NS)
         while True:
             end_ns = clock.now_ns()
             start_ns = end_ns - round(self.count_s * NS)

@@ -1,6 +1,8 @@
 """`powerbench run`."""
 
+from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +25,14 @@ from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
     from powerbench.campaign.prepare import Prepared
+
+_PAGE_MODULES = (
+    "powerbench.report.pages.runs",
+    "powerbench.report.figures.every",
+    "matplotlib.backends.backend_svg",
+    "matplotlib.style",
+    "scipy.special",
+)
 
 
 def run(
@@ -66,7 +76,6 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) 
 
     from powerbench.report import documents
     from powerbench.report.plan_text import render_plan
-    from powerbench.results.loading import load_run
 
     if dry_run:
         expected = prepared.footprint
@@ -75,17 +84,19 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) 
         print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
         return
     path = prepared.directory()
-    store_run(prepared, path)
+    store_run(prepared, path, _PAGE_MODULES if report else ())
+    from powerbench.results.loading import load_run
+
     loaded = load_run(path)
     print_result(loaded.result, as_json)
     note(f"Stored in {path}")
     if report:
-        write_report([loaded], path / NAME)
+        write_report([loaded], path / NAME, fork=True)
         note(f"Report: {path / NAME}")
 
 
-def store_run(prepared: "Prepared", path: Path) -> None:
-    """Carries a run out. If it stops, this says how to finish it, and exits."""
+def store_run(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> None:
+    """Carries a run out, and imports `modules` while the GPU idles. If it stops, this says how to finish it."""
     import shlex
 
     from powerbench.cli.progress import showing_progress
@@ -94,7 +105,7 @@ def store_run(prepared: "Prepared", path: Path) -> None:
     unwind_on_termination()
     try:
         with showing_progress(prepared.footprint) as progress:
-            prepared.carry_out(path, progress)
+            prepared.carry_out(path, progress, [lambda: [*map(import_module, modules)]])
     except (PowerbenchError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
         note("powerbench: stopped" if stopped else f"powerbench: {error}")

@@ -13,7 +13,7 @@ _inherited: list[Callable[[], str]] = []
 
 
 def drawn_in_forks(pictures: Sequence[Callable[[], str]]) -> list[str]:
-    """What each function draws. Only for a process that has opened no device, since it forks."""
+    """What each function draws. It forks, so it is for our own commands, once their threads have ended."""
     # A new interpreter would take as long to load Matplotlib as to draw, and only Linux forks safely.
     if sys.platform != "linux" or len(pictures) < _FEWEST or (cores := len(os.sched_getaffinity(0))) < 2:
         return [draw() for draw in pictures]

@@ -21,6 +21,8 @@ from powerbench.workloads.gemm.work import DeviceGemm, Gemm
 
 _WORKSPACE_BYTES = 32 << 20
 """What cuBLAS recommends for Hopper."""
+_STIRRED_BYTES = 6 << 20
+"""Smaller inputs stay in L2 wherever their tiles run, and their op is too brief for a stir to go unnoticed."""
 _TYPES = {
     "fp64": CudaDataType.CUDA_R_64F,
     "fp32": CudaDataType.CUDA_R_32F,
@@ -45,7 +47,7 @@ _FP32_INPUTS = 0x08 << 16
 
 def cublas_job(backend: KernelBackend, work: Gemm) -> DeviceGemm:
     assert isinstance(backend, CudaBackend)
-    stream = backend.queue(work.sms)
+    stream = backend.queue(work.sms, stirred=work.a.nbytes + work.b.nbytes >= _STIRRED_BYTES)
     with closed_on_failure(DeviceGemm(stream, work)) as job:
         began_ns = backend.clock.now_ns()
         job.launch = backend.library(_Cublas).product(work, stream, *job.buffers)
