@@ -51,6 +51,20 @@ tests:
           - exp_labels: {severity: warning, uuid: a, host: n1}
             exp_annotations: {summary: "a on n1 has had no check for 36 hours."}
 
+  - name: a check that is killed alerts after its deadline, and one that ends does not
+    interval: 5m
+    input_series:
+      - {series: 'powerbench_check_deadline_timestamp_seconds{instance="n1"}', values: 2400x23 stale}
+      - {series: 'powerbench_check_deadline_timestamp_seconds{instance="n2"}', values: 2400x6 stale}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: GpuCheckKilled, exp_alerts: []}
+      - eval_time: 1h
+        alertname: GpuCheckKilled
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1}
+            exp_annotations: {summary: "A check on n1 began and did not end. Its verdicts are from before that."}
+      - {eval_time: 2h, alertname: GpuCheckKilled, exp_alerts: []}
+
   - name: a check that could not do its work alerts
     interval: 5m
     input_series:

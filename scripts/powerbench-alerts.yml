@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "{{ $labels.uuid }} on {{ $labels.host }} has had no check for 36 hours."
 
+      # A check that was killed outright, or that is stuck, leaves the earlier verdict and its own deadline.
+      - alert: GpuCheckKilled
+        expr: time() > powerbench_check_deadline_timestamp_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: "A check on {{ $labels.instance }} began and did not end. Its verdicts are from before that."
+
       - alert: GpuCheckError
         expr: powerbench_errors > 0
         labels: {severity: warning}

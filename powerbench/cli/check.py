@@ -1,13 +1,14 @@
 """`powerbench check`."""
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from powerbench.cli import verdicts
-from powerbench.cli.common import BackendOption, JsonOption, unwind_on_termination
+from powerbench.cli.common import BackendOption, JsonOption
 
 
 def check(
@@ -23,17 +24,19 @@ def check(
 ) -> None:
     """Judge this node's GPUs by their history and their model. Exits 0 for pass, 1 warn, 2 fail and 3 inconclusive."""
     from powerbench.health.check.node import check_node
+    from powerbench.health.check.processes import longest_s
     from powerbench.health.diagnosis.assess import assess
     from powerbench.health.history import History, this_host
     from powerbench.health.reference.stored import References
 
-    unwind_on_termination()
     outputs, folder = verdicts.Outputs(junit, prometheus, html, as_json), History(history, must_exist=False)
     references = References(reference)
     with (
+        ExitStack() as exits,
         outputs.even_on_failure(lambda: assess(folder, (), skipped_hosts=[this_host()], references=references)),
-        tempfile.TemporaryDirectory(prefix="powerbench-", ignore_cleanup_errors=True) as spare,
     ):
+        outputs.announce(longest_s(timeout))
+        spare = exits.enter_context(tempfile.TemporaryDirectory(prefix="powerbench-", ignore_cleanup_errors=True))
         folder.create(Path(spare))
-        assessment = assess(folder, check_node(folder, device or (), backend, timeout), references=references)
-    outputs.write_and_exit(assessment)
+        checked = check_node(folder, device or (), backend, timeout)
+        outputs.write_and_exit(assess(folder, checked, references=references))

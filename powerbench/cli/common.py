@@ -44,11 +44,13 @@ class Terminated(KeyboardInterrupt):
         self.number = number
 
 
-def unwind_on_termination() -> None:
+def unwind_on_termination(*more: str) -> None:
+    """Makes SIGTERM, SIGHUP and any signals named in `more` raise `Terminated`."""
+
     def terminate(number: int, _frame: FrameType | None) -> None:
         raise Terminated(number)
 
-    for name in ("SIGTERM", "SIGHUP"):
+    for name in ("SIGTERM", "SIGHUP", *more):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
             signal.signal(getattr(signal, name), terminate)
 

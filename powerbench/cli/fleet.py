@@ -55,7 +55,8 @@ def fleet(
     if resume is not None:
         if plan or partition or history or shards or out or sbatch or device or backend:
             raise PowerbenchError("--resume finishes the fleet as it began. Leave out the options that change it.")
-        found = open_fleet(resume)
+        with outputs.even_on_failure() if junit or prometheus else nullcontext():
+            found = open_fleet(resume)
     elif partition is None:
         raise PowerbenchError("name Slurm's partition with --partition. `sinfo -o '%P %G'` lists them.")
     else:
@@ -71,12 +72,15 @@ def fleet(
     with (
         outputs.even_on_failure(partial(assess_history, checks, max_age_days, references)) if checks else nullcontext()
     ):
+        wait = wait or (3600 if checks else 86_400)
+        if checks:
+            outputs.announce(wait)
         folder = resume or start(found, plan, history, shards, out)
         again = f"powerbench fleet --resume {shlex.quote(str(folder))}"
         if reference:
             again += f" --reference {shlex.quote(str(reference))}"
         note(f"{len(found.tasks)} jobs, named {found.name}. If this is stopped they go on, and `{again}` gathers them.")
-        Dispatcher(folder, found, note).run(wait or (3600 if checks else 86_400))
+        Dispatcher(folder, found, note).run(wait)
         if any(task.state != "done" for task in found.tasks):
             note(f"To try the rest again: {again}")
         page = html or folder / NAME

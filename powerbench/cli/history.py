@@ -35,8 +35,9 @@ def report(
     from powerbench.health.history import History
     from powerbench.health.reference.stored import References
 
-    outputs, at = verdicts.Outputs(junit, prometheus, html, as_json), None if as_of is None else _time_of(as_of)
+    outputs = verdicts.Outputs(junit, prometheus, html, as_json)
     with outputs.even_on_failure():
+        at = None if as_of is None else _time_of(as_of)
         if not (folder := History(history, as_of=at)).gpus():
             raise PowerbenchError(f"{history} holds no checks. `powerbench check --history {history}` adds one.")
         assessment = assess(folder, max_age_days=max_age_days, references=References(reference))

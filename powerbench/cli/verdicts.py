@@ -1,6 +1,7 @@
 """What the commands that give verdicts share. They exit as monitoring plugins do."""
 
 import os
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from powerbench.cli.common import note, rendered
+from powerbench.cli.common import note, rendered, unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 
@@ -32,6 +33,8 @@ ReferenceFile = Annotated[
 ]
 TIMEOUT_S, MAX_AGE_DAYS = 80.0, 2.5
 _MOST_ERRORS = 10
+_SPARE_S = 600.0
+"""What a command may take beyond its own limits, to start and to judge."""
 
 
 class PluginCommand(TyperCommand):
@@ -53,7 +56,7 @@ def _unknown_on_failure() -> Iterator[None]:
     except typer.Exit:
         raise
     except (PowerbenchError, KeyboardInterrupt) as error:
-        note(f"powerbench: {error if isinstance(error, PowerbenchError) else 'stopped'}")
+        note(f"powerbench: {_cause(error)}")
         raise typer.Exit(UNKNOWN) from None
     except Exception as error:
         if not hasattr(error, "exit_code"):
@@ -61,6 +64,16 @@ def _unknown_on_failure() -> Iterator[None]:
             raise typer.Exit(UNKNOWN) from None
         error.exit_code = UNKNOWN
         raise
+
+
+def _cause(error: BaseException) -> str:
+    """A failure in one line. One that is not foreseen also prints its traceback."""
+    if isinstance(error, KeyboardInterrupt):
+        return "stopped"
+    if isinstance(error, PowerbenchError | OSError):
+        return printable(str(error))
+    note(traceback.format_exc())
+    return printable(repr(error))
 
 
 @dataclass(frozen=True)
@@ -94,23 +107,42 @@ class Outputs:
         for write in writers:
             try:
                 write()
-            except Exception as error:
-                note(f"powerbench: {error}" if isinstance(error, PowerbenchError) else traceback.format_exc())
+            except (Exception, KeyboardInterrupt) as error:
+                note(f"powerbench: {_cause(error)}")
                 status = status or UNKNOWN
         for problem in assessment.errors[:_MOST_ERRORS]:
             note(f"powerbench: {problem}")
         raise typer.Exit(status)
 
+    def announce(self, longest_s: float) -> None:
+        """Prepares for a kill that nothing can catch: the metrics get a deadline, and the earlier JUnit file goes."""
+        from powerbench.health.report.monitoring import with_deadline
+        from powerbench.store.files import write_output
+
+        with suppress(OSError, PowerbenchError):
+            if self.prometheus is not None and _is_plain_file(self.prometheus):
+                deadline = time.time() + longest_s + _SPARE_S
+                write_output(self.prometheus, with_deadline(self.prometheus.read_bytes(), deadline))
+        with suppress(OSError):
+            # A file of another kind may be one that `write_output` would refuse.
+            if self.junit is not None and _is_plain_file(self.junit) and self.junit.read_bytes().startswith(b"<?xml"):
+                self.junit.unlink()
+
     @contextmanager
     def even_on_failure(self, known: "Callable[[], Assessment] | None" = None) -> Iterator[None]:
-        """Reports a failure in every output, with what is `known` of the GPUs, so that none keeps an earlier pass."""
+        """Reports a failure or a signal in every output, with what is `known` of the GPUs. None keeps a pass."""
         from powerbench.health.verdicts import Assessment
 
+        unwind_on_termination("SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM")
         try:
             yield
-        except (PowerbenchError, OSError) as error:
-            before = known() if known else Assessment(())
-            self.write_and_exit(replace(before, errors=(printable(str(error)), *before.errors)))
+        except typer.Exit:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            cause, before = _cause(error), Assessment(())
+            with suppress(Exception, KeyboardInterrupt):
+                before = known() if known else before
+            self.write_and_exit(replace(before, errors=(cause, *before.errors)))
 
 
 def _replace(path: Path | None, content: Callable[[], bytes]) -> None:
@@ -119,9 +151,14 @@ def _replace(path: Path | None, content: Callable[[], bytes]) -> None:
     try:
         if path is not None:
             write_output(path, content())
-    except PowerbenchError as error:
-        # On a full disk the earlier verdict would pass for this one.
-        if path is not None and isinstance(error.__cause__, OSError) and os.path.isfile(path) and not path.is_symlink():
+    except (Exception, KeyboardInterrupt) as error:
+        # The earlier verdict would pass for this one. A file that is refused was never ours.
+        is_refused = isinstance(error, PowerbenchError) and not isinstance(error.__cause__, OSError)
+        if path is not None and not is_refused and _is_plain_file(path):
             with suppress(OSError):
                 path.unlink()
         raise
+
+
+def _is_plain_file(path: Path) -> bool:
+    return os.path.isfile(path) and not path.is_symlink()

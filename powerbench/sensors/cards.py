@@ -13,9 +13,11 @@ from powerbench.core.device import Device, pci_address
 from powerbench.core.errors import SensorError
 from powerbench.core.formats import printable
 from powerbench.sensors import cuda_order
-from powerbench.sensors.nvml_calls import ask, handle_of, handles, optional, pynvml, uuid_of
+from powerbench.sensors.nvml_calls import ask, error_code, handle_of, handles, optional, pynvml, uuid_of
 
 _CORRECTED, _UNCORRECTED, _LIFETIME = 0, 1, 1
+_LOST = (15, 999)
+"""NVML's errors "GPU is lost" and "Unknown Error"."""
 _UNNAMED = "NVIDIA GPU"
 _GROUP_LIMIT = 1024
 """The threads in a block, on every card that CUDA 12 runs on."""
@@ -46,6 +48,18 @@ def nvml_cards() -> tuple[list[Device], bool]:
     split = any((ask("DeviceGetMigMode", handle) or [0])[0] == 1 for handle in opened)
     unknown = len(cards) < len(opened) or any(card.name == _UNNAMED or card.capability is None for card in cards)
     return cards, split or unknown
+
+
+def lost_cards() -> list[int]:
+    """The indices of the cards that have fallen off the bus. NVML counts them, and tells nothing else of them."""
+    lost = []
+    for index in range(ask("DeviceGetCount") or 0):
+        try:
+            pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(index))
+        except Exception as error:
+            if error_code(error) in _LOST:
+                lost.append(index)
+    return lost
 
 
 def _card(handle: Any) -> Device:

@@ -13,6 +13,7 @@ import pytest
 
 from powerbench.health.check import processes
 from powerbench.health.check.worker import ListRequest
+from powerbench.health.report.monitoring import with_deadline
 from tests.support import POWERBENCH, ROOT, cli, cli_json, environment, started, wait_until
 
 CHECK = ("check", "--history", "history", "--device", "sim", "--prometheus", "gpu.prom")
@@ -92,6 +93,38 @@ def test_a_file_that_cannot_be_replaced_is_removed(monkeypatch):
     assert (result.exit_code, result.stdout[:4], Path("gpu.prom").exists()) == (3, "PASS", False)
 
 
+def test_a_check_that_is_killed_leaves_its_deadline_until_one_ends():
+    cli(*H100, "--prometheus", "gpu.prom", "--junit", "junit.xml")
+    before = time.time()
+    with started(*CHECK, "--junit", "junit.xml", "--timeout", 100, sim={"hangs": True}):
+        wait_until(lambda: not Path("junit.xml").exists())
+    (deadline,) = gauge("check_deadline_timestamp_seconds")
+    assert before + 1199 < deadline < time.time() + 1201
+    left = Path("gpu.prom").read_bytes()
+    assert with_deadline(left, deadline + 86_400) == left
+    cli(*H100, "--prometheus", "gpu.prom")
+    assert gauge("check_deadline_timestamp_seconds") == []
+
+
+def test_a_check_deletes_no_file_of_a_run():
+    Path("manifest.json").write_text("{}")
+    assert "never overwritten" in cli(*CHECK, "--junit", "manifest.json", status=3, sim={"tpyo": 1}).stderr
+    assert Path("manifest.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize(("name", "others", "status"), [("SIGUSR1", [], 3), ("SIGTERM", [WRONG], 2)])
+def test_a_check_that_is_signalled_tells_what_it_has_found(name, others, status):
+    cli(*H100, "--prometheus", "gpu.prom")
+    specs = [{"uuid": "SIM-hangs", "hangs": True}, *others]
+    with started(*CHECK, sim=specs) as check:
+        wait_until(lambda: len(list(Path("history").glob("*/runs/*/manifest.json"))) == len(specs))
+        wait_until(lambda: len(psutil.Process(check.pid).children()) == 1)
+        check.send_signal(getattr(signal, name))
+        assert "stopped by a signal" in check.communicate()[0]
+    assert (check.returncode, gauge("overall_verdict"), gauge("verdict")) == (status, [status], [2] * len(others) + [3])
+    assert gauge("check_deadline_timestamp_seconds") == []
+
+
 @pytest.mark.parametrize("whole_group", [True, False])
 def test_a_suspended_check_measures_again(whole_group):
     with started(*CHECK, "--timeout", 60, sim={"speed": 10}) as check:
@@ -137,5 +170,7 @@ def test_the_alert_rules_pass_their_tests_and_use_metrics_that_exist():
         done = subprocess.run(["promtool", *command], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     cli(*H100, "--prometheus", "gpu.prom")
-    written = re.findall(r"^# TYPE (\w+)", Path("gpu.prom").read_text(), re.M)
+    begun = with_deadline(Path("gpu.prom").read_bytes(), 1e9).decode()
+    assert subprocess.run(["promtool", "check", "metrics"], input=begun, text=True).returncode == 0
+    written = re.findall(r"^# TYPE (\w+)", begun, re.M)
     assert {"powerbench_verdict"} < set(re.findall(r"powerbench_\w+", rules.read_text())) <= set(written)

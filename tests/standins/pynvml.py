@@ -2,6 +2,7 @@
 
 A card draws `watts`. `lacks` names calls that it does not support, and `refuses` calls that are not permitted.
 Those in `garbles` return text that is not UTF-8, and those in `predates` are not in its driver's library.
+`unreachable` is the error that asking for its handle gives.
 With `module_watts` it is a GH200, whose counter covers the module. STANDIN_PYNVML=py3 makes this the module of the
 package nvidia-ml-py3, and STANDIN_PYNVML=gone what is left after uninstalling that.
 """
@@ -92,6 +93,8 @@ def nvmlSystemGetDriverVersion():
 
 
 def nvmlDeviceGetHandleByIndex(index):
+    if code := CARDS[index].get("unreachable"):
+        raise NVMLError(code)
     return CARDS[index]
 
 

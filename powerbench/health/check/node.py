@@ -29,18 +29,31 @@ def check_node(history: History, wanted: Sequence[str], backend: str | None, tim
         nights = [_without_figures(each, now, answer.status, problem) for each in expected]
     else:
         inventory = msgspec.json.decode(answer, type=Inventory)
+        nights = _missing(history, inventory, expected, host)
         if inventory.refusal:
+            for night in nights:
+                history.add_latest(night)
             raise PowerbenchError(inventory.refusal)
-        nights = _measure_all(history, inventory.gpus, backend, host, timeout_s)
-        for each in expected if inventory.present is not None else ():
-            if each.gpu not in (inventory.present or ()) and not each.gpu.endswith("-cpu"):
-                gone = f"{host} had it on {day(each.at)}, and no longer lists it"
-                nights.append(_without_figures(each, now, "missing", each.detail if each.status == "missing" else gone))
+        nights += _measure_all(history, inventory.gpus, backend, host, timeout_s)
     if not nights:
         raise PowerbenchError("no GPU is visible. Run `powerbench doctor`, or try `--device sim`.")
     for night in nights:
         history.add_latest(night)
     return [night.gpu for night in nights]
+
+
+def _missing(history: History, inventory: Inventory, expected: Sequence[Night], host: str) -> list[Night]:
+    """A night for each GPU that the host had and no longer has, or that was lost before any check saw it."""
+    nights, now = [], time.time()
+    for each in expected if inventory.present is not None else ():
+        if each.gpu not in (inventory.present or ()) and not each.gpu.endswith("-cpu"):
+            gone = f"{host} had it on {day(each.at)}, and no longer lists it"
+            nights.append(_without_figures(each, now, "missing", each.detail if each.status == "missing" else gone))
+    for index in inventory.lost[len(nights) :]:
+        if not history.read(gpu := f"{host}-lost-{index}", recent=True).nights:
+            detail = f"NVML counted a GPU {index} on {day(now)} that it could not reach. Accept this once it is mended"
+            nights.append(Night(at=now, gpu=gpu, name="NVIDIA GPU", host=host, status="missing", detail=detail))
+    return nights
 
 
 def _without_figures(last: Night, now: float, status: Status, detail: str | None) -> Night:

@@ -19,7 +19,8 @@ from powerbench.health.check.worker import ListRequest, MeasureRequest
 from powerbench.health.nights import Status
 
 Request = ListRequest | MeasureRequest
-_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGKILL", "SIGHUP")}
+_CRASHES = {getattr(signal, name, None) for name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE")}
+"""Any other signal comes from outside, and says nothing of the GPU."""
 _ATTEMPTS, _POLL_S = 3, 0.05
 _PAUSE_S = 2.0
 """A poll that comes this late shows a suspension that sent no signal, as a frozen cgroup's does not."""
@@ -34,22 +35,32 @@ class NoAnswer:
 
 
 _SUSPENDED = NoAnswer("not-run", f"the check was suspended in each of {_ATTEMPTS} attempts")
+_STOPPED = NoAnswer("not-run", "the check was stopped by a signal")
 
 
 def ask(requests: Sequence[Request], timeout_s: float) -> list[bytes | NoAnswer]:
-    """Each request's answer. A worker that was suspended starts again, since a pause would spoil its figures."""
-    answers: dict[int, bytes | NoAnswer] = dict.fromkeys(range(len(requests)), _SUSPENDED)
-    for _ in range(_ATTEMPTS):
-        left = {at: requests[at] for at, answer in answers.items() if answer is _SUSPENDED}
-        answers |= _ask_once(left, timeout_s)
-        for at, request in left.items():
-            if answers[at] is _SUSPENDED and isinstance(request, MeasureRequest):
-                shutil.rmtree(request.run, ignore_errors=True)
-    return list(answers.values())
+    """Each request's answer. A worker that was suspended starts again, since a pause would spoil its figures.
 
-
-def _ask_once(requests: dict[int, Request], timeout_s: float) -> dict[int, bytes | NoAnswer]:
+    An interrupt ends the wait, and keeps the answers that have come.
+    """
     answers: dict[int, bytes | NoAnswer] = {}
+    with suppress(KeyboardInterrupt):
+        for _ in range(_ATTEMPTS):
+            left = {at: each for at, each in enumerate(requests) if answers.get(at, _SUSPENDED) is _SUSPENDED}
+            answers |= dict.fromkeys(left, _STOPPED)
+            _ask_once(left, timeout_s, answers)
+            for at, request in left.items():
+                if answers[at] is _SUSPENDED and isinstance(request, MeasureRequest):
+                    shutil.rmtree(request.run, ignore_errors=True)
+    return [answers.get(at, _STOPPED) for at in range(len(requests))]
+
+
+def longest_s(timeout_s: float) -> float:
+    """A bound on the time that a node's check takes: all attempts to list its GPUs and to measure them."""
+    return 2 * _ATTEMPTS * timeout_s
+
+
+def _ask_once(requests: dict[int, Request], timeout_s: float, answers: dict[int, bytes | NoAnswer]) -> None:
     with ExitStack() as exits:
         running = {at: exits.enter_context(_started(request)) for at, request in requests.items()}
         start_s = polled_s = time.monotonic()
@@ -67,7 +78,6 @@ def _ask_once(requests: dict[int, Request], timeout_s: float) -> dict[int, bytes
                 else:
                     continue
                 del running[at]
-    return answers
 
 
 def _was_stopped(process: subprocess.Popen[bytes]) -> bool:
@@ -84,7 +94,7 @@ def _answer(status: int, output: IO[bytes]) -> bytes | NoAnswer:
         return last
     ending = f"signal {-status}" if status < 0 else f"status {status}"
     detail = printable(f"its process ended with {ending}. {last.decode(errors='replace')}")[:500]
-    return NoAnswer("gpu-error" if status < 0 and -status not in _FROM_OUTSIDE else "not-run", detail)
+    return NoAnswer("gpu-error" if -status in _CRASHES else "not-run", detail)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from powerbench.core.device import Device
-from powerbench.core.errors import PowerbenchError
+from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.health.nights import Night
 
 
@@ -27,8 +27,10 @@ class ListedGpu(msgspec.Struct):
 class Inventory(msgspec.Struct):
     gpus: list[ListedGpu]
     present: list[str] | None
-    """Every GPU of the node. None if only some were asked for."""
+    """Every GPU of the node. None if those that were not asked for may be out of this process's sight."""
     refusal: str | None = None
+    lost: list[int] = []
+    """NVML's indices of the cards that it counts and cannot reach."""
 
 
 class ListRequest(msgspec.Struct, tag=True):
@@ -46,8 +48,8 @@ class MeasureRequest(msgspec.Struct, tag=True):
 
 
 def inventory(request: ListRequest) -> Inventory:
-    from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
-    from powerbench.sensors.cards import nvml_cards
+    from powerbench.backends.discovery import all_devices, find_device, nvidia_devices, other_gpus
+    from powerbench.sensors.cards import lost_cards, nvml_cards
     from powerbench.sim.sensor import sim_device
     from powerbench.sim.spec import specs_from_environment
 
@@ -59,11 +61,19 @@ def inventory(request: ListRequest) -> Inventory:
         sims = [listed(sim_device(spec), str(at)) for at, spec in enumerate(specs_from_environment())]
         return Inventory(sims, [each.gpu for each in sims])
     devices = (not names and nvidia_devices()) or all_devices()
-    chosen = [find_device(name, devices) for name in names] or [each for each in devices if each.kind == "gpu"]
+    try:
+        chosen = [find_device(name, devices) for name in names] or [each for each in devices if each.kind == "gpu"]
+        refusal = None
+    except DeviceError as error:
+        chosen, refusal = [], str(error)
     gpus = list({(each := listed(device, str(devices.index(device)))).gpu: each for device in chosen}.values())
-    # A card that is only hidden from CUDA is not missing.
-    present = None if names else [*(each.gpu for each in gpus), *(str(card.uuid) for card in nvml_cards()[0])]
-    return Inventory(gpus, present)
+    # When a card goes, its index passes to the next device.
+    may_be_gone = refusal or any(name.isdecimal() for name in names)
+    if names and ("SLURM_JOB_ID" in os.environ or not may_be_gone):
+        return Inventory(gpus, None, refusal)
+    # A card that is only hidden by a variable is not missing.
+    present = [listed(each, "").gpu for each in (*devices, *nvml_cards()[0], *other_gpus({}))]
+    return Inventory(gpus, present, refusal, lost_cards())
 
 
 def _end_with_parent() -> None:

@@ -20,6 +20,7 @@ _NAMES = {
     "bytes_per_s": "memory_bytes_per_second",
     "c_per_w": "rise_celsius_per_watt",
 }
+_DEADLINE = "powerbench_check_deadline_timestamp_seconds"
 _OF_A_GPU = ("uuid", "model", "host", "simulated")
 
 
@@ -84,3 +85,13 @@ def prometheus(assessment: Assessment) -> bytes:
     gauge("overall_verdict", "The verdict on all GPUs, as the exit status gives it.").set(assessment.verdict.status)
     gauge("damaged_entries", "Entries of the history that are damaged.").set(len(assessment.damaged))
     return generate_latest(registry)
+
+
+def with_deadline(metrics: bytes, deadline: float) -> bytes:
+    """The last check's metrics, with the time by which the check that now begins should have replaced them."""
+    # The deadline of a check that never ended stays, or one that is killed again and again would never be late.
+    if _DEADLINE.encode() in metrics:
+        return metrics
+    registry = CollectorRegistry()
+    Gauge(_DEADLINE, "When the check that has begun should have ended.", registry=registry).set(round(deadline))
+    return metrics + generate_latest(registry)
