@@ -31,6 +31,8 @@ class Response:
     delay_s: float
     edge_error_s: float
     """A window's edge at a step of P watts is wrong by P times this, in joules (standard deviation)."""
+    exact_stamps: bool = False
+    """Whether a buffer's samples were read when they were stamped. An H100 stamps some well after that."""
 
     def __post_init__(self) -> None:
         if not (self.period_s > 0 and self.smoothing_s > 0 and self.window_s >= 0 and self.edge_error_s >= 0):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -29,7 +31,7 @@ def fit_responses(trace: Trace, bursts: Sequence[Span]) -> dict[Source, Response
         smoothing_s = responses[Source.BUFFER].smoothing_s if Source.BUFFER in responses else None
         fitted = _fit_source(source, trace, load, smoothing_s) if len(trace[channel]) > 20 else None
         if fitted is not None:
-            response, step_w = fitted
+            response, step_w, _ = fitted
             alone = Trace({kept: trace[kept] for kept in (channel, Channel.COUNTER_CALL_S)})
             estimator = Estimator(alone, SensorModel({source: response}))
             responses[source] = replace(response, edge_error_s=_edge_error_s(estimator, bursts, response, step_w))
@@ -57,26 +59,45 @@ class _SquareWave:
         return np.asarray((areas[0] - areas[1]) @ self._signs / window_s)
 
 
-def _fit_source(
-    source: Source, trace: Trace, load: _SquareWave, smoothing_s: float | None
-) -> tuple[Response, float] | None:
-    """One source's response, and the watts that the load adds."""
+class _Fit(NamedTuple):
+    response: Response
+    step_w: float
+    """What the load adds."""
+    misfit_w: Floats
+
+
+def _fit_source(source: Source, trace: Trace, load: _SquareWave, smoothing_s: float | None) -> _Fit | None:
     series = trace[POWER_CHANNELS[source]]
     t_s, values = (series.t_ns - load.origin_ns) / NS, series.values
     changed_s = t_s if source is Source.BUFFER else t_s[1:][np.diff(values) != 0]
     if np.count_nonzero(np.diff(values)) < 20:
         return None
     period_s = _period_s(changed_s)
+    fit_at = partial(_fit_readings, source, period_s, load, smoothing_s)
     if source is Source.BUFFER:
-        t_s, _ = sample_times(t_s, period_s)
-    else:
-        asked_s = t_s - trace[Channel.COUNTER_CALL_S].values if source is Source.COUNTER else t_s
-        new, t_s = update_times(asked_s, t_s, values, period_s)
-        values = values[new]
+        on_grid, stamped = fit_at(sample_times(t_s, period_s)[0], values), fit_at(t_s, values)
+        if stamped is not None and (on_grid is None or _is_clearly_better(stamped, on_grid)):
+            return stamped._replace(response=replace(stamped.response, exact_stamps=True))
+        return on_grid
+    asked_s = t_s - trace[Channel.COUNTER_CALL_S].values if source is Source.COUNTER else t_s
+    new, t_s = update_times(asked_s, t_s, values, period_s)
+    values = values[new]
     if source is Source.COUNTER:
         single = np.diff(t_s) < 1.5 * period_s
         t_s, values = t_s[1:][single], np.diff(values)[single] / period_s
+    return fit_at(t_s, values)
 
+
+def _is_clearly_better(one: _Fit, other: _Fit) -> bool:
+    """Whether a fit has under half the misfit of another, at the few readings on which they differ."""
+    disputed = np.abs(one.misfit_w - other.misfit_w) > 0.05 * one.step_w
+    ours_w, theirs_w = (np.abs(each.misfit_w[disputed]).sum() for each in (one, other))
+    return bool(disputed.sum() >= 5 and ours_w < theirs_w / 2)
+
+
+def _fit_readings(
+    source: Source, period_s: float, load: _SquareWave, smoothing_s: float | None, t_s: Floats, values: Floats
+) -> _Fit | None:
     # Each source has a delay and one width to find. The smoothing is the chip's, so the buffer's serves all.
     def response(guess: Floats) -> Response:
         delay_s, width_s = map(float, guess)
@@ -100,9 +121,10 @@ def _fit_source(
         least_squares(misfit_w, starts[at], bounds=bounds, x_scale=0.01, loss="soft_l1", f_scale=outlier_w)
         for at in np.argsort([np.abs(misfit_w(start)).sum() for start in starts])[:3]
     ]
-    best = fits[np.argmin([fit.cost for fit in fits])].x
-    left_w, step_w = explain(best)
-    return (response(best), step_w) if step_w > 0 and left_w.var() < (1 - _LEAST_EXPLAINED) * values.var() else None
+    best = min(fits, key=lambda fit: fit.cost)
+    left_w, step_w = explain(best.x)
+    follows = step_w > 0 and left_w.var() < (1 - _LEAST_EXPLAINED) * values.var()
+    return _Fit(response(best.x), step_w, left_w) if follows else None
 
 
 def _period_s(t_s: Floats) -> float:

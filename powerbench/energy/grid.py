@@ -28,7 +28,7 @@ _LATENESS = np.array(
 )
 """When a sample was read, by when it was stamped, as measured on H100s' falling edges.
 
-A busy driver reads a sample late, and stamps it 0, 3 or 9 ms later still.
+A busy driver reads a sample late, and stamps it 0, 3 or 9 ms later still. `calibrate` tells whether a card does so.
 """
 
 

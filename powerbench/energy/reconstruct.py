@@ -21,7 +21,8 @@ def from_samples(
     stamps_s: Floats, samples_w: Floats, response: Response, counter: CounterReadings, counter_response: Response
 ) -> Timeline | None:
     """The sample buffer's timeline, scaled to the counter. None with fewer than two usable samples."""
-    t_s, doubt_s = sample_times(stamps_s, response.period_s)
+    exact = stamps_s, np.zeros(len(stamps_s))
+    t_s, doubt_s = exact if response.exact_stamps else sample_times(stamps_s, response.period_s)
     rising = strictly_rising(t_s, response.period_s / 5)
     samples = SensedPower(t_s[rising] - response.delay_s, samples_w[rising], doubt_s[rising])
     t_s, seen_w = samples.t_s, samples.power_w

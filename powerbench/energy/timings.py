@@ -1,6 +1,7 @@
 """Corrects a source's timings where its readings show them to be otherwise."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Timings:
     def lag_error_s(self) -> float:
         return max(self.lag_doubt_s, _ASSUMED_LAG_ERROR_S) if self.basis == "assumed" else 0.0
 
-    def corrected(self, **changes: float) -> "Timings":
+    def corrected(self, **changes: Any) -> "Timings":
         return replace(self, response=replace(self.response, **changes), basis="assumed")
 
 

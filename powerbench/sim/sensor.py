@@ -78,16 +78,17 @@ class SimSensor(Sensor):
             if luck < 0.003 or (lost and lost[0] <= t_s < lost[1]):
                 continue
             late_s = period_s * (0.47 if luck < 0.08 else 0.14 if luck < 0.25 else luck / 200)
-            readings.append((self._gpu.to_ns(t_s + late_s), Channel.SAMPLE_W, self._value(Source.BUFFER, update)))
+            value = self._value(Source.BUFFER, update, late_s * self._spec.responses[Source.BUFFER].exact_stamps)
+            readings.append((self._gpu.to_ns(t_s + late_s), Channel.SAMPLE_W, value))
         self._next_sample = max(self._next_sample, newest + 1)
         return readings
 
     def _update(self, source: Source, t_s: float) -> int:
         return math.floor(t_s / self._spec.responses[source].period_s - self._phase[source])
 
-    def _value(self, source: Source, update: int) -> float:
+    def _value(self, source: Source, update: int, late_s: float = 0.0) -> float:
         spec, response = self._spec, self._spec.responses[source]
-        t_s = (update + self._phase[source]) * response.period_s
+        t_s = (update + self._phase[source]) * response.period_s + late_s
         frozen = spec.frozen and source in spec.frozen_sources and spec.frozen[0] <= t_s < spec.frozen[1]
         if source not in self._held or (self._held[source][0] != update and not frozen):
             self._held[source] = update, round(self._sense(source, t_s - response.delay_s), 3)

@@ -93,6 +93,7 @@ def test_calibration_finds_the_cards_periods_and_averaging(trace):
     )
     found = fit_responses(cut, bursts)
     assert (found[Source.BUFFER].period_s, found[Source.COUNTER].period_s) == (0.02, 0.1)
+    assert not found[Source.BUFFER].exact_stamps
     assert found[Source.BUFFER].lag_s == pytest.approx(0.015, abs=0.002)
     assert found[Source.AVERAGE].window_s == pytest.approx(1.0, abs=0.05)
     assert found[Source.INSTANT].window_s < 0.05
