@@ -12,7 +12,7 @@ from powerbench.campaign.prepare import prepare
 from powerbench.health.history import History
 from powerbench.health.setup import setup_of, work_key
 from powerbench.store.reader import open_run
-from tests.support import ROOT, cli_json
+from tests.support import DATA, ROOT, cli_json
 
 SIM_LABEL = (
     "sim; 1,048,576 points on 64×256 items, by mwc64 in fp32; 256³ in fp16 on tensor cores, uncapped regime on 32 SMs; "
@@ -29,10 +29,11 @@ def nightly(device, backend=None):
     ("label", "status", "checks"), [(SIM_LABEL, 0, 5), (SIM_LABEL.replace("32 SMs", "16 SMs"), 3, 0)]
 )
 def test_a_released_history_keeps_its_baseline_unless_the_work_changed(label, status, checks):
+    """The nights have the figures that the released plan gave, in its three long rounds."""
     check = ("check", "--history", "history", "--device", "sim")
-    cli_json(*check, status=3)
-    (file,) = Path("history").glob("*/*.jsonl")
-    night = json.loads(file.read_text()) | {"setup": label}
+    released = DATA / "format-1" / "fleet-history" / "SIM-n1-0-0" / "n1.jsonl"
+    night = json.loads(released.read_text(encoding="utf-8")) | {"gpu": "SIM-0", "setup": label}
+    (file := Path("history", "SIM-0", "n1.jsonl")).parent.mkdir(parents=True)
     file.write_text("".join(json.dumps(night | {"at": time.time() - 86_400 * age}) + "\n" for age in range(5, 0, -1)))
     assert cli_json(*check, status=status)["gpus"][0]["baseline_checks"] == checks
 

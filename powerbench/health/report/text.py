@@ -22,7 +22,8 @@ def summary(assessment: Assessment) -> str:
     said = f"{assessment.verdict.upper()}: {len(assessment.gpus)} {'GPU' if len(assessment.gpus) == 1 else 'GPUs'}"
     if parts:
         said += f" ({', '.join(parts)})"
-    if diagnoses := dict.fromkeys(finding.diagnosis for gpu in assessment.gpus for finding in gpu.findings):
+    findings = (finding for gpu in assessment.gpus for finding in gpu.findings)
+    if diagnoses := dict.fromkeys(each.diagnosis for each in sorted(findings, key=lambda one: not one.verdict.is_bad)):
         said += f": {', '.join(diagnoses)}"
     if assessment.unchecked:
         said += f". Not checked: {len(assessment.unchecked)} of {len(assessment.nodes)} nodes"
