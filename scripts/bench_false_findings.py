@@ -21,10 +21,10 @@ from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.entry import GemmEntry
 
 
-def null_run(seed: int) -> RunResult:
-    """Power climbs by about half while it runs. Seeds below 1,000 are the tests'."""
+def null_run(seed: int, **keys: float) -> RunResult:
+    """Power climbs by about a fifth while it runs. Seeds below 1,000 are the tests'."""
     entry = GemmEntry(["baseline", "8-sort-rows", "11-sparsity", "14-bits-least-zeros"], points=6, size=16, sms=132)
-    file = plan_from({"seed": seed, "rounds": 3, "short_trials": True, "reference_every": 5}).with_entries(
+    file = plan_from({"seed": seed, "rounds": 3, "short_trials": True, "reference_every": 5} | keys).with_entries(
         "gemm", [entry]
     )
     spec = SimSpec(seed=seed, toggle_w=0, heating_w_per_c=8, drift_w_per_s=0.3 * (seed % 3 - 1))

@@ -33,7 +33,7 @@ class CudaBackend(KernelBackend):
         """With `sms`, it is confined to so many multiprocessors, where the driver can do that."""
         part = self._partitions.stream(sms) if sms else None
         stirrer = self._stirrer if stirred else None
-        return CudaStream(self._stream if part is None else part, self._side, self.clock, stirrer)
+        return CudaStream(self._stream if part is None else part, self._side, self.clock, stirrer, part is not None)
 
     def library(self, open_library: Callable[[], AnyClosable]) -> AnyClosable:
         """The one handle of a library in this context. It is closed with the backend."""

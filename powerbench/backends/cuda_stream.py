@@ -61,9 +61,9 @@ class CudaStream(EventStream):
     repeats on grids of random sizes, it deals the tiles anew, so that a trial measures the mean of many deals.
     """
 
-    def __init__(self, handle: Any, side: Any, clock: Clock, stirrer: Any = None) -> None:
+    def __init__(self, handle: Any, side: Any, clock: Clock, stirrer: Any = None, is_confined: bool = False) -> None:
         super().__init__(clock)
-        self.handle, self._side, self._stirrer = handle, side, stirrer
+        self.handle, self._side, self._stirrer, self._is_confined = handle, side, stirrer, is_confined
         self.exits = ExitStack()
         self._graphs: dict[tuple[Launch, int], Any] = {}
 
@@ -106,18 +106,31 @@ class CudaStream(EventStream):
                 self._stirred(launch, ops)
             finally:
                 graph = call(driver.cuStreamEndCapture, self.handle)
-            self._graphs[launch, ops] = call(driver.cuGraphInstantiate, graph, 0)
+            self._graphs[launch, ops] = self._instantiated(graph)
             self.exits.callback(driver.cuGraphExecDestroy, self._graphs[launch, ops])
             call(driver.cuGraphDestroy, graph)
             call(driver.cuGraphUpload, self._graphs[launch, ops], self.handle)
         return lambda: call(driver.cuGraphLaunch, self._graphs[launch, ops], self.handle)
+
+    def _instantiated(self, graph: Any) -> Any:
+        """The driver sends a confined graph a kernel at a time, and makes the host spin once 512 are queued.
+
+        One that could be launched from the device is sent whole. Not every graph and driver allows that.
+        """
+        if self._is_confined:
+            whole = driver.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH
+            failed, made = driver.cuGraphInstantiate(graph, int(whole))
+            if not failed:
+                return made
+        return call(driver.cuGraphInstantiate, graph, 0)
 
     def _stirred(self, launch: Launch, ops: int) -> None:
         every, grids = max(ops // _STIRS, _FEWEST_UNSTIRRED), random.Random(0)
         for done in range(1, ops + 1):
             launch()
             if self._stirrer is not None and done % every == 0:
-                call(driver.cuLaunchKernel, self._stirrer, grids.randint(1, 64), 1, 1, 32, 1, 1, 0, self.handle, 0, 0)
+                grid = grids.randint(1, 256)
+                call(driver.cuLaunchKernel, self._stirrer, grid, 1, 1, 32, 1, 1, 0, self.handle, 0, 0)
 
     def _record(self, event: Any | None, aside: bool = False) -> Any:
         if event is None:

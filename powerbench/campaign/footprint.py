@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from powerbench.core.cell import Cell, Stage
 from powerbench.core.plan import Plan
 
-SWITCH_S = 0.5
+SWITCH_S = 0.4
 """The least that a load settles for after a pause or another kernel. It waits on while its power still moves."""
 MOST_UNCHECKED = 2
 MOST_SPENT_BYTES = 1 << 30

@@ -131,7 +131,8 @@ def test_held_memory_and_flipped_bits_are_set_against_their_controls(run):
 
 
 def test_heat_and_drift_are_removed_and_the_raw_values_stay():
-    result = null_run(2)
+    # It must last until the chip is warm, or heat cannot be told from time.
+    result = null_run(2, count_s=0.4)
     (reference,) = result.references
     assert reference.w_per_c == pytest.approx(8, rel=0.15)
     assert reference.adjusted_energy_sd < reference.energy_sd / 5
@@ -186,4 +187,4 @@ def test_a_sweep_with_no_true_effect_finds_one_under_5_percent_of_the_time():
 def test_a_trial_settles_longer_after_another_kernel(run):
     trials = open_run(run("rounds = 1\nshort_trials = true\n[[pi]]\n[[flip]]\nbits = [0, 1]").path).trials
     settles_s = sorted((trial.start_ns - trial.began_ns) / 1e9 for trial in trials)
-    assert settles_s == pytest.approx([0.04, 0.5, 0.5], abs=0.011)
+    assert settles_s == pytest.approx([0.04, 0.4, 0.4], abs=0.011)

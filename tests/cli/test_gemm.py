@@ -58,25 +58,29 @@ def test_a_mistake_is_refused_before_anything_is_written(arguments, cause):
 
 def test_a_dry_run_gives_cells_memory_and_time():
     text = cli("run", "paper", "--device", "sim", "--size", "2048", "--dry-run").stdout
-    for words in ("Cells (things measured): 245, in 787 trials", "Memory: 33 MiB on the device", "Time: about 6 min"):
+    for words in ("Cells (things measured): 245, in 787 trials", "Memory: 67 MiB on the device", "Time: about 2 min"):
         assert words in text
-    assert cli_json("run", "patterns", *SIM, "--dry-run")["expected_s"] == pytest.approx(180, abs=20)
+    assert cli_json("run", "patterns", *SIM, "--dry-run")["expected_s"] == pytest.approx(60, abs=10)
 
 
 def test_a_resumed_study_keeps_the_share_that_it_found():
     plan = ("patterns", *SIM, "--rounds", "1", "--out", "run")
-    cli("run", *plan, sim={"gpu_error_s": 30}, status=1)
-    (sms,) = {cell["sms"] for cell in cli_json("show", "run")["cells"][1:]}
+    cli("run", *plan, sim={"gpu_error_s": 15}, status=1)
+
+    def shares():
+        return {cell["sms"] for cell in cli_json("show", "run")["cells"] if cell["regime"] == "uncapped"}
+
+    (sms,) = shares()
     done = cli("run", *plan, "--resume", "--no-report", sim={"toggle_w": 500})
     assert "probing" not in done.stderr
-    assert {cell["sms"] for cell in cli_json("show", "run")["cells"][1:]} == {sms}
-    assert len(Path("run/trials.jsonl").read_text().splitlines()) == 1 + 61 + 6
+    assert shares() == {sms}
+    assert len(Path("run/trials.jsonl").read_text().splitlines()) == 1 + 61 + 6 + 4
 
 
 def test_a_figure_from_part_of_the_chip_says_so_and_a_mixed_table_is_marked():
     Path("p.toml").write_text('rounds = 1\n[[gemm]]\nsize = 64\nregime = "full"\n[[gemm]]\nsize = 64\nsms = 32')
     mixed = cli("run", "p.toml", "--device", "sim", "--no-report").stdout
-    assert re.findall(r"\) +(all|32)  ", mixed) == ["all", "32"]
+    assert re.findall(r"random +(all|32)  ", mixed) == ["all", "32"]
     part, whole = (cli("show", ROOT / "results" / name).stdout for name in ("h100-gpt2-int8", "h100-quick"))
     assert ["only 32 of the chip's" in each for each in (mixed, part, whole)] == [True, True, False]
     assert " SMs " not in part + whole

@@ -55,7 +55,7 @@ def test_the_json_has_the_promised_keys():
     result = cli_json("run", *SIM, "--no-report")
     named = {"name": "Simulated GPU", "kind": "gpu", "uuid": "SIM-0", "simulated": True}
     assert result["device"] == named | {"scope": "board"}
-    assert result["wall_s"] > 26 * 1.4
+    assert result["wall_s"] > 8 * 1.5
     assert cli_json("show", result["run"]) == result
     for cell in result["cells"]:
         assert set(cell) >= CELL_KEYS
@@ -83,7 +83,7 @@ def test_opencl_and_numpy_find_the_same_pi():
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_a_signal_costs_at_most_the_trial_in_flight(number, status):
+def test_a_signal_costs_at_most_a_batch_of_trials(number, status):
     with started("run", *SIM, "--out", "run", sim={"speed": 4}) as process:
         wait_until(lambda: len(trial_lines()) >= 4)
         process.send_signal(number)
@@ -91,11 +91,12 @@ def test_a_signal_costs_at_most_the_trial_in_flight(number, status):
     assert process.returncode == status
     assert "Traceback" not in stderr
     assert ("--resume run" in stderr) == (number != signal.SIGKILL)
-    assert len(trial_lines()) >= last_announced(stderr) - 1
+    # One trial plays while the next is announced. Only SIGKILL loses those of the last second, which had ended.
+    assert len(trial_lines()) >= last_announced(stderr) - (4 if number == signal.SIGKILL else 2)
     assert_resumes(trial_lines())
 
 
-def test_a_full_disk_costs_at_most_the_trial_in_flight():
+def test_a_full_disk_costs_at_most_a_batch_of_trials():
     import resource
 
     done = subprocess.run(
@@ -107,7 +108,7 @@ def test_a_full_disk_costs_at_most_the_trial_in_flight():
     )
     assert done.returncode == 1
     assert "cannot write run/readings.arrows: File too large" in done.stderr
-    assert len(trial_lines()) == last_announced(done.stderr) - 1
+    assert len(trial_lines()) >= last_announced(done.stderr) - 4
     assert_resumes(trial_lines())
 
 

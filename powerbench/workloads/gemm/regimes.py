@@ -79,16 +79,19 @@ class _Search:
     def __init__(self, runner: "Runner", cells: Sequence[GemmCell]) -> None:
         self._runner, self._cells, self._op = runner, cells, cells[0].op
         self._probes: list[Probe] = []
-        self._top_mhz = 0.0
+        self._top_mhz, self._is_hot = 0.0, False
         self._random = cells[0].on_random_inputs()
 
     def full(self) -> Setting:
-        """The whole chip, and the period with which its power swings at the cap."""
+        """The whole chip, and the period with which its power swings at the cap. That is the card's, whatever the op."""
         period_s = None
+        known_s = next((each.period_s for each in self._runner.writer.manifest.settings if each.period_s), None)
         with self._feed(Gemm.of(self._random, 0), None) as feed:
             feed.queue_seconds(max(self._runner.plan.settle_s, _RECOVERY_S) + 2 * _JUDGED_EVERY_S)
             self._probes.append(self._so_far(self._random, None, feed, 0))
-            for seconds in _SWINGS_S if self._probes[-1].limited else ():
+            if self._probes[-1].limited:
+                period_s = known_s
+            for seconds in _SWINGS_S if self._probes[-1].limited and not known_s else ():
                 feed.queue_seconds(seconds)
                 estimator = self._runner.monitor.estimator()
                 if period_s := swing_period_s(estimator, feed.spans[0].start_ns, feed.spans[-1].end_ns):
@@ -131,6 +134,9 @@ class _Search:
 
     def _probe(self, cell: GemmCell, gemm: Gemm, sms: int | None, seconds: float, most_w: float = math.inf) -> Probe:
         """Runs one input for so long, or until it is limited or draws over `most_w`."""
+        if self._is_hot:
+            # Or a smaller part would be blamed for the heat of the last.
+            self._runner.rig.clock.sleep(_LONGEST_PROBE_S)
         is_calm = bool(self._probes) and not self._probes[-1].limited
         run_s = settle_s = max(self._runner.plan.settle_s, _CALM_S if is_calm else _RECOVERY_S)
         with self._feed(gemm, sms) as feed:
@@ -161,6 +167,7 @@ class _Search:
         mhz = conditions.recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
         self._top_mhz = max(self._top_mhz, float(mhz.max(initial=0.0)))
         slowed = bool((mhz < (1 - _ONE_CLOCK) * self._top_mhz).any())
-        limited = slowed or bool({Flag.POWER_CAPPED, Flag.THERMALLY_THROTTLED} & set(energy.flags))
+        self._is_hot = Flag.THERMALLY_THROTTLED in energy.flags
+        limited = slowed or self._is_hot or Flag.POWER_CAPPED in energy.flags
         time_per_op_s = sum(span.seconds for span in spans) / len(spans) / feed.ops
         return Probe(sms, cell.label(), energy.power_w, energy.sm_mhz, energy.temp_c, time_per_op_s, limited)
