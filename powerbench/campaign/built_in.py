@@ -63,7 +63,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
             {"experiment": "all", "points": 4},
             {**_WHOLE_CHIP, "experiment": "baseline"},
             {**_WHOLE_CHIP, "experiment": "8-sort-rows", "parameter": 1.0},
-            {**_WHOLE_CHIP, "experiment": "11-sparsity", "parameter": [0.7, 1.0]},
+            {**_WHOLE_CHIP, "experiment": "11-sparsity", "parameter": 1.0},
         ],
     },
     "training": {

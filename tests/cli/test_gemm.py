@@ -74,7 +74,7 @@ def test_a_resumed_study_keeps_the_share_that_it_found():
     done = cli("run", *plan, "--resume", "--no-report", sim={"toggle_w": 500})
     assert "probing" not in done.stderr
     assert shares() == {sms}
-    assert len(Path("run/trials.jsonl").read_text().splitlines()) == 1 + 61 + 6 + 4
+    assert len(Path("run/trials.jsonl").read_text().splitlines()) == 1 + 61 + 6 + 3
 
 
 def test_a_figure_from_part_of_the_chip_says_so_and_a_mixed_table_is_marked():

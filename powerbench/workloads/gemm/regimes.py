@@ -83,7 +83,7 @@ class _Search:
         self._random = cells[0].on_random_inputs()
 
     def full(self) -> Setting:
-        """The whole chip, and the period with which its power swings at the cap. That is the card's, whatever the op."""
+        """The whole chip, and the period with which its power swings at the cap, which is the same for any op."""
         period_s = None
         known_s = next((each.period_s for each in self._runner.writer.manifest.settings if each.period_s), None)
         with self._feed(Gemm.of(self._random, 0), None) as feed:
