@@ -120,7 +120,8 @@ def _change(found: Change | None) -> tuple[str, str]:
         return "-", ""
     if (interval := found.change_ci) is not None and interval[1] - interval[0] > 0.2:
         # A wide one is lopsided.
-        return f"{found.change:+.0%} ({100 * interval[0]:+.0f} to {100 * interval[1]:+.0f})", found.verdict
+        high = f" to {100 * interval[1]:+.0f}" if interval[1] < 100 else " or more"
+        return f"{found.change:+.0%} ({100 * interval[0]:+.0f}{high})", found.verdict
     return change(found.change, interval), found.verdict
 
 
