@@ -97,6 +97,15 @@ def test_the_period_at_the_cap_is_found_once_in_a_run():
     assert run.trials.start_s.min() < 6
 
 
+def test_trials_at_a_cap_that_shows_no_period_wait_for_it_all_the_same(monkeypatch):
+    monkeypatch.setenv("POWERBENCH_SIM", json.dumps({"swing_w": 0}))
+    plan = {"rounds": 2, "short_trials": True, "reference_every": 0, "gemm": [{"size": 64, "regime": "full"}]}
+    stored = open_run(powerbench.run(plan, device="sim").path)
+    assert stored.manifest.settings[0].period_s is None
+    assert [(each.end_ns - each.start_ns) / 1e9 for each in stored.trials] == pytest.approx([1, 1], abs=0.1)
+    assert min(each.start_ns - each.began_ns for each in stored.trials) > 0.45e9
+
+
 def test_after_kill_9_a_resumed_study_has_the_bits_of_an_unbroken_one():
     Path("p.toml").write_text("rounds = 3\nshort_trials = true\n[[gemm]]\nexperiment = [8, 11]\nsize = 64\nsms = 32")
     stored = Path("run/trials.jsonl")

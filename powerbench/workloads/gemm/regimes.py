@@ -39,6 +39,7 @@ _SWINGS_S = (3.1, 4.6)
 """How long power is watched at the cap, and how long if that showed no period."""
 _ROOMY = 0.8
 """The share of the limit that the hungriest input may draw. A server can warm by 10 °C before its fans answer."""
+_USUAL_PERIOD_S = 1.0
 
 
 def _holds(probe: Probe, most_w: float) -> bool:
@@ -55,6 +56,16 @@ def find_setting(runner: "Runner", cells: Sequence[GemmCell]) -> Setting:
     if op.regime == "full":
         return search.full()
     return search.uncapped(runner.backend.multiprocessors, sensor.power_limit_w)
+
+
+def cap_period_s(setting: Setting, limit_w: float | None) -> float | None:
+    """What an op's trials are timed by, if some input may reach the cap.
+
+    Where power shows no period, as on an H200, it still overshoots and rings for a second as a load meets the cap.
+    """
+    if setting.period_s is not None or setting.regime != "full" or not setting.probes:
+        return setting.period_s
+    return None if _holds(setting.probes[-1], _ROOMY * (limit_w or math.inf)) else _USUAL_PERIOD_S
 
 
 def regime_flags(trials: Sequence[TrialResult], settings: Sequence[Setting]) -> Iterator[tuple[TrialResult, Flag]]:

@@ -98,6 +98,8 @@ def _control(op: GemmOp, setting: Setting) -> str:
     ran = f"The GEMMs of {op.as_run([setting]).label},"
     if setting.regime == "uncapped":
         return f"{ran} stay below the power limit even on the hungriest input, so that all inputs run at one clock."
+    if setting.period_s is None and setting.probes and setting.probes[-1].limited:
+        return f"{ran} reach the power limit on random inputs, so each trial waits for the limit to take hold."
     if setting.period_s is None:
         return f"{ran} drew steady power on random inputs."
     return (

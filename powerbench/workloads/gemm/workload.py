@@ -20,7 +20,7 @@ from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.entry import GemmEntry
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
 from powerbench.workloads.gemm.number_formats import FORMATS
-from powerbench.workloads.gemm.regimes import find_setting, regime_flags
+from powerbench.workloads.gemm.regimes import cap_period_s, find_setting, regime_flags
 from powerbench.workloads.gemm.work import Gemm
 from powerbench.workloads.protocol import Summary, Varied, Workload
 
@@ -75,7 +75,9 @@ class GemmWorkload(Workload[GemmCell]):
         setting = cell.op.setting(runner.writer.manifest.settings)
         assert setting is not None
         job = runner.load(step, dataclasses.replace(work, sms=setting.sms))
-        runner.play(step, work, job, period_s=setting.period_s, phased=runner.plan.phases)
+        sensor = runner.rig.device.sensor
+        period_s = cap_period_s(setting, sensor.power_limit_w if sensor else None)
+        runner.play(step, work, job, period_s=period_s, phased=runner.plan.phases)
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
         return regime_flags(trials, manifest.settings)
