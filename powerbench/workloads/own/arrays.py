@@ -1,0 +1,154 @@
+"""The arrays, streams and queues that an op holds, whichever library made them. It imports none of those."""
+
+import math
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from powerbench.workloads.gemm.number_formats import numpy_type
+
+_ARRAYS = {
+    "numpy": "numpy:ndarray",
+    "torch": "torch:Tensor",
+    "cupy": "cupy:ndarray",
+    "pycuda": "pycuda.gpuarray:GPUArray",
+    "pyopencl": "pyopencl.array:Array",
+    "jax": "jax:Array",
+}
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_MOST_OBJECTS, _SAMPLED = 20_000, 4096
+
+
+def loaded_types(*names: str) -> tuple[type, ...]:
+    """Those of the classes `module:name` whose modules the program has imported."""
+    found = (getattr(sys.modules.get(module), name, None) for module, name in (each.split(":") for each in names))
+    return tuple(each for each in found if isinstance(each, type))
+
+
+def library_of(value: object) -> str | None:
+    """The library that an array is of. None for anything else."""
+    return next((library for library, name in _ARRAYS.items() if isinstance(value, loaded_types(name))), None)
+
+
+def arrays_in(values: Iterable[object]) -> list[Any]:
+    kinds = loaded_types(*_ARRAYS.values())
+    return [each for each in values if isinstance(each, kinds)]
+
+
+def reachable(*roots: object) -> list[Any]:
+    """What a callable refers to, nearest first: by closures, arguments, attributes and the globals that it names."""
+    seen, waiting, arrays = {id(each): each for each in roots}, deque(roots), loaded_types(*_ARRAYS.values())
+    while waiting:
+        if isinstance(value := waiting.popleft(), arrays):
+            continue
+        for each in _referents(value):
+            if len(seen) >= _MOST_OBJECTS:
+                return list(seen.values())
+            if id(each) not in seen and type(each) not in (int, float, str, bytes):
+                seen[id(each)] = each
+                waiting.append(each)
+    return list(seen.values())
+
+
+def is_on_host(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or (library_of(array) == "torch" and array.device.type == "cpu")
+
+
+def size_bytes(array: Any) -> int:
+    return math.prod(array.shape) * int(array.dtype.itemsize)
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """A copy of an array in NumPy, in its own type."""
+    library = library_of(array)
+    if library == "torch":
+        torch, tensor = sys.modules["torch"], array.detach().cpu().resolve_conj().resolve_neg()
+        # PyTorch hands NumPy neither bf16 nor fp8, so the bits go over as bytes.
+        packed = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(tensor.reshape(-1))
+        octets: NDArray[Any] = packed.view(torch.uint8).numpy()
+        return octets.view(numpy_type(str(tensor.dtype).removeprefix("torch."))).reshape(tuple(tensor.shape))
+    return np.array(array.get() if library in ("cupy", "pycuda", "pyopencl") else array)
+
+
+def overwrite(array: Any, values: NDArray[Any]) -> None:
+    """Puts values of an array's own shape and type into it."""
+    library = library_of(array)
+    if library == "torch":
+        octets = sys.modules["torch"].from_numpy(values.reshape(-1).view(np.uint8))
+        array.detach().copy_(octets.view(array.dtype).reshape(array.shape))
+    elif library == "numpy":
+        array[...] = values
+    else:
+        array.set(values)
+
+
+def address(array: Any) -> object:
+    """Equal for two arrays that begin at the same place in memory."""
+    match library_of(array):
+        case "numpy":
+            return array.ctypes.data
+        case "torch" if not array.is_sparse and not array.is_sparse_csr:
+            return array.data_ptr()
+        case "cupy":
+            return array.data.ptr
+        case "pycuda":
+            return array.ptr
+        case "pyopencl":
+            return array.base_data, array.offset
+    return id(array)
+
+
+def sampled(array: Any) -> NDArray[Any] | None:
+    """A few thousand of an array's numbers, from all over it. None if it cannot be read, as a sparse one cannot."""
+    with suppress(Exception):
+        if library_of(array) in ("pycuda", "pyopencl"):
+            # These copy only contiguous arrays.
+            array = on_host(array)
+        steps, room = [1] * len(array.shape), float(_SAMPLED)
+        for left, axis in zip(range(len(steps), 0, -1), np.argsort(array.shape), strict=True):
+            steps[axis] = max(int(array.shape[axis] / room ** (1 / left)), 1)
+            room /= max(array.shape[axis] / steps[axis], 1)
+        found = on_host(array[(..., *(slice(None, None, step) for step in steps))])
+        return found.astype(complex if found.dtype.kind == "c" else float)
+    return None
+
+
+def _referents(value: Any) -> Iterator[object]:
+    kind = type(value)
+    if issubclass(kind, ModuleType | type):
+        return
+    if issubclass(kind, dict):
+        # Triton's kernels keep their module's globals, most of which they do not use.
+        yield from () if dict.__contains__(value, "__builtins__") else list(dict.values(value))
+    elif issubclass(kind, list | tuple | deque):
+        yield from list(value)
+    elif issubclass(kind, partial):
+        yield from (value.func, value.args, value.keywords)
+    elif kind is MethodType:
+        yield from (value.__self__, value.__func__)
+    elif kind is FunctionType:
+        yield from (value.__defaults__, value.__kwdefaults__)
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):
+                yield cell.cell_contents
+        if not value.__code__.co_filename.startswith(_INSTALLED):
+            yield from (value.__globals__.get(name) for name in _names(value.__code__))
+    else:
+        for name in ("__self__", "__dict__"):
+            with suppress(AttributeError):
+                yield object.__getattribute__(value, name)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)

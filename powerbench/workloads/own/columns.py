@@ -1,0 +1,97 @@
+"""The results of the user's cells: their axes, their effects, and which of them no other beats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+from powerbench.core.bits import METRICS
+from powerbench.core.flags import Flag, in_order
+from powerbench.results.cells import by_cell
+from powerbench.results.records import CellResult, TrialResult
+from powerbench.workloads.own import paired
+from powerbench.workloads.own.cell import OwnCell
+
+COLUMNS = {"name": str, "against": str, "time_effect": float, "time_effect_ci": tuple, "pareto": bool, "timing": str}
+_SHARED = {"dtype": str, "m": int, "n": int, "k": int, "size": int}
+"""Common columns that an axis of the same name and type fills."""
+
+
+class Figures(NamedTuple):
+    """A cell's figures in each round."""
+
+    cell: OwnCell
+    energy_j: paired.Rounds
+    time_s: paired.Rounds
+
+
+def figures_by_label(trials: Sequence[TrialResult]) -> dict[str, Figures]:
+    return {
+        cell.label(): Figures(cell, paired.energies_j(own), paired.times_s(own))
+        for own in by_cell(trials).values()
+        if isinstance(cell := own[0].cell, OwnCell)
+    }
+
+
+def judged_ratios(own: Figures, every: Mapping[str, Figures]) -> list[float]:
+    """What `precision` is of: its energy against its baseline's, or alone. With no sensor, its time."""
+    baseline = every.get(own.cell.against or "")
+    if own.energy_j:
+        return paired.log_ratios(own.energy_j, baseline and baseline.energy_j)
+    return paired.log_ratios(own.time_s, baseline and baseline.time_s)
+
+
+def judged(every: Mapping[str, Figures]) -> list[Figures]:
+    """All but the cells that are there only to be compared with."""
+    baselines = {each.cell.against for each in every.values()}
+    return [each for label, each in every.items() if each.cell.against in every or label not in baselines]
+
+
+def revised(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> list[CellResult]:
+    every, rivals = figures_by_label(trials), dict[str, list[Figures]]()
+    for each in every.values():
+        rivals.setdefault(each.cell.first, []).append(each)
+    short = {x.cell for x in judged(every) if paired.falls_short(judged_ratios(x, every), x.cell.options.precision)}
+    axes, found = _axis_columns([each.cell for each in every.values()]), []
+    for result in results:
+        cell, energy_j, time_s = own = every[result.cell.label()]
+        baseline = every.get(cell.against or "")
+        energy = baseline and paired.paired_effect(energy_j, baseline.energy_j)
+        time = baseline and paired.paired_effect(time_s, baseline.time_s)
+        others = [each for each in rivals[cell.first] if each is not own]
+        columns: dict[str, Any] = {
+            "name": cell.name,
+            **axes[cell],
+            "against": cell.against if baseline else None,
+            "time_effect": time.change if time else None,
+            "time_effect_ci": time.interval() if time else None,
+            "pareto": not any(_beats(each, own) for each in others) if others and energy_j else None,
+            "timing": cell.timing,
+        }
+        for unit, count in cell.counts:
+            joules = result.energy_per_op_j
+            columns |= {f"count_{unit}": count, f"j_per_{unit}": None if joules is None else joules / count}
+        flags = in_order((*result.flags, *([Flag.PRECISION_NOT_REACHED] if cell in short else [])))
+        effect, interval = (energy.change, energy.interval()) if energy else (None, None)
+        found.append(replace(result, effect=effect, effect_ci=interval, flags=flags, own=columns))
+    return found
+
+
+def _beats(one: Figures, other: Figures) -> bool:
+    """Whether one is clearly lower in both time and energy."""
+    effects = (paired.paired_effect(*pair) for pair in ((one.time_s, other.time_s), (one.energy_j, other.energy_j)))
+    return all(each is not None and each.change < 0 and each.is_clear() for each in effects)
+
+
+def _axis_columns(cells: Sequence[OwnCell]) -> dict[OwnCell, dict[str, Any]]:
+    """A column holds one type. An axis whose name another column has goes by `axis_NAME`."""
+    from powerbench.workloads.table import WORKLOADS, workload
+
+    taken = {"simulated", *METRICS, *(each.name for each in fields(CellResult))}
+    taken |= {name for tag in WORKLOADS for name in workload(tag).columns}
+    kinds: dict[str, set[type]] = {}
+    for axis, value in (pair for cell in cells for pair in cell.values):
+        kinds.setdefault(axis, set()).add(type(value))
+    is_free = {x: x not in taken and not x.startswith(("count_", "j_per_", "axis_")) for x in kinds}
+    names = {x: x if is_free[x] or kinds[x] == {_SHARED.get(x)} else f"axis_{x}" for x in kinds}
+    mixed = {axis for axis, each in kinds.items() if len(each) > 1 and each != {int, float}}
+    return {cell: {names[x]: str(value) if x in mixed else value for x, value in cell.values} for cell in cells}

@@ -1,0 +1,53 @@
+"""Captures calls of an op in a CUDA graph, by its own library, whose allocator must know of the capture."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from powerbench.core.errors import PowerbenchError
+from powerbench.workloads.own.arrays import is_on_host, library_of
+from powerbench.workloads.own.benchmarks import Op
+from powerbench.workloads.own.cuda_context import captured_nodes
+
+Calls = Callable[[int], object]
+"""Calls an op so many times."""
+
+
+def captured(calls: Calls, count: int, arrays: Sequence[Any], ordinal: int) -> Op:
+    """A function that replays `count` calls on the library's current stream."""
+    libraries = {library_of(each) for each in arrays if not is_on_host(each)}
+    if libraries not in ({"torch"}, {"cupy"}):
+        raise PowerbenchError("a CUDA graph takes an op whose arrays are all PyTorch's, or all CuPy's")
+    replay, nodes = (_by_torch if libraries == {"torch"} else _by_cupy)(calls, count, ordinal)
+    if nodes < count:
+        raise PowerbenchError("its kernels are not on the library's current stream, so a CUDA graph misses them")
+    return replay
+
+
+def _by_torch(calls: Calls, count: int, ordinal: int) -> tuple[Op, int]:
+    cuda = sys.modules["torch"].cuda
+    graph, stream = cuda.CUDAGraph(), cuda.Stream(ordinal)
+    # The outer block restores the stream where a failed capture does not.
+    with cuda.device(ordinal), cuda.stream(stream):
+        # Libraries make their workspaces for each stream, which they cannot do during a capture.
+        calls(count)
+        with cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            calls(count)
+            nodes = captured_nodes(stream.cuda_stream)
+    return graph.replay, nodes
+
+
+def _by_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, int]:
+    cuda = sys.modules["cupy"].cuda
+    with cuda.Device(ordinal), cuda.Stream(non_blocking=True) as stream:
+        calls(count)
+        stream.synchronize()
+        stream.begin_capture()
+        try:
+            calls(count)
+            nodes = captured_nodes(stream.ptr)
+        finally:
+            graph = stream.end_capture()
+    current = cuda.get_current_stream(ordinal)
+    # CuPy pools memory by stream, so the graph's temporaries are its own for as long as that stream lives.
+    return lambda _kept=stream: graph.launch(current), nodes  # type: ignore[misc]

@@ -1,0 +1,153 @@
+"""The user's op as a job: timed by CUDA events, on the host's clock, or on the simulated GPU."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle, islice
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from powerbench.campaign.drive import BATCH_S
+from powerbench.core.clock import HostClock, Span
+from powerbench.core.errors import DeviceError
+from powerbench.sim.backend import SimJob
+from powerbench.sim.gpu import SimGpu
+from powerbench.workloads.own.benchmarks import Op
+from powerbench.workloads.own.graphs import captured
+from powerbench.workloads.own.sites import Site
+
+_GRAPH_S, _MOST_IN_GRAPH = 0.002, 200
+_LEFT_OVER = 0.01
+"""The share of a batch that may still be running after the event that ends it."""
+_FEW_LAUNCHES = 32
+"""So many do not fill the driver's queue, which would hold the host up."""
+_HOST_BOUND = 0.85
+_SIM_W, _SIM_LEAST_S = 150.0, 2e-5
+
+
+class OpJob:
+    """Calls an op, or its copies in turn. The host's clock times it, until `find_stream` finds one for events."""
+
+    compile_s = 0.0
+
+    def __init__(self, copies: Sequence[Op], site: Site) -> None:
+        self.site = site
+        self._turns = cycle(copies)
+        self._copies = len(copies)
+        self._replay: Op | None = None
+        self._in_graph = 1
+        self.stream: int | None = None
+        self.batch = 1, 0.0
+        """The ops of one batch, and their seconds."""
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        if self.site.context is not None:
+            if self.stream is not None:
+                return self.site.context.submit(self.stream, partial(self.calls, ops))
+            self.site.context.wait()
+        start_ns = HostClock.now_ns()
+        self.site.wait(self.calls(ops))
+        span = Span(start_ns, HostClock.now_ns())
+        return lambda: span
+
+    def output(self) -> NDArray[Any]:
+        """Outputs are checked before the first trial."""
+        return np.empty(0)
+
+    def transfer(self) -> None:
+        """Its data is where the user put it."""
+
+    def close(self) -> None:
+        """The user's library owns its memory."""
+
+    def calls(self, ops: int) -> object:
+        """Returns the last call's output. Each of the others is freed before the next call, as in a plain loop."""
+        if self._replay is not None:
+            replays, ops = divmod(ops, self._in_graph)
+            for _ in range(replays):
+                self._replay()
+        if not ops:
+            return None
+        for op in islice(self._turns, ops - 1):
+            op()
+        return next(self._turns)()
+
+    def size_batch(self) -> None:
+        """Finds `batch`, which warms the op up."""
+        units = 1
+        while True:
+            seconds = max(self.submit(units * self._in_graph)().seconds, 1e-9)
+            if seconds > BATCH_S / 4:
+                break
+            units = math.ceil(units * min(BATCH_S / 2 / seconds, 8))
+        if seconds < BATCH_S * 5:
+            seconds = min(seconds, self.submit(units * self._in_graph)().seconds)
+        filling = max(round(units * BATCH_S / max(seconds, 1e-9)), 1)
+        self.batch = filling * self._in_graph, seconds * filling / units
+
+    def capture(self, arrays: Sequence[Any]) -> None:
+        """From now on, replay a CUDA graph of a whole number of turns through the copies."""
+        assert self.site.context is not None
+        wanted = min(_GRAPH_S * self.batch[0] / self.batch[1], _MOST_IN_GRAPH)
+        count = math.ceil(wanted / self._copies) * self._copies
+        self._replay, self._in_graph = captured(self.calls, count, arrays, self.site.context.ordinal), count
+        self.submit(count)()
+        self.size_batch()
+
+    def find_stream(self) -> None:
+        """Take the first stream whose events enclose all of the op's work."""
+        self.stream = next(filter(self._ends_with, self.site.streams), None)
+
+    def waits_for_host(self) -> bool:
+        """Whether the host takes about as long to queue an op as the op takes in all."""
+        ops, shares = min(self.batch[0], _FEW_LAUNCHES * self._in_graph), []
+        for _ in range(self._tries):
+            began_s = time.perf_counter()
+            output = self.calls(ops)
+            shares.append((time.perf_counter() - began_s) / ops / (self.batch[1] / self.batch[0]))
+            self.site.wait(output)
+        return median(shares) > _HOST_BOUND
+
+    @property
+    def _tries(self) -> int:
+        return 3 if self.batch[1] < 5 * BATCH_S else 1
+
+    def _ends_with(self, stream: int) -> bool:
+        assert (context := self.site.context) is not None
+        left_s = []
+        for _ in range(self._tries):
+            try:
+                context.submit(stream, partial(self.calls, self.batch[0]))()
+            except DeviceError:
+                # The stream is another context's. If it is the op that failed, so does this wait.
+                context.wait()
+                return False
+            ended_s = time.perf_counter()
+            context.wait()
+            left_s.append(time.perf_counter() - ended_s)
+        return median(left_s) < _LEFT_OVER * self.batch[1]
+
+
+class SimOpJob(SimJob):
+    """Takes as long as the op does on the host, at a power that follows the toggles of its inputs.
+
+    An op with the attribute `sim_cost`, seconds and added watts, costs that.
+    """
+
+    def __init__(self, gpu: SimGpu, job: OpJob, toggles: float, cost: tuple[float, float] | None) -> None:
+        self._job, self._is_timed = job, cost is None
+        self._usual_s, watts = cost or (job.batch[1] / job.batch[0], _SIM_W + gpu.spec.toggle_w * toggles / 2)
+        super().__init__(gpu, self._usual_s, watts, np.empty(0))
+        ops = max(round(BATCH_S / max(self._usual_s, _SIM_LEAST_S)), 1)
+        self.batch = ops, ops * max(self._usual_s, _SIM_LEAST_S)
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        seconds = self._job.submit(1)().seconds
+        if self._is_timed:
+            # One pause of the host would otherwise count for every op of the batch.
+            self._op_s = min(seconds, 2 * self._usual_s)
+        return super().submit(ops)

@@ -1,0 +1,229 @@
+"""Gets the user's ops ready to be measured: sets them up, compiles, checks and warms them, and notes what fails."""
+
+import inspect
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from powerbench.core.bits import Bits
+from powerbench.core.errors import PowerbenchError, WrongResultError
+from powerbench.core.flags import Flag
+from powerbench.core.formats import listing
+from powerbench.core.run import Failure
+from powerbench.workloads.own import arrays, check, inputs
+from powerbench.workloads.own.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
+from powerbench.workloads.own.cell import BenchOptions, OwnCell
+from powerbench.workloads.own.errors import described
+from powerbench.workloads.own.jobs import OpJob
+from powerbench.workloads.own.sites import Site, Sites
+from powerbench.workloads.own.watchdog import time_limit
+
+_LOG = logging.getLogger("powerbench")
+LONGEST_CALL_S = 10.0
+_LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256
+
+
+@dataclass
+class Variant:
+    """One op, on its way to be measured."""
+
+    cell: OwnCell
+    case: Case
+    op: Op
+    job: OpJob = field(init=False)
+    held: list[Any] = field(default_factory=list)
+    """The arrays that it refers to."""
+    output_bytes: int = 0
+    bits: Bits | None = None
+    read: list[Any] = field(default_factory=list)
+    """Those of them that it does not return."""
+
+
+class Variants:
+    """A run's ops that are ready, and those that failed. `tell` is told what is being set up."""
+
+    def __init__(self, benchmarks: Sequence[Benchmark], options: BenchOptions, tell: Callable[[str], None]) -> None:
+        self.ready: list[Variant] = []
+        self.failures: list[Failure] = []
+        self.first_error: BaseException | None = None
+        self._options, self._tell, self._sites = options, tell, Sites()
+        self._limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
+        self._benchmarks = benchmarks
+
+    def prepare(self) -> None:
+        baseline, names, first_patterns = self._options.baseline, dict[str, None](), dict[str, str]()
+        for cases in _rivals(self._benchmarks, baseline):
+            self._tell(cases[0].label.strip())
+            made = [each for case in cases for each in self._set_up(case)]
+            if (count := len(self.ready) + len(self.failures) + len(made)) > MOST_CELLS:
+                raise too_many_cells("the run", count)
+            made.sort(key=lambda each: baseline not in (each.cell.variant, each.cell.benchmark, each.cell.name))
+            names |= dict.fromkeys(x for each in made for x in (each.cell.variant, each.cell.benchmark, each.cell.name))
+            for each in made:
+                label, first = each.cell.label(), made[0].cell.label()
+                against = first_patterns.setdefault(each.cell.kernel, label) if label == first else first
+                each.cell = replace(each.cell, first=first, against=None if against == label else against)
+            self.ready += [each for each in self._called_once(made) if self._warmed_up(each)]
+        if baseline is not None and baseline not in names and not self.failures:
+            raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
+        labels = [each.cell.label() for each in self.ready]
+        if len(set(labels)) < len(labels):
+            raise PowerbenchError(f"several ops are called {max(labels, key=labels.count)}. Give each its own name.")
+
+    def close(self) -> None:
+        self._sites.close()
+
+    def fail(self, label: str, error: BaseException) -> Failure:
+        self.failures.append(failure := Failure(label, described(error)))
+        self.first_error = self.first_error or error
+        _LOG.warning("powerbench: %s failed: %s", label, failure.message)
+        return failure
+
+    @contextmanager
+    def _guarded(self, label: str) -> Iterator[None]:
+        """What the block raises is one op's failure, and the others go on."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.fail(label, error)
+
+    def _set_up(self, case: Case) -> list[Variant]:
+        with self._guarded(case.label):
+            ops, counts = case.set_up()
+            values, counted = tuple(case.values.items()), tuple(counts.items())
+            cell = partial(OwnCell, case.benchmark.name, values=values, options=self._options, counts=counted)
+            return [Variant(cell(variant=name), case, op) for name, op in ops.items()]
+        return []
+
+    def _called_once(self, made: Sequence[Variant]) -> Iterator[Variant]:
+        """Each op's first call, before any repeats and may change the inputs that they share."""
+        passed, reference = [], None
+        for each in made:
+            with self._guarded(each.cell.label()):
+                output = self._first_call(each)
+                if self._options.check is not False and len(made) > 1:
+                    if each is made[0]:
+                        # While its output is held, no other op is given that memory, with the answer in it.
+                        reference = check.parts_of(output), check.copied(output)
+                    elif reference is not None:
+                        self._check(each, output, *reference)
+                passed.append(each)
+        return iter(passed)
+
+    def _first_call(self, variant: Variant) -> object:
+        with time_limit(variant.cell.label(), self._limit_s):
+            output = variant.op()
+            _refuse_set_up(output)
+            held, returned = arrays.reachable(variant.op), arrays.reachable(check.parts_of(output) or output)
+            site = self._sites.of(held + returned)
+            site.wait(output)
+        variant.job, variant.held = OpJob([variant.op], site), arrays.arrays_in(held)
+        places = set(map(arrays.address, variant.held))
+        new = [each for each in arrays.arrays_in(returned) if arrays.address(each) not in places]
+        variant.output_bytes = _bytes(new, site)
+        outputs = set(map(arrays.address, arrays.arrays_in(returned)))
+        variant.read = [each for each in variant.held if arrays.address(each) not in outputs] or variant.held
+        variant.bits = inputs.bits_of(variant.read) if PATTERN in variant.case.arguments else None
+        return output
+
+    def _check(self, variant: Variant, output: object, parts: list[Any], expected: list[NDArray[Any]]) -> None:
+        tolerance = None if self._options.check is True else self._options.check
+        check.compare(expected, check.copied(output), tolerance, variant.cell.first)
+        places = set(map(arrays.address, check.parts_of(output)))
+        shared = [(x, right) for x, right in zip(parts, expected, strict=True) if arrays.address(x) in places]
+        if shared := [(x, right) for x, right in shared if arrays.library_of(x) not in (None, "jax") and right.size]:
+            try:
+                for array, right in shared:
+                    arrays.overwrite(array, check.inverted(right))
+                variant.job.site.wait(output)
+                variant.job.site.wait(output := variant.op())
+                check.compare(expected, check.copied(output), tolerance, variant.cell.first)
+            except WrongResultError:
+                raise WrongResultError(
+                    f"it returns the same array as {variant.cell.first}, and either reads it or does not write all of "
+                    "it. Give it an array of its own."
+                ) from None
+            finally:
+                for array, right in shared:
+                    arrays.overwrite(array, right)
+        variant.cell = replace(variant.cell, checked=True)
+
+    def _warmed_up(self, variant: Variant) -> bool:
+        with self._guarded(variant.cell.label()):
+            self._warm_up(variant)
+            return True
+        return False
+
+    def _warm_up(self, variant: Variant) -> None:
+        job, site, changes = variant.job, variant.job.site, inputs.Changes(variant.held)
+        with time_limit(variant.cell.label(), self._limit_s):
+            job.submit(1)()
+        changed = changes.found()
+        copies, size = [variant.op], _bytes(variant.held, site)
+        if self._options.rotate and size:
+            copies, size = self._copies(variant, size)
+            job = variant.job = OpJob(copies, site)
+        job.size_batch()
+        if in_graph := self._options.graph and site.context is not None:
+            job.capture(variant.held)
+        job.find_stream()
+        on_gpu = site.backend != "cpu" and (site.device is None or site.device.kind != "cpu")
+        flags = {
+            Flag.WAITS_FOR_PYTHON: on_gpu and job.waits_for_host(),
+            Flag.INPUTS_IN_CACHE: size > 0 and size + variant.output_bytes <= site.cache_bytes,
+            Flag.INPUTS_CHANGE: changed or changes.found(),
+        }
+        timing = "graph" if in_graph else "host" if job.stream is None else "events"
+        variant.cell = replace(variant.cell, timing=timing, copies=len(copies), flags=tuple(filter(flags.get, flags)))
+
+    def _copies(self, variant: Variant, size: int) -> tuple[list[Op], int]:
+        """The op, set up so often that the cache cannot hold its inputs, and the bytes of them all."""
+        site, copies, held = variant.job.site, [variant.op], list(variant.held)
+        for _ in range(min(math.ceil(max(2 * site.cache_bytes, _LEAST_ROTATED_BYTES) / size), _MOST_COPIES) - 1):
+            op = variant.case.set_up().variants[variant.cell.variant]
+            with time_limit(variant.cell.label(), self._limit_s):
+                site.wait(op())
+            copies.append(op)
+            held += arrays.arrays_in(arrays.reachable(op))
+        return copies, _bytes(held, site)
+
+
+def _rivals(benchmarks: Sequence[Benchmark], baseline: str | None) -> list[list[Case]]:
+    """The cases whose ops are compared. Only a baseline that is a benchmark joins those of several."""
+    if (count := sum(math.prod(map(len, each.axes.values())) for each in benchmarks)) > MOST_CELLS:
+        raise too_many_cells(listing(each.name for each in benchmarks), count)
+    cases = [case for benchmark in benchmarks for case in benchmark.cases()]
+    if len(cases) > MOST_CELLS:
+        raise too_many_cells(listing(each.name for each in benchmarks), len(cases))
+    shared = {frozenset(case.values.items()) for case in cases if case.benchmark.name == baseline}
+    groups: dict[object, list[Case]] = {}
+    for at, case in enumerate(cases):
+        groups.setdefault(values if (values := frozenset(case.values.items())) in shared else at, []).append(case)
+    return list(groups.values())
+
+
+def _refuse_set_up(output: object) -> None:
+    """Each of these comes back before the work is done."""
+    if isinstance(output, FunctionType | partial):
+        raise PowerbenchError("it returns a function. If it sets that op up, put @powerbench.benchmark above it.")
+    if inspect.iscoroutine(output) or inspect.isgenerator(output):
+        output.close()
+        raise PowerbenchError(f"it returns a {type(output).__name__}, whose work has not run. Give a plain function.")
+
+
+def _bytes(held: Sequence[Any], site: Site) -> int:
+    """Of the arrays that are where the op runs. Views of one array count once."""
+    sizes: dict[object, int] = {}
+    for each in held:
+        if arrays.is_on_host(each) == (site.backend == "cpu"):
+            sizes[arrays.address(each)] = max(arrays.size_bytes(each), sizes.get(arrays.address(each), 0))
+    return sum(sizes.values())
