@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from powerbench.api import Run, load, run
+    from powerbench.api import Run, bench, load, run
     from powerbench.core.energy import Energy
     from powerbench.core.errors import PowerbenchError
     from powerbench.core.flags import Flag
@@ -21,6 +21,7 @@ __all__ = [
     "PowerbenchError",
     "Repeated",
     "Run",
+    "bench",
     "benchmark",
     "bit_metrics",
     "load",
@@ -37,6 +38,7 @@ _HOMES = {
     "PowerbenchError": "core.errors",
     "Repeated": "meter.repeat",
     "Run": "api",
+    "bench": "api",
     "benchmark": "workloads.own.benchmarks",
     "bit_metrics": "workloads.gemm.arrays",
     "load": "api",

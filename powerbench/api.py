@@ -1,7 +1,7 @@
-"""`powerbench.run` and `powerbench.load`."""
+"""`powerbench.run`, `powerbench.bench` and `powerbench.load`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from powerbench.store.reader import open_run
 
 
 class Run:
-    """A stored run, as pandas tables. `load` and `run` make it. What is unknown is NaN, never 0."""
+    """A stored run, as pandas tables. `load`, `run` and `bench` make it. What is unknown is NaN, never 0."""
 
     def __init__(self, path: Path) -> None:
         self._stored = open_run(path)
@@ -39,6 +39,11 @@ class Run:
     def damage(self) -> tuple[str, ...]:
         """A sentence for each of the run's files that is damaged."""
         return self._result.damage
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """For `bench`: why each op that has no figure failed, with its traceback."""
+        return {each.label: each.message for each in self._stored.manifest.failures}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -104,4 +109,42 @@ def run(
     prepared = prepare(source, wanted, backend, Path(out) if out else None, resume, sensor=sensor)
     path = prepared.directory()
     prepared.carry_out(path)
+    return Run(path)
+
+
+def bench(
+    ops: Callable[..., object] | Mapping[str, Callable[[], object]] | Sequence[Callable[..., object]],
+    *,
+    device: int | str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    precision: float = 0.005,
+    max_s: float | None = None,
+    counts: Mapping[str, float] | None = None,
+    baseline: str | None = None,
+    check: bool | float = False,
+    graph: bool = False,
+    rotate: bool = False,
+    resume: bool = False,
+) -> Run:
+    """Measure your own ops in turns, and return the stored run. docs/bench.md explains each argument.
+
+    `ops` is a function of no arguments, a dict of them whose first is the baseline, a `benchmark`, or a list of
+    benchmarks. An op that raises or fails its check is in the run's `failures`, and the others are measured.
+    """
+    from powerbench.workloads.own import preparing
+
+    options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate)
+    # An op may change the working directory.
+    wanted, folder = None if device is None else str(device), Path(out).absolute() if out else None
+    if resume:
+        prepared = preparing.prepare_again(ops, counts, wanted, folder)
+    else:
+        benchmarks = preparing.benchmarks_of(ops, counts, options)
+        prepared = preparing.prepare("bench", lambda: benchmarks, options, wanted, folder)
+    path = prepared.directory().absolute()
+    try:
+        prepared.carry_out(path)
+    except KeyboardInterrupt as stop:
+        stop.add_note(f"Finished trials are kept. For the rest, call bench with out={str(path)!r}, resume=True.")
+        raise
     return Run(path)

@@ -57,7 +57,9 @@ def gpu_pair(load: str) -> tuple[Op, Op]:
 
 def by_bench(a: Op, b: Op, seconds: float, device: str | None, precision: float = OUT_OF_REACH) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        run = powerbench.bench({"a": a, "b": b}, device=device, out=Path(folder, "run"), precision=precision, max_s=seconds)
+        run = powerbench.bench(
+            {"a": a, "b": b}, device=device, out=Path(folder, "run"), precision=precision, max_s=seconds
+        )
         cell = run.cells.iloc[1]
         return {
             "effect": cell.effect,
@@ -77,7 +79,10 @@ def peers() -> Iterator[tuple[str, Callable[[Op, float], float]]]:
 
     monitor = ZeusMonitor(gpu_indices=[0], cpu_indices=[])
     yield "zeus.profile, no cooling", lambda op, seconds: measure(op, monitor, seconds, 0.0).energy_per_iter
-    yield "zeus.profile, half cooling", lambda op, seconds: measure(op, monitor, seconds / 2, seconds / 2).energy_per_iter
+    yield (
+        "zeus.profile, half cooling",
+        lambda op, seconds: measure(op, monitor, seconds / 2, seconds / 2).energy_per_iter,
+    )
     tuner = KernelTuner(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
 
     def timed(op: Op, calls: int) -> float:
@@ -144,7 +149,12 @@ def main() -> None:
     for order, pair in (("in order", (a, twin)), ("reversed", (twin, a))) if options.tries else ():
         found = [bench(*pair, 5.0, 0.005) for _ in range(options.tries)]
         wrong = sum(not each["low"] <= 0 <= each["high"] for each in found)
-        row(order, [x["effect"] for x in found], max(x["seconds"] for x in found), f"different in {wrong} of {len(found)}")
+        row(
+            order,
+            [x["effect"] for x in found],
+            max(x["seconds"] for x in found),
+            f"different in {wrong} of {len(found)}",
+        )
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """`powerbench bench`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import JsonOption, note
-from powerbench.cli.run import show_stored, store_run
+from powerbench.cli.run import beside_user_code, carry_out
 from powerbench.core.percentages import percentage
 
 
@@ -27,29 +25,25 @@ def bench(
         float | None, Option(help="The seconds to measure for, at most. Default: 10, and 2.5 for each cell.")
     ] = None,
     baseline: Annotated[
-        str | None, Option(help="The variant or benchmark to set the others against. Default: each one's first variant.")
+        str | None,
+        Option(help="The variant or benchmark to set the others against. Default: each one's first variant."),
     ] = None,
     check: Annotated[bool, Option("--check", help="Compare each variant's output with its baseline's first.")] = False,
     tolerance: Annotated[float | None, Option(help="For --check, such as 1e-3. Default: by the output's type.")] = None,
-    graph: Annotated[bool, Option("--graph", help="Replay each op in a CUDA graph, so that it waits for no Python.")] = False,
-    rotate: Annotated[bool, Option("--rotate", help="Take turns through copies of the inputs, so none stay in L2.")] = False,
+    graph: Annotated[
+        bool, Option("--graph", help="Replay each op in a CUDA graph, so that it waits for no Python.")
+    ] = False,
+    rotate: Annotated[
+        bool, Option("--rotate", help="Take turns through copies of the inputs, so none stay in L2.")
+    ] = False,
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
     """Measure the energy of your own kernels, and set their variants against one another."""
     from powerbench.workloads.own.preparing import checked_options, prepare_file
 
-    options = checked_options(
-        precision=percentage("--precision", precision),
-        max_s=max_s,
-        check=check if tolerance is None else tolerance,
-        graph=graph,
-        rotate=rotate,
-        baseline=baseline,
-        keywords=tuple(keywords or ()),
-    )
-    with redirect_stdout(sys.stderr):
-        prepared = prepare_file(file, options, device, out, lambda label: note(f"Setting up {label}"))
-    store_run(prepared, path := prepared.directory())
-    if show_stored(path, as_json, report).manifest.failures:
-        raise Exit(1)
+    checked = check if tolerance is None else tolerance
+    options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate)
+    with beside_user_code():
+        prepared = prepare_file(file, keywords or (), options, device, out, lambda label: note(f"Setting up {label}"))
+    carry_out(prepared, False, as_json, report)

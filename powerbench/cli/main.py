@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from powerbench.cli import (
+    bench,
     bench4gpu,
     calibrate,
     check,
@@ -39,7 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for runner in (run.run, gemm.gemm, pi.pi, crossover.crossover):
+for runner in (run.run, bench.bench, gemm.gemm, pi.pi, crossover.crossover):
     app.command()(runner)
 app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4gpu)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)

@@ -1,6 +1,8 @@
 """`powerbench run`."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -68,7 +70,16 @@ def run(
     for_gemm = {k: v for k, v in (engine | {"size": size, "regime": regime, "sms": sms}).items() if v is not None}
     changed = study or for_gemm or rounds is not None
     change = partial(with_options, rounds=rounds, study=study, for_gemm=for_gemm) if changed else None
-    carry_out(prepare(plan, device, backend, out, resume, change, sensor), dry_run, as_json, report)
+    with beside_user_code():
+        prepared = prepare(plan, device, backend, out, resume, change, sensor)
+    carry_out(prepared, dry_run, as_json, report)
+
+
+@contextmanager
+def beside_user_code() -> Iterator[None]:
+    """A benchmark may print, and may change the working directory."""
+    with redirect_stdout(sys.stderr), chdir("."):
+        yield
 
 
 def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) -> None:
@@ -93,6 +104,8 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) 
     if report:
         write_report([loaded], path / NAME, fork=True)
         note(f"Report: {path / NAME}")
+    if loaded.result.manifest.failures:
+        raise typer.Exit(1)
 
 
 def store_run(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> None:
@@ -104,7 +117,7 @@ def store_run(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> 
 
     unwind_on_termination()
     try:
-        with showing_progress(prepared.footprint) as progress:
+        with showing_progress(prepared.footprint) as progress, beside_user_code():
             prepared.carry_out(path, progress, [lambda: [*map(import_module, modules)]])
     except (PowerbenchError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)

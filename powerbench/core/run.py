@@ -47,6 +47,19 @@ class JobTask:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """An op of the user's that gets no figure, since it raised or its output was wrong."""
+
+    label: str
+    message: str
+    """With the user's traceback, if there is one."""
+    reason: str
+    """The same in one line."""
+    cell: int | None = None
+    """Its index in the plan, if it failed only once it was being measured."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """What a run measures, on which devices, and how their sensors respond."""
 
@@ -66,6 +79,7 @@ class Manifest:
     settings: tuple[Setting, ...] = ()
     imported: Imported | None = None
     task: JobTask | None = None
+    failures: tuple[Failure, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

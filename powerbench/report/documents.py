@@ -69,6 +69,7 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
     }
     if manifest.plan is not None:
         document["notes"] = plan_notes(manifest.plan)
+        document["failures"] = [{"name": each.label, "message": each.message} for each in manifest.failures]
     else:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
         document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]

@@ -7,7 +7,7 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest
 from powerbench.report import study_text, text
 from powerbench.report.cell_text import cells_table, has_sweeps
-from powerbench.report.summaries import common_cells, plan_notes, summary_of
+from powerbench.report.summaries import common_cells, failure_notes, plan_notes, summary_of
 from powerbench.results.records import RunResult
 from powerbench.workloads.table import workload_of
 
@@ -44,6 +44,7 @@ def render_run(result: RunResult, plan: Plan) -> str:
         _heading(result.manifest, plan) + text.damage_notes(result.damage) + _unfinished(result, plan),
         text.table(*cells_table(cells, has_sweeps(result))) if cells else [],
         *sections,
+        text.paragraphs(text.first_few(failure_notes(result)), "  "),
         study_text.experiments(result),
         text.paragraphs(summary.findings),
         text.paragraphs(summary.controls + study_text.reference_sentences(result)),

@@ -17,6 +17,10 @@ def plan_notes(plan: Plan) -> list[str]:
     return [note for workload, cells in by_workload(plan.cells).items() for note in workload.notes(cells)]
 
 
+def failure_notes(result: RunResult) -> list[str]:
+    return [f"FAILED: {each.label} has no figure. {each.reason}" for each in result.manifest.failures]
+
+
 def summary_of(result: RunResult) -> Summary:
     """What all of a run's workloads have to say of it."""
     total = Summary()

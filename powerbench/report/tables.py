@@ -22,7 +22,7 @@ from powerbench.workloads.table import WORKLOADS, workload
 _OF_TRIAL = ("round", "seed", "ops")
 _OF_RESULT = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
 _OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
-_NUMBERS = {"parameter", "busy", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect"}
+_NUMBERS = {"parameter", "busy", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect", "time_effect"}
 _NUMBERS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
 _UNITS = ("_s", "_w", "_j", "_mhz", "_c", "_active")
 _OF_TOTAL = (
@@ -50,7 +50,8 @@ def cells(result: RunResult) -> pd.DataFrame:
     common = [field.name for field in fields(CellResult) if field.name not in ("bits", "cell", "own")]
     own = {name: kind for tag in WORKLOADS for name, kind in workload(tag).columns.items()}
     rows = [dict.fromkeys(own) | cell.columns() | (cell.bits or {}) for cell in result.cells.values()]
-    table = _table(result, rows, (*common, *own, *METRICS))
+    more = dict.fromkeys(name for cell in result.cells.values() for name in cell.own if name not in (*common, *own))
+    table = _table(result, rows, (*common, *own, *more, *METRICS))
     return table.astype({name: "float64" for name, kind in own.items() if kind is float})
 
 

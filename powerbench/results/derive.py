@@ -43,14 +43,19 @@ def derive(stored: StoredRun) -> RunResult:
 def _planned(stored: StoredRun, plan: Plan) -> RunResult:
     manifest = stored.manifest
     if manifest.imported is None:
-        (trace,) = stored.traces()
-        trials = trial_results(Estimator(trace, manifest.models[0], manifest.devices[0]), manifest, plan, stored.trials)
+        (trace,), failed = stored.traces(), {each.cell for each in manifest.failures}
+        marks = [trial for trial in stored.trials if trial.cell not in failed]
+        trials = trial_results(Estimator(trace, manifest.models[0], manifest.devices[0]), manifest, plan, marks)
     else:
         trials = imported_trials(stored, plan, manifest.imported)
     found = study(manifest.settings, sound_trials(stored.damage, trials))
     analyses: dict[str, Sequence[Any]] = {}
+    cells = summarize_cells(manifest.settings, found.trials, found.effects)
     for workload in by_workload(plan.cells):
-        analyses |= workload.analyses([each for each in found.trials if workload_of(each.cell) is workload])
+        own_trials = [each for each in found.trials if workload_of(each.cell) is workload]
+        own = {at: each for at, each in cells.items() if workload_of(each.cell) is workload}
+        cells |= zip(own, workload.compared(list(own.values()), own_trials), strict=True)
+        analyses |= workload.analyses(own_trials)
     starts_ns = [stretch.start_ns for stretch in manifest.stretches]
     wall_ns = sum(
         max((trial.end_ns for trial in stored.trials if start_ns < trial.end_ns < next_ns), default=start_ns) - start_ns
@@ -61,7 +66,7 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
         manifest,
         None if manifest.imported else wall_ns / NS,
         complete=manifest.imported is not None or _is_complete(stored, plan),
-        cells=summarize_cells(manifest.settings, found.trials, found.effects),
+        cells=cells,
         experiments=tuple(found.experiments),
         references=tuple(found.references),
         analyses=analyses,
@@ -72,6 +77,8 @@ def _planned(stored: StoredRun, plan: Plan) -> RunResult:
 def _is_complete(stored: StoredRun, plan: Plan) -> bool:
     """An unknown workload may have fewer rounds than the plan, so one trial of each of its cells is enough."""
     due = {step for step in plan.steps() if step[0] == 0 or not isinstance(plan.cells[step[1]], UnknownCell)}
+    failed = {each.cell for each in stored.manifest.failures}
+    due = {step for step in due if step[1] not in failed}
     return due <= {trial.step for trial in stored.trials if not stored.damage.touches(0, trial.start_ns, trial.end_ns)}
 
 

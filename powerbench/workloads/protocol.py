@@ -138,6 +138,10 @@ class Workload(ABC, Generic[_Cell]):
         """A cell's values for `columns`."""
         return {}
 
+    def compared(self, cells: Sequence[CellResult], trials: Sequence[TrialResult]) -> Sequence[CellResult]:
+        """Its cells' results, in order, with any effects and columns that come of setting them against one another."""
+        return cells
+
     def analyses(self, trials: Sequence[TrialResult]) -> dict[str, Sequence[Any]]:
         """Results that span its cells, as dataclasses, by their key in --json."""
         return {}

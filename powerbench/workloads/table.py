@@ -19,6 +19,8 @@ WORKLOADS = {
     "flip": "powerbench.workloads.memory.workload:FlipWorkload",
 }
 """A tag is also the name of a plan's tables. A plan's cells are in this order, and their seeds depend on it."""
+_UNPLANNED = {"own": "powerbench.workloads.own.workload:OwnWorkload"}
+"""These have no table in plans."""
 
 
 class _UnknownWorkload(Workload[UnknownCell]):
@@ -42,7 +44,7 @@ _UNKNOWN = _UnknownWorkload()
 
 @cache
 def workload(tag: str) -> Workload[Any]:
-    found: Workload[Any] = resolve_name(WORKLOADS[tag])()
+    found: Workload[Any] = resolve_name((WORKLOADS | _UNPLANNED)[tag])()
     return found
 
 
@@ -59,7 +61,7 @@ def by_workload(cells: Iterable[Cell]) -> dict[Workload[Any], list[Cell]]:
 
 def stored_cell(stored: dict[str, Any]) -> Cell:
     """A cell from its JSON. Raises msgspec.ValidationError if it is damaged."""
-    if (tag := msgspec.convert(stored.get("workload"), str)) in WORKLOADS:
+    if (tag := msgspec.convert(stored.get("workload"), str)) in WORKLOADS | _UNPLANNED:
         cell: Cell = msgspec.convert(stored, workload(tag).cell_type)
         return cell
     values = (f"{key}={value}" for key, value in stored.items() if key != "workload" and value is not None)

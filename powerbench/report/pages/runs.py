@@ -58,7 +58,7 @@ def _notes(result: RunResult) -> list[str]:
         notes += [plan_text.IMPORTED_STUDY] if manifest.imported else first_few(summaries.plan_notes(manifest.plan))
     if manifest.imported is not None:
         notes += [*manifest.imported.power_notes, *manifest.imported.notes]
-    notes += job_text.notes(result)
+    notes += first_few(summaries.failure_notes(result)) + job_text.notes(result)
     if not result.complete and not result.damage and not result.missing.tasks:
         notes.append("This run is incomplete: it was stopped before its end.")
     return notes

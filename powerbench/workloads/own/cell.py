@@ -29,6 +29,9 @@ class BenchOptions(Struct, frozen=True, kw_only=True):
     sha256: str | None = None
     keywords: tuple[str, ...] = ()
 
+    def seconds_for(self, cells: int) -> float:
+        return self.max_s or 10 + 2.5 * cells
+
 
 class OwnCell(Cell, frozen=True, tag="own"):
     benchmark: str

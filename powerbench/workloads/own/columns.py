@@ -1,17 +1,17 @@
 """The results of the user's cells: their axes, their effects, and which of them no other beats."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from powerbench.core.bits import METRICS
-from powerbench.core.flags import Flag, in_order
 from powerbench.results.cells import by_cell
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.workloads.own import paired
 from powerbench.workloads.own.cell import OwnCell
+from powerbench.workloads.table import WORKLOADS, workload
 
-COLUMNS = {"name": str, "against": str, "time_effect": float, "time_effect_ci": tuple, "pareto": bool, "timing": str}
+_OWN = ("name", "against", "time_effect", "time_effect_ci", "pareto", "timing")
 _SHARED = {"dtype": str, "m": int, "n": int, "k": int, "size": int}
 """Common columns that an axis of the same name and type fills."""
 
@@ -24,7 +24,7 @@ class Figures(NamedTuple):
     time_s: paired.Rounds
 
 
-def figures_by_label(trials: Sequence[TrialResult]) -> dict[str, Figures]:
+def _figures_by_label(trials: Sequence[TrialResult]) -> dict[str, Figures]:
     return {
         cell.label(): Figures(cell, paired.energies_j(own), paired.times_s(own))
         for own in by_cell(trials).values()
@@ -32,25 +32,28 @@ def figures_by_label(trials: Sequence[TrialResult]) -> dict[str, Figures]:
     }
 
 
-def judged_ratios(own: Figures, every: Mapping[str, Figures]) -> list[float]:
-    """What `precision` is of: its energy against its baseline's, or alone. With no sensor, its time."""
-    baseline = every.get(own.cell.against or "")
-    if own.energy_j:
-        return paired.log_ratios(own.energy_j, baseline and baseline.energy_j)
-    return paired.log_ratios(own.time_s, baseline and baseline.time_s)
+def rounds_needed(trials: Sequence[TrialResult]) -> int:
+    return max((paired.rounds_needed(ratios, cell.options.precision) for cell, ratios in _judged(trials)), default=0)
 
 
-def judged(every: Mapping[str, Figures]) -> list[Figures]:
-    """All but the cells that are there only to be compared with."""
+def short_of_precision(trials: Sequence[TrialResult]) -> set[OwnCell]:
+    return {cell for cell, ratios in _judged(trials) if paired.falls_short(ratios, cell.options.precision)}
+
+
+def _judged(trials: Sequence[TrialResult]) -> Iterator[tuple[OwnCell, list[float]]]:
+    """What `precision` is of: each cell's energy against its baseline's, or alone. With no sensor, its time."""
+    every = _figures_by_label(trials)
     baselines = {each.cell.against for each in every.values()}
-    return [each for label, each in every.items() if each.cell.against in every or label not in baselines]
+    for label, (cell, energy_j, time_s) in every.items():
+        if (baseline := every.get(cell.against or "")) or label not in baselines:
+            pair = (energy_j, baseline and baseline.energy_j) if energy_j else (time_s, baseline and baseline.time_s)
+            yield cell, paired.log_ratios(*pair)
 
 
-def revised(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> list[CellResult]:
-    every, rivals = figures_by_label(trials), dict[str, list[Figures]]()
+def compared(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> list[CellResult]:
+    every, rivals = _figures_by_label(trials), dict[str, list[Figures]]()
     for each in every.values():
         rivals.setdefault(each.cell.first, []).append(each)
-    short = {x.cell for x in judged(every) if paired.falls_short(judged_ratios(x, every), x.cell.options.precision)}
     axes, found = _axis_columns([each.cell for each in every.values()]), []
     for result in results:
         cell, energy_j, time_s = own = every[result.cell.label()]
@@ -70,9 +73,8 @@ def revised(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> lis
         for unit, count in cell.counts:
             joules = result.energy_per_op_j
             columns |= {f"count_{unit}": count, f"j_per_{unit}": None if joules is None else joules / count}
-        flags = in_order((*result.flags, *([Flag.PRECISION_NOT_REACHED] if cell in short else [])))
         effect, interval = (energy.change, energy.interval()) if energy else (None, None)
-        found.append(replace(result, effect=effect, effect_ci=interval, flags=flags, own=columns))
+        found.append(replace(result, effect=effect, effect_ci=interval, own=columns))
     return found
 
 
@@ -84,9 +86,7 @@ def _beats(one: Figures, other: Figures) -> bool:
 
 def _axis_columns(cells: Sequence[OwnCell]) -> dict[OwnCell, dict[str, Any]]:
     """A column holds one type. An axis whose name another column has goes by `axis_NAME`."""
-    from powerbench.workloads.table import WORKLOADS, workload
-
-    taken = {"simulated", *METRICS, *(each.name for each in fields(CellResult))}
+    taken = {"simulated", *_OWN, *METRICS, *(each.name for each in fields(CellResult))}
     taken |= {name for tag in WORKLOADS for name in workload(tag).columns}
     kinds: dict[str, set[type]] = {}
     for axis, value in (pair for cell in cells for pair in cell.values):

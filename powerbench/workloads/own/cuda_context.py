@@ -110,7 +110,7 @@ class _Stream(EventStream):
         self._context, self._handle = context, c_void_p(handle)
         self.tied_ns: int | None = None
 
-    def _record(self, event: Any | None) -> Any:
+    def _record(self, event: Any | None, aside: bool = False) -> Any:
         with self._context.current():
             if event is None:
                 self._context.events.append(event := c_void_p(_answer("cuEventCreate", c_void_p, 0)))

@@ -1,13 +1,24 @@
 """What the user's code raised, in the user's own frames."""
 
+import logging
 import traceback
 from pathlib import Path
 
 from powerbench.core.errors import PowerbenchError
-from powerbench.core.formats import printable
+from powerbench.core.formats import printable, shortened
+from powerbench.core.run import Failure
 
+_LOG = logging.getLogger("powerbench")
 _PACKAGE = str(Path(__file__).parents[2] / "_").removesuffix("_")
 _MOST_CHARACTERS = 6000
+
+
+def failure_of(label: str, error: BaseException, cell: int | None = None) -> Failure:
+    """It is also logged, so that the user need not wait for the other ops to learn of it."""
+    said = [str(error)] if isinstance(error, PowerbenchError) else traceback.format_exception_only(error)
+    failure = Failure(label, described(error), printable(shortened(" ".join("".join(said).split()), 400)), cell)
+    _LOG.warning("powerbench: %s failed: %s", label, failure.message)
+    return failure
 
 
 def described(error: BaseException) -> str:

@@ -21,7 +21,9 @@ class Changes:
     """Watches a sample of an op's largest arrays, from after its first call, which writes its outputs."""
 
     def __init__(self, held: Sequence[Any]) -> None:
-        self._samples = [(each, found) for each in _largest(held, _MOST_WATCHED) if (found := sampled(each)) is not None]
+        self._samples = [
+            (each, found) for each in _largest(held, _MOST_WATCHED) if (found := sampled(each)) is not None
+        ]
 
     def found(self) -> bool:
         return any(_differ(before, sampled(each)) for each, before in self._samples)

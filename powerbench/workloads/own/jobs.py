@@ -9,7 +9,6 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from powerbench.campaign.drive import BATCH_S
 from powerbench.core.clock import HostClock, Span
@@ -32,8 +31,6 @@ _SIM_W, _SIM_LEAST_S = 150.0, 2e-5
 class OpJob:
     """Calls an op, or its copies in turn. The host's clock times it, until `find_stream` finds one for events."""
 
-    compile_s = 0.0
-
     def __init__(self, copies: Sequence[Op], site: Site) -> None:
         self.site = site
         self._turns = cycle(copies)
@@ -53,16 +50,6 @@ class OpJob:
         self.site.wait(self.calls(ops))
         span = Span(start_ns, HostClock.now_ns())
         return lambda: span
-
-    def output(self) -> NDArray[Any]:
-        """Outputs are checked before the first trial."""
-        return np.empty(0)
-
-    def transfer(self) -> None:
-        """Its data is where the user put it."""
-
-    def close(self) -> None:
-        """The user's library owns its memory."""
 
     def calls(self, ops: int) -> object:
         """Returns the last call's output. Each of the others is freed before the next call, as in a plain loop."""

@@ -33,14 +33,13 @@ def log_ratios(cell: Rounds, baseline: Rounds | None) -> list[float]:
 
 
 def paired_effect(cell: Rounds, baseline: Rounds) -> Effect | None:
-    """It has only the pilot's degrees of freedom, since the pilot's scatter chose the number of rounds."""
     if not (ratios := log_ratios(cell, baseline)):
         return None
     ratio = math.exp(fmean(ratios))
     if len(ratios) < 2:
         return Effect(ratio - 1, None, 0.0)
-    error = max(stdev(ratios) / math.sqrt(len(ratios)), _LEAST_ERROR)
-    return Effect(ratio - 1, ratio * error, min(len(ratios), PILOT_ROUNDS) - 1)
+    error, degrees = _error(ratios)
+    return Effect(ratio - 1, ratio * error, degrees)
 
 
 def rounds_needed(ratios: Sequence[float], precision: float) -> int:
@@ -54,5 +53,11 @@ def falls_short(ratios: Sequence[float], precision: float) -> bool:
     """Whether the run ended before the rounds that were needed, with an interval wider than `precision`."""
     if len(ratios) < 2:
         return True
-    half = t95(min(len(ratios), PILOT_ROUNDS) - 1) * stdev(ratios) / math.sqrt(len(ratios))
-    return half > precision and len(ratios) < rounds_needed(ratios, precision)
+    error, degrees = _error(ratios)
+    return t95(degrees) * error > precision and len(ratios) < rounds_needed(ratios, precision)
+
+
+def _error(ratios: Sequence[float]) -> tuple[float, int]:
+    """Stein's standard error and its degrees of freedom, or a larger error if later rounds scatter more."""
+    pilot = ratios[:PILOT_ROUNDS]
+    return max(max(stdev(pilot), stdev(ratios)) / math.sqrt(len(ratios)), _LEAST_ERROR), len(pilot) - 1

@@ -35,6 +35,10 @@ class Site:
     streams: tuple[int, ...] = ()
     """The context's streams that the op may use, likeliest first."""
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.backend != "cpu" and (self.device is None or self.device.kind != "cpu")
+
 
 class Sites:
     """The sites of one run's ops, which share their contexts."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from powerbench.core.formats import half_width, listing, quantity, shortened
 from powerbench.report import text
-from powerbench.results.records import CellResult, RunResult
+from powerbench.results.records import CellResult
 from powerbench.stats.intervals import Interval
 from powerbench.workloads.own.cell import OwnCell
 from powerbench.workloads.protocol import Section, Summary
@@ -13,7 +13,7 @@ _MOST_SENTENCES, _MOST_UNITS = 6, 3
 _TIMINGS = {"events": "CUDA events", "graph": "CUDA events, in a CUDA graph", "host": "the host's clock"}
 
 
-def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
+def summary(cells: Sequence[CellResult]) -> Summary:
     own = [each.cell for each in cells if isinstance(each.cell, OwnCell)]
     compared = [each for each in cells if each.own["against"]]
     # Within a sweep, the table of experiments says it.
@@ -74,7 +74,9 @@ def _controls(own: Sequence[OwnCell], cells: Sequence[CellResult]) -> list[str]:
     if any(each.own["against"] for each in cells):
         said.append(f"The ops took turns in {rounds} shuffled rounds, and each Δ pairs those of one round.")
         if any(cell.pattern for cell in own):
-            said.append("A variant is set against the first on the same inputs, and the first against its first pattern.")
+            said.append(
+                "A variant is set against the first on the same inputs, and the first against its first pattern."
+            )
     elif len({cell.benchmark for cell in own}) > 1:
         said.append("To set these benchmarks against one of them, name it as the baseline.")
     if any(each.own["pareto"] for each in cells):

@@ -1,16 +1,14 @@
 """Gets the user's ops ready to be measured: sets them up, compiles, checks and warms them, and notes what fails."""
 
 import inspect
-import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -22,12 +20,11 @@ from powerbench.core.run import Failure
 from powerbench.workloads.own import arrays, check, inputs
 from powerbench.workloads.own.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
 from powerbench.workloads.own.cell import BenchOptions, OwnCell
-from powerbench.workloads.own.errors import described
+from powerbench.workloads.own.errors import failure_of
 from powerbench.workloads.own.jobs import OpJob
 from powerbench.workloads.own.sites import Site, Sites
 from powerbench.workloads.own.watchdog import time_limit
 
-_LOG = logging.getLogger("powerbench")
 LONGEST_CALL_S = 10.0
 _LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256
 
@@ -51,19 +48,26 @@ class Variant:
 class Variants:
     """A run's ops that are ready, and those that failed. `tell` is told what is being set up."""
 
-    def __init__(self, benchmarks: Sequence[Benchmark], options: BenchOptions, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        benchmarks: Sequence[Benchmark],
+        options: BenchOptions,
+        tell: Callable[[str], None],
+        left_out: Collection[str] = (),
+    ) -> None:
         self.ready: list[Variant] = []
         self.failures: list[Failure] = []
-        self.first_error: BaseException | None = None
-        self._options, self._tell, self._sites = options, tell, Sites()
+        self.error: BaseException | None = None
+        """That of the first failure."""
+        self._benchmarks, self._options, self._tell, self._left_out = benchmarks, options, tell, left_out
         self._limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
-        self._benchmarks = benchmarks
+        self._sites = Sites()
 
     def prepare(self) -> None:
         baseline, names, first_patterns = self._options.baseline, dict[str, None](), dict[str, str]()
         for cases in _rivals(self._benchmarks, baseline):
             self._tell(cases[0].label.strip())
-            made = [each for case in cases for each in self._set_up(case)]
+            made = [each for case in cases if case.label not in self._left_out for each in self._set_up(case)]
             if (count := len(self.ready) + len(self.failures) + len(made)) > MOST_CELLS:
                 raise too_many_cells("the run", count)
             made.sort(key=lambda each: baseline not in (each.cell.variant, each.cell.benchmark, each.cell.name))
@@ -72,8 +76,9 @@ class Variants:
                 label, first = each.cell.label(), made[0].cell.label()
                 against = first_patterns.setdefault(each.cell.kernel, label) if label == first else first
                 each.cell = replace(each.cell, first=first, against=None if against == label else against)
+            made = [each for each in made if each.cell.label() not in self._left_out]
             self.ready += [each for each in self._called_once(made) if self._warmed_up(each)]
-        if baseline is not None and baseline not in names and not self.failures:
+        if baseline is not None and baseline not in names and not (self.failures or self._left_out):
             raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
         labels = [each.cell.label() for each in self.ready]
         if len(set(labels)) < len(labels):
@@ -82,19 +87,14 @@ class Variants:
     def close(self) -> None:
         self._sites.close()
 
-    def fail(self, label: str, error: BaseException) -> Failure:
-        self.failures.append(failure := Failure(label, described(error)))
-        self.first_error = self.first_error or error
-        _LOG.warning("powerbench: %s failed: %s", label, failure.message)
-        return failure
-
     @contextmanager
     def _guarded(self, label: str) -> Iterator[None]:
         """What the block raises is one op's failure, and the others go on."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.fail(label, error)
+            self.failures.append(failure_of(label, error))
+            self.error = self.error or error
 
     def _set_up(self, case: Case) -> list[Variant]:
         with self._guarded(case.label):
@@ -176,9 +176,8 @@ class Variants:
         if in_graph := self._options.graph and site.context is not None:
             job.capture(variant.held)
         job.find_stream()
-        on_gpu = site.backend != "cpu" and (site.device is None or site.device.kind != "cpu")
         flags = {
-            Flag.WAITS_FOR_PYTHON: on_gpu and job.waits_for_host(),
+            Flag.WAITS_FOR_PYTHON: site.is_on_gpu and job.waits_for_host(),
             Flag.INPUTS_IN_CACHE: size > 0 and size + variant.output_bytes <= site.cache_bytes,
             Flag.INPUTS_CHANGE: changed or changes.found(),
         }

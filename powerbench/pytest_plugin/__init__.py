@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from powerbench.workloads.own.fixture import EnergyBenchmark, Results
+    from powerbench.pytest_plugin.fixture import EnergyBenchmark, Results
 
 _RESULTS: "pytest.StashKey[Results]" = pytest.StashKey()
 
@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def energy_benchmark(request: pytest.FixtureRequest) -> Iterator["EnergyBenchmark"]:
     """Measures the energy of a call: `energy_benchmark(function, *args, **kwargs)` returns that call's result."""
-    from powerbench.workloads.own.fixture import EnergyBenchmark, Results
+    from powerbench.pytest_plugin.fixture import EnergyBenchmark, Results
 
     if _RESULTS not in request.config.stash:
         request.config.stash[_RESULTS] = Results(request.config)
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.powerbench_fail_above and not config.option.powerbench_compare:
         raise pytest.UsageError("--powerbench-fail-above needs --powerbench-compare, the runs to compare with")
     if config.option.powerbench_compare or config.option.powerbench_save:
-        from powerbench.workloads.own.fixture import Results
+        from powerbench.pytest_plugin.fixture import Results
 
         config.stash[_RESULTS] = Results(config)
 

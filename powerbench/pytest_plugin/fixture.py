@@ -114,7 +114,9 @@ class EnergyBenchmark:
         self.run: Run | None = None
         self.options: dict[str, Any] = {}
 
-    def __call__(self, function: Callable[..., _T] | Mapping[str, Callable[..., _T]], /, *args: Any, **kwargs: Any) -> _T:
+    def __call__(
+        self, function: Callable[..., _T] | Mapping[str, Callable[..., _T]], /, *args: Any, **kwargs: Any
+    ) -> _T:
         """Measures a function, or a dict of variants, on these arguments. Returns the first one's result."""
         import powerbench
 
@@ -127,7 +129,9 @@ class EnergyBenchmark:
         results = [op() for op in (ops.values() if self._results.is_off else list(ops.values())[:1])]
         if not self._results.is_off:
             given = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
-            self.run = powerbench.bench(ops, out=path, **self.options | {k: v for k, v in given.items() if v is not None})
+            self.run = powerbench.bench(
+                ops, out=path, **self.options | {k: v for k, v in given.items() if v is not None}
+            )
             self._results.add(self._test, path)
             if self.run.failures:
                 pytest.fail("\n".join(f"{name}: {why}" for name, why in self.run.failures.items()), pytrace=False)

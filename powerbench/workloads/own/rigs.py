@@ -1,0 +1,98 @@
+"""The device whose sensor reads the user's ops. Their own libraries run them, so it needs no backend."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+from powerbench.backends.discovery import all_devices, cpu_device, find_device, nvidia_devices
+from powerbench.campaign.rig import SIM, Rig, sim_rig
+from powerbench.core.bits import Bits
+from powerbench.core.clock import HostClock
+from powerbench.core.device import Device
+from powerbench.core.errors import DeviceError
+from powerbench.core.formats import listing
+from powerbench.sensors.registry import open_sensors
+from powerbench.sim.clock import SimClock
+from powerbench.sim.gpu import SimGpu
+from powerbench.sim.sensor import sim_device
+from powerbench.sim.spec import spec_from_environment
+from powerbench.workloads.own.inputs import toggles
+from powerbench.workloads.own.jobs import OpJob, SimOpJob
+from powerbench.workloads.own.sites import Site
+from powerbench.workloads.own.variants import Variants
+
+
+class ReadyOp(NamedTuple):
+    job: OpJob | SimOpJob
+    bits: Bits | None
+
+
+@dataclass(frozen=True)
+class OwnRig(Rig):
+    ops: Mapping[str, ReadyOp]
+    """By their cells' labels."""
+    close: Callable[[], None]
+
+
+def named_device(name: str) -> Device:
+    match name.strip().lower():
+        case "sim":
+            return sim_device(spec_from_environment())
+        case "cpu":
+            return cpu_device()
+    try:
+        return find_device(name, nvidia_devices())
+    except DeviceError:
+        return find_device(name, all_devices())
+
+
+def rig_of(variants: Variants, named: Device | None) -> OwnRig:
+    if named is not None and named.simulated:
+        spec = spec_from_environment()
+        rig = sim_rig(gpu := SimGpu(spec, SimClock(spec.speed)))
+        gpu.hold_contexts(1)
+        ops = {
+            x.cell.label(): ReadyOp(SimOpJob(gpu, x.job, toggles(x.read), getattr(x.op, "sim_cost", None)), x.bits)
+            for x in variants.ready
+        }
+        return OwnRig(rig.device, SIM, rig.clock, rig.sensor, _no_backend, ops, variants.close)
+    sites, clock = [each.job.site for each in variants.ready], HostClock()
+    device = _device_of(sites, named)
+    (sensor,) = open_sensors([device], clock, None)
+    ops = {each.cell.label(): ReadyOp(each.job, each.bits) for each in variants.ready}
+    backend = " and ".join(sorted({site.backend for site in sites}))
+    return OwnRig(device, backend, clock, sensor, _no_backend, ops, variants.close)
+
+
+def _device_of(sites: Sequence[Site], named: Device | None) -> Device:
+    """A named CPU reads the host's side of any op. A named GPU stands for those whose GPU was not found."""
+    if named is not None and named.kind == "cpu":
+        return named
+    places = {(site.device, site.is_on_gpu) for site in sites}
+    used = [_listed(device, named) if on_gpu else named or cpu_device() for device, on_gpu in places]
+    if not all(each.is_same(used[0]) for each in used):
+        raise DeviceError(
+            f"the ops run on {listing(sorted(set(map(_described, used))))}, and a run reads one device. "
+            "Measure each device's ops in a run of their own."
+        )
+    if named is not None and not named.is_same(used[0]):
+        raise DeviceError(f"the ops run on {_described(used[0])}, and not on {_described(named)}. Name no device.")
+    return used[0]
+
+
+def _listed(gpu: Device | None, named: Device | None) -> Device:
+    """An op's GPU as `devices` lists it, with its sensor."""
+    if gpu is not None:
+        return next(filter(gpu.is_same, nvidia_devices()), None) or next(filter(gpu.is_same, all_devices()), gpu)
+    gpus = [named] if named else [each for each in all_devices() if each.kind != "cpu"]
+    if len(gpus) != 1:
+        raise DeviceError("the ops' library does not tell which GPU it uses. Name one of `powerbench devices`, or cpu.")
+    return gpus[0]
+
+
+def _described(device: Device) -> str:
+    return f"{device.name} ({identity})" if (identity := device.uuid or device.pci) else device.name
+
+
+def _no_backend() -> NoReturn:
+    raise NotImplementedError("the user's libraries run their ops")
