@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
+from powerbench.energy.swing import USUAL_SWING_S
 from powerbench.energy.totals import in_series
 from powerbench.stats.intervals import t95, trials_needed
 
@@ -38,7 +39,13 @@ def repeat(trial: RunCalls, trial_s: float, tail_s: float, precision: float, max
     """Run as many trials as a pilot calls for. The load is kept up around them, so each sees a steady GPU."""
     if not 0 < precision < 1 or not 0 < max_s < math.inf:
         raise PowerbenchError("precision is a share between 0 and 1, such as 0.01, and max_s a positive time")
-    calls, spent_s = _warm_up(trial, trial_s)
+    calls, spent_s, warm = _warm_up(trial, trial_s)
+    if trial_s < USUAL_SWING_S < (max_s - spent_s) / _PILOT_TRIALS:
+        spent_s += trial(calls)[0]
+        if Flag.POWER_CAPPED in warm().flags:
+            # As under `bench`, a trial at the cap is one whole swing of power.
+            calls = math.ceil(calls * USUAL_SWING_S / (seconds := trial(calls)[0]))
+            spent_s += seconds
     pilot = [trial(calls) for _ in range(_PILOT_TRIALS)]
     each_s = fmean(seconds for seconds, _ in pilot)
     # The sensor reports the pilot's end only now, and the GPU must not idle while it does.
@@ -67,13 +74,13 @@ def repeat(trial: RunCalls, trial_s: float, tail_s: float, precision: float, max
     )
 
 
-def _warm_up(trial: RunCalls, trial_s: float) -> tuple[int, float]:
-    """The calls that fill one trial, and the seconds that finding out took. The first call may compile."""
+def _warm_up(trial: RunCalls, trial_s: float) -> tuple[int, float, Callable[[], Energy]]:
+    """The calls that fill one trial, the seconds that finding out took, and the last window. A call may compile."""
     calls, first_s, warm_s = 1, trial(1)[0], 0.0
     while True:
-        seconds = trial(calls)[0]
+        seconds, energy = trial(calls)
         warm_s += seconds
         filling = math.ceil(calls * trial_s / max(seconds, 1e-9))
         if warm_s >= _WARM_UP_S:
-            return filling, first_s + warm_s
+            return filling, first_s + warm_s, energy
         calls = min(filling, 8 * calls)

@@ -1,6 +1,5 @@
 """The `energy_benchmark` fixture. Until a test asks for it, this imports nothing else of powerbench."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -22,13 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def energy_benchmark(request: pytest.FixtureRequest) -> Iterator["EnergyBenchmark"]:
+def energy_benchmark(request: pytest.FixtureRequest) -> "EnergyBenchmark":
     """Measures the energy of a call: `energy_benchmark(function, *args, **kwargs)` returns that call's result."""
     from powerbench.pytest_plugin.fixture import EnergyBenchmark, Results
 
     if _RESULTS not in request.config.stash:
         request.config.stash[_RESULTS] = Results(request.config)
-    yield EnergyBenchmark(request.config.stash[_RESULTS], request.node.nodeid)
+    return EnergyBenchmark(request.config.stash[_RESULTS], request.node.nodeid)
 
 
 def pytest_configure(config: pytest.Config) -> None:

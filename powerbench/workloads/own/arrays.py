@@ -27,7 +27,7 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _MOST_OBJECTS, _SAMPLED = 20_000, 4096
 
 
-def loaded_types(*names: str) -> tuple[type, ...]:
+def _loaded_types(*names: str) -> tuple[type, ...]:
     """Those of the classes `module:name` whose modules the program has imported."""
     found = (getattr(sys.modules.get(module), name, None) for module, name in (each.split(":") for each in names))
     return tuple(each for each in found if isinstance(each, type))
@@ -35,17 +35,21 @@ def loaded_types(*names: str) -> tuple[type, ...]:
 
 def library_of(value: object) -> str | None:
     """The library that an array is of. None for anything else."""
-    return next((library for library, name in _ARRAYS.items() if isinstance(value, loaded_types(name))), None)
+    return next((library for library, name in _ARRAYS.items() if isinstance(value, _loaded_types(name))), None)
+
+
+def of_type(values: Iterable[object], *names: str) -> list[Any]:
+    kinds = _loaded_types(*names)
+    return [each for each in values if isinstance(each, kinds)]
 
 
 def arrays_in(values: Iterable[object]) -> list[Any]:
-    kinds = loaded_types(*_ARRAYS.values())
-    return [each for each in values if isinstance(each, kinds)]
+    return of_type(values, *_ARRAYS.values())
 
 
 def reachable(*roots: object) -> list[Any]:
     """What a callable refers to, nearest first: by closures, arguments, attributes and the globals that it names."""
-    seen, waiting, arrays = {id(each): each for each in roots}, deque(roots), loaded_types(*_ARRAYS.values())
+    seen, waiting, arrays = {id(each): each for each in roots}, deque(roots), _loaded_types(*_ARRAYS.values())
     while waiting:
         if isinstance(value := waiting.popleft(), arrays):
             continue

@@ -58,30 +58,29 @@ def compared(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> li
     for result in results:
         cell, energy_j, time_s = own = every[result.cell.label()]
         baseline = every.get(cell.against or "")
-        energy = baseline and paired.paired_effect(energy_j, baseline.energy_j)
-        time = baseline and paired.paired_effect(time_s, baseline.time_s)
+        energy = paired.change(energy_j, baseline.energy_j if baseline else {})
+        time = paired.change(time_s, baseline.time_s if baseline else {})
         others = [each for each in rivals[cell.first] if each is not own]
         columns: dict[str, Any] = {
             "name": cell.name,
             **axes[cell],
             "against": cell.against if baseline else None,
-            "time_effect": time.change if time else None,
-            "time_effect_ci": time.interval() if time else None,
+            "time_effect": time.share,
+            "time_effect_ci": time.interval,
             "pareto": not any(_beats(each, own) for each in others) if others and energy_j else None,
             "timing": cell.timing,
         }
         for unit, count in cell.counts:
             joules = result.energy_per_op_j
             columns |= {f"count_{unit}": count, f"j_per_{unit}": None if joules is None else joules / count}
-        effect, interval = (energy.change, energy.interval()) if energy else (None, None)
-        found.append(replace(result, effect=effect, effect_ci=interval, own=columns))
+        found.append(replace(result, effect=energy.share, effect_ci=energy.interval, own=columns))
     return found
 
 
 def _beats(one: Figures, other: Figures) -> bool:
     """Whether one is clearly lower in both time and energy."""
-    effects = (paired.paired_effect(*pair) for pair in ((one.time_s, other.time_s), (one.energy_j, other.energy_j)))
-    return all(each is not None and each.change < 0 and each.is_clear() for each in effects)
+    changes = (paired.change(*pair) for pair in ((one.time_s, other.time_s), (one.energy_j, other.energy_j)))
+    return all(each.interval is not None and each.interval[1] < 0 for each in changes)
 
 
 def _axis_columns(cells: Sequence[OwnCell]) -> dict[OwnCell, dict[str, Any]]:

@@ -50,4 +50,4 @@ def _by_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, int]:
             graph = stream.end_capture()
     current = cuda.get_current_stream(ordinal)
     # CuPy pools memory by stream, so the graph's temporaries are its own for as long as that stream lives.
-    return lambda _kept=stream: graph.launch(current), nodes  # type: ignore[misc]
+    return lambda _kept=stream: graph.launch(current), nodes

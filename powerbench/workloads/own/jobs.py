@@ -104,8 +104,8 @@ class OpJob:
         return 3 if self.batch[1] < 5 * BATCH_S else 1
 
     def _ends_with(self, stream: int) -> bool:
-        assert (context := self.site.context) is not None
-        left_s = []
+        context, left_s = self.site.context, []
+        assert context is not None
         for _ in range(self._tries):
             try:
                 context.submit(stream, partial(self.calls, self.batch[0]))()

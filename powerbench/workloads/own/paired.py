@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 from powerbench.results.records import TrialResult
-from powerbench.stats.effects import Effect
-from powerbench.stats.intervals import t95
+from powerbench.stats.intervals import Interval, t95
 
 LEAST_ROUNDS, PILOT_ROUNDS, MOST_ROUNDS = 3, 10, 1000
 _SPARE = 1.25
@@ -32,14 +32,19 @@ def log_ratios(cell: Rounds, baseline: Rounds | None) -> list[float]:
     return [math.log(cell[at] / baseline[at]) for at in sorted(cell) if at in baseline]
 
 
-def paired_effect(cell: Rounds, baseline: Rounds) -> Effect | None:
-    if not (ratios := log_ratios(cell, baseline)):
-        return None
-    ratio = math.exp(fmean(ratios))
-    if len(ratios) < 2:
-        return Effect(ratio - 1, None, 0.0)
-    error, degrees = _error(ratios)
-    return Effect(ratio - 1, ratio * error, degrees)
+class Change(NamedTuple):
+    """A figure against its baseline's, as a share of that."""
+
+    share: float | None = None
+    interval: Interval | None = None
+
+
+def change(cell: Rounds, baseline: Rounds) -> Change:
+    """By the geometric mean of the rounds' ratios."""
+    if len(ratios := log_ratios(cell, baseline)) < 2:
+        return Change(math.expm1(ratios[0]) if ratios else None)
+    mean, half = fmean(ratios), _half_width(ratios)
+    return Change(math.expm1(mean), (math.expm1(mean - half), math.expm1(mean + half)))
 
 
 def rounds_needed(ratios: Sequence[float], precision: float) -> int:
@@ -51,13 +56,10 @@ def rounds_needed(ratios: Sequence[float], precision: float) -> int:
 
 def falls_short(ratios: Sequence[float], precision: float) -> bool:
     """Whether the run ended before the rounds that were needed, with an interval wider than `precision`."""
-    if len(ratios) < 2:
-        return True
-    error, degrees = _error(ratios)
-    return t95(degrees) * error > precision and len(ratios) < rounds_needed(ratios, precision)
+    return len(ratios) < 2 or (_half_width(ratios) > precision and len(ratios) < rounds_needed(ratios, precision))
 
 
-def _error(ratios: Sequence[float]) -> tuple[float, int]:
-    """Stein's standard error and its degrees of freedom, or a larger error if later rounds scatter more."""
+def _half_width(ratios: Sequence[float]) -> float:
+    """Stein's 95% interval, or a wider one if later rounds scatter more than the pilot did."""
     pilot = ratios[:PILOT_ROUNDS]
-    return max(max(stdev(pilot), stdev(ratios)) / math.sqrt(len(ratios)), _LEAST_ERROR), len(pilot) - 1
+    return t95(len(pilot) - 1) * max(max(stdev(pilot), stdev(ratios)) / math.sqrt(len(ratios)), _LEAST_ERROR)

@@ -52,7 +52,7 @@ def checked_options(precision: Any, max_s: Any, check: Any, baseline: Any, graph
 
 def benchmarks_of(given: object, counts: object, options: BenchOptions) -> list[Benchmark]:
     """What a program gave: an op, a dict of them, a benchmark, or a list of benchmarks."""
-    several = list(given) if isinstance(given, list | tuple) else [given]
+    several: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if several and all(isinstance(each, Benchmark) for each in several):
         if counts is not None:
             raise PowerbenchError('a benchmark gives its own counts, as in `return op, {"flops": 2e9}`')

@@ -9,7 +9,7 @@ from typing import Any
 from powerbench.core.clock import HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
-from powerbench.workloads.own.arrays import arrays_in, library_of, loaded_types
+from powerbench.workloads.own.arrays import arrays_in, library_of, of_type
 from powerbench.workloads.own.cuda_context import CudaContext, context_handle
 
 _STREAMS = {
@@ -51,7 +51,7 @@ class Sites:
         arrays = arrays_in(held)
         if queues := _opencl_queues(held):
             return _opencl_site(queues)
-        if any(isinstance(each, loaded_types("pyopencl:Kernel", "pyopencl:Buffer")) for each in held):
+        if of_type(held, "pyopencl:Kernel", "pyopencl:Buffer"):
             raise PowerbenchError("its OpenCL queue was not found. Have the op return the event of its last kernel.")
         places = {_place(each) for each in arrays} - {None}
         if len(places) > 1:
@@ -61,7 +61,7 @@ class Sites:
         if handle is not None and handle not in self._contexts:
             self._contexts[handle] = CudaContext(handle, HostClock())
         context = None if handle is None else self._contexts[handle]
-        device = context and Device(context.uuid, "gpu", context.uuid)
+        device = None if context is None else Device(context.uuid, "gpu", context.uuid)
         if any(library_of(each) == "jax" for each in arrays):
             # JAX launches from threads of its own.
             on_host = sys.modules["jax"].default_backend() == "cpu"
@@ -96,7 +96,7 @@ def _wait_for_library(kind: str, ordinal: int | None, _output: object) -> None:
 
 
 def _streams(held: Sequence[Any], ordinal: int) -> tuple[int, ...]:
-    found = [getattr(x, handle) for name, handle in _STREAMS.items() for x in held if isinstance(x, loaded_types(name))]
+    found = [getattr(x, handle) for name, handle in _STREAMS.items() for x in of_type(held, name)]
     if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
         found.append(torch.cuda.current_stream(ordinal).cuda_stream)
     if (cupy := sys.modules.get("cupy")) is not None:
@@ -105,9 +105,9 @@ def _streams(held: Sequence[Any], ordinal: int) -> tuple[int, ...]:
 
 
 def _opencl_queues(held: Sequence[Any]) -> list[Any]:
-    queues = [each for each in held if isinstance(each, loaded_types("pyopencl:CommandQueue"))]
-    queues += [each.command_queue for each in held if isinstance(each, loaded_types("pyopencl:Event"))]
-    queues += [each.queue for each in held if isinstance(each, loaded_types("pyopencl.array:Array"))]
+    queues = of_type(held, "pyopencl:CommandQueue")
+    queues += [each.command_queue for each in of_type(held, "pyopencl:Event")]
+    queues += [each.queue for each in of_type(held, "pyopencl.array:Array")]
     return list({queue.int_ptr: queue for queue in queues if queue is not None}.values())
 
 

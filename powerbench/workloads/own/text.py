@@ -47,13 +47,17 @@ def table(cells: Sequence[CellResult]) -> text.Table:
 
 
 def change(share: float | None, interval: Interval | None, sign: str = "+") -> str:
-    """A percentage, with as many digits as its interval makes meaningful."""
+    """A percentage, with as many digits as its interval makes meaningful. With no `sign`, its size alone."""
     if share is None:
         return "-"
     if (half := half_width(interval)) is None:
-        return f"{share:{sign}.1%}"
-    digits = 2 if half < 0.005 else 1 if half < 0.1 else 0
-    return f"{100 * share:{sign}.{digits}f} ± {max(half, 1e-4):.{digits}%}"
+        return f"{share:+.1%}"
+    digits = 2 if half < 0.005 else 1
+    if interval and half > 0.1:
+        # A wide one is lopsided.
+        ends = sorted(100 * (each if sign or share > 0 else -each) for each in interval)
+        return f"{share if sign else abs(share):{sign}.0%} ({ends[0]:{sign}.0f} to {ends[1]:{sign}.0f})"
+    return f"{100 * (share if sign else abs(share)):{sign}.{digits}f} ± {max(half, 1e-4):.{digits}%}"
 
 
 def _sentence(cell: CellResult) -> str:
@@ -61,7 +65,7 @@ def _sentence(cell: CellResult) -> str:
     if cell.effect is not None:
         parts.insert(0, ("energy", cell.effect, cell.effect_ci))
     said = [
-        f"{change(abs(share), interval, '')} {'less' if share < 0 else 'more'} {what}"
+        f"{change(share, interval, '')} {'less' if share < 0 else 'more'} {what}"
         if interval and not interval[0] <= 0 <= interval[1]
         else f"no clear change in {what} ({change(share, interval)})"
         for what, share, interval in parts

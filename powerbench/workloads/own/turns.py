@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from statistics import median
 from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
@@ -59,6 +61,8 @@ class Turns:
         self._rig = cast("OwnRig", runner.rig)
         self._ops = {at: self._rig.ops[cell.label()] for at, cell in enumerate(self._cells) if at not in failed}
         self._batch_s = {at: op.job.batch[1] for at, op in self._ops.items()}
+        # SciPy takes long to load, and would otherwise do so while the device waits after the pilot.
+        import_module("scipy.special")
         self._deadline_ns = self._clock.now_ns() + round(self._cells[0].options.seconds_for(len(self._cells)) * NS)
         self._round, self._is_piloted = -1, False
         self._overrun: list[Callable[[], Span]] = []
@@ -139,7 +143,7 @@ class Turns:
             writer.revise(failures=(*writer.manifest.failures, failure_of(self._cells[at].label(), error, at)))
             del self._ops[at]
             return None
-        self._batch_s[at] = max(sum(span.seconds for span in spans[before:]) / counted, 1e-4)
+        self._batch_s[at] = max(median(span.seconds for span in spans[before:]), 1e-4)
         self._busy_until_ns = spans[-1].end_ns + round(after * self._batch_s[at] * NS)
         return _Turn(spans[0], spans[before:], job.batch[0] * counted)
 
