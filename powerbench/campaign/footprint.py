@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from powerbench.core.cell import Cell, Stage
-from powerbench.core.plan import Plan
+from powerbench.core.plan import USUAL_SWING_S, Plan
 
 SWITCH_S = 0.4
 """The least that a load settles for after a pause or another kernel. It waits on while its power still moves."""
@@ -11,8 +11,6 @@ MOST_UNCHECKED = 2
 MOST_SPENT_BYTES = 1 << 30
 """Of finished jobs that are yet to be closed."""
 _OVERRUN_S = 0.02
-_SWING_S = 1.0
-"""About the period of power at the cap, for the estimate. The run measures the card's own."""
 _HOST_BUDGET = 4 << 30
 _IN_USE = 2
 """The inputs of the trials that are being played and checked take about as much as making two."""
@@ -59,7 +57,7 @@ def footprint(plan: Plan, has_sensor: bool) -> Footprint:
 def _trial_s(plan: Plan, cell: Cell, has_sensor: bool) -> float:
     if cell.traits.counted_ops:
         return plan.settle_s
-    return sum(plan.whole_periods_s(_SWING_S) if cell.traits.at_cap and has_sensor else plan.lengths_s(cell))
+    return sum(plan.whole_periods_s(USUAL_SWING_S) if cell.traits.at_cap and has_sensor else plan.lengths_s(cell))
 
 
 def _host_bytes(plan: Plan) -> int:

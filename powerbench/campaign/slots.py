@@ -12,7 +12,7 @@ from powerbench.campaign.trials import TrialTimer
 from powerbench.core.clock import NS, Clock
 from powerbench.core.run import Trial
 
-_PAUSE_S = 0.025
+PAUSE_S = 0.025
 """A shorter pause leaves no trace in the power that follows."""
 
 
@@ -111,7 +111,7 @@ class Player:
     def is_rested(self) -> bool:
         """Whether the device has been idle for so long that its power will creep."""
         until_ns = self._playing.feed.busy_until_ns if self._playing else self._busy_until_ns
-        return until_ns is None or self._clock.now_ns() - until_ns > _PAUSE_S * NS
+        return until_ns is None or self._clock.now_ns() - until_ns > PAUSE_S * NS
 
     def fill_until(self, is_done: Callable[[], bool]) -> None:
         """Let the slot run on while the host has nothing to follow it with."""

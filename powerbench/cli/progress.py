@@ -42,6 +42,7 @@ def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
         task = bar.add_task("", total=expected.trials, left="")
 
         def advance(done: int, total: int, doing: str, op_s: float | None) -> None:
-            bar.update(task, completed=done, description=doing[:36], left=time_left(done, total, op_s), refresh=True)
+            left = time_left(done, total, op_s)
+            bar.update(task, completed=done, total=total, description=doing[:36], left=left, refresh=True)
 
         yield advance

@@ -32,7 +32,8 @@ class Bits:
 
     a: OperandBits
     b: OperandBits
-    alignment: float
+    alignment: float | None
+    """None for an op of the user's that has no two inputs alike."""
 
     def pooled(self) -> dict[str, float | None]:
         """Each of METRICS, as the mean of A's and B's where both have it."""

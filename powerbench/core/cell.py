@@ -59,6 +59,8 @@ class Traits:
     search_s: float = 0.0
     """About how long it takes to find its code's Setting."""
     at_cap: bool = False
+    paced_by_host: bool = False
+    """Whether the host sets its speed, which then moves from run to run as much as a CPU's does."""
 
 
 @dataclass(frozen=True, kw_only=True)

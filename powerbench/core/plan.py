@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from powerbench.core.cell import Cell, Stage
 
+USUAL_SWING_S = 1.0
+"""About the period of power at the cap, for where the card's own has not been measured."""
+
 
 class Plan(Struct, frozen=True, kw_only=True):
     name: str

@@ -5,8 +5,6 @@ import numpy as np
 from powerbench.core.clock import NS
 from powerbench.energy.estimator import Estimator
 
-USUAL_SWING_S = 1.0
-"""For where there is no time to measure it. On H100s it was 0.98 to 1.03 s."""
 _SLICE_S, _OVERSHOOT_S = 0.05, 0.5
 _LEAST_EXPLAINED, _LEAST_SWING = 0.5, 0.01
 

@@ -4,16 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
-from powerbench.energy.swing import USUAL_SWING_S
+from powerbench.core.plan import USUAL_SWING_S
 from powerbench.energy.totals import in_series
 from powerbench.stats.intervals import t95, trials_needed
 
 _PILOT_TRIALS = 6
 _WARM_UP_S = 0.5
+_WINDOWS_JUDGED = 3
+"""The warm-up's last windows together outlast the trough of a swing, in which power is under the cap."""
 
 RunCalls = Callable[[int], tuple[float, Callable[[], Energy]]]
 """Makes so many calls in one window. Gives the seconds, and a way to get the energy later."""
@@ -39,13 +42,15 @@ def repeat(trial: RunCalls, trial_s: float, tail_s: float, precision: float, max
     """Run as many trials as a pilot calls for. The load is kept up around them, so each sees a steady GPU."""
     if not 0 < precision < 1 or not 0 < max_s < math.inf:
         raise PowerbenchError("precision is a share between 0 and 1, such as 0.01, and max_s a positive time")
-    calls, spent_s, warm = _warm_up(trial, trial_s)
-    if trial_s < USUAL_SWING_S < (max_s - spent_s) / _PILOT_TRIALS:
-        spent_s += trial(calls)[0]
-        if Flag.POWER_CAPPED in warm().flags:
+    calls, spent_s, warm_up = _warm_up(trial, trial_s)
+    if trial_s < USUAL_SWING_S < (max_s - spent_s - trial_s) / _PILOT_TRIALS:
+        # The sensor reports the warm-up during one more trial.
+        last_s = trial(calls)[0]
+        spent_s += last_s
+        if any(Flag.POWER_CAPPED in each.energy().flags for each in warm_up[-_WINDOWS_JUDGED:]):
             # As under `bench`, a trial at the cap is one whole swing of power.
-            calls = math.ceil(calls * USUAL_SWING_S / (seconds := trial(calls)[0]))
-            spent_s += seconds
+            made, took_s = calls + sum(x.calls for x in warm_up), last_s + sum(x.seconds for x in warm_up)
+            calls = math.ceil(USUAL_SWING_S * made / took_s)
     pilot = [trial(calls) for _ in range(_PILOT_TRIALS)]
     each_s = fmean(seconds for seconds, _ in pilot)
     # The sensor reports the pilot's end only now, and the GPU must not idle while it does.
@@ -74,13 +79,18 @@ def repeat(trial: RunCalls, trial_s: float, tail_s: float, precision: float, max
     )
 
 
-def _warm_up(trial: RunCalls, trial_s: float) -> tuple[int, float, Callable[[], Energy]]:
-    """The calls that fill one trial, the seconds that finding out took, and the last window. A call may compile."""
-    calls, first_s, warm_s = 1, trial(1)[0], 0.0
+class _Window(NamedTuple):
+    calls: int
+    seconds: float
+    energy: Callable[[], Energy]
+
+
+def _warm_up(trial: RunCalls, trial_s: float) -> tuple[int, float, list[_Window]]:
+    """The calls that fill one trial, the seconds that finding out took, and its windows. The first call may compile."""
+    calls, first_s, windows = 1, trial(1)[0], list[_Window]()
     while True:
-        seconds, energy = trial(calls)
-        warm_s += seconds
-        filling = math.ceil(calls * trial_s / max(seconds, 1e-9))
-        if warm_s >= _WARM_UP_S:
-            return filling, first_s + warm_s, energy
+        windows.append(last := _Window(calls, *trial(calls)))
+        filling = math.ceil(calls * trial_s / max(last.seconds, 1e-9))
+        if (warm_s := sum(each.seconds for each in windows)) >= _WARM_UP_S:
+            return filling, first_s + warm_s, windows
         calls = min(filling, 8 * calls)

@@ -167,11 +167,11 @@ def _cells(result: RunResult) -> dict[int, _Measured]:
     trials_of, on_cpu, sides = by_cell(result.trials), result.manifest.devices[0].kind == "cpu", {}
     names = cell_names([each.cell for each in result.cells.values()], bool(result.experiments))
     for name, (at, cell) in zip(names, result.cells.items(), strict=True):
-        trials = trials_of[at]
+        trials, traits = trials_of[at], cell.cell.traits
         sides[at] = _side(
             name,
             cell,
-            "cpu" if on_cpu else "gpu" if cell.cell.traits.stage is Stage.LOAD else "idle",
+            "cpu" if on_cpu or traits.paced_by_host else "gpu" if traits.stage is Stage.LOAD else "idle",
             [each.energy for each in trials],
             power=[each.energy.power_w for each in trials],
             time=[each.time_per_op_s for each in trials],

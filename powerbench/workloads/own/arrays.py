@@ -99,8 +99,10 @@ def address(array: Any) -> object:
     match library_of(array):
         case "numpy":
             return array.ctypes.data
-        case "torch" if not array.is_sparse and not array.is_sparse_csr:
-            return array.data_ptr()
+        case "torch":
+            # Sparse tensors, and subclasses that wrap others, have no memory of their own.
+            with suppress(RuntimeError):
+                return array.data_ptr() or id(array)
         case "cupy":
             return array.data.ptr
         case "pycuda":

@@ -85,7 +85,7 @@ class Case:
         if not callable(given) and not isinstance(given, Mapping):
             what = "nothing" if given is None else f"a {type(given).__name__}"
             raise PowerbenchError(
-                f"{self.benchmark.name} returned {what}, and no op. End it with a function of no arguments, as in "
+                f"it returned {what}, and no op. End it with a function of no arguments, as in "
                 "`return lambda: a @ b`, or with a dict of them."
             )
         return Ops(checked_variants(given), checked_counts(counts))

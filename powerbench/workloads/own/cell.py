@@ -46,6 +46,7 @@ class OwnCell(Cell, frozen=True, tag="own"):
     timing: Literal["events", "graph", "host"] = "host"
     copies: int = 1
     """The sets of inputs that it takes in turn."""
+    paced_by_host: bool = False
     checked: bool = False
     """Whether its output was compared with its baseline's."""
     flags: tuple[Flag, ...] = ()
@@ -68,7 +69,8 @@ class OwnCell(Cell, frozen=True, tag="own"):
         experiment = self.axes().experiment
         # Cells that are compared with one another have one code, so that they run side by side in each round.
         code = tuple(each for each in self.values if each[0] != PATTERN), self.options.baseline or self.benchmark
-        return Traits(code=code, family=experiment and self.kernel, is_baseline=experiment == BASELINE)
+        family = experiment and self.kernel
+        return Traits(code=code, family=family, is_baseline=experiment == BASELINE, paced_by_host=self.paced_by_host)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         experiment, parameter = experiment_of(self.pattern or "")

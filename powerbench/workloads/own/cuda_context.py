@@ -57,6 +57,17 @@ def context_handle(ordinal: int | None) -> int | None:
     return None if _driver().cuCtxGetCurrent(byref(handle := c_void_p())) else handle.value
 
 
+def l2_bytes(pci: str) -> int | None:
+    """The size of a card's L2, or None if CUDA does not see that card. It opens no context."""
+    if (
+        _driver() is None
+        or _driver().cuInit(0)
+        or _driver().cuDeviceGetByPCIBusId(byref(card := c_int()), pci.encode())
+    ):
+        return None
+    return int(_answer("cuDeviceGetAttribute", c_int, _L2_CACHE_SIZE, card))
+
+
 class CudaContext:
     """A context, and the timing of its streams."""
 

@@ -14,11 +14,13 @@ _MOST_CHARACTERS = 6000
 
 
 def failure_of(label: str, error: BaseException, cell: int | None = None) -> Failure:
-    """It is also logged, so that the user need not wait for the other ops to learn of it."""
     said = [str(error)] if isinstance(error, PowerbenchError) else traceback.format_exception_only(error)
-    failure = Failure(label, described(error), printable(shortened(" ".join("".join(said).split()), 400)), cell)
-    _LOG.warning("powerbench: %s failed: %s", label, failure.message)
-    return failure
+    return Failure(label, described(error), printable(shortened(" ".join("".join(said).split()), 400)), cell)
+
+
+def log_failure(failure: Failure) -> None:
+    """So that the user need not wait for the other ops to learn of it."""
+    _LOG.warning("powerbench: %s failed: %s", failure.label, failure.message)
 
 
 def described(error: BaseException) -> str:

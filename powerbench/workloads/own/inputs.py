@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def bits_of(inputs: Sequence[Any]) -> Bits | None:
     with suppress(Exception):
         a, *others = (_rows(each) for each in _largest(inputs, 2))
         b = next((each for each in others if (each.shape[1], each.dtype) == (a.shape[1], a.dtype)), a)
-        return bit_metrics(a, b, gemm_dtype(a.dtype.name))
+        bits = bit_metrics(a, b, gemm_dtype(a.dtype.name))
+        return replace(bits, alignment=None) if b is a else bits
     return None
 
 

@@ -1,7 +1,6 @@
 """The user's op as a job: timed by CUDA events, on the host's clock, or on the simulated GPU."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from powerbench.campaign.drive import BATCH_S
-from powerbench.core.clock import HostClock, Span
+from powerbench.core.clock import NS, Span
 from powerbench.core.errors import DeviceError
 from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
@@ -25,7 +24,7 @@ _LEFT_OVER = 0.01
 _FEW_LAUNCHES = 32
 """So many do not fill the driver's queue, which would hold the host up."""
 _HOST_BOUND = 0.85
-_SIM_W, _SIM_LEAST_S = 150.0, 2e-5
+_SIM_W, _SIM_TIMED_S = 150.0, 5e-4
 
 
 class OpJob:
@@ -42,14 +41,18 @@ class OpJob:
         """The ops of one batch, and their seconds."""
 
     def submit(self, ops: int) -> Callable[[], Span]:
-        if self.site.context is not None:
-            if self.stream is not None:
-                return self.site.context.submit(self.stream, partial(self.calls, ops))
-            self.site.context.wait()
-        start_ns = HostClock.now_ns()
+        if self.site.context is not None and self.stream is not None:
+            return self.site.context.submit(self.stream, partial(self.calls, ops))
+        self.wait()
+        start_ns = self.site.clock.now_ns()
         self.site.wait(self.calls(ops))
-        span = Span(start_ns, HostClock.now_ns())
+        span = Span(start_ns, self.site.clock.now_ns())
         return lambda: span
+
+    def wait(self) -> None:
+        """Waits for all that is queued on its CUDA context. Raises DeviceError if a kernel has broken that."""
+        if self.site.context is not None:
+            self.site.context.wait()
 
     def calls(self, ops: int) -> object:
         """Returns the last call's output. Each of the others is freed before the next call, as in a plain loop."""
@@ -93,15 +96,18 @@ class OpJob:
         """Whether the host takes about as long to queue an op as the op takes in all."""
         ops, shares = min(self.batch[0], _FEW_LAUNCHES * self._in_graph), []
         for _ in range(self._tries):
-            began_s = time.perf_counter()
+            began_ns = self.site.clock.now_ns()
             output = self.calls(ops)
-            shares.append((time.perf_counter() - began_s) / ops / (self.batch[1] / self.batch[0]))
+            shares.append(self._seconds_since(began_ns) / ops / (self.batch[1] / self.batch[0]))
             self.site.wait(output)
         return median(shares) > _HOST_BOUND
 
     @property
     def _tries(self) -> int:
         return 3 if self.batch[1] < 5 * BATCH_S else 1
+
+    def _seconds_since(self, then_ns: int) -> float:
+        return (self.site.clock.now_ns() - then_ns) / NS
 
     def _ends_with(self, stream: int) -> bool:
         context, left_s = self.site.context, []
@@ -113,9 +119,9 @@ class OpJob:
                 # The stream is another context's. If it is the op that failed, so does this wait.
                 context.wait()
                 return False
-            ended_s = time.perf_counter()
+            ended_ns = self.site.clock.now_ns()
             context.wait()
-            left_s.append(time.perf_counter() - ended_s)
+            left_s.append(self._seconds_since(ended_ns))
         return median(left_s) < _LEFT_OVER * self.batch[1]
 
 
@@ -129,12 +135,16 @@ class SimOpJob(SimJob):
         self._job, self._is_timed = job, cost is None
         self._usual_s, watts = cost or (job.batch[1] / job.batch[0], _SIM_W + gpu.spec.toggle_w * toggles / 2)
         super().__init__(gpu, self._usual_s, watts, np.empty(0))
-        ops = max(round(BATCH_S / max(self._usual_s, _SIM_LEAST_S)), 1)
-        self.batch = ops, ops * max(self._usual_s, _SIM_LEAST_S)
+        ops = max(round(BATCH_S / self._usual_s), 1)
+        self.batch = ops, ops * self._usual_s
 
     def submit(self, ops: int) -> Callable[[], Span]:
-        seconds = self._job.submit(1)().seconds
-        if self._is_timed:
-            # One pause of the host would otherwise count for every op of the batch.
-            self._op_s = min(seconds, 2 * self._usual_s)
-        return super().submit(ops)
+        """A few real calls stand for the batch, which the simulated GPU runs as one op."""
+        calls = math.ceil(_SIM_TIMED_S / self._usual_s) if self._is_timed else 1
+        # One pause of the host would otherwise count for every op of the batch.
+        each_s = min(self._job.submit(calls)().seconds / calls, 2 * self._usual_s)
+        self._op_s = ops * (each_s if self._is_timed else self._usual_s)
+        return super().submit(1)
+
+    def wait(self) -> None:
+        self._job.wait()

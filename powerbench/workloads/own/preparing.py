@@ -1,16 +1,18 @@
 """Turns the user's callables, or a file of them, into a run that is ready to start."""
 
+import dataclasses
 import hashlib
 import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import closed_on_failure
+from powerbench.campaign.footprint import Footprint
 from powerbench.campaign.plans import default_lengths_s
 from powerbench.campaign.prepare import Prepared, refuse_another_rig
 from powerbench.core.errors import PowerbenchError
@@ -31,6 +33,16 @@ from powerbench.workloads.own.variants import Variants
 _LONGEST_S = 86_400.0
 _MOST_TRIALS = 100_000
 Tell = Callable[[str], None]
+
+
+class _TimeLimited(Prepared):
+    """A run whose plan has as many rounds as could fit in its time."""
+
+    @property
+    def footprint(self) -> Footprint:
+        planned, first = super().footprint, cast(OwnCell, self.plan.cells[0])
+        limit_s = first.options.seconds_for(len(self.plan.cells))
+        return dataclasses.replace(planned, expected_s=min(planned.expected_s, limit_s))
 
 
 def checked_options(precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool) -> BenchOptions:
@@ -92,9 +104,6 @@ def prepare(
     named = None if device is None else named_device(device)
     with closed_on_failure(Variants(benchmarks(), options, tell)) as variants:
         variants.prepare()
-        if not variants.ready:
-            first = variants.failures[0]
-            raise PowerbenchError(f"no op can be measured. {first.label} failed: {first.reason}") from variants.error
         rig = rig_of(variants, named)
     model, cells = model_for(rig.device), tuple(each.cell for each in variants.ready)
     settle_s, count_s = default_lengths_s(rig, model, short=True)
@@ -105,7 +114,7 @@ def prepare(
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
     failures = tuple(variants.failures)
     manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, failures=failures)
-    return Prepared(rig, plan, manifest, out)
+    return _TimeLimited(rig, plan, manifest, out)
 
 
 def prepare_again(given: object, counts: object, device: str | None, out: Path | None) -> Prepared:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
+from msgspec.structs import replace
+
 from powerbench.backends.discovery import all_devices, cpu_device, find_device, nvidia_devices
 from powerbench.campaign.rig import SIM, Rig, sim_rig
 from powerbench.core.bits import Bits
-from powerbench.core.clock import HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
 from powerbench.core.formats import listing
@@ -51,13 +52,14 @@ def rig_of(variants: Variants, named: Device | None) -> OwnRig:
         spec = spec_from_environment()
         rig = sim_rig(gpu := SimGpu(spec, SimClock(spec.speed)))
         gpu.hold_contexts(1)
-        ops = {
-            x.cell.label(): ReadyOp(SimOpJob(gpu, x.job, toggles(x.read), getattr(x.op, "sim_cost", None)), x.bits)
-            for x in variants.ready
-        }
+        ops = {}
+        for each in variants.ready:
+            cost = getattr(each.op, "sim_cost", None)
+            each.cell = replace(each.cell, paced_by_host=cost is None)
+            ops[each.cell.label()] = ReadyOp(SimOpJob(gpu, each.job, toggles(each.read), cost), each.bits)
         return OwnRig(rig.device, SIM, rig.clock, rig.sensor, _no_backend, ops, variants.close)
-    sites, clock = [each.job.site for each in variants.ready], HostClock()
-    device = _device_of(sites, named)
+    sites = [each.job.site for each in variants.ready]
+    device, clock = _device_of(sites, named), sites[0].clock
     (sensor,) = open_sensors([device], clock, None)
     ops = {each.cell.label(): ReadyOp(each.job, each.bits) for each in variants.ready}
     backend = " and ".join(sorted({site.backend for site in sites}))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from powerbench.core.clock import HostClock
+from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.workloads.own.arrays import arrays_in, library_of, of_type
-from powerbench.workloads.own.cuda_context import CudaContext, context_handle
+from powerbench.workloads.own.cuda_context import CudaContext, context_handle, l2_bytes
 
 _STREAMS = {
     "torch.cuda:Stream": "cuda_stream",
@@ -24,6 +24,7 @@ _STREAMS = {
 class Site:
     """Where an op runs. The default is the host."""
 
+    clock: Clock
     backend: str = "cpu"
     device: Device | None = None
     """None on the host, and where the library does not tell."""
@@ -44,13 +45,14 @@ class Sites:
     """The sites of one run's ops, which share their contexts."""
 
     def __init__(self) -> None:
+        self.clock = HostClock()
         self._contexts: dict[int, CudaContext] = {}
 
     def of(self, held: Sequence[Any]) -> Site:
         """The site of an op that has been called. `held` is what it and its output refer to."""
         arrays = arrays_in(held)
         if queues := _opencl_queues(held):
-            return _opencl_site(queues)
+            return _opencl_site(queues, self.clock)
         if of_type(held, "pyopencl:Kernel", "pyopencl:Buffer"):
             raise PowerbenchError("its OpenCL queue was not found. Have the op return the event of its last kernel.")
         places = {_place(each) for each in arrays} - {None}
@@ -59,19 +61,27 @@ class Sites:
         kind, ordinal = next(iter(places), None) or ("cuda", None)
         handle = context_handle(ordinal) if kind == "cuda" else None
         if handle is not None and handle not in self._contexts:
-            self._contexts[handle] = CudaContext(handle, HostClock())
+            self._contexts[handle] = CudaContext(handle, self.clock)
         context = None if handle is None else self._contexts[handle]
         device = None if context is None else Device(context.uuid, "gpu", context.uuid)
+        site = partial(Site, self.clock)
         if any(library_of(each) == "jax" for each in arrays):
             # JAX launches from threads of its own.
             on_host = sys.modules["jax"].default_backend() == "cpu"
-            return Site("cpu" if on_host else "jax", None if on_host else device, sys.modules["jax"].block_until_ready)
+            return site("cpu" if on_host else "jax", None if on_host else device, sys.modules["jax"].block_until_ready)
         if context is not None:
             wait = context.wait
-            return Site("cuda", device, lambda _: wait(), context.cache_bytes, context, _streams(held, context.ordinal))
+            return site("cuda", device, lambda _: wait(), context.cache_bytes, context, _streams(held, context.ordinal))
         if places:
-            return Site(kind, None, partial(_wait_for_library, kind, ordinal))
-        return Site()
+            return site(kind, None, partial(_wait_for_library, kind, ordinal))
+        return site()
+
+    def wait(self) -> None:
+        """Waits for every CUDA context in use. Raises DeviceError if a kernel has broken one."""
+        if not self._contexts and (handle := context_handle(None)) is not None:
+            self._contexts[handle] = CudaContext(handle, self.clock)
+        for context in self._contexts.values():
+            context.wait()
 
     def close(self) -> None:
         for context in self._contexts.values():
@@ -111,7 +121,7 @@ def _opencl_queues(held: Sequence[Any]) -> list[Any]:
     return list({queue.int_ptr: queue for queue in queues if queue is not None}.values())
 
 
-def _opencl_site(queues: Sequence[Any]) -> Site:
+def _opencl_site(queues: Sequence[Any], clock: Clock) -> Site:
     from powerbench.backends.opencl_devices import opencl_devices
 
     handle = queues[0].device
@@ -119,4 +129,7 @@ def _opencl_site(queues: Sequence[Any]) -> Site:
         raise PowerbenchError("its queues are on several devices, and bench reads one. Use `measure().repeat()`.")
     device = next((found for found, each in opencl_devices().items() if each == handle), None)
     cache_bytes = handle.global_mem_cache_size if device and device.kind != "cpu" else 0
-    return Site("opencl", device, lambda _: [queue.finish() for queue in queues], cache_bytes)
+    if device and device.is_nvidia and device.pci:
+        # NVIDIA's OpenCL gives the size of the L1 caches.
+        cache_bytes = l2_bytes(device.pci) or cache_bytes
+    return Site(clock, "opencl", device, lambda _: [queue.finish() for queue in queues], cache_bytes)

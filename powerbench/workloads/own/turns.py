@@ -1,12 +1,14 @@
 """Has the user's ops take turns, for as many rounds as their precision needs and their time allows.
 
 An op may hold the host for as long as it runs, and a driver queues only so many launches. So unlike the runner's own
-slots, a turn leaves the host nothing else to do until its count has ended.
+slots, a turn leaves the host nothing else to do until all of it is queued.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -16,29 +18,29 @@ from typing import TYPE_CHECKING, cast
 from msgspec.structs import replace
 
 from powerbench.campaign.footprint import SWITCH_S
+from powerbench.campaign.order import Step, trial_order
+from powerbench.campaign.slots import PAUSE_S
 from powerbench.campaign.trials import TrialTimer
 from powerbench.core.clock import NS, Span
 from powerbench.core.energy import Energy
 from powerbench.core.errors import DeviceError
 from powerbench.core.flags import Flag
+from powerbench.core.plan import USUAL_SWING_S, Plan
 from powerbench.core.run import Outcome
-from powerbench.energy.swing import USUAL_SWING_S
 from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
 from powerbench.workloads.own import columns
 from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.errors import failure_of
+from powerbench.workloads.own.errors import failure_of, log_failure
 from powerbench.workloads.own.paired import LEAST_ROUNDS, PILOT_ROUNDS
 
 if TYPE_CHECKING:
-    from powerbench.campaign.order import Step
     from powerbench.campaign.runner import Runner
     from powerbench.workloads.own.rigs import OwnRig
 
-_PAUSE_S = 0.025
-"""A shorter pause leaves no trace in the power that follows."""
-_ALIKE = 1.1
-"""Kernels whose power and clock are within this factor need no more time to settle than the sensor does."""
+_ALIKE, _KERNELS_ALIKE = 1.03, 1.1
+"""Ops whose clocks are within the first factor need no more time to settle than the sensor does. At the cap their
+power must be within it too. Below it, that of different kernels must be within the second."""
 _LONG_COUNT_S = 0.25
 _LONG_OP_S = 2.0
 """An op this long is counted with no call before it or after it."""
@@ -67,22 +69,17 @@ class Turns:
         self._round, self._is_piloted = -1, False
         self._overrun: list[Callable[[], Span]] = []
         self._busy_until_ns = 0
+        self._first_round: dict[int, _Turn] = {}
+        """Probes that were as good as trials."""
 
     def choose_lengths(self) -> None:
         """By a short turn of each op. A resumed run keeps the lengths that it has."""
         runner, plan = self._runner, self._runner.plan
         if runner.writer.trials:
             return
-        seen: list[Energy] = []
-        for at in list(self._ops) if runner.rig.sensor else ():
-            runner.tell(f"probing {self._cells[at].label()}", None)
-            if turn := self._run(at, plan.settle_s, plan.count_s):
-                seen.append(runner.monitor.estimator().energy(turn.counted[0].start_ns, turn.counted[-1].end_ns))
-        if len({cell.kernel for cell in self._cells}) > 1 and _differ(seen):
-            plan = replace(plan, settle_s=max(plan.settle_s, SWITCH_S), count_s=max(plan.count_s, _LONG_COUNT_S))
-        if any(Flag.POWER_CAPPED in each.flags for each in seen):
-            plan = replace(plan, count_s=plan.whole_periods_s(USUAL_SWING_S)[1])
-        fitting = max(self._rounds_left(plan.settle_s, plan.count_s), LEAST_ROUNDS)
+        if runner.rig.sensor:
+            plan = self._probed(plan)
+        fitting = max(self._rounds_left(plan.settle_s, plan.count_s) + bool(self._first_round), LEAST_ROUNDS)
         runner.revise(replace(plan, rounds=min(fitting, plan.rounds)))
 
     def take(self, step: Step) -> None:
@@ -92,14 +89,47 @@ class Turns:
             self._plan_rounds()
         if step.round >= (plan := runner.plan).rounds or step.cell not in self._ops:
             return
-        runner.store_due()
-        if turn := self._run(step.cell, plan.settle_s, plan.count_s):
+        if turn := self._first_round.pop(step.cell, None) or self._run(step.cell, plan.settle_s, plan.count_s):
             timer = TrialTimer(step, self._clock, plan.settle_s, plan.count_s, 0.0, lambda *_: True)
             outcome = partial(Outcome, bits=self._ops[step.cell].bits)
             runner.add(timer.counted(turn.first, turn.counted, turn.ops), outcome)
 
     def close(self) -> None:
         self._rig.close()
+
+    def _probed(self, plan: Plan) -> Plan:
+        seen: list[Energy] = []
+        for _, turn, energy in self._probes(plan):
+            # A count is shorter than the trough of a swing, so the cap is looked for in the settling too.
+            if Flag.POWER_CAPPED in self._energy(turn.first, turn.counted[-1]).flags:
+                return self._probed_at_cap(replace(plan, count_s=plan.whole_periods_s(USUAL_SWING_S)[1]))
+            seen.append(energy)
+        one_kernel = len({cell.kernel for cell in self._cells}) == 1
+        if _are_alike(seen, math.inf if one_kernel else _KERNELS_ALIKE):
+            return plan
+        return replace(plan, settle_s=max(plan.settle_s, SWITCH_S), count_s=max(plan.count_s, _LONG_COUNT_S))
+
+    def _probed_at_cap(self, plan: Plan) -> Plan:
+        """Only whole swings tell whether the power controller must start anew with each op."""
+        turns, seen = {}, []
+        for at, turn, energy in self._probes(plan):
+            turns[at] = turn
+            seen.append(energy)
+            if not _are_alike(seen, _ALIKE):
+                return replace(plan, settle_s=plan.whole_periods_s(USUAL_SWING_S)[0])
+        self._first_round = turns
+        return plan
+
+    def _probes(self, plan: Plan) -> Iterator[tuple[int, _Turn, Energy]]:
+        """A turn of each op, in the order of the first round."""
+        for step in trial_order(replace(plan, rounds=1)):
+            if step.cell in self._ops:
+                self._runner.tell(f"probing {self._cells[step.cell].label()}", None)
+                if turn := self._run(step.cell, plan.settle_s, plan.count_s):
+                    yield step.cell, turn, self._energy(turn.counted[0], turn.counted[-1])
+
+    def _energy(self, first: Span, last: Span) -> Energy:
+        return self._runner.monitor.estimator().energy(first.start_ns, last.end_ns)
 
     def _plan_rounds(self) -> None:
         """As a round begins. Only the pilot and the clock end a run early, and never how its result looks."""
@@ -126,28 +156,44 @@ class Turns:
 
     def _run(self, at: int, settle_s: float, count_s: float) -> _Turn | None:
         """Returns as the count ends, with the overrun still running. None if the op raised."""
-        if self._runner.rig.sensor and self._clock.now_ns() - self._busy_until_ns > _PAUSE_S * NS:
+        if self._runner.rig.sensor and self._clock.now_ns() - self._busy_until_ns > PAUSE_S * NS:
             settle_s = max(settle_s, SWITCH_S)
         before, counted, after = self._batches(at, settle_s, count_s)
         job = self._ops[at].job
-        try:
+        with self._guarded(at):
             waits = [job.submit(job.batch[0]) for _ in range(before + counted + after)]
-            for wait in self._overrun:
-                wait()
-            self._overrun = waits[before + counted :]
-            spans = [wait() for wait in waits[: before + counted]]
-        except DeviceError:
-            raise
-        except (Exception, SystemExit) as error:
-            writer = self._runner.writer
-            writer.revise(failures=(*writer.manifest.failures, failure_of(self._cells[at].label(), error, at)))
-            del self._ops[at]
+        if at not in self._ops:
             return None
+        # The device has the most queued now, so it is least likely to run dry while the disk is written.
+        self._runner.store_due()
+        for wait in self._overrun:
+            wait()
+        self._overrun = waits[before + counted :]
+        spans = [wait() for wait in waits[: before + counted]]
         self._batch_s[at] = max(median(span.seconds for span in spans[before:]), 1e-4)
         self._busy_until_ns = spans[-1].end_ns + round(after * self._batch_s[at] * NS)
         return _Turn(spans[0], spans[before:], job.batch[0] * counted)
 
+    @contextmanager
+    def _guarded(self, at: int) -> Iterator[None]:
+        """What an op raises ends its turns, and the others go on."""
+        try:
+            yield
+        except DeviceError:
+            raise
+        except (Exception, SystemExit) as error:
+            # A kernel's fault shows in whichever op calls next. If the device is lost, this raises and blames none.
+            self._ops[at].job.wait()
+            log_failure(failure := failure_of(self._cells[at].label(), error, at))
+            self._runner.writer.revise(failures=(*self._runner.writer.manifest.failures, failure))
+            del self._ops[at]
 
-def _differ(seen: Sequence[Energy]) -> bool:
-    figures = [each.power_w for each in seen if each.power_w], [each.sm_mhz for each in seen if each.sm_mhz]
-    return any(max(each) > _ALIKE * min(each) for each in figures if each)
+
+def _are_alike(seen: Sequence[Energy], power_factor: float) -> bool:
+    return _spread(x.sm_mhz for x in seen) <= _ALIKE and _spread(x.power_w for x in seen) <= power_factor
+
+
+def _spread(values: Iterable[float | None]) -> float:
+    """The highest over the lowest."""
+    known = [each for each in values if each]
+    return max(known) / min(known) if known else 1.0

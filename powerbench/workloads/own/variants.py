@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from powerbench.core.bits import Bits
-from powerbench.core.errors import PowerbenchError, WrongResultError
+from powerbench.core.errors import DeviceError, PowerbenchError, WrongResultError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing
 from powerbench.core.run import Failure
 from powerbench.workloads.own import arrays, check, inputs
 from powerbench.workloads.own.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
 from powerbench.workloads.own.cell import BenchOptions, OwnCell
-from powerbench.workloads.own.errors import failure_of
+from powerbench.workloads.own.errors import failure_of, log_failure
 from powerbench.workloads.own.jobs import OpJob
 from powerbench.workloads.own.sites import Site, Sites
 from powerbench.workloads.own.watchdog import time_limit
@@ -57,15 +57,17 @@ class Variants:
     ) -> None:
         self.ready: list[Variant] = []
         self.failures: list[Failure] = []
-        self.error: BaseException | None = None
-        """That of the first failure."""
+        self._last_error: BaseException | None = None
+        self._logged = 0
         self._benchmarks, self._options, self._tell, self._left_out = benchmarks, options, tell, left_out
         self._limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
         self._sites = Sites()
 
     def prepare(self) -> None:
+        """Raises if no op is left to be measured."""
         baseline, names, first_patterns = self._options.baseline, dict[str, None](), dict[str, str]()
         for cases in _rivals(self._benchmarks, baseline):
+            self._log_failures()
             self._tell(cases[0].label.strip())
             made = [each for case in cases if case.label not in self._left_out for each in self._set_up(case)]
             if (count := len(self.ready) + len(self.failures) + len(made)) > MOST_CELLS:
@@ -78,6 +80,11 @@ class Variants:
                 each.cell = replace(each.cell, first=first, against=None if against == label else against)
             made = [each for each in made if each.cell.label() not in self._left_out]
             self.ready += [each for each in self._called_once(made) if self._warmed_up(each)]
+        if self.failures and not self.ready:
+            self._log_failures(but=1)
+            last = self.failures[-1]
+            raise PowerbenchError(f"no op can be measured. {last.label} failed: {last.message}") from self._last_error
+        self._log_failures()
         if baseline is not None and baseline not in names and not (self.failures or self._left_out):
             raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
         labels = [each.cell.label() for each in self.ready]
@@ -87,6 +94,11 @@ class Variants:
     def close(self) -> None:
         self._sites.close()
 
+    def _log_failures(self, but: int = 0) -> None:
+        for failure in self.failures[self._logged : len(self.failures) - but]:
+            log_failure(failure)
+        self._logged = len(self.failures)
+
     @contextmanager
     def _guarded(self, label: str) -> Iterator[None]:
         """What the block raises is one op's failure, and the others go on."""
@@ -94,7 +106,15 @@ class Variants:
             yield
         except (Exception, SystemExit) as error:
             self.failures.append(failure_of(label, error))
-            self.error = self.error or error
+            self._last_error = error
+            try:
+                self._sites.wait()
+            except DeviceError as lost:
+                self._log_failures()
+                raise DeviceError(
+                    f"{label} broke the CUDA context, so this process can run no other op. Mend it, or leave it out. "
+                    f"{lost}"
+                ) from error
 
     def _set_up(self, case: Case) -> list[Variant]:
         with self._guarded(case.label):
@@ -182,7 +202,13 @@ class Variants:
             Flag.INPUTS_CHANGE: changed or changes.found(),
         }
         timing = "graph" if in_graph else "host" if job.stream is None else "events"
-        variant.cell = replace(variant.cell, timing=timing, copies=len(copies), flags=tuple(filter(flags.get, flags)))
+        variant.cell = replace(
+            variant.cell,
+            timing=timing,
+            copies=len(copies),
+            paced_by_host=flags[Flag.WAITS_FOR_PYTHON],
+            flags=tuple(filter(flags.get, flags)),
+        )
 
     def _copies(self, variant: Variant, size: int) -> tuple[list[Op], int]:
         """The op, set up so often that the cache cannot hold its inputs, and the bytes of them all."""
@@ -198,11 +224,9 @@ class Variants:
 
 def _rivals(benchmarks: Sequence[Benchmark], baseline: str | None) -> list[list[Case]]:
     """The cases whose ops are compared. Only a baseline that is a benchmark joins those of several."""
-    if (count := sum(math.prod(map(len, each.axes.values())) for each in benchmarks)) > MOST_CELLS:
-        raise too_many_cells(listing(each.name for each in benchmarks), count)
     cases = [case for benchmark in benchmarks for case in benchmark.cases()]
     if len(cases) > MOST_CELLS:
-        raise too_many_cells(listing(each.name for each in benchmarks), len(cases))
+        raise too_many_cells("the run", len(cases))
     shared = {frozenset(case.values.items()) for case in cases if case.benchmark.name == baseline}
     groups: dict[object, list[Case]] = {}
     for at, case in enumerate(cases):

@@ -30,7 +30,7 @@ def time_limit(label: str, limit_s: float) -> Iterator[None]:
     caller, ended, overdue = threading.get_ident(), threading.Event(), threading.Event()
     problem = (
         f"one call takes over {limit_s:g} s, which is too long to repeat. Give it less work, raise max_s to ten times "
-        "its length, or put it in `with powerbench.measure():`."
+        "its length, or put it in `with powerbench.measure():`. If only its first call is slow, make that beforehand."
     )
     # Unlike other signals, SIGURG does no harm if it arrives late.
     can_interrupt = hasattr(signal, "SIGURG") and threading.current_thread() is threading.main_thread()
