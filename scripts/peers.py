@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable
 
-from codecarbon import OfflineEmissionsTracker
 from kernel_tuner.observers.nvml import NVMLObserver
 from zeus.monitor import ZeusMonitor
 
@@ -29,6 +28,8 @@ class CodeCarbon:
     name = "CodeCarbon"
 
     def __init__(self) -> None:
+        from codecarbon import OfflineEmissionsTracker
+
         self._tracker = OfflineEmissionsTracker(
             country_iso_code="USA", gpu_ids=[0], output_methods=[], log_level="error", allow_multiple_runs=True
         )

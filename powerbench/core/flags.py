@@ -67,8 +67,8 @@ _ADVICE = {
     "work.",
     Flag.INPUTS_IN_CACHE: "The op's arrays fit in the GPU's L2 cache, so its repeats read nothing from memory. If in "
     "use they come from memory, have a @powerbench.benchmark function make them, and add --rotate (rotate=True).",
-    Flag.INPUTS_CHANGE: "An array of the op's keeps changing as it repeats, so the figure is not of the inputs that "
-    "you gave, and they may have become zeros or infinities. Have it write to another array.",
+    Flag.INPUTS_CHANGE: "An array of the op's keeps changing as it or another op repeats, so the figure is not of "
+    "the inputs that you gave, and they may have become zeros or infinities. Write to another array.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -123,7 +123,7 @@ class EnergyBenchmark:
         __tracebackhide__ = True
         if self.run is not None:
             raise PowerbenchError("energy_benchmark measures once in each test. Give it a dict of variants.")
-        ops = {name or "op": partial(op, *args, **kwargs) for name, op in checked_variants(function).items()}
+        ops = {name or "op": wraps(op)(partial(op, *args, **kwargs)) for name, op in checked_variants(function).items()}
         option, path = self._results.option, self._results.path_of(self._test)
         # A test that raises fails with its own traceback, and a repeated op may overwrite this result.
         results = [op() for op in (ops.values() if self._results.is_off else list(ops.values())[:1])]

@@ -209,6 +209,36 @@ def test_repeat_runs_until_the_precision_or_says_that_it_did_not(max_s, reached)
     assert found.trials * 0.25 <= max_s
 
 
+@pytest.mark.parametrize(("watts", "trial_s"), [(200, 0.25), (800, 1.0)])
+def test_repeat_counts_whole_swings_at_the_cap_and_so_reaches_one_percent_in_eight_seconds(watts, trial_s):
+    from powerbench.core.flags import Flag
+    from powerbench.core.trace import Trace
+    from powerbench.energy.estimator import Estimator
+    from powerbench.meter.repeat import repeat
+    from powerbench.sim.sensor import sim_device
+    from tests.support import Simulation
+
+    sim = Simulation(swing_s=1.0, heating_w_per_c=0)
+
+    def trial(calls):
+        spans = [sim.work(0.005, watts) for _ in range(calls)]
+        start_ns, end_ns = spans[0][0], spans[-1][1]
+
+        def energy():
+            sim.sampler.refresh()
+            return Estimator(Trace.from_readings(sim.readings), device=sim_device(sim.gpu.spec)).energy(
+                start_ns, end_ns
+            )
+
+        return (end_ns - start_ns) / 1e9, energy
+
+    found = repeat(trial, 0.25, 0.1, 0.01, 8, simulated=True)
+    assert found.time_per_call_s * found.calls / found.trials == pytest.approx(trial_s, rel=0.05)
+    assert found.energy_per_call_j == pytest.approx(min(123 + watts, 700) * found.time_per_call_s, rel=0.01)
+    assert Flag.PRECISION_NOT_REACHED not in found.flags
+    assert sim.gpu.now_s() <= 8
+
+
 def test_work_done_gives_joules_for_each_and_a_flat_record():
     check("""
     import math, pickle, numpy as np

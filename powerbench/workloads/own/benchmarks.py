@@ -111,6 +111,8 @@ def benchmark(function: Callable[..., object] | None = None, /, **axes: object) 
 def checked_variants(given: object) -> dict[str, Op]:
     """An op or a dict of them, by name."""
     variants = {checked_name(name): op for name, op in given.items()} if isinstance(given, Mapping) else {"": given}
+    if isinstance(given, Mapping) and len(variants) < len(given):
+        raise PowerbenchError("two variants' names print alike. Give each its own name.")
     if not variants:
         raise PowerbenchError("the dict of variants is empty")
     if len(variants) > MOST_CELLS:

@@ -1,5 +1,6 @@
 """What the user's code raised, in the user's own frames."""
 
+import contextlib
 import logging
 import traceback
 from pathlib import Path
@@ -26,7 +27,7 @@ def log_failure(failure: Failure) -> None:
 def described(error: BaseException) -> str:
     """An exception's traceback, from the user's first frame on. Where there is none, its message alone."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE, "<frozen")):
+    while frames and frames.tb_frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__, "<frozen")):
         frames = frames.tb_next
     if frames is None and isinstance(error, PowerbenchError):
         text = str(error)

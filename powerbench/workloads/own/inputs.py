@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from powerbench.core.bits import Bits
 from powerbench.workloads.gemm.arrays import gemm_dtype
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
-from powerbench.workloads.own.arrays import on_host, sampled, size_bytes
+from powerbench.workloads.own.arrays import address, on_host, sampled, size_bytes
 
 _MOST_WATCHED = 64
 _ROUNDING = 1e-2
@@ -26,8 +26,9 @@ class Changes:
             (each, found) for each in _largest(held, _MOST_WATCHED) if (found := sampled(each)) is not None
         ]
 
-    def found(self) -> bool:
-        return any(_differ(before, sampled(each)) for each, before in self._samples)
+    def found(self) -> set[object]:
+        """The addresses of those that have changed."""
+        return {address(each) for each, before in self._samples if _differ(before, sampled(each))}
 
 
 def bits_of(inputs: Sequence[Any]) -> Bits | None:

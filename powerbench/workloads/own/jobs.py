@@ -94,7 +94,7 @@ class OpJob:
 
     def waits_for_host(self) -> bool:
         """Whether the host takes about as long to queue an op as the op takes in all."""
-        ops, shares = min(self.batch[0], _FEW_LAUNCHES * self._in_graph), []
+        ops, shares = self._in_graph if self._replay else min(self.batch[0], _FEW_LAUNCHES), []
         for _ in range(self._tries):
             began_ns = self.site.clock.now_ns()
             output = self.calls(ops)

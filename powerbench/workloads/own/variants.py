@@ -37,6 +37,7 @@ class Variant:
     case: Case
     op: Op
     job: OpJob = field(init=False)
+    changes: inputs.Changes = field(init=False)
     held: list[Any] = field(default_factory=list)
     """The arrays that it refers to."""
     output_bytes: int = 0
@@ -59,6 +60,8 @@ class Variants:
         self.failures: list[Failure] = []
         self._last_error: BaseException | None = None
         self._logged = 0
+        self._changed: set[object] = set()
+        """The addresses of the arrays that change as an op repeats."""
         self._benchmarks, self._options, self._tell, self._left_out = benchmarks, options, tell, left_out
         self._limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
         self._sites = Sites()
@@ -87,6 +90,10 @@ class Variants:
         self._log_failures()
         if baseline is not None and baseline not in names and not (self.failures or self._left_out):
             raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
+        for each in self.ready:
+            # An op's inputs are as wrong if it is another that changes them.
+            if self._changed.intersection(map(arrays.address, each.held)):
+                each.cell = replace(each.cell, flags=(*each.cell.flags, Flag.INPUTS_CHANGE))
         labels = [each.cell.label() for each in self.ready]
         if len(set(labels)) < len(labels):
             raise PowerbenchError(f"several ops are called {max(labels, key=labels.count)}. Give each its own name.")
@@ -147,7 +154,7 @@ class Variants:
             site = self._sites.of(held + returned)
             site.wait(output)
         variant.job, variant.held = OpJob([variant.op], site), arrays.arrays_in(held)
-        places = set(map(arrays.address, variant.held))
+        variant.changes, places = inputs.Changes(variant.held), set(map(arrays.address, variant.held))
         new = [each for each in arrays.arrays_in(returned) if arrays.address(each) not in places]
         variant.output_bytes = _bytes(new, site)
         outputs = set(map(arrays.address, arrays.arrays_in(returned)))
@@ -184,10 +191,10 @@ class Variants:
         return False
 
     def _warm_up(self, variant: Variant) -> None:
-        job, site, changes = variant.job, variant.job.site, inputs.Changes(variant.held)
+        job, site = variant.job, variant.job.site
         with time_limit(variant.cell.label(), self._limit_s):
             job.submit(1)()
-        changed = changes.found()
+        self._changed |= variant.changes.found()
         copies, size = [variant.op], _bytes(variant.held, site)
         if self._options.rotate and size:
             copies, size = self._copies(variant, size)
@@ -199,8 +206,8 @@ class Variants:
         flags = {
             Flag.WAITS_FOR_PYTHON: site.is_on_gpu and job.waits_for_host(),
             Flag.INPUTS_IN_CACHE: size > 0 and size + variant.output_bytes <= site.cache_bytes,
-            Flag.INPUTS_CHANGE: changed or changes.found(),
         }
+        self._changed |= variant.changes.found()
         timing = "graph" if in_graph else "host" if job.stream is None else "events"
         variant.cell = replace(
             variant.cell,

@@ -65,4 +65,4 @@ def time_limit(label: str, limit_s: float) -> Iterator[None]:
             ended.set()
             thread.join()
     if overdue.is_set():
-        raise PowerbenchError(problem)
+        raise PowerbenchError(problem) from None
