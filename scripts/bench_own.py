@@ -3,8 +3,8 @@
     python scripts/bench_own.py [--device sim] [--repeats 4] [--tries 60] [--keep DIR]
 
 A launches one kernel 100 times, and B launches it 101 times on the same arrays, so B truly costs 1% more. Below the cap
-the kernel is an fp32 sum, and at the cap an fp16 product. zeus.profile and Kernel Tuner's observer get the same pair and
-the same seconds, and watch the same launches. They give no interval, so each tool is also judged by its error.
+the kernel is an fp32 sum, and at the cap an fp16 product. zeus.profile and Kernel Tuner's observer get the same pair
+and the same seconds, and watch the same launches. They give no interval, so each tool is also judged by its error.
 On `sim` there are no peers, and the figures say nothing about hardware.
 """
 

@@ -90,7 +90,7 @@ class SimSensor(Sensor):
         spec, response = self._spec, self._spec.responses[source]
         t_s = (update + self._phase[source]) * response.period_s + late_s
         frozen = spec.frozen and source in spec.frozen_sources and spec.frozen[0] <= t_s < spec.frozen[1]
-        if source not in self._held or (self._held[source][0] != update and not frozen):
+        if source not in self._held or (self._held[source][0] < update and not frozen):
             self._held[source] = update, round(self._sense(source, t_s - response.delay_s), 3)
         return self._held[source][1]
 

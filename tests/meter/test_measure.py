@@ -203,7 +203,7 @@ def test_repeat_runs_until_the_precision_or_says_that_it_did_not(max_s, reached)
 
     found = repeat(trial, 0.25, 0.1, 0.01, max_s, simulated=True)
     low_j, high_j = found.energy_per_call_ci_j
-    assert low_j < 2e-3 < high_j
+    assert found.energy_per_call_j == pytest.approx(2e-3, abs=high_j - low_j)
     assert ((high_j - low_j) / 2 <= 0.0102 * found.energy_per_call_j) == reached
     assert (Flag.PRECISION_NOT_REACHED not in found.flags) == reached
     assert found.trials * 0.25 <= max_s

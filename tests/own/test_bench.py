@@ -11,15 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 
 import powerbench
 from powerbench import PowerbenchError
 from powerbench.results.loading import load_run
 from powerbench.sim.gpu import AWAKE_W
 from powerbench.workloads.own import paired, variants
-from powerbench.workloads.own.workload import OwnWorkload
-from tests.rates import assert_rate_is_below
+from powerbench.workloads.table import workload
+from tests.rates import assert_rate_is
 from tests.support import cli, cli_json, python
 
 KERNELS = """
@@ -77,12 +76,12 @@ def test_each_variant_has_its_true_cost_and_its_effect_and_those_not_beaten_are_
     run = bench({name: costing(*cost) for name, cost in costs.items()}, max_s=10, counts={"flops": 1e6})
     cells, joules = run.cells, [seconds * (AWAKE_W + watts) for seconds, watts in costs.values()]
     assert (list(cells.name), run.complete, run.failures) == (list(costs), True, {})
-    assert list(cells.time_per_op_s) == approx([2e-3, 1e-3, 1.5e-3])
-    assert list(cells.energy_per_op_j) == approx(joules, rel=0.005)
-    assert list(cells.j_per_flops * 1e6) == approx(joules, rel=0.005)
+    assert list(cells.time_per_op_s) == pytest.approx([2e-3, 1e-3, 1.5e-3])
+    assert list(cells.energy_per_op_j) == pytest.approx(joules, rel=0.005)
+    assert list(cells.j_per_flops * 1e6) == pytest.approx(joules, rel=0.005)
     assert math.isnan(cells.effect[0])
-    assert list(cells.effect[1:]) == approx([joules[1] / joules[0] - 1, joules[2] / joules[0] - 1], abs=0.006)
-    assert list(cells.time_effect[1:]) == approx([-0.5, -0.25])
+    assert list(cells.effect[1:]) == pytest.approx([joules[1] / joules[0] - 1, joules[2] / joules[0] - 1], abs=0.006)
+    assert list(cells.time_effect[1:]) == pytest.approx([-0.5, -0.25])
     assert list(cells.pareto) == [False, True, True]
     assert settings(run) == (0.4, 0.25)
 
@@ -91,7 +90,7 @@ def test_each_variant_has_its_true_cost_and_its_effect_and_those_not_beaten_are_
 def test_one_percent_is_told_within_its_seconds_below_the_cap_and_at_it(watts, max_s, within):
     run = bench({"a": costing(1e-3, watts), "b": costing(1.01e-3, watts)}, max_s=max_s, precision=1e-4)
     low, high = (b := run.cells.iloc[1]).effect_ci
-    assert 0.01 - 2 * within < low < b.effect == approx(0.01, abs=within)
+    assert 0.01 - 2 * within < low < b.effect == pytest.approx(0.01, abs=within)
     assert 0 < low < high < 0.01 + 2 * within
     assert 0.8 * max_s < run.trials.end_s.max() <= max_s + 0.1
     assert ("power-capped" in b["flags"], "precision-not-reached" in b["flags"]) == (watts == 800, True)
@@ -107,7 +106,7 @@ def test_the_pilot_ends_a_run_whose_precision_is_reached():
     assert (list(run.cells.trials), list(run.cells["flags"]), run.complete) == ([10, 10], [(), ()], True)
 
 
-def test_an_op_against_itself_is_seldom_called_different_though_the_card_drifts():
+def test_an_op_against_itself_is_called_different_once_in_twenty_though_the_card_drifts():
     draw, different = random.Random(0), []
     for _ in range(2000):
         a, b = {}, {}
@@ -120,14 +119,14 @@ def test_an_op_against_itself_is_seldom_called_different_though_the_card_drifts(
                 break
         low, high = paired.change(b, a).interval
         different.append(not low <= 0 <= high)
-    assert_rate_is_below(different, 0.06)
+    assert_rate_is(different, 0.05)
 
 
 def test_a_variant_that_raises_early_or_late_has_its_traceback_and_the_others_are_stored():
     ops = {"a": costing(), "early": lambda: 1 / 0, "late": costing(does=raising(KeyError("late"))), "b": costing(2e-3)}
     assert (run := bench(ops, out="run", max_s=4)).complete
     assert (list(run.cells.name), list(run.failures)) == (["a", "b"], ["early", "late"])
-    assert run.cells.effect[1] == approx(1, abs=0.02)
+    assert run.cells.effect[1] == pytest.approx(1, abs=0.02)
     for name, said in (("early", "ZeroDivisionError"), ("late", "KeyError: 'late'")):
         assert run.failures[name].startswith(f'Traceback (most recent call last):\n  File "{__file__}"')
         assert said in run.failures[name]
@@ -143,8 +142,8 @@ def test_ctrl_c_keeps_the_trials_so_far_and_resuming_adds_the_rest():
         bench({"a": costing()}, out="run", resume=True)
     run = bench(ops, out="run", resume=True)
     assert (run.complete, list(run.cells.trials)) == (True, [10, 10])
-    assert list(run.trials.energy_per_op_j[: len(kept)]) == approx(list(kept.energy_per_op_j), rel=0.01)
-    assert run.cells.effect[1] == approx(1, abs=0.02)
+    assert list(run.trials.energy_per_op_j[: len(kept)]) == pytest.approx(list(kept.energy_per_op_j), rel=0.01)
+    assert run.cells.effect[1] == pytest.approx(1, abs=0.02)
 
 
 def test_a_wrong_variant_gets_no_figure():
@@ -196,11 +195,11 @@ def test_an_experiment_runs_on_the_users_op_with_its_bits_and_its_figures():
 
     run = bench(own, out="run")
     cells = run.cells.set_index("pattern")
-    assert cells.effect["11-sparsity=1"] == approx((AWAKE_W + 100) / (AWAKE_W + 500) - 1, abs=0.01)
-    assert cells.zero_share["11-sparsity=0.5"] == approx(0.5, abs=0.05)
+    assert cells.effect["11-sparsity=1"] == pytest.approx((AWAKE_W + 100) / (AWAKE_W + 500) - 1, abs=0.01)
+    assert cells.zero_share["11-sparsity=0.5"] == pytest.approx(0.5, abs=0.05)
     assert cells.alignment.isna().all()
     assert list(run.experiments.experiment) == ["11-sparsity"]
-    panels = {panel.name for group in OwnWorkload().figures([load_run(run.path)]) for panel in group.panels}
+    panels = {panel.name for group in workload("own").figures([load_run(run.path)]) for panel in group.panels}
     assert {"op-pattern-11-sparsity", "op-bits-toggle-k"} <= panels
 
 
@@ -236,8 +235,8 @@ def test_a_files_runs_are_shown_gated_and_resumed_by_the_commands():
     assert [(x["name"], x["n"]) for x in old["cells"]] == [
         (f"scale/{x}", n) for n in (1, 2) for x in ("eager", "fused")
     ]
-    assert old["cells"][3]["effect"] == approx(-0.5, abs=0.005)
-    assert old["cells"][3]["j_per_bytes"] == approx(2e-3 * (AWAKE_W + 200) / 2000, rel=0.005)
+    assert old["cells"][3]["effect"] == pytest.approx(-0.5, abs=0.005)
+    assert old["cells"][3]["j_per_bytes"] == pytest.approx(2e-3 * (AWAKE_W + 200) / 2000, rel=0.005)
     assert "FAILED: forgetful has no figure. it returned nothing" in measured("new", "1.1e-3", status=1).stdout
     gate = json.loads(cli("compare", "old", "new", "--fail-above=2%", "--json", status=1).stdout)["gate"]
     assert gate["above"] == ["scale/fused n=1", "scale/fused n=2"]
@@ -245,7 +244,7 @@ def test_a_files_runs_are_shown_gated_and_resumed_by_the_commands():
     assert "kernels.py has changed" in cli("run", "--resume", "old", status=1).stderr
     Path("new/trials.jsonl").write_text("".join(Path("new/trials.jsonl").read_text().splitlines(True)[:6]))
     resumed = json.loads(cli("run", "--resume", "new", "--no-report", "--json", status=1).stdout)
-    assert (resumed["complete"], resumed["cells"][3]["effect"]) == (True, approx(-0.45, abs=0.005))
+    assert (resumed["complete"], resumed["cells"][3]["effect"]) == (True, pytest.approx(-0.45, abs=0.005))
 
 
 def test_ops_that_the_host_paces_get_a_cpus_allowance_between_runs():

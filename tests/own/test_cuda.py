@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from pytest import approx
 
 import powerbench
 from powerbench import PowerbenchError
@@ -53,8 +52,10 @@ def test_an_op_is_waited_for_on_whichever_stream_it_uses(driver):
     }
     run = powerbench.bench(ops, max_s=4)
     assert list(run.cells.timing) == ["events", "events", "events", "host"]
-    assert list(run.cells.time_per_op_s) == approx([1e-3, 2e-3, 3e-3, 4e-3], rel=0.002)
-    assert list(run.cells.energy_per_op_j) == approx([(AWAKE_W + 200) * ms / 1000 for ms in (1, 2, 3, 4)], rel=0.01)
+    assert list(run.cells.time_per_op_s) == pytest.approx([1e-3, 2e-3, 3e-3, 4e-3], rel=0.002)
+    assert list(run.cells.energy_per_op_j) == pytest.approx(
+        [(AWAKE_W + 200) * ms / 1000 for ms in (1, 2, 3, 4)], rel=0.01
+    )
     assert {flag for flags in run.cells["flags"] for flag in flags} <= {"precision-not-reached"}
     assert cuda_driver.UUID in (run.path / "manifest.json").read_text()
     assert (driver.events, driver.stack) == ({}, [cuda_driver.CONTEXT])
@@ -67,10 +68,10 @@ def test_a_graph_and_rotation_cure_what_their_flags_tell(driver):
 
     plain, cured = (powerbench.bench(small, max_s=1, precision=0.1, graph=x, rotate=x).cells for x in (False, True))
     assert list(plain["flags"]) == [("waits-for-python", "inputs-in-cache"), ()]
-    assert list(plain.time_per_op_s) == approx([1e-3, 2e-4], rel=0.02)
+    assert list(plain.time_per_op_s) == pytest.approx([1e-3, 2e-4], rel=0.02)
     assert (list(cured["flags"]), list(cured.timing)) == ([(), ()], ["graph"] * 2)
-    assert list(cured.time_per_op_s) == approx([2e-4] * 2, rel=0.002)
-    assert list(cured.energy_per_op_j) == approx([2e-4 * (AWAKE_W + 200)] * 2, rel=0.01)
+    assert list(cured.time_per_op_s) == pytest.approx([2e-4] * 2, rel=0.002)
+    assert list(cured.energy_per_op_j) == pytest.approx([2e-4 * (AWAKE_W + 200)] * 2, rel=0.01)
 
 
 def test_a_kernel_that_a_graph_would_miss_gets_no_figure(driver):

@@ -36,6 +36,7 @@ from powerbench.workloads.own.paired import LEAST_ROUNDS, PILOT_ROUNDS
 
 if TYPE_CHECKING:
     from powerbench.campaign.runner import Runner
+    from powerbench.energy.estimator import Estimator
     from powerbench.workloads.own.rigs import OwnRig
 
 _ALIKE, _KERNELS_ALIKE = 1.03, 1.1
@@ -51,6 +52,9 @@ class _Turn:
     first: Span
     counted: list[Span]
     ops: int
+
+    def energy(self, estimator: Estimator) -> Energy:
+        return estimator.energy(self.counted[0].start_ns, self.counted[-1].end_ns)
 
 
 class Turns:
@@ -99,11 +103,11 @@ class Turns:
 
     def _probed(self, plan: Plan) -> Plan:
         seen: list[Energy] = []
-        for _, turn, energy in self._probes(plan):
+        for _, turn, estimator in self._probes(plan):
             # A count is shorter than the trough of a swing, so the cap is looked for in the settling too.
-            if Flag.POWER_CAPPED in self._energy(turn.first, turn.counted[-1]).flags:
+            if Flag.POWER_CAPPED in estimator.energy(turn.first.start_ns, turn.counted[-1].end_ns).flags:
                 return self._probed_at_cap(replace(plan, count_s=plan.whole_periods_s(USUAL_SWING_S)[1]))
-            seen.append(energy)
+            seen.append(turn.energy(estimator))
         one_kernel = len({cell.kernel for cell in self._cells}) == 1
         if _are_alike(seen, math.inf if one_kernel else _KERNELS_ALIKE):
             return plan
@@ -112,24 +116,21 @@ class Turns:
     def _probed_at_cap(self, plan: Plan) -> Plan:
         """Only whole swings tell whether the power controller must start anew with each op."""
         turns, seen = {}, []
-        for at, turn, energy in self._probes(plan):
+        for at, turn, estimator in self._probes(plan):
             turns[at] = turn
-            seen.append(energy)
+            seen.append(turn.energy(estimator))
             if not _are_alike(seen, _ALIKE):
                 return replace(plan, settle_s=plan.whole_periods_s(USUAL_SWING_S)[0])
         self._first_round = turns
         return plan
 
-    def _probes(self, plan: Plan) -> Iterator[tuple[int, _Turn, Energy]]:
-        """A turn of each op, in the order of the first round."""
+    def _probes(self, plan: Plan) -> Iterator[tuple[int, _Turn, Estimator]]:
+        """A turn of each op in the order of the first round, with the readings up to its end."""
         for step in trial_order(replace(plan, rounds=1)):
             if step.cell in self._ops:
                 self._runner.tell(f"probing {self._cells[step.cell].label()}", None)
                 if turn := self._run(step.cell, plan.settle_s, plan.count_s):
-                    yield step.cell, turn, self._energy(turn.counted[0], turn.counted[-1])
-
-    def _energy(self, first: Span, last: Span) -> Energy:
-        return self._runner.monitor.estimator().energy(first.start_ns, last.end_ns)
+                    yield step.cell, turn, self._runner.monitor.estimator()
 
     def _plan_rounds(self) -> None:
         """As a round begins. Only the pilot and the clock end a run early, and never how its result looks."""
