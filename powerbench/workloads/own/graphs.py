@@ -1,7 +1,9 @@
 """Captures calls of an op in a CUDA graph, by its own library, whose allocator must know of the capture."""
 
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from powerbench.core.errors import PowerbenchError
@@ -31,10 +33,24 @@ def _by_torch(calls: Calls, count: int, ordinal: int) -> tuple[Op, int]:
     with cuda.device(ordinal), cuda.stream(stream):
         # Libraries make their workspaces for each stream, which they cannot do during a capture.
         calls(count)
+        with _refusing_to_wait(cuda):
+            calls(count)
         with cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             calls(count)
             nodes = captured_nodes(stream.cuda_stream)
     return graph.replay, nodes
+
+
+@contextmanager
+def _refusing_to_wait(cuda: Any) -> Iterator[None]:
+    """An op that waits for the GPU raises here, and not in a capture, whose failure PyTorch may not recover from."""
+    before = cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):
+        cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            cuda.set_sync_debug_mode(before)
 
 
 def _by_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, int]:
