@@ -6,7 +6,9 @@ The columns are gpu, dtype, experiment, parameter and mean_w.
 
 import csv
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -27,6 +29,14 @@ Published = dict[tuple[str, str, float], float]
 _TYPES = {("fp16", "tensor"): "fp16-t", ("fp16", "simt"): "fp16", ("fp32", "simt"): "fp32", ("int8", "simt"): "int8"}
 _WORDS = {"fp16-t": "tensor fp16", "fp16": "plain fp16", "fp32": "fp32", "int8": "plain int8"}
 _H100_SMS = 132
+_STUDIES = (
+    "h100-paper-fp16",
+    "h200-patterns",
+    "h100-patterns-fp16",
+    "h100-patterns-fp32",
+    "h100-patterns-int8",
+    "h100-full-fp16",
+)
 _HEAD = """\
 # The published findings, beside ours
 
@@ -52,6 +62,19 @@ def read_published(path: Path) -> Published:
 
 def _gemms(run: RunResult) -> list[CellResult]:
     return [cell for cell in run.cells.values() if cell.workload == "gemm" and cell.energy_per_op_j]
+
+
+def _swept_op_alone(run: RunResult) -> RunResult:
+    """Without the few cells that `patterns` adds on the whole chip."""
+    swept = Counter(cell.op_axes for cell in _gemms(run)).most_common(1)[0][0]
+    return replace(
+        run,
+        cells={at: cell for at, cell in run.cells.items() if cell.workload != "gemm" or cell.op_axes == swept},
+    )
+
+
+def _card(run: RunResult) -> str:
+    return run.manifest.devices[0].name.split()[1]
 
 
 def _type(run: RunResult) -> str:
@@ -125,13 +148,14 @@ def _most_power(runs: Sequence[RunResult]) -> str:
         _type(run): _each_sm_w(cell)
         for run in runs
         for cell in _gemms(run)
-        if cell.experiment == BASELINE and cell.regime == "uncapped" and cell.baseline
+        if _card(run) == _card(runs[0]) and cell.experiment == BASELINE and cell.regime == "uncapped" and cell.baseline
     }
     if missing := [words for kind, words in _WORDS.items() if kind not in watts]:
         return f"**unresolved**: there is no uncapped run for {', '.join(missing)}."
     verdict = above(watts["fp16-t"], [each for kind, each in watts.items() if kind != "fp16-t"])
     figures = ", ".join(f"{words} {sum(watts[kind]) / 2:.1f} W" for kind, words in _WORDS.items())
-    return f"**{verdict}**. On the baseline, each multiprocessor in use draws, above idle: {figures}."
+    each = f"each of the {_card(runs[0])}'s multiprocessors in use"
+    return f"**{verdict}**. On the baseline, {each} draws, above idle: {figures}."
 
 
 def _flips(runs: Sequence[RunResult]) -> Iterator[str]:
@@ -145,7 +169,7 @@ def _flips(runs: Sequence[RunResult]) -> Iterator[str]:
 
 
 def page(runs: Sequence[RunResult], published: Published) -> str:
-    names = [f"{_WORDS[_type(run)]}, {_gemms(run)[0].regime}" for run in runs]
+    names = [f"{_card(run)}, {_WORDS[_type(run)]}, {_gemms(run)[0].regime}" for run in runs]
     summaries = [_summary(run, published) for run in runs]
     parts = [
         _HEAD,
@@ -162,11 +186,7 @@ def page(runs: Sequence[RunResult], published: Published) -> str:
 
 
 def stored_studies() -> list[RunResult]:
-    """The largest first."""
-    runs = [derive(open_run(path)) for path in sorted((ROOT / "results").glob("*/manifest.json"))]
-    return sorted(
-        (run for run in runs if run.references and run.manifest.plan.rounds > 1), key=lambda run: -len(run.cells)
-    )
+    return [_swept_op_alone(derive(open_run(ROOT / "results" / name))) for name in _STUDIES]
 
 
 def main() -> None:

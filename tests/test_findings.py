@@ -60,7 +60,7 @@ def test_a_page_of_all_four_types_judges_every_finding_and_says_that_it_is_simul
     assert all(rows[finding.claim][0].startswith("**") for finding in FINDINGS)
     assert rows["power falls with sparsity"][0].endswith("ρ -1.00")
     assert rows["power falls with a larger mean"][1:] == ["not run"] * 3
-    assert all(words in text for words in ("SIMULATED", "each multiprocessor in use draws", "Experiment 18"))
+    assert all(words in text for words in ("SIMULATED", "multiprocessors in use draws", "Experiment 18"))
 
 
 def test_the_page_shows_the_stored_runs():

@@ -1,8 +1,10 @@
-"""The stored H100 runs show what the docs say of them."""
+"""The stored runs show what the docs say of them."""
 
 import json
 import math
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -27,9 +29,9 @@ def test_the_whole_grid_ran_at_one_clock_and_repeats():
     times_s = [cell["time_per_op_s"] for cell in cells]
     assert (len(cells), result["complete"], result["device"]["simulated"]) == (208, True, False)
     assert {(cell["trials"], cell["sm_mhz"], cell["regime"]) for cell in cells} == {(3, 1980, "uncapped")}
-    assert result["wall_s"] < 540
+    assert result["wall_s"] < 150
     assert max(times_s) / min(times_s) < 1.015
-    assert result["references"][0]["energy_sd"] < 0.01
+    assert result["references"][0]["energy_sd"] < 0.0035
 
 
 def test_the_references_scatter_is_mostly_a_level_that_lasts_a_trial():
@@ -47,10 +49,18 @@ def test_the_references_scatter_is_mostly_a_level_that_lasts_a_trial():
         "aligning": np.std(power_w - [each.mean() for each in watts]),
         "noise": np.mean([each.std(ddof=1) / math.sqrt(len(each)) for each in watts]),
     }
-    expected = {"heat": 0.003, "level": 0.005, "aligning": 0.0015, "noise": 0.0005}
+    expected = {"heat": 0.0014, "level": 0.0024, "aligning": 0.001, "noise": 0.0009}
     assert {name: sd_w / power_w.mean() for name, sd_w in shares.items()} == pytest.approx(expected, rel=0.1)
     halves = [without_heat([np.array_split(each, 2)[half].mean() for each in watts]) for half in (0, 1)]
-    assert np.corrcoef(halves)[0, 1] == pytest.approx(0.98, abs=0.005)
+    assert np.corrcoef(halves)[0, 1] == pytest.approx(0.76, abs=0.005)
+
+
+def test_a_short_trial_differs_from_a_long_one_by_its_neighbours_heat_alone():
+    script = [sys.executable, ROOT / "scripts" / "bench_neighbours.py", RESULTS / "h100-neighbours"]
+    table = subprocess.run(script, capture_output=True, check=True, encoding="utf-8").stdout
+    assert table in (ROOT / "docs" / "patterns.md").read_text(encoding="utf-8")
+    changes = np.array(re.findall(r"([-+][\d.]+) ±", table), float).reshape(4, 4)
+    assert np.abs(changes[:, 2:]).max() < 0.5
 
 
 def test_the_pi_page_shows_the_stored_run():
@@ -74,7 +84,7 @@ H100_NIGHTLY_END = 1_798_243_200.0
 
 @pytest.mark.parametrize("folder", [RESULTS / "h100-nightly", ROOT / "tests" / "data" / "format-1" / "history"])
 def test_the_h100s_checks_pass_once_it_has_a_baseline(folder):
-    (gpu,) = (history := History(folder, as_of=H100_NIGHTLY_END)).gpus()
+    gpu = max((history := History(folder, as_of=H100_NIGHTLY_END)).gpus())
     nights = history.read(gpu).nights
     judged = assess_each([GpuHistory(nights[: at + 1], None) for at in range(len(nights))])
     found = [each.findings[0].diagnosis if each.findings else each.verdict for each in judged]

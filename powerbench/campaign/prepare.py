@@ -54,8 +54,16 @@ class Prepared:
         return new_directory(self.out, re.sub(r"[^\w.-]", "_", self.plan.name)[:60])
 
     def carry_out(self, path: Path, progress: Progress = lambda *_: None, chores: Chores = ()) -> None:
+        if self.manifest.stretches and _is_finished(path, self.plan):
+            return
         with closing(RunWriter(path, self.manifest, self.rig.clock)) as writer:
             Runner(self.rig, self.plan, self.manifest.models[0], writer, chores).run(progress)
+
+
+def _is_finished(path: Path, plan: Plan) -> bool:
+    """Resuming such a run must add no readings, which would move its figures."""
+    stored = open_run(path)
+    return not stored.damage.notes and {trial.step for trial in stored.trials}.issuperset(plan.steps())
 
 
 def prepare(

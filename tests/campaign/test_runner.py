@@ -26,7 +26,10 @@ def test_every_trial_matches_the_true_energy():
     gpu = SimGpu(SimSpec(), SimClock(), memory_s=1e6)
     run = run_on(gpu)
     for stored, found in zip(open_run(run.path).trials, run.trials.itertuples(), strict=True):
-        assert found.energy_j == pytest.approx(true_j(gpu, stored.start_ns, stored.end_ns), rel=0.005)
+        # A short trial is five samples, each with 0.5% of noise.
+        truth_j, (low_j, high_j) = true_j(gpu, stored.start_ns, stored.end_ns), found.energy_ci_j
+        assert found.energy_j == pytest.approx(truth_j, rel=0.007 if found.duration_s < 0.2 else 0.003)
+        assert low_j < truth_j < high_j
     cells = run.cells.set_index(["workload", "experiment"]).sort_index()
     pi, context_w = cells.loc["pi"].iloc[0], cells.loc["idle", "context"].power_w.item()
     assert pi.time_per_op_s == pytest.approx(2**20 / 2e9)

@@ -65,7 +65,7 @@ def test_a_dry_run_gives_cells_memory_and_time():
 
 def test_a_resumed_study_keeps_the_share_that_it_found():
     plan = ("patterns", *SIM, "--rounds", "1", "--out", "run")
-    cli("run", *plan, sim={"gpu_error_s": 15}, status=1)
+    cli("run", *plan, sim={"gpu_error_s": 20}, status=1)
 
     def shares():
         return {cell["sms"] for cell in cli_json("show", "run")["cells"] if cell["regime"] == "uncapped"}

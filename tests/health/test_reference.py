@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import time
 from pathlib import Path
 
@@ -29,8 +30,8 @@ from powerbench.store.reader import open_run
 from tests.support import DATA, ROOT
 
 FIXTURE = DATA / "reference-1" / "h100.json"
-REAL = History(ROOT / "results" / "h100-nightly", as_of=1_798_243_200.0)
-H100 = REAL.read(REAL.gpus()[0]).nights[0]
+REAL = {model: History(ROOT / "results" / f"{model}-nightly", as_of=1_798_588_800.0) for model in ("h100", "h200")}
+OTHER_H100, H100 = (REAL["h100"].read(gpu).nights[0] for gpu in sorted(REAL["h100"].gpus()))
 BUSY = replace(H100, status="busy", values={}, setup=None)
 FIRST_NIGHTS = ("inconclusive", {"too-little-history"})
 
@@ -71,26 +72,40 @@ def words(result):
     return " ".join(result.output.split())
 
 
-def test_the_shipped_reference_is_that_of_the_stored_checks():
-    assert stored.encode(build(REAL)[0]) == Path(stored.__file__).with_name("h100.json").read_bytes()
+@pytest.mark.parametrize("model", REAL)
+def test_the_shipped_reference_is_that_of_the_stored_checks(model):
+    assert stored.encode(build(REAL[model])[0]) == Path(stored.__file__).with_name(f"{model}.json").read_bytes()
 
 
-def test_the_shipped_reference_is_of_the_work_that_check_gives_an_h100_today():
-    (device,) = open_run(REAL.path / H100.gpu / "runs" / H100.run).manifest.devices
-    rig = Rig(device, "cuda", HostClock(), None, pytest.fail)
-    cells = prepare_on(rig, *read_plan("nightly"), None).plan.cells
-    assert stored.References().find(replace(H100, setup=setup_of("cuda", cells)))
+@pytest.mark.parametrize("history", REAL.values(), ids=REAL)
+def test_the_shipped_reference_is_of_the_work_that_check_gives_the_card_today(history):
+    for gpu in history.gpus():
+        night = history.read(gpu).nights[0]
+        (device,) = open_run(history.path / gpu / "runs" / night.run).manifest.devices
+        rig = Rig(device, "cuda", HostClock(), None, pytest.fail)
+        cells = prepare_on(rig, *read_plan("nightly"), None).plan.cells
+        assert stored.References().find(replace(night, setup=setup_of("cuda", cells)))
+
+
+@pytest.mark.parametrize(("made_from", "night"), [(H100, OTHER_H100), (OTHER_H100, H100)])
+def test_each_h100_is_normal_against_a_reference_made_without_it(made_from, night):
+    shutil.copytree(REAL["h100"].path / made_from.gpu, Path("others", made_from.gpu))
+    invoke("history", "reference", "others", "--out", "site.json")
+    write([night])
+    (gpu,) = report("--reference", "site.json")["gpus"]
+    assert gpu["reference"].items() >= {"normal": True, "cards": 1}.items()
+    assert 0.02 < max(abs(gpu["metrics"][key]["reference"]["change"]) for key in ("pi_j", "gemm_j", "memory_j")) < 0.03
 
 
 @pytest.mark.parametrize(
     ("run", "keys"),
     [
-        ("h100-quick", {"idle_w", "pi_j", "pi_per_s", "capped_flops"}),
-        ("h100-patterns-full", {"capped_flops"}),
+        ("tests/data/format-1/h100-quick", {"idle_w", "pi_j", "pi_per_s", "capped_flops"}),
+        ("results/h100-patterns-full", {"capped_flops"}),
     ],
 )
 def test_other_real_h100s_are_normal(run, keys):
-    result, values = derive(open_run(ROOT / "results" / run)), {}
+    result, values = derive(open_run(ROOT / run)), {}
     for cell in result.cells.values():
         if cell.experiment == "context":
             values["idle_w"] = Value(cell.power_w, cell.temp_c)
@@ -99,7 +114,7 @@ def test_other_real_h100s_are_normal(run, keys):
             values["pi_per_s"] = Value(cell.own["samples_per_s"], cell.temp_c)
         elif cell.experiment == "baseline":
             values["capped_flops"] = Value(2 * 2048**3 * cell.ops_per_s, cell.temp_c, cell.power_w)
-    assert result.manifest.devices[0].uuid != H100.gpu
+    assert result.manifest.devices[0].uuid not in REAL["h100"].gpus()
     figures = compare(replace(H100, values=values), stored.References()).figures
     assert set(figures) == keys
     assert all(each.is_normal and abs(each.change) < 0.05 for each in figures.values())
@@ -109,10 +124,10 @@ def test_a_first_night_is_inconclusive_and_normal_in_every_output():
     write([H100])
     (gpu,) = report()["gpus"]
     assert (gpu["verdict"], "normal for its model" in gpu["findings"][0]["evidence"]) == ("inconclusive", True)
-    assert gpu["reference"].items() >= {"normal": True, "source": "shipped", "cards": 1, "checks": 9}.items()
+    assert gpu["reference"].items() >= {"normal": True, "source": "shipped", "cards": 2, "checks": 10}.items()
     assert [each["reference"]["normal"] for each in gpu["metrics"].values()] == [True] * 8
     for shown in (words(invoke("history", "report", "history", "--html", "a.html")), Path("a.html").read_text("utf-8")):
-        assert all(each in shown for each in ("9 checks of 1 card", "is normal for its model", "209 mJ", "206 mJ"))
+        assert all(each in shown for each in ("10 checks of 2 cards", "is normal for its model", "206 mJ"))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +159,7 @@ def test_a_hot_card_is_compared_at_equal_temperature():
 @pytest.mark.parametrize(
     ("other", "said"),
     [
-        ({"name": "NVIDIA H200"}, "There is no reference for NVIDIA H200."),
+        ({"name": "NVIDIA B200"}, "There is no reference for NVIDIA B200."),
         ({"limit_w": 400.0}, "at 400 W, only for 700 W."),
         ({"setup": H100.setup.replace("cuda", "opencl")}, "is of other work"),
         ({"simulated": True}, "There is no reference for a simulated NVIDIA H100"),

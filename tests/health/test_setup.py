@@ -39,7 +39,7 @@ def test_a_released_history_keeps_its_baseline_unless_the_work_changed(label, st
 
 
 def test_the_h100s_labels_stand_for_the_cells_of_its_runs():
-    (gpu,) = (history := History(ROOT / "results" / "h100-nightly")).gpus()
+    gpu = max((history := History(ROOT / "results" / "h100-nightly")).gpus())
     night = history.read(gpu).nights[0]
     cells = open_run(history.path / gpu / "runs" / night.run).manifest.plan.cells
     assert work_key(night.setup) == work_key(setup_of("cuda", cells)) != work_key(setup_of("pycuda", cells))
