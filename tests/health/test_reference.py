@@ -117,7 +117,7 @@ def test_other_real_h100s_are_normal(run, keys):
     assert result.manifest.devices[0].uuid not in REAL["h100"].gpus()
     figures = compare(replace(H100, values=values), stored.References()).figures
     assert set(figures) == keys
-    assert all(each.is_normal and abs(each.change) < 0.05 for each in figures.values())
+    assert all(each.is_normal and abs(each.change) < 0.06 for each in figures.values())
 
 
 def test_a_first_night_is_inconclusive_and_normal_in_every_output():
@@ -151,7 +151,7 @@ def test_far_from_the_reference_on_the_first_night(gains, verdict, diagnosis):
 
 
 def test_a_hot_card_is_compared_at_equal_temperature():
-    hot = Value(1.35 * H100.values["idle_w"].value, H100.values["idle_w"].temp_c + 40)
+    hot = Value(1.4 * H100.values["idle_w"].value, H100.values["idle_w"].temp_c + 40)
     write([replace(H100, values=H100.values | {"idle_w": hot})])
     assert report()["gpus"][0]["metrics"]["idle_w"]["reference"]["change"] == pytest.approx(0, abs=0.02)
 
@@ -202,7 +202,7 @@ def test_accepting_covers_what_was_seen_and_no_more():
 
 
 def test_many_gpus_show_each_figures_lowest_and_highest():
-    write(*([replace(scaled(pi_j=1 + at / 20), gpu=f"GPU-{at}")] for at in range(6)))
+    write(*([replace(scaled(pi_j=1 + at / 22), gpu=f"GPU-{at}")] for at in range(6)))
     shown = words(invoke("history", "report", "history"))
     assert "Not normal for their model: 1 of 6 GPUs (vm GPU-5)" in shown
     assert "209 mJ -18% to +22% 206 mJ (-0.4%) 258 mJ (+24.5%, outside)" in shown

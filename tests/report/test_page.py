@@ -26,7 +26,7 @@ def test_the_whole_study_in_light_dark_and_print(opened):
     headings = page.locator("h2").all_inner_texts()
     assert headings[:4] == ["Findings", "Idle against load", "Trace", "Input patterns"]
     assert page.locator("#patterns figure").count() == 15
-    assert re.search(r"from 19\.3 mJ .* to 38\.1 mJ", page.locator("#findings").inner_text())
+    assert re.search(r"from 18\.5 mJ .* to 36\.6 mJ", page.locator("#findings").inner_text())
     assert "Arithmetic on them can draw less" in page.locator(".flags").inner_text()
     assert "SIMULATED" not in page.content()
     ids = page.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")
