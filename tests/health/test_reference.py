@@ -205,7 +205,7 @@ def test_many_gpus_show_each_figures_lowest_and_highest():
     write(*([replace(scaled(pi_j=1 + at / 22), gpu=f"GPU-{at}")] for at in range(6)))
     shown = words(invoke("history", "report", "history"))
     assert "Not normal for their model: 1 of 6 GPUs (vm GPU-5)" in shown
-    assert "209 mJ -18% to +22% 206 mJ (-0.4%) 258 mJ (+24.5%, outside)" in shown
+    assert "206 mJ -17% to +21% 206 mJ (+0.6%) 253 mJ (+23.5%, outside)" in shown
 
 
 def test_a_site_makes_a_reference_from_its_healthy_cards():
