@@ -12,23 +12,26 @@ app = Typer(help="Learn a GEMM's energy from the bits of its inputs.", no_args_i
 
 @app.command()
 def fit(
-    runs: Annotated[list[Path], Argument(help="Runs of one GEMM on one GPU model, as from `run training`.")],
+    runs: Annotated[list[Path], Argument(help="A run of `training`, and of `shapes` for other shapes and regimes.")],
     out: Annotated[Path | None, Option(help="The model's file. Default: a new model.json here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit a model, and give its error on families of patterns that it has not seen."""
+    """Fit a model, and give its error on patterns and shapes that it has not seen."""
     import msgspec
 
     from powerbench.results.derive import derive
     from powerbench.store.checksums import as_file
     from powerbench.store.files import unused_name, write_output
     from powerbench.store.reader import open_run
-    from powerbench.workloads.gemm.model import fitting, text
+    from powerbench.workloads.gemm.model import chip_fitting, fitting, text
     from powerbench.workloads.gemm.model.training import examples_of
 
     results = [derive(open_run(path)) for path in runs]
     note("Making each trial's inputs again. At 2048³ that takes a few minutes.")
-    model = fitting.fit(results[0].manifest.devices[0], *examples_of(results))
+    device, (patterns, shapes) = results[0].manifest.devices[0], examples_of(results)
+    model = fitting.fit(device, patterns)
+    if shapes:
+        model = chip_fitting.with_chip(model, device, shapes)
     out = out or unused_name(Path("model.json"))
     document = {"model": str(out), **msgspec.to_builtins(model), "watts": text.watts(model)}
     print(rendered(as_json, lambda: document, lambda: text.render_model(model)))

@@ -9,7 +9,6 @@ from scipy.optimize import nnls
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.trace import Bools, Floats
-from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import Streamed
 from powerbench.workloads.gemm.model.stored import Errors, Model, Term
 from powerbench.workloads.gemm.model.training import FAMILIES, OWN, Example
@@ -17,7 +16,7 @@ from powerbench.workloads.gemm.model.training import FAMILIES, OWN, Example
 _LEAST_EXAMPLES, _LEAST_FAMILIES = 40, 4
 
 
-def fit(device: Device, op: GemmOp, examples: Sequence[Example]) -> Model:
+def fit(device: Device, examples: Sequence[Example]) -> Model:
     held = {name: np.array([name in each.families for each in examples]) for name in (*FAMILIES, OWN)}
     held = {name: members for name, members in held.items() if members.any() and not members.all()}
     randoms = [at for at, each in enumerate(examples) if each.is_random]
@@ -45,21 +44,21 @@ def fit(device: Device, op: GemmOp, examples: Sequence[Example]) -> Model:
     every, streamed = np.concatenate(list(errors.values()), axis=1), best(np.ones(len(examples), bool))
     fixed_j, *joules = _solve(designs[streamed], energy_j)
     terms = {
-        name: Term(*map(_rounded, (each, seen[randoms].mean(), seen.min(), seen.max())))
+        name: Term(*map(rounded, (each, seen[randoms].mean(), seen.min(), seen.max())))
         for name, each, seen in zip(examples[0].activity[streamed], joules, designs[streamed].T[1:], strict=True)
     }
     return Model(
         device=device.name,
         simulated=device.simulated,
-        op=op,
+        op=examples[0].op,
         streamed=streamed,
         cells=len(examples),
-        time_per_op_s=_rounded(median(each.time_s for each in examples)),
-        fixed_j=_rounded(max(fixed_j, 1e-6 * energy_j.min())),
+        time_per_op_s=rounded(median(each.time_s for each in examples)),
+        fixed_j=rounded(max(fixed_j, 1e-6 * energy_j.min())),
         terms=terms,
-        error=Errors(*map(_rounded, every.mean(axis=1))),
-        by_family={name: Errors(*map(_rounded, each.mean(axis=1))) for name, each in errors.items()},
-        reach=_rounded(np.quantile(every[0], 0.95)),
+        error=Errors(*map(rounded, every.mean(axis=1))),
+        by_family={name: Errors(*map(rounded, each.mean(axis=1))) for name, each in errors.items()},
+        reach=rounded(np.quantile(every[0], 0.95)),
     )
 
 
@@ -71,5 +70,5 @@ def _solve(design: Floats, energy_j: Floats) -> Floats:
     return np.asarray(nnls(design / energy_j[:, None], np.ones(len(energy_j)), maxiter=100 * design.shape[1])[0])
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return float(f"{value:.5g}")

@@ -1,55 +1,131 @@
 """What a model says of a user's operands."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from numpy.typing import NDArray
 
-from powerbench.workloads.gemm.model.activity import TERMS, activity
+from powerbench.core.cell import Regime
+from powerbench.workloads.gemm.cell import GemmOp
+from powerbench.workloads.gemm.model.activity import Streamed, activity
+from powerbench.workloads.gemm.model.chip import Chip
+from powerbench.workloads.gemm.model.scope import op_asked, unlike_inputs, unlike_op
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.number_formats import FORMATS
 
-_SLACK = 0.05
-_LEAST_SIDE = 256
 _Interval = tuple[float, float]
+_AT_LIMIT = 0.015
+"""Over whole swings, a capped card's mean power is this near to its limit."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """A GEMM's cost, in watts and joules only for the model's own shape. The field names are keys of --json."""
+    """A GEMM's cost, with 95% intervals. The field names are keys of `predict --json`.
+
+    A model that was fitted to one shape gives only the ratio for others.
+    """
 
     shape: tuple[int, int, int]
+    regime: Regime
+    sms: int | None
+    """None is the whole chip."""
     ratio: float
-    """Its energy over that of random inputs of the same shape."""
+    """Its energy over that of random inputs of the same shape, in the same regime."""
     ratio_ci: _Interval
-    power_w: float | None
-    power_ci_w: _Interval | None
-    energy_per_op_j: float | None
-    energy_per_op_ci_j: _Interval | None
-    random_energy_per_op_j: float | None
+    power_w: float | None = None
+    power_ci_w: _Interval | None = None
+    energy_per_op_j: float | None = None
+    energy_per_op_ci_j: _Interval | None = None
+    time_per_op_s: float | None = None
+    time_per_op_ci_s: _Interval | None = None
+    random_energy_per_op_j: float | None = None
+    capped: bool | None = None
+    """Whether the power limit slows it down."""
+    measured_shape: bool = False
+    """Whether the fit had this shape on this share of the chip, which narrows the intervals."""
     outside: tuple[str, ...]
-    """The ways in which the inputs are unlike any that the model has seen."""
+    """The ways in which it is unlike all that the model has seen. The intervals do not allow for them."""
+    notes: tuple[str, ...] = ()
+    """How the operands were converted."""
+    simulated: bool
 
 
-def predict(model: Model, a: NDArray[Any], b: NDArray[Any]) -> Prediction:
+def predict(
+    model: Model, a: NDArray[Any], b: NDArray[Any], regime: str | None = None, sms: int | None = None
+) -> Prediction:
     """What these operands would cost. `a` and `b` are words, M and N by K."""
-    found, shape = activity(a, b, FORMATS[model.op.engine.dtype], model.streamed), (len(a), len(b), a.shape[1])
-    outside = [
-        f"{TERMS[name]}: {found[name]:.2f}, and the fit saw {term.least:.2f} to {term.most:.2f}"
-        for name, term in model.terms.items()
-        if max(term.least - found[name], found[name] - term.most) > _SLACK * max(term.most - term.least, 0.01)
-    ]
-    if min(shape) < min(_LEAST_SIDE, *model.op.shape):
-        outside.append(
-            f"a side of {min(shape)} leaves the multipliers waiting for memory, so the true ratio is nearer to 1"
-        )
+    op = op_asked(model, (len(a), len(b), a.shape[1]), regime, sms)
+    found = [activity(a, b, FORMATS[op.engine.dtype], side) for side in _streamed(model, op)]
+    return predict_from(model, op, found)
 
-    def around(value: float) -> _Interval:
-        return value / (1 + model.reach), value / max(1 - model.reach, 0.01)
 
-    energy_j = model.energy_j(found)
+def _streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
+    """The operands that this op's kernel may stream."""
+    if model.chip is None or op == model.op:
+        return (model.streamed,)
+    known = model.chip.measurement(op)
+    if known is None or known.swapped is None:
+        return model.streamed, model.held
+    return (model.held if known.swapped else model.streamed,)
+
+
+def predict_from(model: Model, op: GemmOp, found: Sequence[dict[str, float]]) -> Prediction:
+    """From the activity with each operand that may be streamed."""
+    energies_j = [model.energy_j(each) for each in found]
+    if model.chip is None or op == model.op:
+        figures = _as_fitted(model, op, energies_j[0])
+    else:
+        figures = _on_chip(model, model.chip, op, energies_j)
+    outside = (*unlike_inputs(model, found[0]), *unlike_op(model, op))
+    return Prediction(
+        shape=op.shape, regime=op.regime, sms=op.sms, outside=outside, simulated=model.simulated, **figures
+    )
+
+
+def _around(reach: float, *values: float) -> _Interval:
+    return min(values) / (1 + reach), max(values) / max(1 - reach, 0.01)
+
+
+def _as_fitted(model: Model, op: GemmOp, energy_j: float) -> dict[str, Any]:
     ratio, power_w = energy_j / model.random_j, energy_j / model.time_per_op_s
-    if shape != model.op.shape:
-        return Prediction(shape, ratio, around(ratio), None, None, None, None, None, tuple(outside))
-    absolute = power_w, around(power_w), energy_j, around(energy_j), model.random_j
-    return Prediction(shape, ratio, around(ratio), *absolute, tuple(outside))
+    figures: dict[str, Any] = {"ratio": ratio, "ratio_ci": _around(model.reach, ratio)}
+    if op != model.op:
+        return figures
+    figures |= {"energy_per_op_j": energy_j, "energy_per_op_ci_j": _around(model.reach, energy_j)}
+    figures |= {"random_energy_per_op_j": model.random_j, "measured_shape": True}
+    if op.regime == "uncapped":
+        time_s = model.time_per_op_s
+        figures |= {"time_per_op_s": time_s, "time_per_op_ci_s": _around(model.reach, time_s), "capped": False}
+    return figures | {"power_w": power_w, "power_ci_w": _around(model.reach, power_w)}
+
+
+def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) -> dict[str, Any]:
+    """The doubts about the inputs and about the shape are independent. Intervals span either operand being streamed."""
+    levels, random_level = [chip.level(each) for each in energies_j], chip.level(model.random_j)
+    level, known = fmean(levels), chip.measurement(op)
+    found, random = chip.cost(op, level), chip.cost(op, random_level)
+    times_s, joules, wanted_w = zip(*(chip.cost(op, each) for each in levels), strict=True)
+    away = min(abs(level - each) for each in (known.levels if known else [random_level]))
+    ratio_reach = math.hypot(model.reach, away * chip.reach.ratio)
+    energy_reach, power_reach, time_reach = (
+        ratio_reach if known else math.hypot(model.reach, each)
+        for each in (chip.reach.energy, chip.reach.power, chip.reach.time)
+    )
+    limit_w = chip.limit_w or math.inf
+    low_w, high_w = _around(power_reach, *wanted_w)
+    return {
+        "ratio": found.energy_j / random.energy_j,
+        "ratio_ci": _around(ratio_reach, *(each / random.energy_j for each in joules)),
+        "power_w": found.energy_j / found.time_s,
+        "power_ci_w": (min(low_w, (1 - _AT_LIMIT) * limit_w), min(high_w, (1 + _AT_LIMIT) * limit_w)),
+        "energy_per_op_j": found.energy_j,
+        "energy_per_op_ci_j": _around(energy_reach, *joules),
+        "time_per_op_s": found.time_s,
+        "time_per_op_ci_s": _around(time_reach, *times_s),
+        "random_energy_per_op_j": random.energy_j,
+        "capped": found.wanted_w > limit_w,
+        "measured_shape": known is not None,
+    }

@@ -2,29 +2,28 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct, convert
+from msgspec import Struct, convert, structs
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.store.checksums import refuse_if_changed
 from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import TERMS, Streamed
+from powerbench.workloads.gemm.model.chip import EXTENTS, Chip, Positive, Size
 
-_Positive = Annotated[float, Meta(gt=0)]
-_Size = Annotated[float, Meta(ge=0)]
 _LARGEST_FILE = 1 << 20
 
 
 class Term(Struct, frozen=True):
     """The price of one kind of activity."""
 
-    joules: _Size
+    joules: Size
     """What a GEMM costs more when this activity is 1 more."""
-    random: _Size
+    random: Size
     """The activity of random inputs."""
-    least: _Size
-    most: _Size
+    least: Size
+    most: Size
     """The range that the fit has seen."""
 
 
@@ -44,17 +43,23 @@ class Model(Struct, frozen=True, kw_only=True):
     streamed: Streamed
     """The operand whose rows stream past the other's. The kernel decides it, and the fit finds it."""
     cells: int
-    time_per_op_s: _Positive
-    fixed_j: _Positive
+    time_per_op_s: Positive
+    fixed_j: Positive
     """What a GEMM costs with no activity."""
     terms: dict[str, Term]
     error: Errors
     by_family: dict[str, Errors]
-    reach: _Size
+    reach: Size
     """95% of the held-out errors are within this share."""
+    chip: Chip | None = None
+    """For other shapes and shares of the chip."""
 
     def energy_j(self, activity: dict[str, float]) -> float:
         return self.fixed_j + sum(term.joules * activity[name] for name, term in self.terms.items())
+
+    @property
+    def held(self) -> Streamed:
+        return "A" if self.streamed == "B" else "B"
 
     @property
     def random_j(self) -> float:
@@ -71,7 +76,7 @@ def _read(path: Path) -> Model:
         raise PowerbenchError(f"cannot read the model {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise PowerbenchError(f"{path} is no model, or is from a later powerbench: {error}") from error
-    if not model.terms.keys() <= TERMS.keys():
+    if not model.terms.keys() <= TERMS.keys() or (model.chip and not model.chip.seen.keys() <= EXTENTS.keys()):
         raise PowerbenchError(f"{path} has terms from a later powerbench. Upgrade to use it.")
     return model
 
@@ -79,10 +84,13 @@ def _read(path: Path) -> Model:
 def model_for(dtype: str, path: Path | None) -> Model:
     """The model at `path`, or else the one that ships for this type."""
     models = [_read(each) for each in ([path] if path else sorted(Path(__file__).parent.glob("*.json")))]
-    for model in models:
-        if model.op.engine.dtype == dtype:
-            return model
-    fitted = ", ".join(model.op.engine.dtype for model in models)
+    by_type: dict[str, Model] = {model.op.engine.dtype: model for model in models}
+    if dtype == "bf16" and not path:
+        # An H100 takes the same time over both types, and both models are of one op on one card.
+        return structs.replace(by_type[dtype], chip=by_type["fp16"].chip)
+    if dtype in by_type:
+        return by_type[dtype]
+    fitted = ", ".join(by_type)
     raise PowerbenchError(
         f"{f'{path} is' if path else 'the models are'} fitted for {fitted}, and not for {dtype}. "
         "Convert the matrices with --dtype, or fit a model with `powerbench model fit`."

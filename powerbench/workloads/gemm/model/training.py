@@ -1,10 +1,10 @@
 """From runs to the examples that a model is fitted to. Inputs are made again from each trial's seed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mode
 from typing import get_args
 
 import numpy as np
@@ -32,12 +32,14 @@ FAMILIES = {
 _OF_STEP = {"unique": "3", "flip": "4", "random": "5", "sort": "8", "sparsity": "11", "clear": "14"}
 _OF_STEP |= {"quantize": "3", "block": "11", "keep": "11"}
 _UNFIT = {Flag.FOREIGN_PROCESS, Flag.CLOCK_DIFFERS, Flag.THERMALLY_THROTTLED, Flag.FROZEN_SENSOR, Flag.SHARED_CARD}
+_Trial = tuple[GemmOp, GemmCell, TrialResult]
 
 
 @dataclass(frozen=True)
 class Example:
     """One pair of inputs, with what it was measured to cost."""
 
+    op: GemmOp
     families: frozenset[str]
     activity: dict[Streamed, dict[str, float]]
     hamming_weight: float
@@ -57,31 +59,52 @@ def families_of(cell: GemmCell) -> frozenset[str]:
     return frozenset(families or list(FAMILIES)[:1])
 
 
-def examples_of(runs: Sequence[RunResult]) -> tuple[GemmOp, list[Example]]:
-    """The GEMM that these runs measured, and an example for each pair of inputs that it had."""
-    alike: dict[tuple[GemmCell, int], list[TrialResult]] = {}
-    kinds: dict[tuple[str, GemmOp], str] = {}
-    for run in runs:
-        manifest = run.manifest
-        if manifest.plan is None or manifest.imported:
-            raise PowerbenchError(
-                f"{run.path} does not tell its inputs. `powerbench run training` makes a run that does."
-            )
-        for each in run.trials:
-            cell = manifest.plan.cells[each.trial.cell]
-            if isinstance(cell, GemmCell) and each.energy_per_op_j and not _UNFIT.intersection(each.energy.flags):
-                op, name = cell.op.as_run(manifest.settings), manifest.devices[0].name
-                kinds[name, op] = printable(f"{op.label}, on {name}")
-                alike.setdefault((cell, each.trial.seed), []).append(each)
+def examples_of(runs: Sequence[RunResult]) -> tuple[list[Example], list[Example]]:
+    """An example for each pair of inputs: those of the op that has most, and those of runs with other ops."""
+    found = [list(fit_trials(run)) for run in runs]
+    kinds = {
+        printable(f"{op.engine.label}, on {run.manifest.devices[0].name}"): None
+        for run, trials in zip(runs, found, strict=True)
+        for op, _, _ in trials
+    }
     if len(kinds) != 1:
-        some = listing(kinds.values(), 4, "; ", 150)
-        found = f"these have {len(kinds)}: {some}" if kinds else "these measured no GEMM's energy"
-        raise PowerbenchError(f"a model is of one GPU model, type, shape and share of the chip, and {found}")
+        some = (
+            f"these have {len(kinds)}: {listing(kinds, 4, '; ', 150)}" if kinds else "these measured no GEMM's energy"
+        )
+        raise PowerbenchError(f"a model is of one GPU model and one type, and {some}")
+    inputs = {(op, cell, each.trial.seed): None for trials in found for op, cell, each in trials}
+    own = mode(op for op, _, _ in inputs)
+    alone = [trials for trials in found if {op for op, _, _ in trials} == {own}]
+    patterns = [each for trials in alone or found for each in trials if each[0] == own]
+    # On a part of the chip, a trial at the limit does not count whole swings of the power.
+    shapes = [
+        (op, cell, each)
+        for trials in found
+        if any(op != own for op, _, _ in trials)
+        for op, cell, each in trials
+        if op.regime == "full" or Flag.POWER_CAPPED not in each.energy.flags
+    ]
+    return examples_from(patterns), examples_from(shapes)
+
+
+def examples_from(trials: Iterable[_Trial]) -> list[Example]:
+    alike: dict[tuple[GemmOp, GemmCell, int], list[TrialResult]] = {}
+    for op, cell, each in trials:
+        alike.setdefault((op, cell, each.trial.seed), []).append(each)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        return next(iter(kinds))[1], list(threads.map(lambda key: _example(key[0], key[1], alike[key]), alike))
+        return list(threads.map(lambda key: _example(*key, alike[key]), alike))
 
 
-def _example(cell: GemmCell, seed: int, trials: Sequence[TrialResult]) -> Example:
+def fit_trials(run: RunResult) -> Iterator[_Trial]:
+    """The trials that a fit can use, each with its op as it ran."""
+    if run.manifest.plan is None or run.manifest.imported:
+        raise PowerbenchError(f"{run.path} does not tell its inputs. `powerbench run training` makes a run that does.")
+    for each in run.trials:
+        if isinstance(each.cell, GemmCell) and each.energy_per_op_j and not _UNFIT.intersection(each.energy.flags):
+            yield each.cell.op.as_run(run.manifest.settings), each.cell, each
+
+
+def _example(op: GemmOp, cell: GemmCell, seed: int, trials: Sequence[TrialResult]) -> Example:
     form = FORMATS[cell.dtype]
     a, b = map(form.bits_of, operands(cell, seed))
     weights = [float(np.bitwise_count(each).mean()) for each in (a, b)]
@@ -89,6 +112,7 @@ def _example(cell: GemmCell, seed: int, trials: Sequence[TrialResult]) -> Exampl
     if bits and not np.allclose(weights, (bits.a.hamming_weight, bits.b.hamming_weight), 1e-5):
         raise PowerbenchError("this NumPy draws other inputs than the run had. Use the version in its manifest.json.")
     return Example(
+        op,
         families_of(cell),
         {streamed: activity(a, b, form, streamed) for streamed in get_args(Streamed)},
         fmean(weights),

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.store.files import replace_file, writing
-from powerbench.workloads.gemm.model.prediction import predict
-from powerbench.workloads.gemm.model.stored import Model
+from powerbench.workloads.gemm.model.prediction import Prediction, predict
+from powerbench.workloads.gemm.model.request import Request
 from powerbench.workloads.gemm.number_formats import FORMATS, NumberFormat
 from powerbench.workloads.gemm.steps import clear_low_bits
 
@@ -112,23 +112,23 @@ class Saving:
     """None if the result is the same, up to a permutation and rounding."""
 
 
-def try_changes(model: Model, a_bits: NDArray[Any], b_bits: NDArray[Any], folder: Path | None) -> list[Saving]:
+def try_changes(request: Request, before: Prediction, folder: Path | None) -> list[Saving]:
     """Each change's saving, best first. `folder` gets the changed matrices, and a plan that measures them."""
-    engine = model.op.engine
-    form, before = FORMATS[engine.dtype], predict(model, a_bits, b_bits).ratio
-    a, b = (form.from_bits(np.array(each, order="C")) for each in (a_bits, b_bits))
+    model, engine = request.model, request.model.op.engine
+    form = FORMATS[engine.dtype]
+    a, b = (form.from_bits(np.array(each, order="C")) for each in (request.a, request.b))
     tried, tables = [], []
     for name, change in {"unchanged": lambda a, b, _: Operands(a, b), **CHANGES}.items():
         changed = change(a, b, form)
         if name in CHANGES:
-            after = predict(model, form.bits_of(changed.a), form.bits_of(changed.b)).ratio
-            tried.append(Saving(name, 1 - after / before, output_error(a, b, changed)))
+            after = predict(model, form.bits_of(changed.a), form.bits_of(changed.b), before.regime, before.sms)
+            tried.append(Saving(name, 1 - after.ratio / before.ratio, output_error(a, b, changed)))
         if folder is not None:
             arrays: dict[str, Any] = {"a": changed.a, "b": changed.b.T, "order": changed.order}
             with writing(folder / f"{name}.npz"):
                 np.savez(folder / name, **{key: each for key, each in arrays.items() if each is not None})
             keys = {"experiment": name, "a_file": f"{name}.npz:a", "b_file": f"{name}.npz:b", **vars(engine)}
-            keys |= {"sms": model.op.sms} if model.op.sms else {"regime": model.op.regime}
+            keys |= {"sms": before.sms} if before.sms else {"regime": before.regime}
             tables.append("\n[[gemm]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
     if folder is not None:
         replace_file(folder / PLAN, "".join(["rounds = 6\nshort_trials = true\n", *tables]).encode())
