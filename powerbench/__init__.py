@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from powerbench.meter.recording import recording
     from powerbench.meter.repeat import Repeated
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
-    from powerbench.workloads.gemm.model.request import predict
     from powerbench.workloads.own.benchmarks import benchmark
 
 __all__ = [
@@ -28,7 +27,6 @@ __all__ = [
     "load",
     "measure",
     "pattern",
-    "predict",
     "recording",
     "run",
 ]
@@ -46,7 +44,6 @@ _HOMES = {
     "load": "api",
     "measure": "meter.measurement",
     "pattern": "workloads.gemm.arrays",
-    "predict": "workloads.gemm.model.request",
     "recording": "meter.recording",
     "run": "api",
 }

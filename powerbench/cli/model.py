@@ -23,15 +23,12 @@ def fit(
     from powerbench.store.checksums import as_file
     from powerbench.store.files import unused_name, write_output
     from powerbench.store.reader import open_run
-    from powerbench.workloads.gemm.model import chip_fitting, fitting, text
-    from powerbench.workloads.gemm.model.training import examples_of
+    from powerbench.workloads.gemm.model import text
+    from powerbench.workloads.gemm.model.learning import learn
 
     results = [derive(open_run(path)) for path in runs]
     note("Making each trial's inputs again. At 2048³ that takes a few minutes.")
-    device, (patterns, shapes) = results[0].manifest.devices[0], examples_of(results)
-    model = fitting.fit(device, patterns)
-    if shapes:
-        model = chip_fitting.with_chip(model, device, shapes)
+    model = learn(results)
     out = out or unused_name(Path("model.json"))
     document = {"model": str(out), **msgspec.to_builtins(model), "watts": text.watts(model)}
     print(rendered(as_json, lambda: document, lambda: text.render_model(model)))

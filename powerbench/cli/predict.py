@@ -23,7 +23,7 @@ def predict(
         str | None,
         Option(help="full: on the whole chip. uncapped, the default: on the model's part of it, 32 SMs of an H100."),
     ] = None,
-    sms: Annotated[int | None, Option(help="On so many multiprocessors.")] = None,
+    sms: Annotated[int | None, Option(help="On so many multiprocessors: a multiple of 8 on an H100.")] = None,
     try_: Annotated[bool, Option("--try", help="Rank changes to the matrices by the energy saved.")] = False,
     out: Annotated[Path | None, Option(help="With --try: a folder for the changed matrices and a plan.")] = None,
     as_json: JsonOption = False,
@@ -32,18 +32,21 @@ def predict(
     import msgspec
 
     from powerbench.store.files import new_directory
-    from powerbench.workloads.gemm.model import text
-    from powerbench.workloads.gemm.model.request import Request
+    from powerbench.workloads.gemm.model import prediction, text
+    from powerbench.workloads.gemm.model.stored import model_for
     from powerbench.workloads.gemm.model.what_if import PLAN, try_changes
-    from powerbench.workloads.gemm.own_operands import read_tensor
+    from powerbench.workloads.gemm.own_operands import check_shapes, common_dtype, read_tensor
 
     if out is not None and not try_:
         raise PowerbenchError("--out is for the changed matrices. Give --try too.")
-    request = Request.of(read_tensor(a, transpose_a, "A"), read_tensor(b, transpose_b, "B"), dtype, model)
-    fitted, found = request.model, request.predict(regime, sms)
-    tried = try_changes(request, found, out and new_directory(out, "try")) if try_ else []
+    tensors = read_tensor(a, transpose_a, "A"), read_tensor(b, transpose_b, "B")
+    check_shapes(*tensors)
+    fitted = model_for(dtype or common_dtype(tensors), model)
+    (a_bits, b_bits), conversions = zip(*(each.bits(fitted.op.engine.dtype) for each in tensors), strict=True)
+    found, notes = prediction.predict(fitted, a_bits, b_bits, regime, sms), list(filter(None, conversions))
+    tried = try_changes(fitted, a_bits, b_bits, found, out and new_directory(out, "try")) if try_ else []
     about = {name: msgspec.to_builtins(getattr(fitted, name)) for name in ("device", "simulated", "op", "error")}
-    document = {**asdict(found), "model": about, "tries": list(map(asdict, tried))}
-    print(rendered(as_json, lambda: document, lambda: text.render_prediction(fitted, found, tried)))
+    document = {**asdict(found), "model": about, "notes": notes, "tries": list(map(asdict, tried))}
+    print(rendered(as_json, lambda: document, lambda: text.render_prediction(fitted, found, notes, tried)))
     if out is not None:
         note(f"To measure them: powerbench run {shlex.quote(str(out / PLAN))}")

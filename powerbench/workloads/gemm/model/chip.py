@@ -60,7 +60,9 @@ class Cost(NamedTuple):
     """The power with no limit."""
 
 
-def cost(prices: Prices, load: Load, level: Any, whole: int, limit_w: float | None, scales: Scales) -> Cost:
+def cost(
+    prices: Prices, load: Load, level: Any, whole: int, limit_w: float | None, scales: Scales, gap_s: float = 0.0
+) -> Cost:
     """`level` is how much the inputs switch: 0 for zeros, and 1 for random ones. `whole` counts multiprocessors."""
     own_j = load.multiplies * (prices.multiply_j + level * prices.busy_multiply_j)
     own_j += load.loads * (prices.load_j + level * prices.busy_load_j)
@@ -70,7 +72,7 @@ def cost(prices: Prices, load: Load, level: Any, whole: int, limit_w: float | No
 
     def at(clock: Any) -> tuple[Any, Any]:
         time_s = prices.cycle_s * load.cycles(clock) + prices.multiply_s * load.multiplies / load.sms / clock
-        time_s = scales.time * (prices.launch_s + time_s)
+        time_s = scales.time * (max(prices.launch_s - gap_s, 0) + time_s)
         core_j = clock**prices.voltage * (own_j + prices.sm_w * load.sms * clock * time_s)
         return time_s, energy_scale * (prices.idle_w + (core_j + shared_j) / time_s)
 
@@ -120,6 +122,8 @@ class Chip(Struct, frozen=True, kw_only=True):
     reach: Shares
     """95% of the errors are within these. The power's is below the limit, and the ratio's is at level 0."""
     measured: tuple[Measured, ...]
+    gap_s: Size = 0.0
+    """On parts of the chip, the fitted run waited so much longer for each launch than today's do."""
 
     def level(self, energy_j: float) -> float:
         """Of inputs that cost so much in the model's own op."""
@@ -129,7 +133,8 @@ class Chip(Struct, frozen=True, kw_only=True):
         wanted = op.shape, op.sms or self.multiprocessors
         return next((each for each in self.measured if (each.shape, each.sms) == wanted), None)
 
-    def cost(self, op: GemmOp, level: float) -> Cost:
+    def cost(self, op: GemmOp, level: float, with_gap: bool = False) -> Cost:
         load = load_of(op.shape, op.sms or self.multiprocessors, FORMATS[op.engine.dtype].size_bytes)
         scales = known.scales if (known := self.measurement(op)) else Scales()
-        return Cost(*map(float, cost(self.prices, load, level, self.multiprocessors, self.limit_w, scales)))
+        gap_s = self.gap_s if op.sms and not with_gap else 0.0
+        return Cost(*map(float, cost(self.prices, load, level, self.multiprocessors, self.limit_w, scales, gap_s)))

@@ -15,13 +15,15 @@ from powerbench.workloads.gemm.model.chip import Chip, Cost, Measured, Prices, S
 from powerbench.workloads.gemm.model.fitting import rounded
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.model.tiling import Load, load_of
-from powerbench.workloads.gemm.model.training import Example
+from powerbench.workloads.gemm.model.training import Example, limit_of
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.planning import multiprocessors_of
 
 _LEAST_SHAPES, _FOLDS = 12, 6
 _USUAL_ERROR = 0.02
 """Larger errors count by their size and not by its square, since a few shapes get kernels far from the rest."""
+_HUNGRY = 0.5
+"""A level halfway from zeros to random inputs."""
 _TELLING = 0.2
 """Inputs tell which operand is streamed if their level hangs on that by so much."""
 
@@ -64,16 +66,18 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
     )
     table = _Table(
         whole,
-        device.sensor and device.sensor.power_limit_w,
+        limit_of(device),
         np.array([load_of(*op, FORMATS[model.op.engine.dtype].size_bytes) for op in ops]),
         own,
         *np.array([(each.time_s, each.energy_j) for each in examples]).T,
     )
     prices = _prices(table, model)
     measured = []
-    for op in sorted(set(ops)):
-        rows = np.array([each == op for each in ops])
-        measured.append(Measured(*op, *_scaled(prices, table.only(rows), swapped[rows])))
+    for shape, sms in sorted(set(ops)):
+        rows = np.array([each == (shape, sms) for each in ops])
+        # Thrifty inputs alone do not tell what hungry ones cost.
+        if own[rows].max() > _HUNGRY:
+            measured.append(Measured(shape, sms, *_scaled(prices, table.only(rows), swapped[rows])))
     fold = np.array([shapes.index(shape) % _FOLDS for shape, _ in ops])
     held_out = np.empty((len(Cost._fields), len(ops)))
     for out in (fold == number for number in range(_FOLDS)):
@@ -118,8 +122,12 @@ def _prices(table: _Table, model: Model) -> Prices:
     seconds = 0.2 * table.time_s.min(), 0.9 * time_s / load.cycles(), 0.1 * time_s * load.sms / load.multiplies
     guess = np.array([*seconds, 0.6 * idle_w, 0.1 * idle_w / load.sms, *joules, 1.5, 0.5, 0.5])
     most = np.array([np.inf] * (len(guess) - 3) + [2.0] * 3)
+
+    def misses(multiples: Floats) -> Floats:
+        return table.misses(Prices(*guess * multiples), Scales())
+
     found = least_squares(
-        lambda multiples: table.misses(Prices(*guess * multiples), Scales()),
+        misses,
         np.ones(len(guess)),
         bounds=(1e-6, most),
         loss="soft_l1",
@@ -133,6 +141,7 @@ def _prices(table: _Table, model: Model) -> Prices:
 def _scaled(prices: Prices, table: _Table, swapped: Floats) -> tuple[Scales, tuple[float, ...], bool | None]:
     """For one op: its scales, its levels, and whether it streams the other operand."""
     tells = bool(np.abs(swapped - table.level).max() > _TELLING)
+    sides: dict[bool | None, Floats]
     sides = {False: table.level, True: swapped} if tells else {None: (table.level + swapped) / 2}
 
     def misses(logs: Floats, level: Floats) -> Floats:
@@ -151,7 +160,7 @@ def _errors(table: _Table, found: Cost, examples: Sequence[Example]) -> tuple[di
     energy, time = found.energy_j / table.energy_j, found.time_s / table.time_s
     randoms = {each.op: at for at, each in enumerate(examples) if each.is_random}
     ratio = np.array([energy[randoms[each.op]] if each.op in randoms else np.nan for each in examples])
-    ratio[table.level > 0.5] = np.nan
+    ratio[table.level > _HUNGRY] = np.nan
     errors = np.abs(np.array([energy, energy / time, time, energy / ratio]) - 1)
     regimes = np.array([each.op.regime for each in examples])
     if not all(np.isfinite(errors[-1, regimes == name]).any() for name in set(regimes)):
@@ -161,5 +170,5 @@ def _errors(table: _Table, found: Cost, examples: Sequence[Example]) -> tuple[di
     }
     if table.limit_w and (below := found.wanted_w < table.limit_w).any():
         errors[1, ~below] = np.nan
-    errors[-1] /= np.maximum(1 - table.level, 0.5)
+    errors[-1] /= np.maximum(1 - table.level, 1 - _HUNGRY)
     return means, Shares(*map(rounded, np.nanquantile(errors, 0.95, axis=1)))

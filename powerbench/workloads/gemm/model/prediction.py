@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +12,7 @@ from powerbench.core.cell import Regime
 from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import Streamed, activity
 from powerbench.workloads.gemm.model.chip import Chip
-from powerbench.workloads.gemm.model.scope import op_asked, unlike_inputs, unlike_op
+from powerbench.workloads.gemm.model.scope import beyond, op_asked, unlike_inputs, unlike_op
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.number_formats import FORMATS
 
@@ -25,7 +25,7 @@ _AT_LIMIT = 0.015
 class Prediction:
     """A GEMM's cost, with 95% intervals. The field names are keys of `predict --json`.
 
-    A model that was fitted to one shape gives only the ratio for others.
+    It has only the ratio where the model cannot tell the rest.
     """
 
     shape: tuple[int, int, int]
@@ -46,11 +46,8 @@ class Prediction:
     """Whether the power limit slows it down."""
     measured_shape: bool = False
     """Whether the fit had this shape on this share of the chip, which narrows the intervals."""
-    outside: tuple[str, ...]
+    outside: tuple[str, ...] = ()
     """The ways in which it is unlike all that the model has seen. The intervals do not allow for them."""
-    notes: tuple[str, ...] = ()
-    """How the operands were converted."""
-    simulated: bool
 
 
 def predict(
@@ -59,7 +56,14 @@ def predict(
     """What these operands would cost. `a` and `b` are words, M and N by K."""
     op = op_asked(model, (len(a), len(b), a.shape[1]), regime, sms)
     found = [activity(a, b, FORMATS[op.engine.dtype], side) for side in _streamed(model, op)]
-    return predict_from(model, op, found)
+    energies_j = [model.energy_j(each) for each in found]
+    outside, far = unlike_inputs(model, found), beyond(model, op)
+    if model.chip is None or op == model.op:
+        whole = _as_fitted(model, op, energies_j[0])
+    else:
+        whole = _on_chip(model, model.chip, op, energies_j)
+        outside += [] if far else unlike_op(model.chip, op, bool(whole.capped))
+    return replace(_only_ratio(op, whole.ratio, whole.ratio_ci) if far else whole, outside=(*outside, *far))
 
 
 def _streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
@@ -72,42 +76,43 @@ def _streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
     return (model.held if known.swapped else model.streamed,)
 
 
-def predict_from(model: Model, op: GemmOp, found: Sequence[dict[str, float]]) -> Prediction:
-    """From the activity with each operand that may be streamed."""
-    energies_j = [model.energy_j(each) for each in found]
-    if model.chip is None or op == model.op:
-        figures = _as_fitted(model, op, energies_j[0])
-    else:
-        figures = _on_chip(model, model.chip, op, energies_j)
-    outside = (*unlike_inputs(model, found[0]), *unlike_op(model, op))
-    return Prediction(
-        shape=op.shape, regime=op.regime, sms=op.sms, outside=outside, simulated=model.simulated, **figures
-    )
-
-
 def _around(reach: float, *values: float) -> _Interval:
     return min(values) / (1 + reach), max(values) / max(1 - reach, 0.01)
 
 
-def _as_fitted(model: Model, op: GemmOp, energy_j: float) -> dict[str, Any]:
-    ratio, power_w = energy_j / model.random_j, energy_j / model.time_per_op_s
-    figures: dict[str, Any] = {"ratio": ratio, "ratio_ci": _around(model.reach, ratio)}
+def _only_ratio(op: GemmOp, ratio: float, ratio_ci: _Interval) -> Prediction:
+    return Prediction(shape=op.shape, regime=op.regime, sms=op.sms, ratio=ratio, ratio_ci=ratio_ci)
+
+
+def _as_fitted(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
+    energy_j, random_j = fitted_j - model.gap_j, model.random_j - model.gap_j
+    time_s = model.time_per_op_s - model.gap_s
+    found = _only_ratio(op, energy_j / random_j, _around(model.reach, energy_j / random_j))
     if op != model.op:
-        return figures
-    figures |= {"energy_per_op_j": energy_j, "energy_per_op_ci_j": _around(model.reach, energy_j)}
-    figures |= {"random_energy_per_op_j": model.random_j, "measured_shape": True}
+        return found
     if op.regime == "uncapped":
-        time_s = model.time_per_op_s
-        figures |= {"time_per_op_s": time_s, "time_per_op_ci_s": _around(model.reach, time_s), "capped": False}
-    return figures | {"power_w": power_w, "power_ci_w": _around(model.reach, power_w)}
+        found = replace(found, time_per_op_s=time_s, time_per_op_ci_s=_around(model.reach, time_s), capped=False)
+    return replace(
+        found,
+        power_w=energy_j / time_s,
+        power_ci_w=_around(model.reach, energy_j / time_s),
+        energy_per_op_j=energy_j,
+        energy_per_op_ci_j=_around(model.reach, energy_j),
+        random_energy_per_op_j=random_j,
+        measured_shape=True,
+    )
 
 
-def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) -> dict[str, Any]:
-    """The doubts about the inputs and about the shape are independent. Intervals span either operand being streamed."""
+def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) -> Prediction:
+    """The doubts about the inputs and about the shape are independent.
+
+    Intervals span either operand being streamed, and the gap being there or not: it was seen to go at one op alone.
+    """
     levels, random_level = [chip.level(each) for each in energies_j], chip.level(model.random_j)
     level, known = fmean(levels), chip.measurement(op)
     found, random = chip.cost(op, level), chip.cost(op, random_level)
-    times_s, joules, wanted_w = zip(*(chip.cost(op, each) for each in levels), strict=True)
+    cases = [(each, with_gap) for each in levels for with_gap in (False, True)]
+    times_s, joules, wanted_w = zip(*(chip.cost(op, *case) for case in cases), strict=True)
     away = min(abs(level - each) for each in (known.levels if known else [random_level]))
     ratio_reach = math.hypot(model.reach, away * chip.reach.ratio)
     energy_reach, power_reach, time_reach = (
@@ -116,16 +121,16 @@ def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) 
     )
     limit_w = chip.limit_w or math.inf
     low_w, high_w = _around(power_reach, *wanted_w)
-    return {
-        "ratio": found.energy_j / random.energy_j,
-        "ratio_ci": _around(ratio_reach, *(each / random.energy_j for each in joules)),
-        "power_w": found.energy_j / found.time_s,
-        "power_ci_w": (min(low_w, (1 - _AT_LIMIT) * limit_w), min(high_w, (1 + _AT_LIMIT) * limit_w)),
-        "energy_per_op_j": found.energy_j,
-        "energy_per_op_ci_j": _around(energy_reach, *joules),
-        "time_per_op_s": found.time_s,
-        "time_per_op_ci_s": _around(time_reach, *times_s),
-        "random_energy_per_op_j": random.energy_j,
-        "capped": found.wanted_w > limit_w,
-        "measured_shape": known is not None,
-    }
+    ratios = [chip.cost(op, each).energy_j / random.energy_j for each in levels]
+    return replace(
+        _only_ratio(op, found.energy_j / random.energy_j, _around(ratio_reach, *ratios)),
+        power_w=found.energy_j / found.time_s,
+        power_ci_w=(min(low_w, (1 - _AT_LIMIT) * limit_w), min(high_w, (1 + _AT_LIMIT) * limit_w)),
+        energy_per_op_j=found.energy_j,
+        energy_per_op_ci_j=_around(energy_reach, *joules),
+        time_per_op_s=found.time_s,
+        time_per_op_ci_s=_around(time_reach, *times_s),
+        random_energy_per_op_j=random.energy_j,
+        capped=found.wanted_w > limit_w,
+        measured_shape=known is not None,
+    )

@@ -53,6 +53,9 @@ class Model(Struct, frozen=True, kw_only=True):
     """95% of the held-out errors are within this share."""
     chip: Chip | None = None
     """For other shapes and shares of the chip."""
+    gap_s: Size = 0.0
+    gap_j: Size = 0.0
+    """The fitted runs had so much idling between two GEMMs that today's have not. Predictions leave it out."""
 
     def energy_j(self, activity: dict[str, float]) -> float:
         return self.fixed_j + sum(term.joules * activity[name] for name, term in self.terms.items())
@@ -78,6 +81,8 @@ def _read(path: Path) -> Model:
         raise PowerbenchError(f"{path} is no model, or is from a later powerbench: {error}") from error
     if not model.terms.keys() <= TERMS.keys() or (model.chip and not model.chip.seen.keys() <= EXTENTS.keys()):
         raise PowerbenchError(f"{path} has terms from a later powerbench. Upgrade to use it.")
+    if model.gap_s >= model.time_per_op_s or model.gap_j >= model.fixed_j:
+        raise PowerbenchError(f"{path} is no model: its gap between GEMMs is more than a whole GEMM")
     return model
 
 
@@ -85,9 +90,9 @@ def model_for(dtype: str, path: Path | None) -> Model:
     """The model at `path`, or else the one that ships for this type."""
     models = [_read(each) for each in ([path] if path else sorted(Path(__file__).parent.glob("*.json")))]
     by_type: dict[str, Model] = {model.op.engine.dtype: model for model in models}
-    if dtype == "bf16" and not path:
-        # An H100 takes the same time over both types, and both models are of one op on one card.
-        return structs.replace(by_type[dtype], chip=by_type["fp16"].chip)
+    if dtype == "bf16" and not path and (chip := by_type["fp16"].chip):
+        # An H100 takes the same time over both types, and both models are of one op on one card. The kernels differ.
+        return structs.replace(by_type[dtype], chip=structs.replace(chip, measured=()))
     if dtype in by_type:
         return by_type[dtype]
     fitted = ", ".join(by_type)

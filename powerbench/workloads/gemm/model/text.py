@@ -57,29 +57,31 @@ def _with_interval(value: float | None, ends: tuple[float, float], unit: str) ->
 def _sentences(model: Model, found: Prediction) -> Iterator[str]:
     low, high = found.ratio_ci
     yield f"These inputs cost {found.ratio:.1%} of the energy of random ones ({low:.0%} to {high:.0%})."
-    if not (found.power_ci_w and found.energy_per_op_ci_j):
-        yield f"This model gives watts and joules only for {'×'.join(map(str, model.op.shape))}."
-    else:
+    if found.power_ci_w and found.energy_per_op_ci_j:
         power = _with_interval(found.power_w, found.power_ci_w, "W")
         yield f"That is {power}, and {_with_interval(found.energy_per_op_j, found.energy_per_op_ci_j, 'J')} a GEMM."
+    elif model.chip:
+        yield "This GEMM is too unlike those that were measured to tell its watts and joules."
+    else:
+        yield f"This model gives watts and joules only for {'×'.join(map(str, model.op.shape))}."
     if found.time_per_op_ci_s:
         slowed = ", slowed by the power limit" if found.capped else ""
         yield f"Each takes {_with_interval(found.time_per_op_s, found.time_per_op_ci_s, 's')}{slowed}."
     if found.power_w and not found.measured_shape:
         yield "The fit did not have this shape on this share of the chip, so cuBLAS's kernel for it is a guess."
-    yield "Intervals hold 95% of the errors on what was left out of the fit, and do not allow for another card."
-    if found.sms and model.chip:
-        yield "A part of the chip bears the whole board's idle power. For the cost in use, add --regime full."
+    yield "Intervals hold 95% of the errors on what was left out of the fit."
+    if found.power_w and found.sms and model.chip:
+        yield "A part of the chip bears the whole board's idle power. For the cost in use, ask for --regime full."
 
 
-def render_prediction(model: Model, found: Prediction, tried: Sequence[Saving]) -> str:
+def render_prediction(model: Model, found: Prediction, notes: Sequence[str], tried: Sequence[Saving]) -> str:
     op = GemmOp(model.op.engine, found.shape, found.regime, found.sms)
     rows = [
         (each.change, f"{each.saving:z.1%}", "none" if each.output_error is None else f"{each.output_error:.2%}")
         for each in tried
     ]
     return text.blocks(
-        _heading(model, op) + [line for note in found.notes for line in text.paragraph(note)],
+        _heading(model, op) + [line for note in notes for line in text.paragraph(note)],
         text.paragraph(" ".join(_sentences(model, found))),
         [line for each in found.outside for line in text.paragraph(f"Outside what the model has seen: {each}.", "  ")],
         text.table(("change", "predicted saving", "output error"), rows) if rows else [],

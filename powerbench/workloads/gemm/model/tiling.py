@@ -19,7 +19,7 @@ _SUM_BYTES = 4
 
 
 class Rates(NamedTuple):
-    """Elements in a cycle, unless named otherwise. scripts/bench_tiling.py fits them."""
+    """Elements in a cycle, unless named otherwise. They were chosen to suit the times of an H100's GEMMs."""
 
     multiplies: float = 1930
     loads: float = 66

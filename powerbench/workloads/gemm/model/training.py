@@ -10,9 +10,10 @@ from typing import get_args
 import numpy as np
 
 from powerbench.core.cell import BASELINE
+from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
-from powerbench.core.formats import listing, printable
+from powerbench.core.formats import listing, printable, quantity
 from powerbench.results.records import RunResult, TrialResult
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell, GemmOp
 from powerbench.workloads.gemm.experiments import patterns_of
@@ -61,7 +62,7 @@ def families_of(cell: GemmCell) -> frozenset[str]:
 
 def examples_of(runs: Sequence[RunResult]) -> tuple[list[Example], list[Example]]:
     """An example for each pair of inputs: those of the op that has most, and those of runs with other ops."""
-    found = [list(fit_trials(run)) for run in runs]
+    found = [list(_usable(run)) for run in runs]
     kinds = {
         printable(f"{op.engine.label}, on {run.manifest.devices[0].name}"): None
         for run, trials in zip(runs, found, strict=True)
@@ -84,18 +85,25 @@ def examples_of(runs: Sequence[RunResult]) -> tuple[list[Example], list[Example]
         for op, cell, each in trials
         if op.regime == "full" or Flag.POWER_CAPPED not in each.energy.flags
     ]
-    return examples_from(patterns), examples_from(shapes)
+    if shapes and len(limits := {limit_of(run.manifest.devices[0]) for run in runs}) > 1:
+        told = listing(sorted(quantity(each, "W") for each in limits), 4, ", ", 150)
+        raise PowerbenchError(f"a model of the whole chip is of one power limit, and these runs have {told}")
+    return _examples(patterns), _examples(shapes)
 
 
-def examples_from(trials: Iterable[_Trial]) -> list[Example]:
+def limit_of(device: Device) -> float | None:
+    return device.sensor.power_limit_w if device.sensor else None
+
+
+def _examples(trials: Iterable[_Trial]) -> list[Example]:
     alike: dict[tuple[GemmOp, GemmCell, int], list[TrialResult]] = {}
     for op, cell, each in trials:
         alike.setdefault((op, cell, each.trial.seed), []).append(each)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        return list(threads.map(lambda key: _example(*key, alike[key]), alike))
+        return list(threads.map(lambda key: _example(key[0], key[1], key[2], alike[key]), alike))
 
 
-def fit_trials(run: RunResult) -> Iterator[_Trial]:
+def _usable(run: RunResult) -> Iterator[_Trial]:
     """The trials that a fit can use, each with its op as it ran."""
     if run.manifest.plan is None or run.manifest.imported:
         raise PowerbenchError(f"{run.path} does not tell its inputs. `powerbench run training` makes a run that does.")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from powerbench.store.files import replace_file, writing
 from powerbench.workloads.gemm.model.prediction import Prediction, predict
-from powerbench.workloads.gemm.model.request import Request
+from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.number_formats import FORMATS, NumberFormat
 from powerbench.workloads.gemm.steps import clear_low_bits
 
@@ -112,11 +112,11 @@ class Saving:
     """None if the result is the same, up to a permutation and rounding."""
 
 
-def try_changes(request: Request, before: Prediction, folder: Path | None) -> list[Saving]:
+def try_changes(model: Model, a_bits: Matrix, b_bits: Matrix, before: Prediction, folder: Path | None) -> list[Saving]:
     """Each change's saving, best first. `folder` gets the changed matrices, and a plan that measures them."""
-    model, engine = request.model, request.model.op.engine
+    engine = model.op.engine
     form = FORMATS[engine.dtype]
-    a, b = (form.from_bits(np.array(each, order="C")) for each in (request.a, request.b))
+    a, b = (form.from_bits(np.array(each, order="C")) for each in (a_bits, b_bits))
     tried, tables = [], []
     for name, change in {"unchanged": lambda a, b, _: Operands(a, b), **CHANGES}.items():
         changed = change(a, b, form)
