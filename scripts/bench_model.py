@@ -1,69 +1,159 @@
-"""The shipped models against H100 runs that they were not fitted to.
+"""The shipped models against H100 runs that they were not fitted to, beside the released ones.
 
-Usage: python scripts/bench_model.py, in a folder where scripts/gpt2_pairs.py has filled gpt2/.
+Usage: python scripts/bench_model.py, in a folder where scripts/gpt2_pairs.py has filled gpt2/. Without that folder,
+GPT-2's own tensors are left out.
 """
 
+import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from bench_import import cost
+from fit_models import RESULTS, TODAYS_RUN, stored_run
+from msgspec.structs import replace
 
-from powerbench.results.derive import derive
-from powerbench.store.reader import open_run
-from powerbench.workloads.gemm.cell import GemmCell
-from powerbench.workloads.gemm.model.prediction import predict
-from powerbench.workloads.gemm.model.stored import model_for
+from powerbench.core.cell import BASELINE
+from powerbench.results.records import RunResult
+from powerbench.workloads.gemm.cell import REFERENCE, GemmCell, GemmOp
+from powerbench.workloads.gemm.model.prediction import Prediction, predict
+from powerbench.workloads.gemm.model.stored import Model, model_for
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.work import operands
 
-RESULTS = Path(__file__).resolve().parent.parent / "results"
+CUBE = (2048, 2048, 2048)
+FIRST_FP16 = RESULTS.parent / "tests" / "data" / "format-1" / "model.json"
+INTERVALS = {"ratio": "ratio_ci", "energy_per_op_j": "energy_per_op_ci_j", "power_w": "power_ci_w"}
 
 
-def ratios(name: str) -> dict[str, tuple[float, float, float]]:
-    """For each cell: its predicted and its measured energy over that of random inputs, and its measured joules."""
-    result, found = derive(open_run(RESULTS / name)), {}
-    seeds = {each.trial.cell: each.trial.seed for each in result.trials}
-    for at, measured in result.cells.items():
-        if isinstance(cell := result.manifest.plan.cells[at], GemmCell) and measured.effect is not None:
-            predicted = predict(
-                model_for(cell.dtype, None), *map(FORMATS[cell.dtype].bits_of, operands(cell, seeds[at]))
-            )
-            label = cell.experiment + ("" if cell.parameter is None else f" {cell.parameter:g}")
-            found[label] = predicted.ratio, 1 + measured.effect, measured.energy_per_op_j
-    return found
+class Case(NamedTuple):
+    """One cell: what was measured, by the names of INTERVALS, and what is predicted."""
+
+    label: str
+    op: GemmOp
+    measured: dict[str, float]
+    predicted: Prediction
+    released_ratio: float
 
 
-def summary(what: str, found) -> None:
-    predicted, measured, _ = np.array(list(found)).T
-    errors, slope = np.abs(predicted / measured - 1), np.linalg.lstsq((predicted - 1)[:, None], measured - 1)[0][0]
-    print(
-        f"{what}: {len(errors)} cells at {measured.min():.2f} to {measured.max():.2f} of random;",
-        f"error {errors.mean():.1%}, worst {errors.max():.1%}; as random {np.abs(1 / measured - 1).mean():.1%};",
-        f"measured over predicted saving {slope:.2f}",
-    )
+def with_gap(model: Model) -> Model:
+    """As it was fitted, for runs that are as old as the fitted ones."""
+    return replace(model, gap_s=0.0, gap_j=0.0, chip=model.chip and replace(model.chip, gap_s=0.0))
 
 
-def main() -> None:
-    for dtype in ("bf16", "int8", "full", "fp16"):
-        found = ratios(f"h100-gpt2-{dtype}")
-        summary(f"GPT-2, {dtype}", (each for name, each in found.items() if " " not in name))
+def released(dtype: str) -> Model:
+    """It knew one op, and gave its ratio for every other."""
+    return model_for(dtype, FIRST_FP16) if dtype == "fp16" else replace(with_gap(model_for(dtype, None)), chip=None)
+
+
+def randoms_j(run: RunResult) -> dict[GemmOp, float]:
+    cells = ((run.manifest.plan.cells[at], each) for at, each in run.cells.items())
+    return {
+        cell.op.as_run(run.manifest.settings): each.energy_per_op_j
+        for cell, each in cells
+        if isinstance(cell, GemmCell) and cell.experiment == BASELINE
+    }
+
+
+def cases(name: str, wanted: Callable[[GemmCell], bool] = lambda cell: True) -> Iterator[Case]:
+    """Random inputs are left out, since their ratio is 1 by definition."""
+    run = stored_run(name)
+    seeds = {each.trial.cell: each.trial.seed for each in run.trials}
+    # unseen-* have no random inputs at 2048³. The same card ran the shapes, minutes before.
+    random_j = (randoms_j(stored_run("shapes-fp16")) if name.startswith("unseen") else {}) | randoms_j(run)
+    for at, found in run.cells.items():
+        cell = run.manifest.plan.cells[at]
+        if not isinstance(cell, GemmCell) or cell.experiment in (BASELINE, REFERENCE) or not wanted(cell):
+            continue
+        if cell.a_file and not Path("gpt2").is_dir():
+            continue
+        op, model = cell.op.as_run(run.manifest.settings), model_for(cell.dtype, None)
+        a, b = map(FORMATS[cell.dtype].bits_of, operands(cell, seeds[at]))
+        ratio = found.energy_per_op_j / random_j[op] if found.effect is None else 1 + found.effect
+        yield Case(
+            cell.experiment,
+            op,
+            {"ratio": ratio, "energy_per_op_j": found.energy_per_op_j, "power_w": found.power_w},
+            predict(model if name == TODAYS_RUN else with_gap(model), a, b, op.regime, op.sms),
+            predict(released(cell.dtype), a, b).ratio,
+        )
+
+
+def errors(found: Sequence[Case], key: str) -> list[float]:
+    """Of those that got an answer."""
+    return [abs(value / each.measured[key] - 1) for each in found if (value := getattr(each.predicted, key))]
+
+
+def covered(found: Sequence[Case], key: str) -> list[bool]:
+    ends = ((getattr(each.predicted, INTERVALS[key]), each.measured[key]) for each in found)
+    return [interval[0] <= value <= interval[1] for interval, value in ends if interval]
+
+
+def row(what: str, found: Sequence[Case]) -> str:
+    def told(errors: Sequence[float]) -> str:
+        return f"{fmean(errors):.1%}, {max(errors):.1%}"
+
+    columns = [
+        f"{told(errors(found, key))}, {sum(inside)}/{len(inside)}" if (inside := covered(found, key)) else "none"
+        for key in INTERVALS
+    ]
+    before = told([abs(each.released_ratio / each.measured["ratio"] - 1) for each in found])
+    as_random = fmean(abs(1 / each.measured["ratio"] - 1) for each in found)
+    return f"| {what} | {len(found)} | {' | '.join(columns)} | {before} | {as_random:.1%} |"
+
+
+def groups() -> Iterator[tuple[str, list[Case]]]:
+    yield "2048³ on 32, the pattern study", list(cases(TODAYS_RUN))
+    unseen = [*cases("unseen-parts"), *cases("unseen-full")]
+    cubes = [each for each in unseen if each.op.shape == CUBE]
+    yield "2048³ on 48", [each for each in cubes if each.op.sms]
+    yield "2048³ on the whole chip", [each for each in cubes if not each.op.sms]
+    yield "2048³ on the whole chip, the pattern study", list(cases("patterns-full"))
+    layers = [each for each in unseen if each.op.shape != CUBE and each.label == "unseen"]
+    for where, counts in {"32": (32,), "48": (48,), "8 to 80": (8, 24, 40, 64, 80), "the whole chip": (None,)}.items():
+        yield f"transformer shapes on {where}", [each for each in layers if each.op.sms in counts]
+    bf16 = list(cases("unseen-bf16"))
+    yield "the same in bf16, on 48", [each for each in bf16 if each.op.sms]
+    yield "the same in bf16, on the whole chip", [each for each in bf16 if not each.op.sms]
+    yield "GPT-2 on 32", list(cases("gpt2-fp16", lambda cell: " " not in cell.experiment))
+    yield "GPT-2 on 48", [each for each in unseen if each.label != "unseen"]
+    yield "GPT-2 on the whole chip", list(cases("gpt2-full"))
+    yield "GPT-2 in bf16, on 32", list(cases("gpt2-bf16"))
+    yield "GPT-2 in int8, on 32", list(cases("gpt2-int8"))
+
+
+def print_what_ifs() -> None:
+    found = {each.label: (each.predicted.ratio, each.measured["energy_per_op_j"]) for each in cases("gpt2-fp16")}
     for change in dict.fromkeys(name.split()[1] for name in found if " " in name):
         pairs = [(each, found[name.split()[0]]) for name, each in found.items() if name.endswith(f" {change}")]
-        predicted, measured = (np.array([1 - after[at] / before[at] for after, before in pairs]) for at in (0, 2))
+        predicted, measured = (np.array([1 - after[at] / before[at] for after, before in pairs]) for at in (0, 1))
         error = 2.2 * measured.std(ddof=1) / np.sqrt(len(measured))
         print(f"{change}: predicted {fmean(predicted):.1%}, measured {measured.mean():.1%} ± {error:.1%}", end=" ")
         print(f"({measured.min():.1%} to {measured.max():.1%})")
-    summary("patterns on the whole chip", ratios("h100-patterns-full").values())
 
-    chance = np.random.default_rng(1)
-    for name in "ab":
-        np.save(f"gpt2/{name}.npy", chance.normal(size=(2048, 2048)).astype(np.float16))
+
+def print_speed() -> None:
+    matrix = np.random.default_rng(1).normal(size=(2048, 2048)).astype(np.float16)
     start_s = time.perf_counter()
-    predict(model_for("fp16", None), *(np.load(f"gpt2/{name}.npy").view(np.uint16) for name in "ab"))
+    predict(model_for("fp16", None), matrix.view(np.uint16), matrix.view(np.uint16), "full")
     print(f"2048² operands: {time.perf_counter() - start_s:.2f} s; the command", end=" ")
-    print(cost("-m", "powerbench", "predict", "gpt2/a.npy", "gpt2/b.npy"))
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(file := f"{folder}/a.npy", matrix)
+        print(cost("-m", "powerbench", "predict", file, file, "--regime", "full"))
+
+
+def main() -> None:
+    print("Mean error, worst error, and how many intervals held the measured value.")
+    print('| inputs, and multiprocessors | cells | ratio | joules | watts | released ratio | "as random" |')
+    print("|---" * 7 + "|")
+    for what, found in groups():
+        if found:
+            print(row(what, found), flush=True)
+    print_what_ifs()
+    print_speed()
 
 
 if __name__ == "__main__":
