@@ -17,11 +17,13 @@ from fit_models import RESULTS, TODAYS_RUN, stored_run
 from msgspec.structs import replace
 
 from powerbench.core.cell import BASELINE
+from powerbench.core.run import Trial
 from powerbench.results.records import RunResult
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell, GemmOp
 from powerbench.workloads.gemm.model.prediction import Prediction, predict
 from powerbench.workloads.gemm.model.stored import Model, model_for
 from powerbench.workloads.gemm.number_formats import FORMATS
+from powerbench.workloads.gemm.own_operands import read_tensor
 from powerbench.workloads.gemm.work import operands
 
 CUBE = (2048, 2048, 2048)
@@ -58,10 +60,22 @@ def randoms_j(run: RunResult) -> dict[GemmOp, float]:
     }
 
 
+def words(cell: GemmCell, trial: Trial) -> list[np.ndarray]:
+    """GPT-2's activations round a little differently on each CPU, so they are known by their bits and no checksum."""
+    if not cell.a_file:
+        return [FORMATS[cell.dtype].bits_of(each) for each in operands(cell, trial.seed)]
+    files = zip((cell.a_file, cell.b_file), "AB", strict=True)
+    found = [read_tensor(file.source, file.transposed, side).bits(cell.dtype)[0] for file, side in files]
+    weights = [np.bitwise_count(each).mean() for each in found]
+    if not np.allclose(weights, (trial.bits.a.hamming_weight, trial.bits.b.hamming_weight), 2e-4):
+        raise SystemExit(f"{cell.a_file.source} is not what was measured. It was made with Python 3.11.")
+    return found
+
+
 def cases(name: str, wanted: Callable[[GemmCell], bool] = lambda cell: True) -> Iterator[Case]:
     """Random inputs are left out, since their ratio is 1 by definition."""
     run = stored_run(name)
-    seeds = {each.trial.cell: each.trial.seed for each in run.trials}
+    trials = {each.trial.cell: each.trial for each in run.trials}
     # unseen-* have no random inputs at 2048³. The same card ran the shapes, minutes before.
     random_j = (randoms_j(stored_run("shapes-fp16")) if name.startswith("unseen") else {}) | randoms_j(run)
     for at, found in run.cells.items():
@@ -71,7 +85,7 @@ def cases(name: str, wanted: Callable[[GemmCell], bool] = lambda cell: True) -> 
         if cell.a_file and not Path("gpt2").is_dir():
             continue
         op, model = cell.op.as_run(run.manifest.settings), model_for(cell.dtype, None)
-        a, b = map(FORMATS[cell.dtype].bits_of, operands(cell, seeds[at]))
+        a, b = words(cell, trials[at])
         ratio = found.energy_per_op_j / random_j[op] if found.effect is None else 1 + found.effect
         yield Case(
             cell.experiment,

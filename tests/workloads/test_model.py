@@ -102,16 +102,17 @@ def test_a_fit_on_sim_is_marked_and_serves_predict():
     assert "run training" in cli("model", "fit", DATA / "format-1" / "plan", status=1).stderr
 
 
-def test_other_shapes_get_a_ratio_and_other_types_are_refused():
+def test_a_model_of_one_shape_gives_a_ratio_for_others_and_other_types_are_refused():
     np.savez("m.npz", a=A, b=B.T, thin=A[:1], wide=A.astype("f4"), wide_b=B.T.astype("f4"))
-    result = cli_json("predict", "m.npz:a", "m.npz:b")
+    first = ("--model", DATA / "format-1" / "model.json")
+    result = cli_json("predict", "m.npz:a", "m.npz:b", *first)
     assert (result["shape"], result["power_w"], result["ratio"], result["outside"]) == (
         [300, 260, 1024],
         None,
         pytest.approx(1, abs=0.03),
         [],
     )
-    assert "Outside what the model has seen: a side of 1" in cli("predict", "m.npz:thin", "m.npz:b").stdout
+    assert "Outside what the model has seen: a side of 1" in cli("predict", "m.npz:thin", "m.npz:b", *first).stdout
     assert "and not for fp32" in cli("predict", "m.npz:wide", "m.npz:wide_b", status=1).stderr
     assert (
         "converted from fp32 to bf16"
