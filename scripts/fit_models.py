@@ -22,8 +22,8 @@ from powerbench.workloads.gemm.model.stored import Model
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 TODAYS_RUN = "paper-fp16"
-CARDS_DIFFER = 0.01
-"""In their time for one GEMM. A smaller difference is no gap."""
+CARDS_POWER, CARDS_TIME = 0.04, 0.01
+"""How much healthy H100s differ over the same work. A smaller difference in time is no gap."""
 
 
 def stored_run(name: str) -> RunResult:
@@ -36,7 +36,7 @@ def time_s(run: RunResult, op: GemmOp) -> float:
 
 
 def gap_s(then_s: float, today_s: float) -> float:
-    return rounded(then_s - today_s) if then_s > (1 + CARDS_DIFFER) * today_s else 0.0
+    return rounded(then_s - today_s) if then_s > (1 + CARDS_TIME) * today_s else 0.0
 
 
 def for_today(models: dict[str, Model], shapes_s: float, today_s: float) -> dict[str, Model]:
@@ -57,7 +57,7 @@ def main() -> None:
     }
     times_s = (time_s(run, models["fp16"].op) for run in (shapes, stored_run(TODAYS_RUN)))
     for dtype, model in for_today(models, *times_s).items():
-        Path(stored.__file__).with_name(f"h100-{dtype}.json").write_bytes(as_file(model))
+        Path(stored.__file__).with_name(f"h100-{dtype}.json").write_bytes(as_file(replace(model, cards=CARDS_POWER)))
         print(f"{dtype}: {model.error.model:.1%} on patterns left out, and a gap of {1e6 * model.gap_s:.2f} µs")
 
 

@@ -147,7 +147,8 @@ def test_a_reordering_keeps_the_product_and_a_loss_is_told(name):
 def test_try_ranks_changes_and_writes_a_plan_that_runs():
     patterns = CHANCE.normal(size=(4, 96))
     np.savez("m.npz", a=patterns[CHANCE.integers(4, size=128)].astype("f4"), b=B[:64, :96].T.astype("f4"))
-    tries = cli_json("predict", "m.npz:a", "m.npz:b", "--dtype", "bf16", "--try", "--out", "it's here")["tries"]
+    streams_a = ("--dtype", "bf16", "--model", ROOT / "powerbench/workloads/gemm/model/h100-bf16.json")
+    tries = cli_json("predict", "m.npz:a", "m.npz:b", *streams_a, "--try", "--out", "it's here")["tries"]
     assert [each["saving"] for each in tries] == sorted((each["saving"] for each in tries), reverse=True)
     assert (tries[0]["change"], tries[0]["saving"] > 0.15, tries[0]["output_error"]) == ("reorder-rows", True, None)
     assert np.mean(np.load("it's here/prune-half.npz")["b"].view(ml_dtypes.bfloat16) == 0) == 0.5

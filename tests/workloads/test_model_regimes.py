@@ -75,6 +75,25 @@ def test_a_gap_is_idle_time_on_parts_of_the_chip_and_intervals_allow_for_its_sta
     assert for_today({"fp16": old}, old.time_per_op_s, 0.995 * old.time_per_op_s)["fp16"] == old
 
 
+def test_where_the_kernel_is_unknown_the_interval_spans_either_operand_being_streamed():
+    """With one value in B, an H100 took 0.62 of the energy of random inputs at 2048³, and with one in A 0.94."""
+    same = np.full((2048, 2048), NOISE[0, 0])
+    known, unknown = (predict(FP16, NOISE[:m], same).ratio_ci for m in (2048, 1920))
+    assert unknown[0] < 0.62 < known[1] < 0.7 < 0.94 < unknown[1]
+
+
+def test_another_card_widens_the_intervals_of_joules_and_not_of_the_ratio():
+    for regime in ("uncapped", "full"):
+        ours, any_card = (of_zeros(CUBE, regime, model=replace(FP16, reach=0.03, cards=each)) for each in (0.0, 0.04))
+        assert any_card.ratio_ci == ours.ratio_ci
+        lows_j = [each.energy_per_op_ci_j[0] for each in (ours, any_card)]
+        assert lows_j == pytest.approx([ours.energy_per_op_j / 1.03, ours.energy_per_op_j / 1.05], rel=1e-3)
+
+
+def test_random_inputs_over_a_short_k_are_not_outside():
+    assert of_noise(LAYER, "full").outside == ()
+
+
 def test_bf16_takes_the_chips_prices_but_not_fp16s_kernels():
     found = of_zeros(CUBE, "full", model=model_for("bf16", None))
     assert (found.measured_shape, found.time_per_op_s) == (False, pytest.approx(24.8e-6, rel=0.05))
@@ -158,6 +177,6 @@ def test_runs_under_two_power_limits_make_no_model():
     run = run_of("shapes-fp16")
     device = run.manifest.devices[0]
     limited = dataclasses.replace(device, sensor=dataclasses.replace(device.sensor, power_limit_w=500.0))
-    other = dataclasses.replace(run, manifest=replace(run.manifest, devices=(limited,)))
+    other = dataclasses.replace(run, manifest=dataclasses.replace(run.manifest, devices=(limited,)))
     with pytest.raises(PowerbenchError, match="500 W, 700 W"):
         examples_of([run, other])

@@ -90,14 +90,15 @@ def _as_fitted(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
     found = _only_ratio(op, energy_j / random_j, _around(model.reach, energy_j / random_j))
     if op != model.op:
         return found
+    reach = math.hypot(model.reach, model.cards)
     if op.regime == "uncapped":
         found = replace(found, time_per_op_s=time_s, time_per_op_ci_s=_around(model.reach, time_s), capped=False)
     return replace(
         found,
         power_w=energy_j / time_s,
-        power_ci_w=_around(model.reach, energy_j / time_s),
+        power_ci_w=_around(reach, energy_j / time_s),
         energy_per_op_j=energy_j,
-        energy_per_op_ci_j=_around(model.reach, energy_j),
+        energy_per_op_ci_j=_around(reach, energy_j),
         random_energy_per_op_j=random_j,
         measured_shape=True,
     )
@@ -116,7 +117,7 @@ def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) 
     away = min(abs(level - each) for each in (known.levels if known else [random_level]))
     ratio_reach = math.hypot(model.reach, away * chip.reach.ratio)
     energy_reach, power_reach, time_reach = (
-        ratio_reach if known else math.hypot(model.reach, each)
+        math.hypot(model.cards, ratio_reach) if known else math.hypot(model.cards, model.reach, each)
         for each in (chip.reach.energy, chip.reach.power, chip.reach.time)
     )
     limit_w = chip.limit_w or math.inf

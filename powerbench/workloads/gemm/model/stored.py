@@ -56,6 +56,8 @@ class Model(Struct, frozen=True, kw_only=True):
     gap_s: Size = 0.0
     gap_j: Size = 0.0
     """The fitted runs had so much idling between two GEMMs that today's have not. Predictions leave it out."""
+    cards: Size = 0.0
+    """Intervals of watts and joules allow for another card, that draws so much more or less."""
 
     def energy_j(self, activity: dict[str, float]) -> float:
         return self.fixed_j + sum(term.joules * activity[name] for name, term in self.terms.items())

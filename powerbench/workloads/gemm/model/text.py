@@ -69,9 +69,10 @@ def _sentences(model: Model, found: Prediction) -> Iterator[str]:
         yield f"Each takes {_with_interval(found.time_per_op_s, found.time_per_op_ci_s, 's')}{slowed}."
     if found.power_w and not found.measured_shape:
         yield "The fit did not have this shape on this share of the chip, so cuBLAS's kernel for it is a guess."
-    yield "Intervals hold 95% of the errors on what was left out of the fit."
+    cards = "allow" if model.cards else "do not allow"
+    yield f"Intervals hold 95% of the errors on what was left out of the fit, and {cards} for another card."
     if found.power_w and found.sms and model.chip:
-        yield "A part of the chip bears the whole board's idle power. For the cost in use, ask for --regime full."
+        yield "A part of the chip bears the whole board's idle power. For the cost in use, ask for --regime full instead."
 
 
 def render_prediction(model: Model, found: Prediction, notes: Sequence[str], tried: Sequence[Saving]) -> str:
