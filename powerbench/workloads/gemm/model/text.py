@@ -72,7 +72,7 @@ def _sentences(model: Model, found: Prediction) -> Iterator[str]:
     cards = "allow" if model.cards else "do not allow"
     yield f"Intervals hold 95% of the errors on what was left out of the fit, and {cards} for another card."
     if found.power_w and found.sms and model.chip:
-        yield "A part of the chip bears the whole board's idle power. For the cost in use, ask for --regime full instead."
+        yield "A part of the chip bears the whole board's idle power. --regime full gives the cost in use."
 
 
 def render_prediction(model: Model, found: Prediction, notes: Sequence[str], tried: Sequence[Saving]) -> str:
