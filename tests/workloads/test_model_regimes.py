@@ -70,6 +70,7 @@ def test_a_gap_is_idle_time_on_parts_of_the_chip_and_intervals_allow_for_its_sta
         assert 120 < (before.energy_per_op_j - after.energy_per_op_j) / 1.5e-6 < 160
     assert after.energy_per_op_ci_j[0] < before.energy_per_op_ci_j[0]
     assert after.energy_per_op_ci_j[1] == before.energy_per_op_ci_j[1]
+    assert [len(of_zeros((512, 512, 512), model=each).outside) for each in (old, new)] == [0, 1]
     before, after = (of_noise(LAYER, "full", model=each) for each in (old, new))
     assert before == after
     assert for_today({"fp16": old}, old.time_per_op_s, 0.995 * old.time_per_op_s)["fp16"] == old

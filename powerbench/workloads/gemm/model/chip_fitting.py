@@ -13,7 +13,7 @@ from powerbench.core.formats import printable
 from powerbench.core.trace import Bools, Floats
 from powerbench.workloads.gemm.model.chip import Chip, Cost, Measured, Prices, Scales, Shares, cost, extents
 from powerbench.workloads.gemm.model.fitting import rounded
-from powerbench.workloads.gemm.model.stored import Model, Term
+from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.model.tiling import Load, load_of
 from powerbench.workloads.gemm.model.training import Example, limit_of
 from powerbench.workloads.gemm.number_formats import FORMATS
@@ -95,16 +95,7 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         reach=reach,
         measured=tuple(measured),
     )
-    return structs.replace(model, chip=chip, terms=_having_seen(model, examples))
-
-
-def _having_seen(model: Model, examples: Sequence[Example]) -> dict[str, Term]:
-    """The terms, with ranges that take in these inputs too. Over a short K, sums change more from step to step."""
-    found = {name: [rounded(each.activity[model.streamed][name]) for each in examples] for name in model.terms}
-    return {
-        name: structs.replace(term, least=min(term.least, *found[name]), most=max(term.most, *found[name]))
-        for name, term in model.terms.items()
-    }
+    return structs.replace(model, chip=chip)
 
 
 def _refuse_too_little(model: Model, whole: int, examples: Sequence[Example]) -> None:

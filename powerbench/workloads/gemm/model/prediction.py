@@ -62,7 +62,7 @@ def predict(
         whole = _as_fitted(model, op, energies_j[0])
     else:
         whole = _on_chip(model, model.chip, op, energies_j)
-        outside += [] if far else unlike_op(model.chip, op, bool(whole.capped))
+        outside += [] if far else unlike_op(model.chip, op, bool(whole.capped), whole.time_per_op_s or 0.0)
     return replace(_only_ratio(op, whole.ratio, whole.ratio_ci) if far else whole, outside=(*outside, *far))
 
 
@@ -92,7 +92,8 @@ def _as_fitted(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
         return found
     reach = math.hypot(model.reach, model.cards)
     if op.regime == "uncapped":
-        found = replace(found, time_per_op_s=time_s, time_per_op_ci_s=_around(model.reach, time_s), capped=False)
+        times_s = _around(model.reach, time_s, model.time_per_op_s)
+        found = replace(found, time_per_op_s=time_s, time_per_op_ci_s=times_s, capped=False)
     return replace(
         found,
         power_w=energy_j / time_s,

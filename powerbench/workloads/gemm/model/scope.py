@@ -15,7 +15,10 @@ from powerbench.workloads.gemm.model.chip import EXTENTS, Chip, extents
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.number_formats import FORMATS
 
-_SLACK = 0.05
+_SLACK = 0.1
+"""Of a term's range. Over a short K, even random inputs leave it by 0.07."""
+_MOST_GAP = 0.15
+"""Of an op's time."""
 _LEAST_SIDE = 256
 _WORD_BYTES, _LINE_BYTES = 16, 128
 """cuBLAS's quick kernels need rows that are whole words. The cache keeps lines."""
@@ -75,7 +78,7 @@ def beyond(model: Model, op: GemmOp) -> list[str]:
     return said
 
 
-def unlike_op(chip: Chip, op: GemmOp, capped: bool) -> list[str]:
+def unlike_op(chip: Chip, op: GemmOp, capped: bool, time_s: float) -> list[str]:
     """The reasons to doubt this op's watts and joules."""
     said = _sizes(chip, op, _STRETCH)
     if _straddles(chip, op, _LINE_BYTES):
@@ -83,6 +86,8 @@ def unlike_op(chip: Chip, op: GemmOp, capped: bool) -> list[str]:
         said.append(f"{aligned}, so rows straddle the cache's lines and the true cost may be a fifth higher")
     if capped and op.sms:
         said.append("a part of the chip at the power limit, which the fit saw only on the whole chip")
+    if op.sms and chip.gap_s > _MOST_GAP * time_s:
+        said.append("so short a GEMM on a part of the chip, which the fit saw only with a longer wait for each launch")
     return said
 
 
