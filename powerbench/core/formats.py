@@ -51,6 +51,17 @@ def change(share: float | None, interval: tuple[float, float] | None) -> str:
     return f"{share:+.1%}" if half is None else f"{100 * share:+.1f} ± {half:.1%}"
 
 
+def wide_change(share: float, interval: tuple[float, float] | None, sign: str = "+") -> str | None:
+    """A change with its interval's ends, if that is so wide as to be lopsided. With no `sign`, its size."""
+    if interval is None or interval[1] - interval[0] <= 0.2:
+        return None
+    low, high = sorted(100 * (each if sign or share > 0 else -each) for each in interval)
+    ends = f"{low:{sign}.0f} to {high:{sign}.0f}"
+    if interval[1] >= 100:
+        ends = f"{low:{sign}.0f} or more" if high > -low else f"{high:{sign}.0f} or less"
+    return f"{share if sign else abs(share):{sign}.0%} ({ends})"
+
+
 def in_bytes(count: int) -> str:
     power = min(max((count.bit_length() - 1) // 10, 0), 4)
     return f"{float(f'{count / 1024**power:.3g}'):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

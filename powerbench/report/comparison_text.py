@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import asdict
 
-from powerbench.core.formats import change, listing, printable, quantity, shortened
+from powerbench.core.formats import change, listing, printable, quantity, shortened, wide_change
 from powerbench.report import documents, text
 from powerbench.report.comparison import FIGURES, WHOLE, Compared, Comparison
 from powerbench.report.gate import Gate
@@ -118,11 +118,7 @@ def _name(cell: Compared) -> str:
 def _change(found: Change | None) -> tuple[str, str]:
     if found is None:
         return "-", ""
-    if (interval := found.change_ci) is not None and interval[1] - interval[0] > 0.2:
-        # A wide one is lopsided.
-        high = f" to {100 * interval[1]:+.0f}" if interval[1] < 100 else " or more"
-        return f"{found.change:+.0%} ({100 * interval[0]:+.0f}{high})", found.verdict
-    return change(found.change, interval), found.verdict
+    return wide_change(found.change, found.change_ci) or change(found.change, found.change_ci), found.verdict
 
 
 def _only(side: str, names: tuple[str, ...]) -> list[str]:

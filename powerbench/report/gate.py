@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from powerbench.core.formats import change, listing
+from powerbench.core.formats import change, listing, wide_change
 from powerbench.report.comparison import Compared, Comparison
 from powerbench.results.records import RunResult
 
@@ -53,6 +53,10 @@ def gate(a: RunResult, b: RunResult, found: Comparison, limit: float) -> Gate:
 
 
 def _named(cells: list[Compared]) -> str:
-    return listing(
-        (f"{x.name} ({change(x.energy.change, x.energy.change_ci)})" if x.energy else x.name for x in cells), 3, "; "
-    )
+    return listing(map(_with_change, cells), 3, "; ")
+
+
+def _with_change(cell: Compared) -> str:
+    if (found := cell.energy) is None:
+        return cell.name
+    return f"{cell.name} ({wide_change(found.change, found.change_ci) or change(found.change, found.change_ci)})"

@@ -1,7 +1,7 @@
 import pytest
 
 from powerbench.core.flags import Flag
-from powerbench.core.formats import printable, quantity
+from powerbench.core.formats import printable, quantity, wide_change
 from tests.support import ROOT
 
 
@@ -30,3 +30,17 @@ def test_terminal_controls_become_text():
 def test_every_flag_has_advice_and_is_documented(flag):
     assert flag.advice.endswith(".")
     assert f"`{flag}`" in (ROOT / "docs" / "flags.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("share", "interval", "sign", "text"),
+    [
+        (0.05, (0.0, 0.1), "+", None),
+        (0.07, (-0.14, 0.34), "+", "+7% (-14 to +34)"),
+        (-0.3, (-0.5, -0.02), "", "30% (2 to 50)"),
+        (0.93, (-0.99, 283.0), "+", "+93% (-99 or more)"),
+        (-0.5, (-0.99, 283.0), "", "50% (99 or less)"),
+    ],
+)
+def test_a_wide_interval_shows_its_ends(share, interval, sign, text):
+    assert wide_change(share, interval, sign) == text

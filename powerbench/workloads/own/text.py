@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from powerbench.core.formats import half_width, listing, quantity, shortened
+from powerbench.core.formats import half_width, listing, quantity, shortened, wide_change
 from powerbench.report import text
 from powerbench.results.records import CellResult
 from powerbench.stats.intervals import Interval
@@ -53,10 +53,8 @@ def change(share: float | None, interval: Interval | None, sign: str = "+") -> s
     if (half := half_width(interval)) is None:
         return f"{share:+.1%}"
     digits = 2 if half < 0.005 else 1
-    if interval and half > 0.1:
-        # A wide one is lopsided.
-        ends = sorted(100 * (each if sign or share > 0 else -each) for each in interval)
-        return f"{share if sign else abs(share):{sign}.0%} ({ends[0]:{sign}.0f} to {ends[1]:{sign}.0f})"
+    if wide := wide_change(share, interval, sign):
+        return wide
     return f"{100 * (share if sign else abs(share)):{sign}.{digits}f} ± {max(half, 1e-4):.{digits}%}"
 
 
