@@ -1,4 +1,4 @@
-"""Runs `powerbench run` on GPU 0, and checks it against the counter, nvidia-smi and PyTorch. Needs PyTorch.
+"""Runs the default plan on GPU 0, and checks it against the counter, nvidia-smi and PyTorch. Needs PyTorch.
 
 Usage: python scripts/bench_agreement.py RUN_DIRECTORY
 """
@@ -19,6 +19,13 @@ from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.work import Gemm
 from powerbench.workloads.idle.workload import IdleCell
+
+WITH_LONG_TRIALS = """
+import sys, powerbench
+from powerbench.campaign.built_in import BUILT_IN
+powerbench.run(BUILT_IN["quick"] | {"short_trials": False}, out=sys.argv[1], device=sys.argv[2])
+"""
+"""nvidia-smi averages over a second, so it cannot judge a shorter trial."""
 
 
 def torch_time_s(cell: GemmCell, plan: Plan) -> float:
@@ -64,9 +71,7 @@ def kernel_share(cell: GemmCell) -> float:
 def main() -> None:
     path, uuid = Path(sys.argv[1]), str(choose_rig("0", "cuda").device.uuid)
     with CounterLog(uuid) as counter, SmiLog(uuid) as smi:
-        start_s = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "powerbench", "run", "--out", path], check=True)
-        print(f"\n`powerbench run` took {time.perf_counter() - start_s:.1f} s\n")
+        subprocess.run([sys.executable, "-c", WITH_LONG_TRIALS, path, "0"], check=True)
 
     result = derive(open_run(path))
     plan, rows = result.manifest.plan, []
