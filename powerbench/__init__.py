@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from powerbench.api import Run, bench, load, run
+    from powerbench.api import Profile, Run, bench, load, profile, run
     from powerbench.core.energy import Energy
     from powerbench.core.errors import PowerbenchError
     from powerbench.core.flags import Flag
@@ -19,6 +19,7 @@ __all__ = [
     "Flag",
     "Measurement",
     "PowerbenchError",
+    "Profile",
     "Repeated",
     "Run",
     "bench",
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "measure",
     "pattern",
+    "profile",
     "recording",
     "run",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "Flag": "core.flags",
     "Measurement": "meter.measurement",
     "PowerbenchError": "core.errors",
+    "Profile": "api",
     "Repeated": "meter.repeat",
     "Run": "api",
     "bench": "api",
@@ -44,6 +47,7 @@ _HOMES = {
     "load": "api",
     "measure": "meter.measurement",
     "pattern": "workloads.gemm.arrays",
+    "profile": "api",
     "recording": "meter.recording",
     "run": "api",
 }

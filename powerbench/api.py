@@ -1,10 +1,10 @@
-"""`powerbench.run`, `powerbench.bench` and `powerbench.load`."""
+"""`powerbench.run`, `powerbench.bench`, `powerbench.profile` and `powerbench.load`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -84,9 +84,54 @@ class Run:
         return f"<Run {str(self.path)!r} on {self.device['name']}{'' if self.complete else ', incomplete'}>"
 
 
+class Profile(Run):
+    """A stored profile. Printing it gives its tables, the costliest rows first. docs/profile.md has the columns."""
+
+    @cached_property
+    def operators(self) -> pd.DataFrame:
+        """A row for each operator in each phase, and one for waiting."""
+        return tables.own(self._result, "operators")
+
+    @cached_property
+    def shapes(self) -> pd.DataFrame:
+        """As `operators`, with a row for each shape of the inputs."""
+        return tables.own(self._result, "shapes")
+
+    @cached_property
+    def modules(self) -> pd.DataFrame:
+        """A row for each module in each phase, and one for waiting."""
+        return tables.own(self._result, "modules")
+
+    @property
+    def step_energy_j(self) -> float | None:
+        """Of one step, as it really ran."""
+        return cast(float | None, self._totals["step_energy_j"])
+
+    @property
+    def unexplained_j(self) -> float | None:
+        """The step's energy, less the sum of a table's rows."""
+        return cast(float | None, self._totals["unexplained_j"])
+
+    @property
+    def step_calls(self) -> int | None:
+        """How often the step was called."""
+        return cast(int | None, self._totals["step_calls"])
+
+    @cached_property
+    def _totals(self) -> dict[str, Any]:
+        return documents.own(self._result)
+
+    def __str__(self) -> str:
+        from powerbench.report.plan_text import render_run
+
+        assert self._result.manifest.plan is not None
+        return render_run(self._result, self._result.manifest.plan)
+
+
 def load(path: str | os.PathLike[str]) -> Run:
-    """Open a run directory. It needs no GPU."""
-    return Run(Path(path))
+    """Open a run directory. It needs no GPU. A profile comes back as a `Profile`."""
+    run = Run(Path(path))
+    return Profile(run.path) if run._result.cells_of("profile") else run
 
 
 def run(
@@ -148,3 +193,23 @@ def bench(
         stop.add_note(f"Finished trials are kept. For the rest, call bench with out={str(path)!r}, resume=True.")
         raise
     return Run(path)
+
+
+def profile(
+    step: Callable[[], object],
+    *,
+    model: object = None,
+    device: int | str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    calls: int | None = None,
+) -> Profile:
+    """Find which operators and modules spend the energy of a PyTorch step, and return the stored profile.
+
+    `step` takes no arguments, and is called 6 + 5 × `calls` times. By default, `calls` is as many as fill a second.
+    Nothing else touches its tensors. `model` is the module that names the rows. See docs/profile.md.
+    """
+    from powerbench.profiler.request import Request
+
+    # The step may change the working directory.
+    home, request = Path.cwd(), Request(None if device is None else str(device), Path(out) if out else None, calls)
+    return Profile(home / request.of_step(step, model))

@@ -4,7 +4,7 @@ from tests.support import ROOT, cli
 
 def test_the_public_names():
     names = {"Energy", "Flag", "Measurement", "PowerbenchError", "Repeated", "Run", "load", "measure", "run"}
-    names |= {"bench", "benchmark", "bit_metrics", "pattern", "recording"}
+    names |= {"bench", "benchmark", "bit_metrics", "pattern", "recording", "Profile", "profile"}
     assert {getattr(powerbench, name).__name__ for name in powerbench.__all__} == names
 
 

@@ -31,6 +31,9 @@ class Content(StrEnum):
     WINDOWS = "windows"
     WINDOW_TOTALS = "window_totals"
     TRACES = "traces"
+    OPERATORS = "operators"
+    SHAPES = "shapes"
+    MODULES = "modules"
 
 
 _SUFFIXES = {Format.CSV: ".csv", Format.PARQUET: ".parquet", Format.MARKDOWN: ".md", Format.PERFETTO: ".json"}
@@ -42,7 +45,9 @@ def export(
         Path | None, Option(help="A folder for all tables; or a file, or -, for one. Default: export/ in the run.")
     ] = None,
     format_: Annotated[Format | None, Option("--format", help="Default: by the suffix of --out, or else csv.")] = None,
-    table: Annotated[Content | None, Option(help="Default for one file: cells, or a recording's windows.")] = None,
+    table: Annotated[
+        Content | None, Option(help="Default for one file: cells, a recording's windows, or a profile's operators.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's tables as CSV, Parquet or Markdown, or its timeline for Perfetto."""
@@ -78,7 +83,9 @@ def _contents(run: "LoadedRun", format_: Format, wanted: Content | None, one: bo
     from powerbench.report import exports
 
     encode = {Format.CSV: exports.csv, Format.PARQUET: exports.parquet, Format.MARKDOWN: exports.markdown}[format_]
-    wanted = wanted or (None if not one else Content.CELLS if run.stored.manifest.plan else Content.WINDOWS)
+    if one and wanted is None:
+        planned = Content.OPERATORS if run.result.cells_of("profile") else Content.CELLS
+        wanted = planned if run.stored.manifest.plan else Content.WINDOWS
     for name in [wanted] if wanted else Content:
         try:
             if len(found := exports.TABLES[name](run)):

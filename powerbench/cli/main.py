@@ -23,6 +23,7 @@ from powerbench.cli import (
     model,
     pi,
     predict,
+    profile,
     record,
     report,
     run,
@@ -40,7 +41,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for runner in (run.run, bench.bench, gemm.gemm, pi.pi, crossover.crossover):
+for runner in (run.run, bench.bench, profile.profile, gemm.gemm, pi.pi, crossover.crossover):
     app.command()(runner)
 app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4gpu)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)

@@ -96,6 +96,11 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) 
         return
     path = prepared.directory()
     store_run(prepared, path, _PAGE_MODULES if report else ())
+    show_stored(path, as_json, report)
+
+
+def show_stored(path: Path, as_json: bool, report: bool) -> None:
+    """Prints a run that has just ended, and writes its page."""
     from powerbench.results.loading import load_run
 
     loaded = load_run(path)

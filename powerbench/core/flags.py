@@ -18,6 +18,10 @@ class Flag(StrEnum):
     WAITS_FOR_PYTHON = "waits-for-python"
     INPUTS_IN_CACHE = "inputs-in-cache"
     INPUTS_CHANGE = "inputs-change"
+    UNEXPLAINED = "unexplained"
+    NOT_REPLAYED = "not-replayed"
+    STEP_VARIES = "step-varies"
+    REPLAY_DRIFTS = "replay-drifts"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
@@ -69,6 +73,14 @@ _ADVICE = {
     "use they come from memory, have a @powerbench.benchmark function make them, and add --rotate (rotate=True).",
     Flag.INPUTS_CHANGE: "An array of the op's keeps changing as it or another op repeats, so the figure is not of "
     "the inputs that you gave, and they may have become zeros or infinities. Write to another array.",
+    Flag.UNEXPLAINED: "The profile's parts differ from the step by over 5%, so its rows are rough. Look for work that "
+    "was not replayed, for kernels that PyTorch does not dispatch, and for a step at the power limit.",
+    Flag.NOT_REPLAYED: "Some operators were not replayed, and their time and energy are in no row but the unexplained. "
+    "The findings say why.",
+    Flag.STEP_VARIES: "The step's operators or shapes changed from call to call, so the rows are of its last call, and "
+    "the whole is a mean. Give it the same batch each time, and reset any cache that it grows.",
+    Flag.REPLAY_DRIFTS: "An operator that works in place ran its copies to zeros or infinities as it repeated, and may "
+    "draw less on those than in the step.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",

@@ -21,6 +21,8 @@ from powerbench.results.matching import match_cells
 from powerbench.results.records import CellResult, MeasuredResult, RunResult, WindowTotal
 from powerbench.stats.changes import Change, Repeats, change_of, error_of, usual_scatter
 from powerbench.stats.intervals import known_mean
+from powerbench.workloads.protocol import Workload
+from powerbench.workloads.table import by_workload
 
 FIGURES = ("power", "time", "energy")
 WHOLE = "all"
@@ -89,7 +91,7 @@ class _Measured:
 
 
 def compare(a: RunResult, b: RunResult, margin: float) -> Comparison:
-    planned = a.manifest.plan is not None and b.manifest.plan is not None
+    planned = all(each.manifest.plan is not None and not _with_parts(each) for each in (a, b))
     ours, theirs = (_cells(a), _cells(b)) if planned else (_windows(a), _windows(b))
     if planned:
         pairs = match_cells(a.cells, b.cells)
@@ -180,11 +182,24 @@ def _cells(result: RunResult) -> dict[int, _Measured]:
     return sides
 
 
+def _with_parts(result: RunResult) -> list[Workload[Any]]:
+    return [each for each in by_workload(x.cell for x in result.cells.values()) if not each.cells_are_results]
+
+
+def _parts(result: RunResult) -> dict[int, _Measured]:
+    sides = []
+    for part in (part for workload in _with_parts(result) for part in workload.parts(result) if part.trials):
+        by_host = result.manifest.devices[0].kind == "cpu" or any(x.cell.traits.paced_by_host for x in part.trials)
+        side = _side(part.name, None, "cpu" if by_host else "gpu", [x.energy for x in part.trials], **part.figures)
+        sides.append(_widened(side, part.error))
+    return dict(enumerate(sides))
+
+
 def _windows(result: RunResult) -> dict[int, _Measured]:
     """A recording's windows. Those of one name are trials of one thing, and so are the runs of `exec --runs`."""
     manifest, named = result.manifest, dict[tuple[str, str], list[Energy]]()
     if manifest.plan is not None:
-        return _cells(result)
+        return _parts(result) if _with_parts(result) else _cells(result)
     totals = [(WHOLE, *each) for each in zip(manifest.ids, result.totals, strict=True)]
     for name, identity, energy in totals + result.marked():
         name = re.sub(r"^run \d+$", _A_RUN, name) if manifest.command else name
@@ -224,6 +239,11 @@ def _total(result: RunResult, measured: MeasuredResult, total: WindowTotal) -> _
     side = _side(" / ".join(total.path), None, "cpu" if on_cpu or not total.devices else "gpu", [energy], **values)
     # What the sensor cannot place is the same in every batch.
     alike = energy.sigma_j / energy.energy_j if energy.sigma_j and energy.energy_j else 0.0
+    return _widened(side, alike)
+
+
+def _widened(side: _Measured, alike: float) -> _Measured:
+    """Adds an error that all its trials share to its power and energy."""
     for name in side.figures.keys() - {"time"}:
         side.figures[name] = replace(
             side.figures[name], between_runs=math.hypot(side.figures[name].between_runs, alike)

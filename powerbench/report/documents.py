@@ -15,6 +15,7 @@ from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
 from powerbench.results.records import CommandResult, RunResult, WindowTotal
 from powerbench.stats.intervals import mean_interval
+from powerbench.workloads.table import by_workload
 
 Document = dict[str, Any]
 
@@ -66,6 +67,7 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         "references": [asdict(each) for each in result.references],
         "scalings": [],
         **{key: list(map(asdict, found)) for key, found in result.analyses.items()},
+        **own(result),
     }
     if manifest.plan is not None:
         document["notes"] = plan_notes(manifest.plan)
@@ -85,6 +87,12 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         logs = [{key: value for key, value in vars(part).items() if not key.endswith("_ns")} for part in imported.parts]
         document |= {"skipped_lines": imported.skipped_lines, "notes": imported.notes, "logs": logs}
     return document
+
+
+def own(result: RunResult) -> Document:
+    """The keys that a run's workloads add."""
+    workloads = by_workload(result.manifest.plan.cells if result.manifest.plan else ())
+    return {key: value for workload in workloads for key, value in workload.document(result).items()}
 
 
 def window_total(total: WindowTotal) -> Document:

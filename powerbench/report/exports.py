@@ -17,6 +17,9 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "windows": lambda run: tables.windows(run.result),
     "window_totals": lambda run: tables.window_totals(run.result),
     "traces": lambda run: tables.readings(run.stored).assign(simulated=run.simulated),
+    "operators": lambda run: tables.own(run.result, "operators"),
+    "shapes": lambda run: tables.own(run.result, "shapes"),
+    "modules": lambda run: tables.own(run.result, "modules"),
 }
 MOST_MARKDOWN_ROWS = 200_000
 

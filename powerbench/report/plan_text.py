@@ -60,7 +60,8 @@ def _unfinished(result: RunResult, plan: Plan) -> list[str]:
     # Where every trial is flagged, the manifest or all readings are damaged, and there is nothing to resume.
     if result.complete or result.manifest.imported or (result.trials and not done):
         return []
-    return [f"INCOMPLETE: {done} of {plan.trials} trials are done. `--resume` runs the rest."]
+    cure = " `--resume` runs the rest." if workload_of(plan.cells[0]).cells_are_results else ""
+    return [f"INCOMPLETE: {done} of {plan.trials} trials are done.{cure}"]
 
 
 def legend(result: RunResult) -> str:

@@ -23,6 +23,7 @@ _OF_TRIAL = ("round", "seed", "ops")
 _OF_RESULT = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
 _OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
 _NUMBERS = {"parameter", "busy", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect", "time_effect"}
+_NUMBERS |= {"calls", "share"}
 _NUMBERS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
 _UNITS = ("_s", "_w", "_j", "_mhz", "_c", "_active")
 _OF_TOTAL = (
@@ -125,6 +126,12 @@ def window_totals(result: RunResult) -> pd.DataFrame:
     own = {f"{prefix}_{unit}": (key, unit) for unit in units for prefix, key in _OF_UNIT.items()}
     rows = [row | {name: row[key].get(unit) for name, (key, unit) in own.items()} for row in rows]
     return _table(result, rows, (*_OF_TOTAL, *own)).astype(dict.fromkeys((*own, "run_share"), "float64"))
+
+
+def own(result: RunResult, key: str) -> pd.DataFrame:
+    """A workload's own table, by its key in --json. It is empty for a run that has none."""
+    rows = documents.own(result).get(key, [])
+    return _table(result, rows, list(rows[0]) if rows else ["name", "flags"])
 
 
 def channel_names(device: Device) -> dict[int, str]:

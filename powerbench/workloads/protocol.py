@@ -79,6 +79,19 @@ class Summary:
     """What `compare` lists, where two runs differ in it."""
 
 
+@dataclass(frozen=True)
+class Part:
+    """Something that `compare` sets against its namesake in another run."""
+
+    name: str
+    figures: Mapping[str, Sequence[float]]
+    """Its power, time and energy in each round."""
+    trials: Sequence[TrialResult]
+    """Those that it rests on."""
+    error: float = 0.0
+    """A standard error that all rounds share, as a share of its energy."""
+
+
 class Workload(ABC, Generic[_Cell]):
     """A kind of work. It needs its attributes, `cells` and `work`, and the rest has defaults."""
 
@@ -92,6 +105,8 @@ class Workload(ABC, Generic[_Cell]):
     """The names and types of its own columns."""
     own_axes: tuple[str, ...] = ()
     """Those of `columns` that say what ran. Cells of two runs are compared only if these agree."""
+    cells_are_results = True
+    """False if its cells are only a means to other figures. They are then not charted, and `compare` takes `parts`."""
 
     # Planning.
 
@@ -145,6 +160,14 @@ class Workload(ABC, Generic[_Cell]):
     def analyses(self, trials: Sequence[TrialResult]) -> dict[str, Sequence[Any]]:
         """Results that span its cells, as dataclasses, by their key in --json."""
         return {}
+
+    def document(self, result: RunResult) -> dict[str, Any]:
+        """More keys for --json."""
+        return {}
+
+    def parts(self, result: RunResult) -> list[Part]:
+        """What `compare` takes in place of cells that are no results."""
+        return []
 
     def may_differ(self, a: Sequence[CellResult], b: Sequence[CellResult]) -> list[set[str]]:
         """Ever larger sets of axes to ignore in pairing the cells of two runs that have no exact match."""

@@ -15,7 +15,8 @@ def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
     workloads = by_workload(each.cell for run in runs for each in run.result.cells.values())
     own = [group for workload in workloads for group in workload.figures(runs)]
     joined: dict[str, Group] = {}
-    for group in [levels(runs), *(traces(runs) + own if len(runs) == 1 else own + traces(runs))]:
+    traces_first = len(runs) == 1 and all(workload.cells_are_results for workload in workloads)
+    for group in [levels(runs), *(traces(runs) + own if traces_first else own + traces(runs))]:
         if group.panels:
             first = joined.setdefault(group.name, replace(group, panels=[]))
             joined[group.name] = replace(first, panels=[*first.panels, *group.panels])

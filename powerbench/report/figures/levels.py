@@ -53,7 +53,7 @@ def _energy(tag: str, cell: CellResult) -> _Bar:
 
 def _rows(run: LoadedRun, bar: Callable[[CellResult], _Bar]) -> dict[str, _Bar]:
     """Where a workload has a sweep, or too many cells to list, its lowest and its highest stand for them."""
-    cells = [each for each in run.result.cells.values() if bar(each)[0]]
+    cells = [each for each in run.result.cells.values() if bar(each)[0] and workload_of(each.cell).cells_are_results]
     swept = Counter((each.cell.tag, each.experiment) for each in cells if each.parameter is not None)
     single = [each for each in cells if swept[each.cell.tag, each.experiment] < 3][:_MOST_ROWS]
     named = dict(zip(cell_names([each.cell for each in single], short=True), map(bar, single), strict=True))

@@ -57,16 +57,16 @@ def rig_of(variants: Variants, named: Device | None) -> OwnRig:
             cost = getattr(each.op, "sim_cost", None)
             each.cell = replace(each.cell, paced_by_host=cost is None)
             ops[each.cell.label()] = ReadyOp(SimOpJob(gpu, each.job, toggles(each.read), cost), each.bits)
-        return OwnRig(rig.device, SIM, rig.clock, rig.sensor, _no_backend, ops, variants.close)
+        return OwnRig(rig.device, SIM, rig.clock, rig.sensor, no_backend, ops, variants.close)
     sites = [each.job.site for each in variants.ready]
-    device, clock = _device_of(sites, named), sites[0].clock
+    device, clock = device_of(sites, named), sites[0].clock
     (sensor,) = open_sensors([device], clock, None)
     ops = {each.cell.label(): ReadyOp(each.job, each.bits) for each in variants.ready}
     backend = " and ".join(sorted({site.backend for site in sites}))
-    return OwnRig(device, backend, clock, sensor, _no_backend, ops, variants.close)
+    return OwnRig(device, backend, clock, sensor, no_backend, ops, variants.close)
 
 
-def _device_of(sites: Sequence[Site], named: Device | None) -> Device:
+def device_of(sites: Sequence[Site], named: Device | None) -> Device:
     """A named CPU reads the host's side of any op. A named GPU stands for those whose GPU was not found."""
     if named is not None and named.kind == "cpu":
         return named
@@ -96,5 +96,5 @@ def _described(device: Device) -> str:
     return f"{device.name} ({identity})" if (identity := device.uuid or device.pci) else device.name
 
 
-def _no_backend() -> NoReturn:
+def no_backend() -> NoReturn:
     raise NotImplementedError("the user's libraries run their ops")

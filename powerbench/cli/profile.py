@@ -1,0 +1,46 @@
+"""`powerbench profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from powerbench.cli import plan_options as shared
+from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termination
+from powerbench.cli.run import beside_user_code, show_stored
+from powerbench.core.errors import PowerbenchError
+
+
+def profile(
+    file: Annotated[Path, Argument(help="A Python file with a function under @powerbench.benchmark.")],
+    keywords: Annotated[
+        list[str] | None,
+        Option("-k", metavar="WORD", help="The benchmark. Repeat it for an axis, as batch=8, or for a variant."),
+    ] = None,
+    device: Annotated[
+        str | None, Option(help="A GPU from `powerbench devices`, cpu or sim. Default: the one that the step uses.")
+    ] = None,
+    out: shared.Out = None,
+    calls: Annotated[
+        int | None, Option(help="The step's calls in each of five batches. Default: as many as fill a second.")
+    ] = None,
+    report: shared.Report = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Find which operators and modules spend the energy of a PyTorch step."""
+    from powerbench.profiler.request import Request
+    from powerbench.workloads.own.errors import described
+
+    request = Request(device, out, calls, note)
+    unwind_on_termination()
+    try:
+        with beside_user_code():
+            path = request.of_file(file, keywords or ())
+    except KeyboardInterrupt as stop:
+        note("powerbench: stopped")
+        raise Exit(status_of(stop)) from None
+    except PowerbenchError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise PowerbenchError(f"the step could not be profiled:\n{described(error)}") from error
+    show_stored(path, as_json, report)

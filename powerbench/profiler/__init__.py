@@ -1,0 +1,1 @@
+"""One step's joules, by operator and by module: `profile`."""

@@ -1,0 +1,145 @@
+"""Sorts a step's calls into groups, and keeps copies of some of each group's arguments."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from powerbench.core.formats import listing
+from powerbench.profiler.cell import Phase, Shape
+from powerbench.profiler.copies import Copy, copied_bytes
+from powerbench.profiler.kinds import COPY
+from powerbench.profiler.operators import Operator, is_plain, tensors_in
+from powerbench.profiler.watching import Call
+
+_GROUP_BYTES, _ALL_BYTES, _MOST_COPIES = 128 << 20, 16 << 30, 32
+"""A group's copies should not fit in a GPU's L2, if its calls in the step do not."""
+
+
+@dataclass
+class Group:
+    """The calls of one operator, in one phase, whose arguments differ only in their values."""
+
+    operator: Operator
+    shape: str
+    phase: Phase
+    input_bytes: int
+    output_bytes: int = 0
+    modules: Counter[str] = field(default_factory=Counter)
+    devices: set[Any] = field(default_factory=set)
+    copies: list[Copy] = field(default_factory=list)
+    time_s: float | None = None
+    is_eager: bool = False
+    """Whether the host must take part in each call, so that no CUDA graph can hold it."""
+    not_replayed: str | None = None
+
+    @property
+    def count(self) -> int:
+        return self.modules.total()
+
+    @property
+    def loaded_bytes(self) -> int:
+        """The device's memory that its replay needs, besides the copies that are there already."""
+        moved = sum(each.on_host or self.operator.writes for each in self.copies)
+        return moved * self.input_bytes + 2 * self.output_bytes
+
+    def stored(self) -> Shape:
+        return Shape(
+            operator=self.operator.name,
+            shape=self.shape,
+            phase=self.phase,
+            kind=self.operator.kind,
+            calls=tuple(self.modules.items()),
+            time_s=self.time_s,
+            not_replayed=self.not_replayed,
+        )
+
+
+class Capture:
+    """Observes one call of a step.
+
+    Given an `earlier` one, which tells how many calls to expect, it copies calls from all over each group. Copies
+    beyond `room_bytes` go to the host.
+    """
+
+    def __init__(self, earlier: "Capture | None" = None, room_bytes: float = 0) -> None:
+        self._groups: dict[Hashable, Group] = {}
+        self._earlier, self._room_bytes = earlier, room_bytes
+
+    def __call__(self, call: Call) -> Callable[[Operator, object], None]:
+        inputs = call.inputs
+        key = call.operator.name, call.phase, tuple(map(_signature, tree_leaves((call.args, call.kwargs))))
+        if key not in self._groups:
+            self._groups[key] = Group(call.operator, _described(inputs), call.phase, copied_bytes(inputs))
+        group = self._groups[key]
+        if self._is_due(key, group):
+            self._copy(call, group)
+        group.modules[call.module] += 1
+        group.devices |= {each.device for each in inputs}
+
+        def finish(operator: Operator, output: object) -> None:
+            made = tensors_in(output)
+            group.shape = group.shape or _described(made)
+            group.output_bytes = max(group.output_bytes, copied_bytes(made))
+            group.devices |= {each.device for each in made}
+            group.is_eager = operator.kind == COPY and len(group.devices) > 1
+            group.not_replayed = group.not_replayed or operator.not_replayed
+
+        return finish
+
+    @property
+    def devices(self) -> set[Any]:
+        return {device for group in self._groups.values() for device in group.devices if device.type != "meta"}
+
+    def groups_on(self, device: Any) -> list[Group]:
+        """Beside a GPU, what runs on the CPU is the host's work. A CUDA graph tells no device."""
+        return [each for each in self._groups.values() if device in each.devices or not each.devices]
+
+    def calls_on(self, device: Any) -> Counter[tuple[str, str]]:
+        """How often each operator ran on each shape."""
+        found: Counter[tuple[str, str]] = Counter()
+        for each in self.groups_on(device):
+            found[each.operator.name, each.shape] += each.count
+        return found
+
+    def _is_due(self, key: Hashable, group: Group) -> bool:
+        if self._earlier is None or group.operator.not_replayed or group.not_replayed:
+            return False
+        before = self._earlier._groups
+        share_bytes = min(_GROUP_BYTES, _ALL_BYTES // max(len(before), 1))
+        wanted = min(share_bytes // max(group.input_bytes, 1) + 1, _MOST_COPIES)
+        expected = before[key].count if key in before else wanted
+        return len(group.copies) < wanted and len(group.copies) * expected <= group.count * wanted
+
+    def _copy(self, call: Call, group: Group) -> None:
+        arguments = call.args, call.kwargs
+        if group.input_bytes <= self._room_bytes:
+            try:
+                group.copies.append(Copy(arguments, on_host=False))
+                self._room_bytes -= group.input_bytes
+                return
+            except torch.OutOfMemoryError:
+                self._room_bytes = 0
+        group.copies.append(Copy(arguments, on_host=True))
+
+
+def _signature(leaf: Any) -> Hashable:
+    """What may choose an operator's kernel. A float, such as a learning rate, is a value."""
+    if isinstance(leaf, torch.Tensor):
+        layout = (leaf.shape, leaf.stride()) if is_plain(leaf) else (leaf.layout, leaf.numel())
+        return leaf.dtype, leaf.device, layout
+    if isinstance(leaf, float):
+        return leaf == 0
+    return leaf if isinstance(leaf, int | str | torch.dtype | torch.device | torch.memory_format) else type(leaf)
+
+
+def _described(tensors: list[Any]) -> str:
+    """Shapes and types, as in `8×64, 64×32 float16`."""
+    types = "/".join(dict.fromkeys(str(each.dtype).removeprefix("torch.") for each in tensors))
+    if len(tensors) > 8:
+        return f"{len(tensors)} tensors of {sum(each.numel() for each in tensors):,} numbers {types}"
+    shapes = ("nested" if each.is_nested else "×".join(map(str, each.shape)) or "scalar" for each in tensors)
+    return f"{listing(shapes, 8)} {types}".strip()

@@ -1,0 +1,64 @@
+"""What a profile stores: the step, two idle states, and the replays of its operators."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from powerbench.core.cell import Axes, Cell, Setting, Traits
+from powerbench.core.flags import Flag
+from powerbench.core.formats import printable
+
+Phase = Literal["forward", "backward", "optimizer"]
+PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
+
+
+class Shape(Struct, frozen=True, kw_only=True):
+    """A step's calls of one operator, in one phase, on tensors of the same shapes and types."""
+
+    operator: str
+    shape: str
+    phase: Phase
+    kind: str
+    calls: tuple[tuple[str, Annotated[int, Meta(gt=0)]], ...]
+    """How many each module made."""
+    time_s: Annotated[float, Meta(gt=0)] | None = None
+    """Of one call, replayed with no pause."""
+    not_replayed: str | None = None
+    """Why it has no figure."""
+
+    @property
+    def count(self) -> int:
+        return sum(count for _, count in self.calls)
+
+    @property
+    def total_s(self) -> float:
+        return self.count * (self.time_s or 0.0)
+
+
+class ProfileCell(Cell, frozen=True, tag="profile"):
+    """An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses."""
+
+    role: Literal["step", "idle", "pause", "replay"]
+    name: str
+    shapes: tuple[Shape, ...] = ()
+    """Those that it replays. The step has those that are not replayed."""
+    paused: bool = False
+    """Whether a pause follows its calls."""
+    step_calls: int | None = None
+    """For the step: how often it was called in all."""
+    paced_by_host: bool = False
+    flags: tuple[Flag, ...] = ()
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(paced_by_host=self.paced_by_host)
+
+    def axes(self, settings: Sequence[Setting] = ()) -> Axes:
+        return Axes(workload="profile", kernel=self.label())
+
+    def label(self, numbered: bool = False) -> str:
+        if self.role != "replay":
+            return printable(self.name)
+        return printable(f"replay{' with pauses' if self.paused else ''}: {self.name}")

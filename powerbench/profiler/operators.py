@@ -1,0 +1,83 @@
+"""What a PyTorch operator does, as far as replaying it goes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch._higher_order_ops import effects
+from torch.utils._pytree import tree_leaves
+
+from powerbench.core.formats import printable
+from powerbench.profiler.kinds import OTHER, kind_of
+
+OUTSIDE_EFFECTS = "it has effects outside its tensors"
+_NO_WORK = re.compile(
+    r"(profiler|prim)\..*|aten\.((new_)?empty(_like|_strided|_permuted)?|record_stream|is_.*|sym_.*|_assert_.*|set_"
+    r"|resize_|_has_.*|_fused_sdp_choice)|inductor\._(reinterpret_tensor|alloc_from_pool)"
+)
+_COLLECTIVE = re.compile(
+    r"(_?c10d.*|_dtensor|symm_mem|fsdp)\..*|(?!aten\.).*(all_?(reduce|gather|to_?all)|reduce_?scatter|broadcast|barrier"
+    r"|send|recv|nccl).*|aten\.(_print|_?save|from_file)"
+)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator, or a region of code that counts as one."""
+
+    name: str
+    kind: str
+    function: Callable[..., Any]
+    writes: bool = False
+    """Whether it may write to its arguments."""
+    twin: Callable[..., Any] | None = None
+    """For one that works in place: the same arithmetic into a new tensor, whose repeats leave its inputs alone."""
+    does_work: bool = True
+    not_replayed: str | None = None
+
+
+@cache
+def operator_of(function: Any) -> Operator:
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        return Operator(f"higher_order.{function.name()}", OTHER, function, not_replayed="it runs other functions")
+    name, schema = printable(str(function.overloadpacket)), function._schema
+    does_work = not _NO_WORK.fullmatch(name) and torch.Tag.inplace_view not in function.tags
+    is_pointwise = torch.Tag.pointwise in function.tags
+    twin = None
+    if function.namespace == "aten" and name.endswith("_") and (is_pointwise or "_foreach_" in name):
+        twin = getattr(getattr(torch.ops.aten, name.removeprefix("aten.")[:-1], None), function._overloadname, None)
+    has_effects = (
+        _COLLECTIVE.fullmatch(name)
+        or not (schema.returns or schema.is_mutable)
+        or any("__torch__" in str(each.type) for each in schema.arguments)
+        or _has_declared_effect(function)
+    )
+    reason = OUTSIDE_EFFECTS if has_effects else None
+    return Operator(name, kind_of(name, is_pointwise), function, schema.is_mutable, twin, does_work, reason)
+
+
+def tensors_in(*values: object) -> list[Any]:
+    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether its numbers are just the bytes of its storage."""
+    special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return tensor.layout == torch.strided and not special
+
+
+def only_views(inputs: list[Any], output: object) -> bool:
+    """Whether a call that writes to no argument returned nothing but its inputs' memory, or empty tensors."""
+    held = {each.untyped_storage()._cdata for each in inputs if is_plain(each)}
+    made = tensors_in(output)
+    return bool(made) and all(is_plain(x) and (not x.numel() or x.untyped_storage()._cdata in held) for x in made)
+
+
+def _has_declared_effect(function: Any) -> bool:
+    # Before PyTorch 2.10, effects were kept in a table.
+    if hasattr(effects, "_get_effect"):
+        return function.namespace != "aten" and effects._get_effect(function) is not None
+    return function in effects.SIDE_EFFECTS

@@ -1,0 +1,56 @@
+"""A group's copies, loaded and ready to be called."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from powerbench.profiler.capture import Group
+from powerbench.profiler.operators import tensors_in
+from powerbench.workloads.own.arrays import sampled
+
+_MOVED, _MOST_WATCHED = 0.1, 8
+
+
+class Replay:
+    """`calls` has a function for each of a group's copies."""
+
+    def __init__(self, group: Group) -> None:
+        self.group, operator = group, group.operator
+        self.arguments = [each.loaded(fresh=operator.writes) for each in group.copies]
+        function = operator.function
+        if operator.twin is not None and _gives_the_same(operator.twin, *self.arguments[0]):
+            function = operator.twin
+        self.calls = [partial(function, *args, **kwargs) for args, kwargs in self.arguments]
+        self._watched: list[Any] = []
+        if operator.writes and function is not operator.twin:
+            # Its first call fills its outputs, which is no change of inputs.
+            self.calls[0]()
+            self._watched = sorted(tensors_in(self.arguments[0]), key=lambda each: -each.numel())[:_MOST_WATCHED]
+        self._before = list(map(_blank_share, self._watched))
+
+    def in_one_step(self) -> list[Callable[[], object]]:
+        """As many calls as the step makes."""
+        return list(islice(cycle(self.calls), self.group.count))
+
+    def has_drifted(self) -> bool:
+        """Whether repeats have turned its values into zeros, infinities or NaNs, or out of them."""
+        return any(
+            abs(_blank_share(x) - before) > _MOVED for x, before in zip(self._watched, self._before, strict=True)
+        )
+
+
+def _gives_the_same(twin: Callable[..., object], args: Any, kwargs: Any) -> bool:
+    """Whether its results have the types and shapes of the tensors that it would have been written to."""
+    try:
+        made = tensors_in(twin(*args, **kwargs))
+    except (RuntimeError, TypeError):
+        return False
+    return [(each.dtype, each.shape) for each in made] == [(each.dtype, each.shape) for each in tensors_in(args[0])]
+
+
+def _blank_share(tensor: Any) -> float:
+    values = sampled(tensor)
+    return 0.0 if values is None or not values.size else float(np.mean((values == 0) | ~np.isfinite(values)))
