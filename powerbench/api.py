@@ -205,7 +205,7 @@ def profile(
 ) -> Profile:
     """Find which operators and modules spend the energy of a PyTorch step, and return the stored profile.
 
-    `step` takes no arguments, and is called 6 + 5 × `calls` times. By default, `calls` is as many as fill a second.
+    `step` takes no arguments, and is called 9 + 12 × `calls` times. By default, `calls` fill half a second.
     Nothing else touches its tensors. `model` is the module that names the rows. See docs/profile.md.
     """
     from powerbench.profiler.request import Request

@@ -22,7 +22,7 @@ def profile(
     ] = None,
     out: shared.Out = None,
     calls: Annotated[
-        int | None, Option(help="The step's calls in each of five batches. Default: as many as fill a second.")
+        int | None, Option(help="The step's calls in each of 12 batches. Default: as many as fill 0.5 s.")
     ] = None,
     report: shared.Report = True,
     as_json: JsonOption = False,

@@ -38,7 +38,9 @@ class _Measured:
         self.rounds_s = {x.trial.round: x.energy.duration_s / x.trial.ops for x in trials if x.trial.ops}
         self.op_s = fmean(self.rounds_s.values()) if self.rounds_s else 0.0
         self.sm_mhz = known_mean([each.energy.sm_mhz for each in trials])
-        self.work_s = sum(each.total_s for each in self.cell.shapes)
+        self.timed_s = sum(each.total_s for each in self.cell.shapes)
+        self.work_s = self.op_s if self.cell.role == "replay" and not self.cell.paused else self.timed_s
+        """The time of its calls in one step. With no pauses, its trials tell that better than the first timing."""
 
 
 class Piece(NamedTuple):
@@ -73,7 +75,8 @@ class Breakdown:
 
     def __init__(self, trials: Sequence[TrialResult]) -> None:
         self._cells = {at: _Measured(own) for at, own in by_cell(trials).items()}
-        self._roles = {each.cell.role: at for at, each in self._cells.items()}
+        self._roles = {each.cell.role: at for at, each in self._cells.items() if not each.cell.part}
+        self._pauses = {each.cell.part: at for at, each in self._cells.items() if each.cell.role == "pause"}
         step = self._cells[self._roles["step"]]
         self.step_calls, self.step_mhz = step.cell.step_calls, step.sm_mhz
         self.pieces = [
@@ -119,8 +122,8 @@ class Breakdown:
         """Of those that were replayed. If others are among them, it is flagged."""
         seconds: dict[int, float] = defaultdict(float)
         for piece in pieces:
-            if piece.cell is not None:
-                seconds[piece.cell] += piece.calls * (piece.shape.time_s or 0.0)
+            if piece.cell is not None and (replay := self._cells[piece.cell]).timed_s:
+                seconds[piece.cell] += piece.calls * (piece.shape.time_s or 0.0) * replay.work_s / replay.timed_s
         flags = (Flag.NOT_REPLAYED,) if any(piece.cell is None for piece in pieces) else ()
         amount = Amount(sum(piece.calls for piece in pieces), sum(seconds.values()) or None, flags=flags)
         weights: dict[int, float] = defaultdict(float)
@@ -166,12 +169,14 @@ class Breakdown:
         }
 
     def _without_pauses(self, at: int) -> Iterator[tuple[int, float]]:
-        """The weights that give a replay's energy for its calls' own time."""
-        replay = self._cells[at]
-        if replay.cell.paused:
-            yield from ((at, 1.0), (self._roles["pause"], replay.work_s - replay.op_s))
-        else:
-            yield at, replay.work_s / replay.op_s
+        """The weights that give a replay's energy for its calls' own time.
+
+        A warmer card leaks more. So idle power is taken out as it was beside the replay, and for the calls' own time
+        put back as it was beside the step.
+        """
+        yield at, 1.0
+        if (replay := self._cells[at]).cell.paused:
+            yield from ((self._pauses[replay.cell.part], -replay.op_s), (self._pauses[0], replay.work_s))
 
     def _waiting(self) -> Amount:
         """The time that the operators leave, at idle power. It is unknown if some have no time."""

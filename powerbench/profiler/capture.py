@@ -14,6 +14,7 @@ from powerbench.profiler.copies import Copy, copied_bytes
 from powerbench.profiler.kinds import COPY
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.watching import Call
+from powerbench.workloads.own.errors import failure_of
 
 _GROUP_BYTES, _ALL_BYTES, _MOST_COPIES = 128 << 20, 16 << 30, 32
 """A group's copies should not fit in a GPU's L2, if its calls in the step do not."""
@@ -76,7 +77,10 @@ class Capture:
             self._groups[key] = Group(call.operator, _described(inputs), call.phase, copied_bytes(inputs))
         group = self._groups[key]
         if self._is_due(key, group):
-            self._copy(call, group)
+            try:
+                self._copy(call, group)
+            except (RuntimeError, MemoryError) as error:
+                group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
         group.modules[call.module] += 1
         group.devices |= {each.device for each in inputs}
 
@@ -126,7 +130,7 @@ class Capture:
         group.copies.append(Copy(arguments, on_host=True))
 
 
-def _signature(leaf: Any) -> Hashable:
+def _signature(leaf: Any) -> object:
     """What may choose an operator's kernel. A float, such as a learning rate, is a value."""
     if isinstance(leaf, torch.Tensor):
         layout = (leaf.shape, leaf.stride()) if is_plain(leaf) else (leaf.layout, leaf.numel())

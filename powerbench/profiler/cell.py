@@ -1,4 +1,4 @@
-"""What a profile stores: the step, two idle states, and the replays of its operators."""
+"""What a profile stores: the step, idle states, and the replays of its operators."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -46,6 +46,8 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     """Those that it replays. The step has those that are not replayed."""
     paused: bool = False
     """Whether a pause follows its calls."""
+    part: int = 0
+    """Cells of one part take turns, so the card is as warm for each. Part 0 is the step's."""
     step_calls: int | None = None
     """For the step: how often it was called in all."""
     paced_by_host: bool = False

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure, FigureBase
 
 from powerbench.core.formats import quantity, shortened
 from powerbench.profiler.breakdown import UNEXPLAINED, WAITING, Breakdown, with_parents
@@ -56,15 +56,16 @@ def _bars(found: Breakdown, figure: str) -> list[_Bar]:
 
 def _draw(bars: Sequence[_Bar], figure: str, unit: str, place: FigureBase) -> None:
     axes, whole = place.subplots(), max(bar.start + bar.size for bar in bars)
+    width_in = cast(Figure, place).bbox.width / cast(Figure, place).dpi
     scale, shown = prefixed([whole], unit)
     _, depths, starts, sizes, colours = zip(*bars, strict=True)
     # A hairline's gap tells neighbours apart on a page of any colour.
     widths = [max(size - whole * _NARROWEST, size / 2) / scale for size in sizes]
     axes.barh(depths, widths, 0.92, [each / scale for each in starts], color=colours, alpha=0.5, linewidth=0)
     for bar in bars:
-        letters = int(bar.size / whole * 0.94 * place.bbox.width / place.dpi / _LETTER_IN)
+        letters = int(bar.size / whole * 0.94 * width_in / _LETTER_IN)
         if letters >= min(len(bar.name), 4):
-            label = f"{bar.name} {quantity(bar.size, unit)}"
+            label = f"{bar.name}: {quantity(bar.size, unit)}"
             label = label if len(label) <= letters else shortened(bar.name, letters)
             axes.text((bar.start + bar.size / 2) / scale, bar.depth, label, ha="center", va="center", size=7)
     axes.set(xlabel=f"{figure} ({shown})", xlim=(0, whole / scale), ylim=(-0.55, max(depths) + 0.55), yticks=[])

@@ -4,8 +4,9 @@ Every call of the step comes before the first replay. The plan gains its replays
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, cast
 
@@ -37,7 +38,7 @@ from powerbench.store.writer import RunWriter
 from powerbench.workloads.own.errors import failure_of
 
 ROUNDS = 4
-_STEP, _IDLE, _PAUSE = range(3)
+_STEP, _PAUSE = 0, 1
 _LEAST_SETTLE_S, _LEAST_COUNT_S = 0.1, 0.14
 _TIMES_ONLY_S = 0.02
 """The count on a device with no sensor."""
@@ -54,11 +55,13 @@ class Measuring:
         settle_s, count_s = 0.0, _TIMES_ONLY_S
         if rig.sensor:
             settle_s, count_s = map(max, default_lengths_s(rig, model, short=True), (_LEAST_SETTLE_S, _LEAST_COUNT_S))
-        cells = (ProfileCell(role="step", name="the step"), ProfileCell(role="idle", name="idle"))
-        pause = (ProfileCell(role="pause", name="pauses alone"),) if player.pauses else ()
+        pause = [ProfileCell(role="pause", name="pauses alone")] if player.pauses else []
+        cells = (ProfileCell(role="step", name="the step"), *pause, ProfileCell(role="idle", name="idle"))
         seed = spec_from_environment().seed if rig.device.simulated else secrets.randbits(32)
-        self._plan = Plan(name=name, seed=seed, rounds=ROUNDS, settle_s=settle_s, count_s=count_s, cells=cells + pause)
-        manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), self._plan, rig.backend)
+        self._plan = Plan(name=name, seed=seed, rounds=ROUNDS, settle_s=settle_s, count_s=count_s, cells=cells)
+        # Until the replays are known, one cell stands for them, so that a run that stops first is incomplete.
+        stored = replace(self._plan, cells=(*cells, ProfileCell(role="replay", name="every operator")))
+        manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), stored, rig.backend)
         self._writer = exits.enter_context(closing(RunWriter(path, manifest, rig.clock)))
         self._monitor = Monitor(rig, model, self._writer, 0.0)
         self._monitor.start(exits)
@@ -66,14 +69,20 @@ class Measuring:
         self._busy_until_ns = 0
 
     def step(self, step: Step, calls: int | None, call_s: float) -> None:
-        """A batch to settle, one for each round, and one more call, so that no count ends in idle time."""
+        """In each round: a batch to settle, two to count, and one more call, so that no count ends in idle time."""
         self._tell("Measuring the step")
-        batch_s = max(USUAL_SWING_S, self._plan.count_s) if self._player.rig.sensor else self._plan.count_s
-        job = self._player.step_job(step, calls, call_s, batch_s)
-        waits = [job.submit(job.batch[0]) for _ in range(1 + ROUNDS)] + [job.submit(1)]
-        spans = [wait() for wait in waits]
-        for timer, span in zip(self._timers([_STEP]), spans[1:], strict=False):
-            self._checker.add(timer.counted(spans[0], [span], job.batch[0]), Outcome)
+        count_s = max(USUAL_SWING_S, self._plan.count_s) if self._player.rig.sensor else self._plan.count_s
+        job, pause = self._player.step_job(step, calls, call_s, count_s / 2), self._player.pause_job()
+        for timer in sorted(self._timers(range(len(self._plan.cells))), key=lambda each: each.step.key):
+            if timer.step.cell == _STEP:
+                waits = [job.submit(ops) for ops in (*[job.batch[0]] * 3, 1)]
+                spans = [wait() for wait in waits]
+                self._checker.add(timer.counted(spans[0], spans[1:3], 2 * job.batch[0]), Outcome)
+            elif pause is not None and timer.step.cell == _PAUSE:
+                self._turn(timer, pause)
+            else:
+                self._checker.add(timer.rest(self._checker.store_due), Outcome)
+                self._clock.sleep(timer.overrun_s)
 
     def operators(self, step: Step, model: object, earlier: Capture) -> None:
         """Calls the step once more, for copies of its operators' arguments, and replays those."""
@@ -87,15 +96,14 @@ class Measuring:
             player.release()
             for group in groups:
                 self._time(group)
-            pools, first = pooled([each for each in groups if each.not_replayed is None]), len(self._plan.cells)
-            self._plan = replace(self._plan, cells=(*self._plan.cells, *map(self._cell, pools)))
+            player.release()
+            parts = in_parts(pooled([x for x in groups if x.not_replayed is None]), _ROOM * player.free_bytes())
+            planned = [self._planned(number, pools) for number, pools in enumerate(parts, 1)]
             left_out = tuple(each.stored() for each in groups if each.not_replayed is not None)
             self._revise(_STEP, shapes=left_out, step_calls=step.calls, flags=flags)
-            player.release()
-            parts = in_parts(pools, _ROOM * player.free_bytes()) or [[]]
-            for number, part in enumerate(parts):
-                self._tell(f"Replaying part {number + 1} of {len(parts)}" if len(parts) > 1 else "Replaying")
-                self._replay({first + at: pools[at] for at in part}, with_idle=number == 0)
+            for number, part in enumerate(planned, 1):
+                self._tell(f"Replaying part {number} of {len(parts)}" if len(parts) > 1 else "Replaying")
+                self._replay(part)
                 player.release()
 
     def _time(self, group: Group) -> None:
@@ -112,36 +120,40 @@ class Measuring:
             group.not_replayed = f"its replay failed: {failure_of('', error).reason}"
             group.copies.clear()
 
-    def _cell(self, pool: Pool) -> ProfileCell:
-        return ProfileCell(
-            role="replay",
-            name=pool.name,
-            shapes=tuple(each.stored() for each in pool.groups),
-            paused=self._player.pauses and not pool.is_eager,
-            paced_by_host=pool.is_eager,
-        )
+    def _planned(self, part: int, pools: Sequence[Pool]) -> dict[int, Pool | None]:
+        """Adds a part's cells to the plan, and gives their pools by index. None stands for its pauses alone."""
+        cells = [
+            ProfileCell(
+                role="replay",
+                name=pool.name,
+                shapes=tuple(each.stored() for each in pool.groups),
+                paused=self._player.pauses and not pool.is_eager,
+                part=part,
+                paced_by_host=pool.is_eager,
+            )
+            for pool in pools
+        ]
+        if self._player.pauses:
+            cells.append(ProfileCell(role="pause", name=f"pauses alone, in part {part}", part=part))
+        first, self._plan = len(self._plan.cells), replace(self._plan, cells=(*self._plan.cells, *cells))
+        return dict(zip_longest(range(first, first + len(cells)), pools))
 
-    def _replay(self, pools: dict[int, Pool], with_idle: bool) -> None:
+    def _replay(self, part: dict[int, Pool | None]) -> None:
         """The pools take turns in shuffled rounds."""
+        player = self._player
         try:
-            replays = {at: list(map(Replay, pool.groups)) for at, pool in pools.items()}
-            jobs: dict[int, Job | None] = {at: self._player.replay_job(each) for at, each in replays.items()}
+            replays = {at: list(map(Replay, pool.groups)) if pool else [] for at, pool in part.items()}
+            jobs = {at: player.replay_job(each) if each else player.pause_job() for at, each in replays.items()}
         except torch.OutOfMemoryError as error:
             raise PowerbenchError("the device has no room to replay the operators. Use a smaller batch.") from error
-        if with_idle:
-            jobs |= {_IDLE: None} | ({_PAUSE: self._player.pause_job()} if self._player.pauses else {})
-        for timer in self._timers(list(jobs)):
-            if (job := jobs[timer.step.cell]) is None:
-                self._checker.add(timer.rest(self._checker.store_due), Outcome)
-                self._clock.sleep(timer.overrun_s)
-            else:
-                self._turn(timer, job)
-            self._busy_until_ns = self._clock.now_ns()
+        for timer in self._timers(jobs):
+            self._turn(timer, cast(Job, jobs[timer.step.cell]))
         for at, each in replays.items():
             if any(replay.has_drifted() for replay in each):
                 self._revise(at, flags=(Flag.REPLAY_DRIFTS,))
 
     def _turn(self, timer: TrialTimer, job: Job) -> None:
+        """It settles for longer unless it comes right after another."""
         (ops, batch_s), settle_s = job.batch, timer.settle_s
         if self._player.rig.sensor and self._clock.now_ns() - self._busy_until_ns > PAUSE_S * NS:
             settle_s = max(settle_s, SWITCH_S)
@@ -151,9 +163,10 @@ class Measuring:
         waits = [job.submit(ops) for _ in range(before + counted + after)]
         self._checker.store_due()
         spans = [wait() for wait in waits]
+        self._busy_until_ns = spans[-1].end_ns
         self._checker.add(timer.counted(spans[0], spans[before : before + counted], ops * counted), Outcome)
 
-    def _timers(self, cells: Sequence[int]) -> list[TrialTimer]:
+    def _timers(self, cells: Container[int]) -> list[TrialTimer]:
         plan, overrun_s = self._plan, self._monitor.period_s
         steps = (each for each in trial_order(plan) if each.cell in cells)
         return [TrialTimer(x, self._clock, plan.settle_s, plan.count_s, overrun_s, lambda *_: True) for x in steps]

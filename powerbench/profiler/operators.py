@@ -16,7 +16,8 @@ from powerbench.profiler.kinds import OTHER, kind_of
 OUTSIDE_EFFECTS = "it has effects outside its tensors"
 _NO_WORK = re.compile(
     r"(profiler|prim)\..*|aten\.((new_)?empty(_like|_strided|_permuted)?|record_stream|is_.*|sym_.*|_assert_.*|set_"
-    r"|resize_|_has_.*|_fused_sdp_choice)|inductor\._(reinterpret_tensor|alloc_from_pool)"
+    r"|resize_|_has_.*|_fused_sdp_choice|_linalg_check_errors|_conj|_neg_view|_indices|_values)"
+    r"|inductor\._(reinterpret_tensor|alloc_from_pool)"
 )
 _COLLECTIVE = re.compile(
     r"(_?c10d.*|_dtensor|symm_mem|fsdp)\..*|(?!aten\.).*(all_?(reduce|gather|to_?all)|reduce_?scatter|broadcast|barrier"

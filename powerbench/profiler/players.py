@@ -4,7 +4,6 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import median
 from typing import Any, Protocol
 
 import torch
@@ -64,9 +63,9 @@ class Player:
         job.size_batch()
         return job
 
-    def pause_job(self) -> Job:
+    def pause_job(self) -> Job | None:
         """Pauses alone, for a player that makes them."""
-        raise NotImplementedError
+        return None
 
     def _job(self, op: Callable[[], object]) -> OpJob:
         job = OpJob([op], self.site)
@@ -119,22 +118,21 @@ class CudaPlayer(Player):
         for replay in replays:
             pause = self._pause(replay.group.time_s or 0.0)
             calls += [each for call in replay.in_one_step() for each in (call, *pause)]
-        return self._in_graph(calls)
+        job = self._job(partial(_call_all, calls))
+        job.batch = 1, job.submit(1)().seconds
+        job.capture(self._on_device)
+        return job
 
     def pause_job(self) -> Job:
-        return self._in_graph(self._pause(2e-4))
+        job = self._job(*self._pause(_TIMED_S))
+        job.size_batch()
+        return job
 
     def _pause(self, seconds: float) -> list[Callable[[], object]]:
         """One thread spins. Its length need not be exact: results take it from the replay's own time."""
         if not self._cycles_per_s:
             self._cycles_per_s = _PAUSE_CYCLES / _timed_s(self._job(partial(torch.cuda._sleep, _PAUSE_CYCLES)), 1)
         return [partial(torch.cuda._sleep, round(seconds * self._cycles_per_s))] if seconds > _SHORTEST_PAUSED_S else []
-
-    def _in_graph(self, calls: Sequence[Callable[[], object]]) -> Job:
-        job = self._job(partial(_call_all, calls))
-        job.batch = 1, job.submit(1)().seconds
-        job.capture(self._on_device)
-        return job
 
 
 def _call_all(calls: Sequence[Callable[[], object]]) -> None:
@@ -149,6 +147,6 @@ def _repeats(job: OpJob, calls: int) -> int:
 
 
 def _timed_s(job: OpJob, ops: int) -> float:
-    """Of one op. The first burst keeps the device busy while the others are queued."""
+    """Of one op. The first burst keeps the device busy while the others are queued, and noise only adds."""
     waits = [job.submit(ops) for _ in range(4)]
-    return max(median([wait().seconds for wait in waits][1:]) / ops, 1e-9)
+    return max(min([wait().seconds for wait in waits][1:]) / ops, 1e-9)

@@ -38,14 +38,14 @@ def pooled(groups: Sequence[Group]) -> list[Pool]:
     return sorted(pools, key=lambda pool: -pool.total_s)
 
 
-def in_parts(pools: Sequence[Pool], room_bytes: float) -> list[list[int]]:
-    """The pools' indices, in sets that fit on the device at once."""
-    parts, left = list[list[int]](), 0.0
-    for at, pool in enumerate(pools):
+def in_parts(pools: Sequence[Pool], room_bytes: float) -> list[list[Pool]]:
+    """The pools, in sets that fit on the device at once."""
+    parts, left = list[list[Pool]](), 0.0
+    for pool in pools:
         if (needed := sum(each.loaded_bytes for each in pool.groups)) > left or not parts:
             parts.append([])
             left = room_bytes
-        parts[-1].append(at)
+        parts[-1].append(pool)
         left -= needed
     return parts
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from powerbench.profiler.capture import Group
-from powerbench.profiler.operators import tensors_in
+from powerbench.profiler.operators import is_plain, tensors_in
 from powerbench.workloads.own.arrays import sampled
+from powerbench.workloads.own.benchmarks import Op
 
 _MOVED, _MOST_WATCHED = 0.1, 8
 
@@ -23,7 +24,9 @@ class Replay:
         function = operator.function
         if operator.twin is not None and _gives_the_same(operator.twin, *self.arguments[0]):
             function = operator.twin
-        self.calls = [partial(function, *args, **kwargs) for args, kwargs in self.arguments]
+        self.calls: list[Op] = [partial(function, *args, **kwargs) for args, kwargs in self.arguments]
+        if operator.writes and not operator.name.startswith("aten."):
+            self.calls = list(map(_with_integers_kept, self.calls, self.arguments))
         self._watched: list[Any] = []
         if operator.writes and function is not operator.twin:
             # Its first call fills its outputs, which is no change of inputs.
@@ -31,7 +34,7 @@ class Replay:
             self._watched = sorted(tensors_in(self.arguments[0]), key=lambda each: -each.numel())[:_MOST_WATCHED]
         self._before = list(map(_blank_share, self._watched))
 
-    def in_one_step(self) -> list[Callable[[], object]]:
+    def in_one_step(self) -> list[Op]:
         """As many calls as the step makes."""
         return list(islice(cycle(self.calls), self.group.count))
 
@@ -40,6 +43,21 @@ class Replay:
         return any(
             abs(_blank_share(x) - before) > _MOVED for x, before in zip(self._watched, self._before, strict=True)
         )
+
+
+def _with_integers_kept(call: Op, arguments: object) -> Op:
+    """Puts back the integers that a call changes. A position that it advances would soon index out of bounds."""
+    integers = [x for x in tensors_in(arguments) if is_plain(x) and not (x.is_floating_point() or x.is_complex())]
+    pairs = [(each, each.clone()) for each in integers]
+    call()
+    changed = [(each, before) for each, before in pairs if not each.equal(before)]
+
+    def restored() -> object:
+        for each, before in changed:
+            each.copy_(before)
+        return call()
+
+    return restored
 
 
 def _gives_the_same(twin: Callable[..., object], args: Any, kwargs: Any) -> bool:

@@ -4,9 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.extras import pip_install
@@ -23,16 +21,14 @@ _MOST_CALLS = 1_000_000
 class Request:
     """The options of one profile."""
 
-    def __init__(self, device: str | None, out: Path | None, calls: Any, tell: Tell = lambda _: None) -> None:
+    def __init__(self, device: str | None, out: Path | None, calls: int | None, tell: Tell = lambda _: None) -> None:
         if find_spec("torch") is None:
             raise PowerbenchError(f"profile takes PyTorch's operators apart, and needs PyTorch: {pip_install()} torch")
-        if calls is not None and (
-            type(calls) is bool or not isinstance(calls, Integral) or not 0 < calls <= _MOST_CALLS
-        ):
+        if calls is not None and (type(calls) is not int or not 0 < calls <= _MOST_CALLS):
             raise PowerbenchError(f"calls is a whole number from 1 to {_MOST_CALLS:,}")
         if out is not None:
             check_unused(out)
-        self._calls, self._out, self._tell = calls and int(calls), out, tell
+        self._calls, self._out, self._tell = calls, out, tell
         self._named = None if device is None else named_device(device)
 
     def of_step(self, step: object, model: object = None, name: str = "profile") -> Path:

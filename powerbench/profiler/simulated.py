@@ -54,11 +54,11 @@ class SimPlayer(Player):
         """An observer that also learns what the step costs, from every call on its own tensors."""
 
         def observe(call: Call) -> Callable[[Operator, object], None]:
-            finish, charge = observer(call), _charge(call.operator, call.args, call.kwargs)
+            finish, cost = observer(call), charge(call.operator, call.args, call.kwargs)
 
             def finished(operator: Operator, output: object) -> None:
                 finish(operator, output)
-                seconds, added_j = charge(output)
+                seconds, added_j = cost(output)
                 self._step = Cost(self._step.seconds + max(seconds, _HOST_S), self._step.added_j + added_j)
 
             return finished
@@ -105,14 +105,14 @@ def _cost(replays: Sequence[Replay]) -> Cost:
     costs: list[Cost] = []
     for replay in replays:
         pairs = zip(replay.arguments, replay.calls, strict=True)
-        own = [_charge(replay.group.operator, *arguments)(call()) for arguments, call in pairs]
+        own = [charge(replay.group.operator, *arguments)(call()) for arguments, call in pairs]
         costs += islice(cycle(own), replay.group.count)
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
-def _charge(operator: Operator, args: Any, kwargs: Any) -> Callable[[object], Cost]:
+def charge(operator: Operator, args: Any, kwargs: Any) -> Callable[[object], Cost]:
     """Reads a call's inputs. What it returns gives the cost, from the output."""
-    inputs = [each for each in tensors_in(args, kwargs) if is_plain(each)]
+    inputs = [each for each in tensors_in(args, kwargs) if is_plain(each) and each.is_cpu]
     input_bytes, numbers = sum(each.nbytes for each in inputs), sum(each.numel() for each in inputs)
     filled = sum(int(each.ne(0).sum()) for each in inputs) / numbers if numbers else 1.0
     watts = (_ARITHMETIC_W if operator.kind in (PRODUCT, CONVOLUTION, ATTENTION) else _MEMORY_W) * (1 + filled) / 2

@@ -71,9 +71,12 @@ def _findings(found: Breakdown) -> list[str]:
     step, left = found.step, found.share(found.unexplained)
     cost = quantity(step.time_s, "s") + ("" if step.energy_j is None else f" and {_joules(step)}")
     said = [f"One step takes {cost}, in {found.operators.calls:,} operators."]
-    if left is not None:
-        verdict = " That is too much to trust the rows." if found.is_unexplained else ""
-        said.append(f"The parts sum to {1 - left:.1%} of its {'time' if step.energy_j is None else 'energy'}.{verdict}")
+    verdict = " That is too far off to trust the rows." if found.is_unexplained else ""
+    if step.energy_j is None:
+        # Waiting is whatever time is left, so with it the parts would always sum to the step.
+        said.append(f"The operators' replays take {_percent(found.share(found.operators))} of that time.{verdict}")
+    elif left is not None:
+        said.append(f"The parts sum to {1 - left:.1%} of its energy.{verdict}")
     kinds = {kind: found.share(each) for kind, each in found.by(lambda x: [x.shape.kind]).items()}
     if known := [f"{kind} {share:.0%}" for kind, share in kinds.items() if share and share >= 0.005]:
         said.append(f"By kind: {listing(known, 9)}.")
@@ -105,7 +108,8 @@ def _method(found: Breakdown) -> str:
     if found.step.energy_j is None:
         return f"{called}Operators were replayed on copies of their inputs. With no energy, shares are of time."
     return (
-        f"{called}Operators were replayed on copies of their inputs. `pooled` is how much of a row was measured "
+        f"{called}Operators were replayed on copies of their inputs. Waiting is the time that they leave, at idle "
+        "power. `pooled` is how much of a row was measured "
         "together with others, and given its joules by time. Intervals leave out how a replay differs from the step."
     )
 
