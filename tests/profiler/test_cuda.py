@@ -1,0 +1,111 @@
+"""Replays in CUDA graphs: on a stand-in for the driver, whose kernels have a known energy, and on a real GPU."""
+
+from dataclasses import replace
+
+import pytest
+
+import powerbench
+from powerbench.campaign.rig import sim_rig
+from powerbench.sim.clock import SimClock
+from powerbench.sim.gpu import AWAKE_W, SimGpu
+from powerbench.sim.spec import SimSpec
+from powerbench.workloads.own import cuda_context, sites
+from tests.standins import cuda_driver
+from tests.support import ROOT, cli_json, python
+
+torch = pytest.importorskip("torch")
+
+
+def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
+    from powerbench.profiler.players import CudaPlayer
+
+    gpu = SimGpu(SimSpec(heating_w_per_c=0), SimClock())
+    gpu.hold_contexts(1)
+    driver = cuda_driver.Driver(gpu)
+
+    def captured(calls, count, *_):
+        driver.capturing, driver.nodes = 0, []
+        try:
+            calls(count)
+        finally:
+            driver.capturing = None
+        return lambda nodes=driver.nodes: [driver.launch(*each, host_s=0) for each in nodes]
+
+    @torch.library.custom_op("powerbench_tests::kernel", mutates_args=())
+    def kernel(x: torch.Tensor, watts: int, waits: bool) -> torch.Tensor:
+        if waits and driver.capturing is not None:
+            raise RuntimeError("called a synchronizing CUDA operation")
+        driver.launch(4e-3, watts, host_s=1e-5 if waits else 1e-2)
+        return x.clone()
+
+    monkeypatch.setattr(cuda_context, "_driver", lambda: driver)
+    monkeypatch.setattr(sites, "HostClock", lambda: gpu.clock)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: driver.launch(cycles / 1.7e9, 30))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
+    monkeypatch.setattr("gc.collect", lambda: 0)
+    for module in ("profiler.players", "workloads.own.jobs"):
+        monkeypatch.setattr(f"powerbench.{module}.captured", captured)
+    player = CudaPlayer(replace(sim_rig(gpu), backend="cuda"), sites.Sites().of([]), torch.device("cpu"))
+    monkeypatch.setattr("powerbench.profiler.profiling._player", lambda *_: player)
+    a, b, c = map(torch.ones, (1, 2, 3))
+    profile = powerbench.profile(lambda: (kernel(a, 500, False), kernel(b, 100, False), kernel(c, 300, True)), calls=25)
+    rows = profile.shapes.fillna({"shape": ""}).set_index("shape")
+    truths_j = {f"{n} float32": 4e-3 * (AWAKE_W + watts) for n, watts in ((1, 500), (2, 100), (3, 300))}
+    assert rows.energy_j.to_dict() == pytest.approx(truths_j | {"": 8e-3 * AWAKE_W}, rel=0.03)
+    assert abs(profile.unexplained_j) < 0.02 * profile.step_energy_j
+    assert sorted(profile.cells.kernel.str.count("with pauses")[3:6]) == [0, 1, 1]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_profile_changes_nothing():
+    """In a process of its own, so that no context outlives it."""
+    code = """
+import powerbench, torch
+from torch import nn
+torch.backends.cudnn.deterministic = True
+
+def state(run):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64), nn.ReLU(True), nn.Dropout()).cuda()
+    optimizer, x = torch.optim.AdamW(model.parameters(), fused=True), torch.randn(64, 64, 64, 64).pin_memory()
+
+    def step():
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(x.to("cuda", non_blocking=True)).float().square().mean()
+        loss.backward(), optimizer.step(), loss.item()
+
+    result = run(step)
+    moments = [value for each in optimizer.state.values() for value in each.values()]
+    gradients = [each.grad for each in model.parameters()]
+    return result, [*model.state_dict().values(), *gradients, *moments, torch.cuda.get_rng_state()]
+
+profile, after = state(lambda step: powerbench.profile(step, calls=20))
+_, plain = state(lambda step: [step() for _ in range(profile.step_calls)])
+assert all(map(torch.equal, after, plain))
+assert profile.operators.query("name != '(waiting)'").energy_j.gt(0).all(), str(profile)
+print(profile.step_calls)
+"""
+    assert python(code) == str(9 + 12 * 20)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_compiled_region_is_one_row(tmp_path):
+    (file := tmp_path / "compiled.py").write_text(
+        "import powerbench, torch\n"
+        "@powerbench.benchmark\n"
+        "def step():\n"
+        "    f, x = torch.compile(lambda x: x.sin().exp() + x), torch.randn(1 << 26, device='cuda')\n"
+        "    return lambda: f(x).sum()\n"
+    )
+    run = cli_json("profile", file, "--no-report")
+    assert [row["kind"] for row in run["operators"]] == ["compiled", "reduction", None]
+    assert abs(run["unexplained_share"]) < 0.1
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_decoding_one_token_at_a_time_mostly_waits():
+    run = cli_json("profile", ROOT / "examples" / "profile_models.py", "-k", "decode", "--no-report")
+    assert run["operators"][0]["name"] == "(waiting)"
+    assert "not-replayed" not in run["step_flags"]
+    assert abs(run["unexplained_share"]) < 0.1

@@ -1,0 +1,156 @@
+"""`profile` against what the simulated GPU truly spends, and what reads its run."""
+
+import html
+import json
+
+import pytest
+
+import powerbench
+from powerbench.sim.gpu import AWAKE_W
+from tests.support import cli, cli_json
+
+torch = pytest.importorskip("torch")
+ROWS, WIDTH, WIDER = 256, 128, 384
+NAME = "=cmd()<img src=x>\x1b[2J"
+
+
+def true_cost(numbers, watts, flops=0):
+    """The seconds and joules of an operator that reads and writes so many fp32 numbers, none of them zero."""
+    seconds = 2e-6 + flops / 1e11 + 4 * numbers / 2e10
+    return seconds, seconds * (AWAKE_W + watts)
+
+
+def product_j(m, k, n):
+    return true_cost(m * k + k * n + m * n, 650, 2 * m * k * n)[1]
+
+
+def training(folder, wider=WIDER):
+    layers = {"up": torch.nn.Linear(WIDTH, wider, bias=False), "act": torch.nn.Sigmoid()}
+    model = torch.nn.Sequential()
+    for name, layer in (layers | {NAME: torch.nn.Linear(wider, 8, bias=False)}).items():
+        model.add_module(name, layer)
+    x, optimizer = torch.randn(ROWS, WIDTH), torch.optim.SGD(model.parameters(), 1e-4)
+
+    def step():
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    return powerbench.profile(step, model=model, device="sim", out=folder)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0}')
+        return training(tmp_path_factory.mktemp("profile") / "run")
+
+
+@pytest.fixture
+def _no_heating(monkeypatch):
+    monkeypatch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0}')
+
+
+def test_operators_and_modules_get_their_true_joules(trained):
+    operators, modules = (each.set_index(["name", "phase"]) for each in (trained.operators, trained.modules))
+    up_j, down_j = product_j(ROWS, WIDTH, WIDER), product_j(ROWS, WIDER, 8)
+    sigmoid_s, sigmoid_j = true_cost(2 * ROWS * WIDER, 200)
+    truths = [
+        (operators, "aten.mm", "forward", 2, up_j + down_j),
+        (operators, "aten.mm", "backward", 3, up_j + 2 * down_j),
+        (operators, "aten.sigmoid", "forward", 1, sigmoid_j),
+        (modules, "Sequential.up", "forward", 1, up_j),
+        (modules, "Sequential.up", "backward", 1, up_j),
+        (modules, "Sequential.act", "backward", 1, true_cost(3 * ROWS * WIDER, 200)[1]),
+        (modules, "(optimizer)", "optimizer", 2, sum(true_cost(2 * WIDER * n, 200)[1] for n in (WIDTH, 8))),
+    ]
+    for table, name, phase, calls, joules in truths:
+        row = table.loc[name, phase]
+        assert (row.calls, row.energy_j) == (calls, pytest.approx(joules, rel=0.015)), (name, phase)
+        assert row.energy_ci_j[0] < row.energy_j < row.energy_ci_j[1]
+    assert operators.time_s["aten.sigmoid", "forward"] == pytest.approx(sigmoid_s)
+    assert modules.total_energy_j["Sequential", "forward"] == pytest.approx(up_j + down_j + sigmoid_j, rel=0.015)
+    # Alone, a product would be over the simulated GPU's limit.
+    assert operators.power_w["aten.mm", "forward"] > 700
+    assert operators["flags"]["aten.mm", "forward"] == ()
+
+
+def test_each_table_and_what_is_unexplained_sum_to_the_step(trained):
+    for table in (trained.operators, trained.shapes, trained.modules):
+        assert table.energy_j.sum() + trained.unexplained_j == pytest.approx(trained.step_energy_j, rel=1e-9)
+        assert table.energy_j.is_monotonic_decreasing
+        assert table.simulated.all()
+    assert 0 < abs(trained.unexplained_j) < 0.015 * trained.step_energy_j
+
+
+def test_a_card_that_warms_up_leaves_little_unexplained(monkeypatch):
+    monkeypatch.setenv("POWERBENCH_SIM", '{"drift_w_per_s": 2}')
+    x = torch.randn(256, 256)
+    profile = powerbench.profile(lambda: (x.exp(), x.sin(), x + x), device="sim")
+    assert abs(profile.unexplained_j) < 0.015 * profile.step_energy_j
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_waiting_and_hidden_work_have_their_own_rows():
+    x = torch.randn(256, 256)
+    seconds, joules = true_cost(2 * x.numel(), 200)
+
+    def step():
+        x.exp()
+
+    step.sim_cost = 4 * seconds, 100.0
+    profile = powerbench.profile(step, device="sim")
+    rows = profile.operators.set_index("name")
+    assert rows.energy_j["aten.exp"] == pytest.approx(joules, rel=0.015)
+    assert rows.energy_j["(waiting)"] == pytest.approx(3 * seconds * AWAKE_W, rel=0.015)
+    assert profile.unexplained_j == pytest.approx(200 * seconds, rel=0.05)
+    assert "unexplained" in profile.cells["flags"][0]
+    assert "too far off" in str(profile)
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_operators_are_replayed_on_the_values_that_they_had():
+    zeros, x = torch.zeros(256, 256), torch.randn(256, 256)
+    profile = powerbench.profile(lambda: (zeros.exp(), x.sin().mul_(0)), device="sim")
+    watts = profile.operators.set_index("name").power_w - AWAKE_W
+    assert [watts[f"aten.{name}"] for name in ("exp", "sin", "mul_")] == pytest.approx([100, 200, 200], rel=0.03)
+
+
+def test_small_shapes_are_pooled_and_say_so():
+    large, small = torch.randn(512, 512), [torch.randn(n) for n in (3, 4, 5)]
+    shapes = powerbench.profile(lambda: (large @ large, [x.exp() for x in small]), device="sim").shapes
+    rows = shapes.dropna(subset="kind").set_index("shape")
+    assert rows.pooled.to_dict() == {"512×512, 512×512 float32": 0, "3 float32": 1, "4 float32": 1, "5 float32": 1}
+    low, high = rows.energy_ci_j["3 float32"]
+    assert high / low > 2
+
+
+def test_show_export_and_the_page_take_a_profile(trained, tmp_path):
+    shown = cli_json("show", trained.path)
+    assert (shown["step_energy_j"], shown["unexplained_j"]) == (trained.step_energy_j, trained.unexplained_j)
+    for key, table in (("operators", trained.operators), ("modules", powerbench.load(trained.path).modules)):
+        assert [(row["name"], row["energy_j"]) for row in shown[key]] == list(
+            zip(table.name, table.energy_j, strict=True)
+        )
+    assert "SIMULATED" in str(trained)
+    assert "\x1b" not in str(trained) + json.dumps(shown, ensure_ascii=False)
+    assert cli("export", trained.path, "--out", "-").stdout.splitlines()[1].startswith("aten.mm,backward,")
+    cli("report", trained.path, "--out", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    flame = page.partition('<section id="flame">')[2].partition("</section>")[0]
+    assert ">up: " in flame
+    assert "<img" not in page
+    assert "<script" not in page
+    assert html.escape(NAME[:17]) in page
+    assert "cannot be resumed" in cli("run", "--resume", trained.path, status=1).stderr
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_compare_tells_which_operators_changed(trained, tmp_path):
+    other = training(tmp_path / "wider", 2 * WIDER)
+    changes = {each["name"]: each["energy"] for each in cli_json("compare", trained.path, other.path)["cells"]}
+    before_j, after_j = (product_j(ROWS, WIDTH, n) + product_j(ROWS, n, 8) for n in (WIDER, 2 * WIDER))
+    low, high = changes["aten.mm, forward"]["change_ci"]
+    assert 0 < low < after_j / before_j - 1 < high
+    assert changes["the step"]["verdict"] == "higher"
+    assert changes["aten.sum, forward"]["verdict"] in ("same", "unresolved")
