@@ -131,7 +131,10 @@ class Profile(Run):
 def load(path: str | os.PathLike[str]) -> Run:
     """Open a run directory. It needs no GPU. A profile comes back as a `Profile`."""
     run = Run(Path(path))
-    return Profile(run.path) if run._result.cells_of("profile") else run
+    if (plan := run._result.manifest.plan) is not None and any(cell.tag == "profile" for cell in plan.cells):
+        # It only adds views of the same results, which need not be derived again.
+        run.__class__ = Profile
+    return run
 
 
 def run(

@@ -17,12 +17,14 @@ PLAIN_CALLS = 21
 def jitter(x: torch.Tensor, counter: torch.Tensor) -> torch.Tensor:
     """It draws from every default generator. Were its counter to run on in a replay, it would index out of bounds."""
     counter += 1
-    x[counter]
-    _hooks.pop()() if _hooks and _training[0].calls == PLAIN_CALLS and not torch.is_grad_enabled() else None
+    x = x + x[counter]
+    if _in_replays and _training[0].calls == PLAIN_CALLS:
+        _in_replays.pop()()
     return x + torch.rand(1) * random.random() * np.random.random()
 
 
-_hooks, _training = [], []
+_in_replays, _training = [], []
+"""What the operator's next replays do, the last first; and the newest Training."""
 
 
 class Training:
@@ -94,12 +96,12 @@ def test_ctrl_c_lets_the_step_end(call, tmp_path):
     assert signal.getsignal(signal.SIGINT) is handler
     if call > 4:
         assert not (stopped := powerbench.load(tmp_path / "run")).complete
-        assert stopped.cells.empty or (stopped.step_energy_j is None and "was stopped" in str(stopped))
+        assert (stopped.step_energy_j, stopped.operators.empty, "INCOMPLETE" in str(stopped)) == (None, True, True)
 
 
 def test_ctrl_c_in_a_replay_puts_the_generators_back():
     training = Training()
-    _hooks[:] = [ctrl_c, lambda: None]
+    _in_replays[:] = [ctrl_c, lambda: None]
     with pytest.raises(KeyboardInterrupt):
         powerbench.profile(training.step, device="sim", calls=1)
     assert training.state() == after_plain_calls(PLAIN_CALLS)
@@ -107,7 +109,7 @@ def test_ctrl_c_in_a_replay_puts_the_generators_back():
 
 def test_a_replay_that_fails_is_a_named_row():
     training = Training()
-    _hooks[:] = [fail, lambda: None]
+    _in_replays[:] = [fail, lambda: None]
     profile = powerbench.profile(training.step, device="sim", calls=1)
     assert training.state() == after_plain_calls(PLAIN_CALLS)
     row = profile.operators.set_index("name").loc["powerbench_tests.jitter"]

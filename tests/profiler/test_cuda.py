@@ -35,7 +35,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     def kernel(x: torch.Tensor, watts: int, waits: bool) -> torch.Tensor:
         if waits and driver.capturing is not None:
             raise RuntimeError("called a synchronizing CUDA operation")
-        driver.launch(4e-3, watts, host_s=1e-5 if waits else 1e-2)
+        driver.launch(3e-3, watts, host_s=1e-5 if waits else 7e-3)
         return x.clone()
 
     monkeypatch.setattr(cuda_context, "_driver", lambda: driver)
@@ -50,8 +50,8 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     a, b, c = map(torch.ones, (1, 2, 3))
     profile = powerbench.profile(lambda: (kernel(a, 500, False), kernel(b, 100, False), kernel(c, 300, True)), calls=25)
     rows = profile.shapes.fillna({"shape": ""}).set_index("shape")
-    truths_j = {f"{n} float32": 4e-3 * (AWAKE_W + watts) for n, watts in ((1, 500), (2, 100), (3, 300))}
-    assert rows.energy_j.to_dict() == pytest.approx(truths_j | {"": 8e-3 * AWAKE_W}, rel=0.03)
+    truths_j = {f"{n} float32": 3e-3 * (AWAKE_W + watts) for n, watts in ((1, 500), (2, 100), (3, 300))}
+    assert rows.energy_j.to_dict() == pytest.approx(truths_j | {"": 5e-3 * AWAKE_W}, rel=0.03)
     assert abs(profile.unexplained_j) < 0.02 * profile.step_energy_j
     assert sorted(profile.cells.kernel.str.count("with pauses")[3:6]) == [0, 1, 1]
 
