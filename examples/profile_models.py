@@ -1,4 +1,7 @@
-"""Three steps to profile: `powerbench profile examples/profile_models.py -k train_step --device sim`."""
+"""Three steps to profile: `powerbench profile examples/profile_models.py -k train_step`.
+
+With no GPU, add `--device sim` to see energies.
+"""
 
 import torch
 from torch import nn

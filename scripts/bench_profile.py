@@ -27,6 +27,8 @@ from powerbench.profiler.watching import Call, watch
 Step = Callable[[], object]
 LEAST_SHARE, SMALL = 0.02, "small kinds"
 """Kinds with less of the operators' energy are left out together, since each reference takes seconds."""
+WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
+"""No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
 
@@ -119,7 +121,7 @@ def kept_calls(step: Step, device: str) -> list[Kept]:
         def finish(operator: Operator, output: Any) -> None:
             tensors = [*call.inputs, *([output] if isinstance(output, torch.Tensor) else [])]
             is_moved = operator.kind == "copy" and len({each.device for each in tensors}) > 1
-            waits = operator.name in ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
+            waits = operator.name in WAITING_OPERATORS
             if any(x.device.type == device for x in tensors) and not (is_moved or waits or operator.not_replayed):
                 function = operator.twin or operator.function
                 kept.append(Kept(operator.kind, partial(function, *call.args, **call.kwargs), cost(output)))
@@ -146,7 +148,7 @@ def replay_of(kept: list[Kept]) -> Step:
 
 def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> tuple[float, float]:
     """Of the profile and of sharing by time. It prints each kind's figures."""
-    rows = profile.operators.dropna(subset=["kind", "energy_j"])
+    rows = profile.operators.dropna(subset=["kind", "energy_j"]).query("name not in @WAITING_OPERATORS")
     shares = rows.groupby("kind").energy_j.sum() / rows.energy_j.sum()
     names = {kind: kind if share >= LEAST_SHARE else SMALL for kind, share in shares.items()}
     ours = rows.groupby(rows.kind.map(names))[["energy_j", "time_s"]].sum()

@@ -63,12 +63,12 @@ class Capture:
     """Observes one call of a step.
 
     Given an `earlier` one, which tells how many calls to expect, it copies calls from all over each group. Copies
-    beyond `room_bytes` go to the host.
+    beyond `room_bytes` go to the host, up to `host_bytes`.
     """
 
-    def __init__(self, earlier: "Capture | None" = None, room_bytes: float = 0) -> None:
+    def __init__(self, earlier: "Capture | None" = None, room_bytes: float = 0, host_bytes: float = 0) -> None:
         self._groups: dict[Hashable, Group] = {}
-        self._earlier, self._room_bytes = earlier, room_bytes
+        self._earlier, self._room_bytes, self._host_bytes = earlier, room_bytes, host_bytes
 
     def __call__(self, call: Call) -> Callable[[Operator, object], None]:
         inputs = call.inputs
@@ -127,7 +127,11 @@ class Capture:
                 return
             except torch.OutOfMemoryError:
                 self._room_bytes = 0
-        group.copies.append(Copy(arguments, on_host=True))
+        if group.input_bytes <= self._host_bytes:
+            group.copies.append(Copy(arguments, on_host=True))
+            self._host_bytes -= group.input_bytes
+        elif not group.copies:
+            group.not_replayed = "neither the device nor the host has room for a copy of its inputs"
 
 
 def _signature(leaf: Any) -> object:

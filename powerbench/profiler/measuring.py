@@ -27,7 +27,7 @@ from powerbench.core.plan import USUAL_SWING_S, Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest, Outcome
 from powerbench.profiler.capture import Capture, Group
 from powerbench.profiler.cell import ProfileCell
-from powerbench.profiler.players import Job, Player
+from powerbench.profiler.players import Job, Player, free_host_bytes
 from powerbench.profiler.pools import Pool, in_parts, pooled
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
@@ -43,7 +43,7 @@ _LEAST_SETTLE_S, _LEAST_COUNT_S = 0.1, 0.14
 _TIMES_ONLY_S = 0.02
 """The count on a device with no sensor."""
 _ROOM = 0.4
-"""The share of the device's free memory that copies may take, and then again a part's replays."""
+"""The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
 
 class Measuring:
@@ -88,7 +88,7 @@ class Measuring:
         """Calls the step once more, for copies of its operators' arguments, and replays those."""
         player, device = self._player, self._player.device
         self._tell("Copying the operators' inputs")
-        watch(step, model, capture := Capture(earlier, _ROOM * player.free_bytes()))
+        watch(step, model, capture := Capture(earlier, _ROOM * player.free_bytes(), _ROOM * free_host_bytes()))
         flags = () if capture.calls_on(device) == earlier.calls_on(device) else (Flag.STEP_VARIES,)
         groups = capture.groups_on(device)
         with step.generators_kept(device), torch.no_grad(), torch.autocast(device.type, enabled=False):

@@ -2,8 +2,11 @@
 
 import gc
 import math
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -41,7 +44,7 @@ class Player:
         self.rig, self.site, self.device = rig, site, device
 
     def free_bytes(self) -> float:
-        return math.inf
+        return free_host_bytes()
 
     def release(self) -> None:
         """Gives back the memory of replays that are no longer held."""
@@ -133,6 +136,14 @@ class CudaPlayer(Player):
         if not self._cycles_per_s:
             self._cycles_per_s = _PAUSE_CYCLES / _timed_s(self._job(partial(torch.cuda._sleep, _PAUSE_CYCLES)), 1)
         return [partial(torch.cuda._sleep, round(seconds * self._cycles_per_s))] if seconds > _SHORTEST_PAUSED_S else []
+
+
+def free_host_bytes() -> float:
+    """Without limit, where the system does not tell."""
+    with suppress(OSError):
+        if found := re.search(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text(encoding="ascii")):
+            return 1024.0 * int(found[1])
+    return math.inf
 
 
 def _call_all(calls: Sequence[Callable[[], object]]) -> None:

@@ -20,7 +20,8 @@ EXAMPLES = ROOT / "examples" / "profile_models.py"
         ("decode", "aten.cat", "head", "forward"),
     ],
 )
-def test_an_examples_parts_sum_to_its_step(name, operator, module, phase):
+def test_an_examples_parts_sum_to_its_step(name, operator, module, phase, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     profile = powerbench.profile(*load_benchmarks(EXAMPLES, [name]), device="sim")
     assert abs(profile.unexplained_j) < 0.02 * profile.step_energy_j
     assert profile.operators.name.str.contains(operator).any()
@@ -67,6 +68,15 @@ def test_a_step_that_does_not_fit_is_replayed_in_parts(monkeypatch):
     whole, parts = energies_j()
     monkeypatch.setattr("powerbench.profiler.simulated.SimPlayer.free_bytes", lambda _: 1000)
     assert (energies_j(), parts) == ((pytest.approx(whole, rel=0.03), 3), 1)
+
+
+def test_inputs_that_fit_nowhere_are_not_replayed(monkeypatch):
+    monkeypatch.setattr("powerbench.profiler.simulated.SimPlayer.free_bytes", lambda _: 0)
+    monkeypatch.setattr("powerbench.profiler.measuring.free_host_bytes", lambda: 10_000)
+    small, large = torch.ones(10), torch.ones(10_000)
+    profile = powerbench.profile(lambda: (large.exp(), small.sin()), device="sim")
+    assert list(profile.operators.dropna(subset="energy_j").name) == ["aten.sin"]
+    assert "aten.exp (neither the device nor the host has room" in " ".join(str(profile).split())
 
 
 def test_a_copy_keeps_values_strides_and_shared_memory():
