@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from powerbench.core.formats import listing
 from powerbench.profiler.cell import Phase, Shape
 from powerbench.profiler.copies import Copy, copied_bytes
-from powerbench.profiler.kinds import COPY
+from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.watching import Call
 from powerbench.workloads.own.errors import failure_of
@@ -82,14 +82,16 @@ class Capture:
             except (RuntimeError, MemoryError) as error:
                 group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
         group.modules[call.module] += 1
-        group.devices |= {each.device for each in inputs}
+        group.devices |= (places := {each.device for each in inputs})
+        # In a graph, attention's backward would take the address of a seed on the host for one on the device.
+        reads_host = len(places) > 1 and call.operator.kind != ELEMENTWISE
 
         def finish(operator: Operator, output: object) -> None:
             made = tensors_in(output)
             group.shape = group.shape or _described(made)
             group.output_bytes = max(group.output_bytes, copied_bytes(made))
             group.devices |= {each.device for each in made}
-            group.is_eager = operator.kind == COPY and len(group.devices) > 1
+            group.is_eager = reads_host or (operator.kind == COPY and len(group.devices) > 1)
             group.not_replayed = group.not_replayed or operator.not_replayed
 
         return finish

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from powerbench.profiler.capture import Group
 
-_MOST_POOLS, _LEAST_SHARE = 28, 0.005
+_MOST_POOLS, _LEAST_SHARE = 24, 0.005
 _NAMES: tuple[Callable[[Group], str], ...] = (
     lambda group: f"{group.operator.name} {group.shape}, {group.phase}",
     lambda group: f"{group.operator.name}, other shapes, {group.phase}",

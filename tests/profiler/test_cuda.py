@@ -90,6 +90,17 @@ print(profile.step_calls)
 
 
 @pytest.mark.gpu
+def test_on_a_gpu_attention_with_dropout_is_replayed():
+    code = """
+import powerbench, torch
+layer, x = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True).cuda(), torch.randn(32, 256, 256, device="cuda")
+operators = powerbench.profile(lambda: layer(x).sum().backward(), calls=20).operators
+print(*operators.query("kind == 'attention' and energy_j > 0").phase.sort_values())
+"""
+    assert python(code) == "backward forward"
+
+
+@pytest.mark.gpu
 def test_on_a_gpu_a_compiled_region_is_one_row(tmp_path):
     (file := tmp_path / "compiled.py").write_text(
         "import powerbench, torch\n"
