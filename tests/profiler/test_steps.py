@@ -1,13 +1,11 @@
 """The steps that `profile` takes, and those that it refuses."""
 
-import re
-
 import pytest
 
 import powerbench
 from powerbench import PowerbenchError
 from powerbench.workloads.own.files import load_benchmarks
-from tests.support import ROOT, cli
+from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
 EXAMPLES = ROOT / "examples" / "profile_models.py"
@@ -123,11 +121,7 @@ def test_without_pytorch_it_says_so(monkeypatch):
         powerbench.profile(lambda: None)
 
 
-def test_the_command_takes_one_step_of_a_file(tmp_path):
-    from typer.testing import CliRunner
-
-    from powerbench.cli.main import app
-
+def test_the_command_takes_one_step_of_a_file(tmp_path, command):
     (file := tmp_path / "steps.py").write_text(
         "import powerbench\n"
         "@powerbench.benchmark(n=[8, 80])\n"
@@ -135,15 +129,14 @@ def test_the_command_takes_one_step_of_a_file(tmp_path):
         "    import torch\n"
         "    return {'exp': lambda: torch.ones(n).exp(), 'broken': lambda: 1 / 0}\n"
     )
-    assert "these are 2: steps n=8; steps n=80" in cli("profile", file, status=1).stderr
-    assert "no step has n=9" in cli("profile", file, "-k", "steps", "-k", "n=9", status=1).stderr
-
-    def command(*more):
-        # In this process, which has loaded PyTorch already.
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("powerbench.cli.profile.unwind_on_termination", lambda: None)
-            return CliRunner().invoke(app, ["profile", str(file), "--device=sim", "-k", "steps", "-k", "n=8", *more])
-
-    assert "It has: exp, broken" in str(command().exception)
-    assert re.search(r"steps.py.*line 5.*ZeroDivisionError", str(command("-k", "broken").exception), re.S)
-    assert "aten.exp 8 float32" in command("-k", "exp", "--no-report").stdout
+    chosen = ("--device=sim", "-k", "steps", "-k", "n=8")
+    refusals = {
+        (): "these are 2: steps n=8; steps n=80",
+        ("-k", "steps", "-k", "n=9"): "no step has n=9",
+        chosen: "It has: exp, broken",
+        (*chosen, "-k", "broken"): "(?s)steps.py.*line 5.*ZeroDivisionError",
+    }
+    for options, cause in refusals.items():
+        with pytest.raises(PowerbenchError, match=cause):
+            command("profile", file, *options)
+    assert "aten.exp 8 float32" in command("profile", file, *chosen, "-k", "exp", "--no-report")

@@ -7,7 +7,6 @@ import pytest
 
 import powerbench
 from powerbench.sim.gpu import AWAKE_W
-from tests.support import cli, cli_json
 
 torch = pytest.importorskip("torch")
 ROWS, WIDTH, WIDER = 256, 128, 384
@@ -125,8 +124,8 @@ def test_small_shapes_are_pooled_and_say_so():
     assert high / low > 2
 
 
-def test_show_export_and_the_page_take_a_profile(trained, tmp_path):
-    shown = cli_json("show", trained.path)
+def test_show_export_and_the_page_take_a_profile(trained, tmp_path, command):
+    shown = json.loads(command("show", trained.path, "--json"))
     assert (shown["step_energy_j"], shown["unexplained_j"]) == (trained.step_energy_j, trained.unexplained_j)
     for key, table in (("operators", trained.operators), ("modules", powerbench.load(trained.path).modules)):
         assert [(row["name"], row["energy_j"]) for row in shown[key]] == list(
@@ -134,21 +133,23 @@ def test_show_export_and_the_page_take_a_profile(trained, tmp_path):
         )
     assert "SIMULATED" in str(trained)
     assert "\x1b" not in str(trained) + json.dumps(shown, ensure_ascii=False)
-    assert cli("export", trained.path, "--out", "-").stdout.splitlines()[1].startswith("aten.mm,backward,")
-    cli("report", trained.path, "--out", tmp_path / "page.html")
+    assert command("export", trained.path, "--out", "-").splitlines()[1].startswith("aten.mm,backward,")
+    command("report", trained.path, "--out", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     flame = page.partition('<section id="flame">')[2].partition("</section>")[0]
     assert ">up: " in flame
     assert "<img" not in page
     assert "<script" not in page
     assert html.escape(NAME[:17]) in page
-    assert "cannot be resumed" in cli("run", "--resume", trained.path, status=1).stderr
+    with pytest.raises(powerbench.PowerbenchError, match="cannot be resumed"):
+        command("run", "--resume", trained.path)
 
 
 @pytest.mark.usefixtures("_no_heating")
-def test_compare_tells_which_operators_changed(trained, tmp_path):
+def test_compare_tells_which_operators_changed(trained, tmp_path, command):
     other = training(tmp_path / "wider", 2 * WIDER)
-    changes = {each["name"]: each["energy"] for each in cli_json("compare", trained.path, other.path)["cells"]}
+    compared = json.loads(command("compare", trained.path, other.path, "--json"))
+    changes = {each["name"]: each["energy"] for each in compared["cells"]}
     before_j, after_j = (product_j(ROWS, WIDTH, n) + product_j(ROWS, n, 8) for n in (WIDER, 2 * WIDER))
     low, high = changes["aten.mm, forward"]["change_ci"]
     assert 0 < low < after_j / before_j - 1 < high
