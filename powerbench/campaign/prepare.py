@@ -1,7 +1,6 @@
 """Turns a request for a run, new or resumed, into one that is ready to start."""
 
 import platform
-import re
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from powerbench.campaign.plan_check import plan_from
 from powerbench.campaign.plan_file import PlanSource, read_plan
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.plans import resolve
-from powerbench.campaign.rig import SIM, Rig, choose_rig
+from powerbench.campaign.rig import Rig, choice_of, choose_rig
 from powerbench.campaign.runner import Chores, Progress, Runner
 from powerbench.core.cell import UnknownCell
 from powerbench.core.device import Device
@@ -51,7 +50,7 @@ class Prepared:
         """Where the run goes. For a new run, this makes the directory."""
         if self.out is not None and self.manifest.stretches:
             return self.out
-        return new_directory(self.out, re.sub(r"[^\w.-]", "_", self.plan.name)[:60])
+        return new_directory(self.out, self.plan.name)
 
     def carry_out(self, path: Path, progress: Progress = lambda *_: None, chores: Chores = ()) -> None:
         if self.manifest.stretches and _is_finished(path, self.plan):
@@ -118,7 +117,7 @@ def _resumed(
     for cell in manifest.plan.cells:
         if isinstance(cell, UnknownCell):
             raise PowerbenchError(f"{out} has the workload `{cell.tag}`, which this powerbench cannot run")
-    same = SIM if began_on.simulated else "cpu" if began_on.kind == "cpu" else began_on.uuid or began_on.pci
+    same = choice_of(began_on)
     if sensor is None and began_on.sensor and began_on.sensor.fields:
         sensor = f"dcgmi:{','.join(map(str, began_on.sensor.fields))}"
     try:

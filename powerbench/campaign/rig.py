@@ -62,6 +62,11 @@ def choose_rig(device: str | None, backend: str | None, sensor: str | None = Non
     return Rig(chosen, name, clock, opened, partial(open_backend, name, chosen, clock))
 
 
+def choice_of(device: Device) -> str | None:
+    """What to give as `--device` to get this one again."""
+    return SIM if device.simulated else "cpu" if device.kind == "cpu" else device.uuid or device.pci
+
+
 def multicore_backend(device: str | None) -> str | None:
     """OpenCL for a CPU that has it, since NumPy computes on one core. None leaves the device's first."""
     chosen = choose_rig(device, None).device

@@ -74,6 +74,10 @@ class Device:
         return self.uuid is not None and self.uuid.startswith("GPU-")
 
     @property
+    def power_limit_w(self) -> float | None:
+        return self.sensor.power_limit_w if self.sensor else None
+
+    @property
     def shares_card(self) -> bool:
         """Whether it is only a part of what its sensor reads: a MIG slice, a die or a partition."""
         return bool(self.mig_uuid or (self.sensor and self.sensor.shared_card))

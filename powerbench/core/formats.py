@@ -62,6 +62,11 @@ def wide_change(share: float, interval: tuple[float, float] | None, sign: str = 
     return f"{share if sign else abs(share):{sign}.0%} ({ends})"
 
 
+def ratio_change(share: float, interval: tuple[float, float] | None) -> str:
+    """As `change`, for an interval that is lopsided when it is wide."""
+    return wide_change(share, interval) or change(share, interval)
+
+
 def in_bytes(count: int) -> str:
     power = min(max((count.bit_length() - 1) // 10, 0), 4)
     return f"{float(f'{count / 1024**power:.3g}'):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -58,7 +58,7 @@ class Estimator:
             flags.add(Flag.SENSOR_GAP)
 
         limit_w = conditions.mean(trace, Channel.POWER_LIMIT_W, start_ns, end_ns)
-        limit_w = limit_w or (device.sensor.power_limit_w if device and device.sensor else None)
+        limit_w = limit_w or (device.power_limit_w if device else None)
         flags |= conditions.throttle_flags(trace, start_ns, end_ns, result.peak_power_w, limit_w)
         if own_processes is not None and conditions.most_processes(trace, start_ns, end_ns) > own_processes:
             flags.add(Flag.FOREIGN_PROCESS)

@@ -38,5 +38,5 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
 def is_far_below_cap(estimator: Estimator, device: Device, start_ns: int, end_ns: int) -> bool:
     """Whether the sensor's every sample in a window is well under the limit. Slower sources cannot tell."""
     samples_w = estimator.trace[Channel.SAMPLE_W].between(start_ns, end_ns).values
-    limit_w = device.sensor.power_limit_w if device.sensor else None
+    limit_w = device.power_limit_w
     return limit_w is not None and len(samples_w) >= 10 and bool(samples_w.max() < _FAR_BELOW * limit_w)

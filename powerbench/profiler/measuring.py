@@ -3,7 +3,6 @@
 Every call of the step comes before the first replay. The plan gains its replays once their times are known.
 """
 
-import secrets
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 from itertools import zip_longest
@@ -32,10 +31,10 @@ from powerbench.profiler.pools import Pool, in_parts, pooled
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import watch
-from powerbench.sim.spec import spec_from_environment
 from powerbench.store.calibrations import model_for
 from powerbench.store.writer import RunWriter
 from powerbench.workloads.own.errors import failure_of
+from powerbench.workloads.own.rigs import order_seed
 
 ROUNDS = 4
 _STEP, _PAUSE = 0, 1
@@ -57,7 +56,7 @@ class Measuring:
             settle_s, count_s = map(max, default_lengths_s(rig, model, short=True), (_LEAST_SETTLE_S, _LEAST_COUNT_S))
         pause = [ProfileCell(role="pause", name="pauses alone")] if player.pauses else []
         cells = (ProfileCell(role="step", name="the step"), *pause, ProfileCell(role="idle", name="idle"))
-        seed = spec_from_environment().seed if rig.device.simulated else secrets.randbits(32)
+        seed = order_seed(rig.device)
         self._plan = Plan(name=name, seed=seed, rounds=ROUNDS, settle_s=settle_s, count_s=count_s, cells=cells)
         # Until the replays are known, one cell stands for them, so that a run that stops first is incomplete.
         stored = replace(self._plan, cells=(*cells, ProfileCell(role="replay", name="every operator")))

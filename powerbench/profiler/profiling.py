@@ -1,7 +1,6 @@
 """From a step to a stored profile: warms the step up, finds its device, and has it measured."""
 
 import inspect
-import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, closing, suppress
@@ -57,7 +56,7 @@ def store_profile(
         player = _player(census, simulated, named, exits)
         # The step may have changed the working directory.
         with chdir(home):
-            path = new_directory(out, re.sub(r"[^\w.-]", "_", name)[:60])
+            path = new_directory(out, name)
         measuring = Measuring(name, player, home / path, exits, tell)
         measuring.step(step, calls, call_s)
         measuring.operators(step, model, census)

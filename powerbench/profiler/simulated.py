@@ -19,9 +19,8 @@ from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import Call, Observer
 from powerbench.sim.backend import SimJob
-from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
-from powerbench.sim.spec import spec_from_environment
+from powerbench.workloads.own.rigs import sim_in_use
 from powerbench.workloads.own.sites import Site
 
 _LAUNCH_S, _FLOPS_PER_S, _BYTES_PER_S = 2e-6, 1e11, 2e10
@@ -44,9 +43,7 @@ class SimPlayer(Player):
     pauses = True
 
     def __init__(self) -> None:
-        spec = spec_from_environment()
-        self._gpu = SimGpu(spec, SimClock(spec.speed))
-        self._gpu.hold_contexts(1)
+        self._gpu = sim_in_use()
         super().__init__(sim_rig(self._gpu), Site(self._gpu.clock), torch.device("cpu"))
         self._step = Cost(0.0, 0.0)
 

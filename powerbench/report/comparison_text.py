@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import asdict
 
-from powerbench.core.formats import change, listing, printable, quantity, shortened, wide_change
+from powerbench.core.formats import listing, printable, quantity, ratio_change, shortened
 from powerbench.report import documents, text
 from powerbench.report.comparison import FIGURES, WHOLE, Compared, Comparison
 from powerbench.report.gate import Gate
@@ -118,7 +118,7 @@ def _name(cell: Compared) -> str:
 def _change(found: Change | None) -> tuple[str, str]:
     if found is None:
         return "-", ""
-    return wide_change(found.change, found.change_ci) or change(found.change, found.change_ci), found.verdict
+    return ratio_change(found.change, found.change_ci), found.verdict
 
 
 def _only(side: str, names: tuple[str, ...]) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from powerbench.core.formats import change, listing, wide_change
+from powerbench.core.formats import listing, ratio_change
 from powerbench.report.comparison import Compared, Comparison
 from powerbench.results.records import RunResult
 
@@ -59,4 +59,4 @@ def _named(cells: list[Compared]) -> str:
 def _with_change(cell: Compared) -> str:
     if (found := cell.energy) is None:
         return cell.name
-    return f"{cell.name} ({wide_change(found.change, found.change_ci) or change(found.change, found.change_ci)})"
+    return f"{cell.name} ({ratio_change(found.change, found.change_ci)})"

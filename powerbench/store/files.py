@@ -1,6 +1,7 @@
 """File operations that leave either the old content or the new, never a part."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -56,7 +57,7 @@ def new_directory(wanted: Path | None, name: str) -> Path:
         with writing(wanted):
             wanted.mkdir(parents=True, exist_ok=True)
         return wanted
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{name}"
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]", "_", name)[:60]
     paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
     with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)

@@ -37,7 +37,7 @@ def _group(run: LoadedRun, number: int, several: bool) -> Group:
     spans = np.column_stack([axis.seconds([getattr(each, edge) for each in marks]) for edge in ("start_ns", "end_ns")])
     by_rows = [part.timing == "rows" for part in manifest.imported.parts] if manifest.imported else []
     x_label = "row of the log" if all(by_rows) else "seconds, or rows where a log has no times"
-    limits_w = {device.sensor.power_limit_w if device.sensor else None for device in manifest.devices}
+    limits_w = {device.power_limit_w for device in manifest.devices}
     limit_w = limits_w.pop() if len(limits_w) == 1 else None
 
     def panel(suffix: str, title: str, start_ns: int, end_ns: int) -> list[Panel]:

@@ -17,6 +17,7 @@ from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.plan_schema import evenly_spaced
 from powerbench.core.cell import Probe, Setting
 from powerbench.core.flags import Flag
+from powerbench.core.plan import USUAL_SWING_S
 from powerbench.core.trace import Channel
 from powerbench.energy import conditions
 from powerbench.energy.swing import swing_period_s
@@ -39,7 +40,6 @@ _SWINGS_S = (3.1, 4.6)
 """How long power is watched at the cap, and how long if that showed no period."""
 _ROOMY = 0.8
 """The share of the limit that the hungriest input may draw. A server can warm by 10 °C before its fans answer."""
-_USUAL_PERIOD_S = 1.0
 
 
 def _holds(probe: Probe, most_w: float) -> bool:
@@ -65,7 +65,7 @@ def cap_period_s(setting: Setting, limit_w: float | None) -> float | None:
     """
     if setting.period_s is not None or setting.regime != "full" or not setting.probes:
         return setting.period_s
-    return None if _holds(setting.probes[-1], _ROOMY * (limit_w or math.inf)) else _USUAL_PERIOD_S
+    return None if _holds(setting.probes[-1], _ROOMY * (limit_w or math.inf)) else USUAL_SWING_S
 
 
 def regime_flags(trials: Sequence[TrialResult], settings: Sequence[Setting]) -> Iterator[tuple[TrialResult, Flag]]:

@@ -75,8 +75,7 @@ class GemmWorkload(Workload[GemmCell]):
         setting = cell.op.setting(runner.writer.manifest.settings)
         assert setting is not None
         job = runner.load(step, dataclasses.replace(work, sms=setting.sms))
-        sensor = runner.rig.device.sensor
-        period_s = cap_period_s(setting, sensor.power_limit_w if sensor else None)
+        period_s = cap_period_s(setting, runner.rig.device.power_limit_w)
         runner.play(step, work, job, period_s=period_s, phased=runner.plan.phases)
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:

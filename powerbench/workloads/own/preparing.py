@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import math
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -15,11 +14,11 @@ from powerbench.backends.protocol import closed_on_failure
 from powerbench.campaign.footprint import Footprint
 from powerbench.campaign.plans import default_lengths_s
 from powerbench.campaign.prepare import Prepared, refuse_another_rig
+from powerbench.campaign.rig import choice_of
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable
 from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
-from powerbench.sim.spec import spec_from_environment
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import check_unused
 from powerbench.store.reader import open_run
@@ -27,7 +26,7 @@ from powerbench.workloads.own.benchmarks import Benchmark, checked_counts, check
 from powerbench.workloads.own.cell import BenchOptions, OwnCell
 from powerbench.workloads.own.files import load_benchmarks, source_of
 from powerbench.workloads.own.paired import LEAST_ROUNDS, MOST_ROUNDS
-from powerbench.workloads.own.rigs import OwnRig, named_device, rig_of
+from powerbench.workloads.own.rigs import OwnRig, named_device, order_seed, rig_of
 from powerbench.workloads.own.variants import Variants
 
 _LONGEST_S = 86_400.0
@@ -109,8 +108,7 @@ def prepare(
     settle_s, count_s = default_lengths_s(rig, model, short=True)
     fitting = math.ceil(options.seconds_for(len(cells)) / len(cells) / (settle_s + count_s))
     rounds = max(min(fitting, MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_ROUNDS)
-    # With one order for all runs, a warming card would favour the same op in each.
-    seed = spec_from_environment().seed if rig.device.simulated else secrets.randbits(32)
+    seed = order_seed(rig.device)
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
     failures = tuple(variants.failures)
     manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, failures=failures)
@@ -124,9 +122,7 @@ def prepare_again(given: object, counts: object, device: str | None, out: Path |
     manifest = (stored := open_run(out)).manifest
     if manifest.plan is None or not isinstance(first := manifest.plan.cells[0], OwnCell):
         raise PowerbenchError(f"{out} is not a run of `bench`")
-    began_on = manifest.devices[0]
-    same = "sim" if began_on.simulated else "cpu" if began_on.kind == "cpu" else began_on.uuid or began_on.pci
-    rig = reopened(manifest, benchmarks_of(given, counts, first.options), device or same)
+    rig = reopened(manifest, benchmarks_of(given, counts, first.options), device or choice_of(manifest.devices[0]))
     with closed_on_failure(rig):
         refuse_another_rig(out, manifest, rig)
     return Prepared(rig, manifest.plan, manifest, stored.path)

@@ -1,5 +1,6 @@
 """The device whose sensor reads the user's ops. Their own libraries run them, so it needs no backend."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
@@ -47,11 +48,22 @@ def named_device(name: str) -> Device:
         return find_device(name, all_devices())
 
 
+def sim_in_use() -> SimGpu:
+    """The simulated GPU, with the context that the user's library would hold."""
+    spec = spec_from_environment()
+    gpu = SimGpu(spec, SimClock(spec.speed))
+    gpu.hold_contexts(1)
+    return gpu
+
+
+def order_seed(device: Device) -> int:
+    """With one order for all runs, a warming card would favour the same op in each."""
+    return spec_from_environment().seed if device.simulated else secrets.randbits(32)
+
+
 def rig_of(variants: Variants, named: Device | None) -> OwnRig:
     if named is not None and named.simulated:
-        spec = spec_from_environment()
-        rig = sim_rig(gpu := SimGpu(spec, SimClock(spec.speed)))
-        gpu.hold_contexts(1)
+        rig = sim_rig(gpu := sim_in_use())
         ops = {}
         for each in variants.ready:
             cost = getattr(each.op, "sim_cost", None)

@@ -131,7 +131,7 @@ class Variants:
             return [Variant(cell(variant=name), case, op) for name, op in ops.items()]
         return []
 
-    def _called_once(self, made: Sequence[Variant]) -> Iterator[Variant]:
+    def _called_once(self, made: Sequence[Variant]) -> list[Variant]:
         """Each op's first call, before any repeats and may change the inputs that they share."""
         passed, reference = [], None
         for each in made:
@@ -144,7 +144,7 @@ class Variants:
                     elif reference is not None:
                         self._check(each, output, *reference)
                 passed.append(each)
-        return iter(passed)
+        return passed
 
     def _first_call(self, variant: Variant) -> object:
         with time_limit(variant.cell.label(), self._limit_s):

@@ -15,7 +15,7 @@ from powerbench.workloads.gemm.model.chip import Chip, Cost, Measured, Prices, S
 from powerbench.workloads.gemm.model.fitting import rounded
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.model.tiling import Load, load_of
-from powerbench.workloads.gemm.model.training import Example, limit_of
+from powerbench.workloads.gemm.model.training import Example
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.planning import multiprocessors_of
 
@@ -66,7 +66,7 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
     )
     table = _Table(
         whole,
-        limit_of(device),
+        device.power_limit_w,
         np.array([load_of(*op, FORMATS[model.op.engine.dtype].size_bytes) for op in ops]),
         own,
         *np.array([(each.time_s, each.energy_j) for each in examples]).T,

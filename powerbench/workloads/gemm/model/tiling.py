@@ -18,7 +18,7 @@ _CACHED_BYTES = 25e6, 40e6
 _SUM_BYTES = 4
 
 
-class Rates(NamedTuple):
+class _Rates(NamedTuple):
     """Elements in a cycle, unless named otherwise. They were chosen to suit the times of an H100's GEMMs."""
 
     multiplies: float = 1930
@@ -31,6 +31,9 @@ class Rates(NamedTuple):
     tile_cycles: float = 830
     exposed_share: float = 0.82
     """Of a small tile's storing."""
+
+
+_RATES = _Rates()
 
 
 class Load(NamedTuple):
@@ -54,27 +57,27 @@ class Load(NamedTuple):
         return _slowest(steps + self.store_cycles / clock + self.chip_store_cycles, self.memory_cycles, power=3)
 
 
-def load_of(shape: Shape, sms: int, size_bytes: int, rates: Rates = Rates()) -> Load:  # noqa: B008
+def load_of(shape: Shape, sms: int, size_bytes: int) -> Load:
     """With the tile that ends soonest. cuBLAS often takes another, which is most of the model's error."""
     (m, n, k), area, edges = map(float, shape), _ROWS * _COLUMNS, _ROWS + _COLUMNS
     tiles = np.ceil(m / _ROWS) * np.ceil(n / _COLUMNS)
     waves = np.ceil(tiles / sms)
-    stored = 1 + (waves - 1) * np.where(area < _LARGE_TILE, rates.exposed_share, 1)
+    stored = 1 + (waves - 1) * np.where(area < _LARGE_TILE, _RATES.exposed_share, 1)
     each = Load(
         sms,
         m * n * k,
         m * n * k * edges / area,
         m * n,
         0.0,
-        waves * k * _slowest(area / rates.multiplies, edges / rates.loads, rates.least_step_cycles),
-        stored * (area / rates.stores + rates.tile_cycles),
-        k * tiles * edges / rates.chip_loads,
-        stored * area * tiles / waves / rates.chip_stores,
+        waves * k * _slowest(area / _RATES.multiplies, edges / _RATES.loads, _RATES.least_step_cycles),
+        stored * (area / _RATES.stores + _RATES.tile_cycles),
+        k * tiles * edges / _RATES.chip_loads,
+        stored * area * tiles / waves / _RATES.chip_stores,
         0.0,
     )
     best, spilled = np.argmin(each.cycles()), _memory_bytes(m, n, k, sms, size_bytes)
     chosen = Load(*(float(count[best] if np.ndim(count) else count) for count in each))
-    return chosen._replace(memory_bytes=spilled, memory_cycles=spilled / rates.memory_bytes)
+    return chosen._replace(memory_bytes=spilled, memory_cycles=spilled / _RATES.memory_bytes)
 
 
 def _slowest(*times: Any, power: int = 4) -> Any:

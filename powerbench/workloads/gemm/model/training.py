@@ -10,7 +10,6 @@ from typing import get_args
 import numpy as np
 
 from powerbench.core.cell import BASELINE
-from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing, printable, quantity
@@ -85,14 +84,10 @@ def examples_of(runs: Sequence[RunResult]) -> tuple[list[Example], list[Example]
         for op, cell, each in trials
         if op.regime == "full" or Flag.POWER_CAPPED not in each.energy.flags
     ]
-    if shapes and len(limits := {limit_of(run.manifest.devices[0]) for run in runs}) > 1:
+    if shapes and len(limits := {run.manifest.devices[0].power_limit_w for run in runs}) > 1:
         told = listing(sorted(quantity(each, "W") for each in limits), 4, ", ", 150)
         raise PowerbenchError(f"a model of the whole chip is of one power limit, and these runs have {told}")
     return _examples(patterns), _examples(shapes)
-
-
-def limit_of(device: Device) -> float | None:
-    return device.sensor.power_limit_w if device.sensor else None
 
 
 def _examples(trials: Iterable[_Trial]) -> list[Example]:
