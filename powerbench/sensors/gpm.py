@@ -4,7 +4,7 @@ from typing import Any
 
 from powerbench.core.clock import Clock
 from powerbench.core.trace import Channel, Reading
-from powerbench.sensors.nvml_calls import pynvml
+from powerbench.sensors.nvml_calls import alone_in, pynvml
 
 _METRICS = {Channel.SM_ACTIVE: 2, Channel.TENSOR_ACTIVE: 5, Channel.MEMORY_ACTIVE: 10}
 _APART_NS = 101_000_000
@@ -20,6 +20,11 @@ class Gpm:
         self._samples: list[Any] = []
         self._sampled_ns: int | None = None
 
+    @alone_in("GPM")
+    def is_supported(self) -> bool:
+        return bool(pynvml.nvmlGpmQueryDeviceSupport(self._handle).isSupportedDevice)
+
+    @alone_in("GPM")
     def read(self) -> list[Reading]:
         """The means since the last reading. Nothing on the first call, or too soon after the last."""
         before_ns, now_ns = self._sampled_ns, self._clock.now_ns()

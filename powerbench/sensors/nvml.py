@@ -13,7 +13,7 @@ from powerbench.core.trace import Channel, Reading
 from powerbench.sensors import nvml_calls
 from powerbench.sensors.base import Sensor
 from powerbench.sensors.gpm import Gpm
-from powerbench.sensors.nvml_calls import ask, optional, pynvml
+from powerbench.sensors.nvml_calls import alone_in, ask, optional, pynvml
 
 _MEMORY_TEMP, _AVERAGE_POWER, _INSTANT_POWER = 82, 185, 186
 _BOARD, _MODULE, _MEMORY = 0, 1, 2
@@ -42,7 +42,8 @@ class NvmlSensor(Sensor):
     name = "nvml"
 
     def __init__(self, device: Device, clock: Clock) -> None:
-        self._handle = nvml_calls.handle_of(str(device.uuid))
+        self._uuid = str(device.uuid)
+        self._handle = nvml_calls.handle_of(self._uuid)
         self._clock = clock
         self._last_sample_us = 0
         self._offset_ns = wall_offset_ns(clock)
@@ -94,7 +95,8 @@ class NvmlSensor(Sensor):
             self._last_sample_us = (self._clock.now_ns() + offset_ns) // 1000
             return []
         try:
-            _, samples = pynvml.nvmlDeviceGetSamples(self._handle, _POWER_SAMPLES, self._last_sample_us)
+            with alone_in(f"the samples of {self._uuid}"):
+                _, samples = pynvml.nvmlDeviceGetSamples(self._handle, _POWER_SAMPLES, self._last_sample_us)
         except Exception as error:
             if nvml_calls.error_code(error) == nvml_calls.NOT_FOUND:
                 return []
@@ -109,7 +111,8 @@ class NvmlSensor(Sensor):
         return readings
 
     def _field(self, field: int, scope: int, per_unit: int) -> float:
-        (answer,) = pynvml.nvmlDeviceGetFieldValues(self._handle, [(field, scope)])
+        with alone_in("fields"):
+            (answer,) = pynvml.nvmlDeviceGetFieldValues(self._handle, [(field, scope)])
         if answer.nvmlReturn != pynvml.NVML_SUCCESS:
             raise pynvml.NVMLError(answer.nvmlReturn)
         return float(answer.value.uiVal / per_unit)
@@ -162,7 +165,7 @@ class NvmlSensor(Sensor):
         if samples := optional(self._new_samples):
             sources.add(Source.BUFFER)
         self._last_sample_us = 0
-        if optional(lambda: pynvml.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice):
+        if optional(self._gpm.is_supported):
             sources.add(Source.ACTIVITY)
         # On a module the counter alone includes the CPU. The GPU's own power wins, as two GPUs may share a module.
         on_module, has_power = is_superchip(device) or self._module_draws_more(), not sources.isdisjoint(POWER_SOURCES)

@@ -5,7 +5,12 @@ Older packages, such as nvidia-ml-py3, install a module of the same name that la
 So every exception from it counts as a call that gave no answer.
 """
 
-from collections.abc import Callable
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +28,36 @@ UNREADABLE_CURE = (
     "Check that `nvidia-smi` works for this user, and reboot after a driver update. In a container, "
     "add `utility` to NVIDIA_DRIVER_CAPABILITIES."
 )
+_STUCK_S = 0.5
+
+
+@dataclass
+class _Turn:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    taken_s: float = 0.0
+
+
+_TURNS: dict[str, _Turn] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_TURNS.clear)
+
+
+@contextmanager
+def alone_in(part: str) -> Iterator[None]:
+    """Keeps the process's other threads out of a part of NVML.
+
+    NVML is said to be thread-safe. But two threads in GPM crash the process, even on different cards, and two that
+    read fields can get errors. A card whose call is stuck must not hold up the others, so they go without that part.
+    """
+    turn = _TURNS.get(part) or _TURNS.setdefault(part, _Turn())
+    while not turn.lock.acquire(timeout=0.01):
+        if time.monotonic() - turn.taken_s > _STUCK_S:
+            raise SensorError(f"another call for {part} is stuck in the driver")
+    try:
+        turn.taken_s = time.monotonic()
+        yield
+    finally:
+        turn.lock.release()
 
 
 def check_package() -> None:

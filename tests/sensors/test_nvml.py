@@ -80,6 +80,37 @@ def test_activity_comes_from_gpm_where_a_card_has_it():
     assert found == pytest.approx([0.75, None, 0.2, None, None, None])
 
 
+def test_threads_take_turns_in_gpm():
+    code = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+from powerbench.core.device import Source
+from powerbench.meter.targets import find_targets
+def activity(sensor):
+    return [sensor.read(Source.ACTIVITY), time.sleep(0.11), sensor.read(Source.ACTIVITY)][-1][0][2]
+print(*ThreadPoolExecutor().map(activity, [each.sensor for each in find_targets([])]))
+"""
+    assert python(code, cards=[{"gpm": {2: busy}, "gpm_s": 0.06} for busy in (75, 50)]) == "0.75 0.5"
+
+
+def test_a_card_that_is_stuck_in_gpm_leaves_the_others_their_power():
+    code = """
+import threading, time
+from powerbench.core.device import Source
+from powerbench.core.errors import SensorError
+from powerbench.meter.targets import find_targets
+stuck, sound = (each.sensor for each in find_targets([]))
+threading.Thread(target=stuck.read, args=[Source.ACTIVITY], daemon=True).start()
+time.sleep(0.2)
+try:
+    sound.read(Source.ACTIVITY)
+except SensorError as error:
+    print(error, all(sound.read(each) for each in (Source.BUFFER, Source.COUNTER, Source.INSTANT)))
+"""
+    said = python(code, cards=[{"gpm": {2: 75}, "gpm_s": 1000}, {"gpm": {2: 75}}])
+    assert said.endswith("another call for GPM is stuck in the driver True")
+
+
 def test_samples_from_around_a_step_of_the_wall_clock_are_dropped():
     code = """
 import time

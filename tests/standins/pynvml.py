@@ -10,6 +10,7 @@ package nvidia-ml-py3, and STANDIN_PYNVML=gone what is left after uninstalling t
 import json
 import os
 import re
+import threading
 import time
 from types import SimpleNamespace
 
@@ -136,7 +137,15 @@ def nvmlGpmQueryDeviceSupport(card):
     return SimpleNamespace(isSupportedDevice="gpm" in card)
 
 
+_IN_GPM = threading.Lock()
+
+
 def nvmlGpmSampleGet(card, sample):
+    """It takes the card's `gpm_s`. A second thread in it crashes the process, whichever card that asks for."""
+    if not _IN_GPM.acquire(blocking=False):
+        os._exit(139)
+    time.sleep(card.get("gpm_s", 0.0006))
+    _IN_GPM.release()
     sample.card, sample.t_s = card, time.monotonic()
 
 
