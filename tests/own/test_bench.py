@@ -163,6 +163,17 @@ def test_a_wrong_variant_gets_no_figure():
     assert all(cause in said for cause, said in zip(causes, run.failures.values(), strict=True)), run.failures
 
 
+@pytest.mark.parametrize(("off", "names"), [(0.061, ["right", "other"]), (0.12, ["right"])])
+def test_bf16_may_differ_as_fused_attention_does(off, names):
+    x = powerbench.pattern("sigma=1", (64, 64), "bf16")
+    x[0, 0] = 0
+    other = x.copy()
+    other[0, 0] = off
+    assert (
+        list(bench({"right": costing(does=x.copy), "other": costing(does=other.copy)}, check=True).cells.name) == names
+    )
+
+
 def test_inputs_that_change_are_flagged_in_every_op_that_holds_them_and_outputs_are_not():
     x, y, out = np.ones(100), np.ones(100), np.empty(100)
     does = {

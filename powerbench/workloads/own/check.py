@@ -11,8 +11,8 @@ from powerbench.core.errors import PowerbenchError, WrongResultError
 from powerbench.workloads.own.arrays import library_of, on_host
 
 _TOLERANCES = {"float64": 1e-7, "complex128": 1e-7, "float32": 2e-3, "complex64": 2e-3, "float16": 1e-2}
-"""fp32's allows for a product in tf32."""
-_TOLERANCES |= {"bfloat16": 5e-2, "float8_e4m3fn": 0.15, "float8_e5m2": 0.3}
+"""fp32's allows for a product in tf32. Those of 16 bits are ten roundings: fused attention is up to eight off."""
+_TOLERANCES |= {"bfloat16": 8e-2, "float8_e4m3fn": 0.15, "float8_e5m2": 0.3}
 _CHUNK = 1 << 20
 
 
