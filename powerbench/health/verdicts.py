@@ -101,14 +101,15 @@ class Metric:
         return f"{self.label} is {self.format(value)}, {abs(change):.1%} {'above' if change > 0 else 'below'}"
 
 
-def _energy(key: str, label: str) -> Metric:
-    return Metric(key, label, "J", Diagnosis.MORE_ENERGY, Diagnosis.LESS_ENERGY, 1.0, 0.004, 0.06, 0.15, 0.035)
+def _energy(key: str, label: str, between_cards: float) -> Metric:
+    return Metric(key, label, "J", Diagnosis.MORE_ENERGY, Diagnosis.LESS_ENERGY, 1.0, 0.004, 0.06, 0.15, between_cards)
 
 
 METRICS = (
-    _energy("pi_j", "energy of a Pi estimate"),
-    _energy("gemm_j", "energy of a GEMM on a quarter of the chip"),
-    _energy("memory_j", "energy of a pass over memory"),
+    _energy("pi_j", "energy of a Pi estimate", 0.035),
+    _energy("gemm_j", "energy of a GEMM on a quarter of the chip", 0.035),
+    # Two H200s that agree in every other figure are 16% apart in this one.
+    _energy("memory_j", "energy of a pass over memory", 0.06),
     Metric("idle_w", "idle power", "W", Diagnosis.HIGH_IDLE, None, 1.0, 0.01, 0.1, 0.3, 0.05),
     Metric("pi_per_s", "speed of Pi", "points/s", None, Diagnosis.SLOW, 0.0, 0.004, 0.05, 0.1, 0.01),
     Metric("capped_flops", "full GEMM speed", "flop/s", None, Diagnosis.SLOW_AT_CAP, -0.5, 0.007, 0.06, 0.1, 0.025),

@@ -31,7 +31,7 @@ from tests.support import DATA, ROOT
 
 FIXTURE = DATA / "reference-1" / "h100.json"
 REAL = {model: History(ROOT / "results" / f"{model}-nightly", as_of=1_798_588_800.0) for model in ("h100", "h200")}
-OTHER_H100, H100 = (REAL["h100"].read(gpu).nights[0] for gpu in sorted(REAL["h100"].gpus()))
+H100 = REAL["h100"].read(max(REAL["h100"].gpus())).nights[0]
 BUSY = replace(H100, status="busy", values={}, setup=None)
 FIRST_NIGHTS = ("inconclusive", {"too-little-history"})
 
@@ -87,14 +87,22 @@ def test_the_shipped_reference_is_of_the_work_that_check_gives_the_card_today(hi
         assert stored.References().find(replace(night, setup=setup_of("cuda", cells)))
 
 
-@pytest.mark.parametrize(("made_from", "night"), [(H100, OTHER_H100), (OTHER_H100, H100)])
-def test_each_h100_is_normal_against_a_reference_made_without_it(made_from, night):
-    shutil.copytree(REAL["h100"].path / made_from.gpu, Path("others", made_from.gpu))
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("model", "least", "most"), [("h100", 0.02, 0.03), ("h200", 0.13, 0.17)])
+def test_each_card_is_normal_against_a_reference_made_without_it(model, least, most, order):
+    made_from, checked = sorted(REAL[model].gpus())[::order]
+    shutil.copytree(REAL[model].path / made_from, Path("others", made_from))
     invoke("history", "reference", "others", "--out", "site.json")
-    write([night])
+    write(REAL[model].read(checked).nights[:1])
     (gpu,) = report("--reference", "site.json")["gpus"]
-    assert gpu["reference"].items() >= {"normal": True, "cards": 1}.items()
-    assert 0.02 < max(abs(gpu["metrics"][key]["reference"]["change"]) for key in ("pi_j", "gemm_j", "memory_j")) < 0.03
+    assert gpu["reference"].items() >= {"normal": True, "source": "site.json", "cards": 1}.items()
+    changes = [abs(gpu["metrics"][key]["reference"]["change"]) for key in ("pi_j", "gemm_j", "memory_j")]
+    assert least < max(changes) < most
+
+
+def test_a_card_whose_memory_costs_a_fifth_more_is_not_set_apart_from_its_peers():
+    write(*([replace(scaled(memory_j=1.2 if at == 0 else 1), gpu=f"GPU-{at}")] * 6 for at in range(4)))
+    assert outcome() == ("pass", set())
 
 
 @pytest.mark.parametrize(
