@@ -103,3 +103,11 @@ def test_the_what_ifs_in_the_docs_are_those_of_the_stored_run():
         savings = [1 - after / energy_j[name.split()[0]] for name, after in energy_j.items() if name.endswith(change)]
         assert len(savings) == 12
         assert re.search(rf"`{change}` \| \S+ \| {100 * np.mean(savings):.1f} ±", page)
+
+
+def test_the_readme_shows_the_stored_comparison_of_a_fused_kernel():
+    run, page = powerbench.load(RESULTS / "h100-bench"), (ROOT / "README.md").read_text(encoding="utf-8")
+    eager, fused = run.cells.itertuples()
+    assert f"saves {-fused.effect:.0%} of their energy" in page
+    assert all(f"{1e3 * cell.energy_per_op_j:.1f} ± " in page for cell in (eager, fused))
+    assert (eager.pareto, fused.pareto) == (False, True)
