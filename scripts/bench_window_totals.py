@@ -99,6 +99,22 @@ def print_cost(name: str, call: Callable[[], object]) -> None:
     print(f"{name}: {10 * tenths_s[0]:.1f} µs at first, {10 * tenths_s[-1]:.1f} µs at last, {grown_mb:.0f} MB more")
 
 
+def print_cold_cost(device: str) -> None:
+    """A step of real work leaves nothing of the marker in the CPU's caches."""
+    heap, costs_ns = np.ones(1 << 24), []
+    for _ in range(500):
+        start_ns = time.perf_counter_ns()
+        with powerbench.measure("step", device=device, sync=False) as window:
+            began_ns = time.perf_counter_ns()
+            heap += 1
+            work_ns = time.perf_counter_ns() - began_ns
+            window.count(steps=1)
+        cost_ns = time.perf_counter_ns() - start_ns
+        costs_ns.append((cost_ns - work_ns, cost_ns - window.duration_s * 1e9))
+    whole_us, outside_us = np.median(costs_ns, axis=0) / 1000
+    print(f"a recorded block that counts, after a pass over 128 MB: {whole_us:.0f} µs, {outside_us:.0f} outside it")
+
+
 def print_costs(device: str) -> None:
     def block() -> None:
         with powerbench.measure("step", device=device, sync=False):
@@ -109,6 +125,8 @@ def print_costs(device: str) -> None:
         with powerbench.recording(Path(folder, "run"), device=device):
             print_cost("a million blocks, recorded", block)
         print(f"`show` of that run: {cost('-m', 'powerbench', 'show', Path(folder, 'run'))}")
+        with powerbench.recording(Path(folder, "cold"), device=device):
+            print_cold_cost(device)
     print_cost("a million decorated calls", powerbench.measure(device=device, sync=False)(lambda: None))
 
 

@@ -3,14 +3,13 @@
 import functools
 import inspect
 import math
-import os
 import re
 from collections.abc import Callable
 from itertools import repeat as times
 from types import TracebackType
 from typing import Any, Self, SupportsFloat, overload
 
-from powerbench.core.clock import NS, HostClock
+from powerbench.core.clock import NS
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
@@ -18,15 +17,14 @@ from powerbench.core.formats import describe_energy, shortened
 from powerbench.energy.totals import in_parallel
 from powerbench.meter.calls import Calls
 from powerbench.meter.nesting import OVERLAPS
+from powerbench.meter.process import PROCESS
 from powerbench.meter.repeat import Repeated, repeat
-from powerbench.meter.shared_sampler import SamplerPool
+from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import CURRENT, Devices, device_names
 from powerbench.meter.window import LiveWindow, Request
 
 Sync = bool | Callable[[], object]
-_POOL = SamplerPool(HostClock())
-"""What `measure` hands to every window, so that a process reads each GPU once."""
 _RECORD_KEYS = ("duration_s", "energy_j", "energy_low_j", "energy_high_j", "share_j", "power_w", "simulated")
 
 
@@ -113,8 +111,9 @@ class Measurement:
             for unit, amount in added.items():
                 counts[unit] = counts.get(unit, 0.0) + amount
             closed = window.end_ns is not None
-        if closed and window.entry is not None:
-            window.entry.log.add_counts(window.entry, added)
+        # A forked child has the log's numbers, but not its lock or its place in the files.
+        if closed and window.entry is not None and window.pid == PROCESS.pid:
+            window.entry.log.add(window.entry, None, added)
         return self
 
     def repeat(self, function: Callable[[], object], *, precision: float = 0.01, max_s: float = 30.0) -> Repeated:
@@ -210,7 +209,7 @@ class Measurement:
     def __repr__(self) -> str:
         window = self._window
         label = "Measurement" if self.name is None else f"Measurement {self.name!r}"
-        if window.end_ns is None or (window.figures is None and window.pid != os.getpid()):
+        if window.end_ns is None or (window.figures is None and window.pid != PROCESS.pid):
             return f"<{label}: {'not started' if window.start_ns is None else 'open'}>"
         return f"<{label}: {describe_energy(self._total())}{', simulated' if self.simulated else ''}>"
 
@@ -247,7 +246,7 @@ def _amount(unit: str, amount: SupportsFloat) -> float:
     if unit in _RECORD_KEYS:
         raise PowerbenchError(f"{unit} is a figure of the window. Give the unit another name.")
     try:
-        number = math.nan if isinstance(amount, str | bytes) else float(amount)
+        number = math.nan if isinstance(amount, (str, bytes)) else float(amount)
     except (TypeError, ValueError, RuntimeError, OverflowError):
         number = math.nan
     if not 0 <= number < math.inf:
@@ -278,5 +277,5 @@ def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = N
 
 @functools.lru_cache(256)
 def _request(wanted: tuple[str, ...], sync: bool) -> Request:
-    find = _POOL.current_samplers if wanted == (CURRENT,) else functools.partial(_POOL.samplers, wanted)
+    find = POOL.current_samplers if wanted == (CURRENT,) else functools.partial(POOL.samplers, wanted)
     return Request(find, synchronize_loaded if sync else None, not wanted)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,12 +16,14 @@ from powerbench.core.trace import Reading, Trace
 from powerbench.energy.accumulator import Accumulator, RunningTotal
 from powerbench.meter.targets import Target
 from powerbench.meter.window_logs import LOGS
-from powerbench.sensors.sampler import Sampler
+from powerbench.sensors.sampler import Sampler, Sink
 
 if TYPE_CHECKING:
     from powerbench.store.writer import RunWriter
 
 _FLUSH_READINGS = 2000
+Sampling = Callable[[Target, Sink], AbstractContextManager[Sampler | None]]
+"""Hands a target's readings to a sink while it is entered."""
 
 
 class Recorder:
@@ -34,10 +36,11 @@ class Recorder:
         path: Path | None,
         command: Sequence[str] | None = None,
         task: JobTask | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.targets = targets
         self.clock = clock
-        self._path, self._task = path, task
+        self._path, self._task, self._sampling = path, task, sampling or self._own_sampler
         self._command = None if command is None else tuple(map(printable, command))
         self._lock = threading.Lock()
         self._accumulators = [Accumulator(target.device, target.model) for target in targets]
@@ -62,8 +65,8 @@ class Recorder:
                 self._writer = RunWriter(self._path, manifest, self.clock)
                 exits.callback(self._close_writer, self._writer)
             for index, target in enumerate(self.targets):
-                if (sensor := target.sensor_on(self.clock)) is not None:
-                    self._samplers.append(exits.enter_context(Sampler(sensor, self.clock, partial(self._keep, index))))
+                if sampler := exits.enter_context(self._sampling(target, partial(self._keep, index))):
+                    self._samplers.append(sampler)
             self.clock.sleep(max(target.lead_s for target in self.targets))
             self.start_ns = self.clock.now_ns()
             self.whole = self.open(self.start_ns)
@@ -118,7 +121,12 @@ class Recorder:
             self._flush()
             return [each.estimator.energy(start_ns, end_ns, own_processes) for each in self._accumulators]
 
+    def _own_sampler(self, target: Target, sink: Sink) -> AbstractContextManager[Sampler | None]:
+        sensor = target.sensor_on(self.clock)
+        return nullcontext() if sensor is None else Sampler(sensor, self.clock, sink)
+
     def _keep(self, index: int, readings: list[Reading]) -> None:
+        LOGS.flush()
         self._store(lambda writer: writer.add_readings(index, readings))
         with self._lock:
             self._waiting[index] += readings

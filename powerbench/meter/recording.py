@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from powerbench.core.clock import HostClock
 from powerbench.meter.launchers import this_task
 from powerbench.meter.recorder import Recorder
+from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import Devices, device_names, find_targets
 from powerbench.store.job_folder import claim_directory
@@ -25,7 +25,7 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
     task = this_task(wanted) if wanted else None
     path, pid = claim_directory(wanted, "recording", task), os.getpid()
     with ExitStack() as exits:
-        recorder = exits.enter_context(Recorder(targets, HostClock(), path, task=task))
+        recorder = exits.enter_context(Recorder(targets, POOL.clock, path, task=task, sampling=POOL.feeding))
         exits.callback(synchronize_loaded)
         try:
             yield wanted or path

@@ -1,25 +1,30 @@
-"""One sampler for each GPU, shared by all of a process's windows, and running only while it is needed."""
+"""One sampler for each GPU, shared by all of a process's windows and recordings, and running only while needed."""
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from powerbench.core.architectures import is_measured
-from powerbench.core.clock import NS, Clock
+from powerbench.core.clock import NS, Clock, HostClock
 from powerbench.core.device import Device, Source
 from powerbench.core.trace import POWER_CHANNELS, Reading, Trace
 from powerbench.energy.estimator import Estimator
 from powerbench.meter.nesting import Level
+from powerbench.meter.process import cuda_visible_devices
 from powerbench.meter.synchronize import current_gpu
 from powerbench.meter.targets import CURRENT, Target, find_targets
 from powerbench.sensors.burst_polls import BurstPoller
 from powerbench.sensors.rocm import VARIABLES
-from powerbench.sensors.sampler import Sampler
+from powerbench.sensors.sampler import Sampler, Sink
 
 _LINGER_NS = 30 * NS
 _PAGE_NS = 15 * NS
 _PAGES_AHEAD = 8
+_BACKLOG_NS = 3 * NS
+"""A recording gets as much of the past as a sampler of its own would find in the sensor's buffer."""
 
 
 class Page:
@@ -55,10 +60,12 @@ class SharedSampler:
             (channel for source, channel in POWER_CHANNELS.items() if source in target.sources), None
         )
         self._lock = threading.RLock()
-        self._open_windows = 0
+        self._users = 0
         self._needed_ns = self._read_ns = 0
         self._previous = self._current = Page(self._clock.now_ns())
         self._cached: tuple[int, int, Estimator] | None = None
+        self._feeds: tuple[Sink, ...] = ()
+        self._backlog = deque[tuple[int, list[Reading]]]()
         info = target.device.sensor
         fits_bursts = (
             info is not None and {Source.BUFFER, Source.COUNTER} <= set(info.sources) and not info.slow_buffer_s
@@ -68,14 +75,7 @@ class SharedSampler:
 
     def open(self, alone: bool) -> Page:
         """Open a window, and give the first page that may hold its readings. `alone` says it is on no other device."""
-        with self._lock:
-            self._open_windows += 1
-            page, sampler = self._previous, None
-            if self._sensor is not None and (self.sampler is None or self.sampler.failure is not None):
-                sampler = self.sampler = Sampler(self._sensor, self._clock, self._keep)
-        if sampler is not None:
-            sampler.start()
-            self._clock.sleep(self.target.lead_s)
+        page = self._need()
         # Several cards' rapid polls would queue for one driver.
         if alone and self._poller is not None and (running := self.sampler) is not None:
             self._poller.opened(running)
@@ -83,10 +83,40 @@ class SharedSampler:
 
     def close(self, end_ns: int) -> None:
         with self._lock:
-            self._open_windows -= 1
+            self._users -= 1
             self._needed_ns = end_ns
         if self._poller is not None:
             self._poller.closed(end_ns)
+
+    @contextmanager
+    def feeding(self, sink: Sink) -> Iterator[Sampler | None]:
+        """Inside this, `sink` gets the readings too. A second sampler would slow the program as much again."""
+        is_first = True
+
+        def feed(readings: list[Reading]) -> None:
+            nonlocal is_first
+            sink([each for _, earlier in self._backlog for each in earlier] if is_first else readings)
+            is_first = False
+
+        running = self.sampler
+        with self._lock:
+            self._feeds += (feed,)
+        try:
+            self._need()
+            if running is not None and running is self.sampler:
+                running.refresh()
+                running.find_phase()
+            yield self.sampler
+        finally:
+            if (sampler := self.sampler) is not None:
+                sampler.refresh()
+            with self._lock:
+                self._feeds = tuple(each for each in self._feeds if each is not feed)
+                self._users -= 1
+                self._needed_ns = self._clock.now_ns()
+            # A pass that has begun may still feed it.
+            if sampler is not None and sampler.pause():
+                sampler.resume()
 
     def estimator(self, page: Page, start_ns: int, end_ns: int) -> Estimator:
         """An estimator that covers a window. It waits, if need be, for the sensor to report the window's end."""
@@ -100,6 +130,19 @@ class SharedSampler:
         if cached is None or page.start_ns < cached[0] or due_ns > cached[1]:
             cached = self._cached = self._estimator(page, due_ns)
         return cached[2]
+
+    def _need(self) -> Page:
+        """Count one more user, and have the sampler run."""
+        with self._lock:
+            self._users += 1
+            page, sampler = self._previous, None
+            if self._sensor is not None and (self.sampler is None or self.sampler.failure is not None):
+                sampler = self.sampler = Sampler(self._sensor, self._clock, self._keep)
+                self._backlog.clear()
+        if sampler is not None:
+            sampler.start()
+            self._clock.sleep(self.target.lead_s)
+        return page
 
     def _estimator(self, first: Page, due_ns: int) -> tuple[int, int, Estimator]:
         """An estimator, after the times that it covers. It reaches well past `due_ns`, to serve later windows too."""
@@ -123,9 +166,14 @@ class SharedSampler:
             # Most passes of the sampler leave out the slow sources.
             if any(channel == self._best_channel for _, channel, _ in readings):
                 self._read_ns = now_ns
-            if not self._open_windows and now_ns - self._needed_ns > _LINGER_NS and self.sampler is not None:
+            if not self._users and now_ns - self._needed_ns > _LINGER_NS and self.sampler is not None:
                 self.sampler.end()
                 self.sampler = None
+            self._backlog.append((now_ns, readings))
+            while now_ns - self._backlog[0][0] > _BACKLOG_NS:
+                self._backlog.popleft()
+        for feed in self._feeds:
+            feed(readings)
 
 
 class SamplerPool:
@@ -145,18 +193,24 @@ class SamplerPool:
 
     def samplers(self, wanted: tuple[str, ...], current: int | None = None) -> tuple[SharedSampler, ...]:
         """The samplers of the devices named. Finding devices is slow, so each answer is kept."""
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES"), self._rocm and tuple(map(os.environ.get, VARIABLES))
+        visible = cuda_visible_devices(), self._rocm and tuple(map(os.environ.get, VARIABLES))
         request = wanted, current, visible
         if (found := self._by_request.get(request)) is None:
             with self._lock:
-                # What a sensor tells of itself, such as its limit, may change between two requests.
-                targets = {replace(target.device, sensor=None): target for target in find_targets(wanted)}
-                self._rocm |= not all(device.is_nvidia or device.simulated for device in targets)
-                for device, target in targets.items():
-                    if device not in self._by_device:
-                        self._by_device[device] = SharedSampler(target, self.clock)
-                found = self._by_request[request] = tuple(self._by_device[device] for device in targets)
+                targets = find_targets(wanted)
+                self._rocm |= not all(each.device.is_nvidia or each.device.simulated for each in targets)
+                found = self._by_request[request] = tuple(map(self._sampler, targets))
         return found
+
+    def feeding(self, target: Target, sink: Sink) -> AbstractContextManager[Sampler | None]:
+        with self._lock:
+            return self._sampler(target).feeding(sink)
+
+    def _sampler(self, target: Target) -> SharedSampler:
+        # What a sensor tells of itself, such as its limit, may change between two requests.
+        if (device := replace(target.device, sensor=None)) not in self._by_device:
+            self._by_device[device] = SharedSampler(target, self.clock)
+        return self._by_device[device]
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
@@ -169,3 +223,7 @@ class SamplerPool:
 
     def _release(self) -> None:
         self._lock.release()
+
+
+POOL = SamplerPool(HostClock())
+"""Serves every window and recording, so that a process reads each GPU once."""

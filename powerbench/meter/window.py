@@ -1,10 +1,9 @@
 """One window of a program: its marks, its place among the other windows, and its energy."""
 
-import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.meter import launchers
 from powerbench.meter.nesting import OVERLAPS, Changes, Level, parts
+from powerbench.meter.process import PROCESS
 from powerbench.meter.shared_sampler import Page, SharedSampler
 from powerbench.meter.window_logs import LOGS
 from powerbench.store.window_log import LogEntry
@@ -86,7 +86,7 @@ class LiveWindow:
             raise PowerbenchError("a measurement is one window. Call measure() again for the next.")
         find, sync, by_default = self.request
         samplers = self.samplers = find()
-        self.pid = os.getpid()
+        self.pid = PROCESS.pid
         self.pages = [sampler.open(len(samplers) == 1) for sampler in samplers]
         try:
             if sync is not None:
@@ -94,14 +94,12 @@ class LiveWindow:
         except BaseException:
             self._release(_now_ns())
             raise
-        before, on_main = _BLOCK.get(), threading.get_ident() == threading.main_thread().ident
+        before, on_main = _BLOCK.get(), get_ident() == PROCESS.main_thread
         parent = before and before._innermost_open()
         if parent is None and not on_main and (main := _main_block[0]) is not None:
             # The main thread may be one more worker at the same job.
             parent = main if main.name is None or main.name != self.name else main._parent
         self._parent = parent
-        if (log := LOGS.current) is not None:
-            self.entry = log.entry(parent.entry if parent else None, self.name, samplers, by_default)
         with OVERLAPS.lock:
             levels: list[Level] = []
             overlaps: list[tuple[Changes, ...]] = []
@@ -112,6 +110,8 @@ class LiveWindow:
                 levels.append(level := parent._level(sampler) if parent else sampler.outermost)
                 overlaps.append(level.pages)
                 level.change(start_ns, 1)
+        if (log := LOGS.current) is not None:
+            self.entry = log.entry(parent.entry if parent else None, self.name, samplers, by_default)
         if as_block:
             self._before = before
             _BLOCK.set(self)
@@ -121,9 +121,14 @@ class LiveWindow:
     def close(self) -> None:
         if self.start_ns is None or self.end_ns is not None:
             raise PowerbenchError("this measurement is not open")
-        if self.pid != os.getpid():
+        if self.pid != PROCESS.pid:
             self.end_ns = _now_ns()
             return
+        # The GPU may still be at work, so what is done before the wait costs the program nothing.
+        if _BLOCK.get() is self:
+            _BLOCK.set(self._before and self._before._innermost_open())
+        if _main_block[0] is self:
+            _main_block[0] = self._parent and self._parent._innermost_open()
         try:
             if (sync := self.request.sync) is not None:
                 sync()
@@ -141,12 +146,8 @@ class LiveWindow:
             self._levels.clear()
             self._inner = None
             self._release(end_ns)
-            if _BLOCK.get() is self:
-                _BLOCK.set(self._before and self._before._innermost_open())
-            if _main_block[0] is self:
-                _main_block[0] = self._parent and self._parent._innermost_open()
             if self.entry is not None:
-                self.entry.log.add_window(self.entry, self.start_ns, end_ns, counts)
+                self.entry.log.add(self.entry, (self.start_ns, end_ns), counts)
 
     def marks(self) -> tuple[int, int]:
         if self.start_ns is None or self.end_ns is None:
@@ -157,7 +158,7 @@ class LiveWindow:
         """Its figures. Once they are known, it lets go of the readings."""
         marks, pages, overlaps = self.marks(), self.pages, self.overlaps
         if self.figures is None:
-            if self.pid != os.getpid():
+            if self.pid != PROCESS.pid:
                 raise PowerbenchError("this window was opened before a fork. Read it in the parent process.")
             flags = [Flag.SEVERAL_RANKS] if self.request.by_default and launchers.ranks_may_share_gpus() else []
             found = {

@@ -23,25 +23,34 @@ class WindowLogs:
 
     @contextmanager
     def storing_in(self, run: Path) -> Iterator[None]:
-        """Inside this, windows are also stored in `run`."""
+        """Inside this, windows are also stored in `run`. They may wait for `flush`, or for its end."""
         run = run.absolute()
         with self._lock:
+            self._own += 1
             self._switch([*self._runs, run])
         try:
             yield
         finally:
             with self._lock:
+                self._own -= 1
                 for log in self._all:
+                    log.holds &= self._own > 0
                     log.leave(run)
                 self._switch([each for each in self._runs if each != run])
 
+    def flush(self) -> None:
+        for log in self._all:
+            log.flush()
+
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
+        self._own = 0
+        """How many of the runs this process records itself."""
         self.current = WindowLog(self._runs) if self._runs else None
         self._all = [self.current] if self.current else []
 
     def _switch(self, runs: list[Path]) -> None:
-        self._runs, self.current = runs, WindowLog(runs) if runs else None
+        self._runs, self.current = runs, WindowLog(runs, holds=self._own > 0) if runs else None
         self._all = [*self._all, self.current] if self.current else []
         if runs:
             os.environ[VARIABLE] = json.dumps(list(map(str, runs)))

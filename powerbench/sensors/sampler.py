@@ -14,6 +14,7 @@ from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Channel, Reading
 from powerbench.sensors.base import Sensor
 
+Sink = Callable[[list[Reading]], None]
 STALL_S = 1.0
 _GIVE_UP_S = 5.0
 """A sensor whose every source fails for this long is gone."""
@@ -53,7 +54,7 @@ class Sampler:
         self,
         sensor: Sensor,
         clock: Clock,
-        sink: Callable[[list[Reading]], None],
+        sink: Sink,
         pace_s: Mapping[Source, float] | None = None,
     ) -> None:
         self._sensor = sensor
@@ -114,6 +115,10 @@ class Sampler:
         """Read these sources now; by default all, so that the sink has all that the sensor knows."""
         self._collect(list(sources or self._every))
 
+    def find_phase(self) -> None:
+        """Make the quick reads of the start again, for a sink that did not get them."""
+        self._phase_polls_left = _PHASE_POLLS
+
     def _tick(self) -> float | None:
         if self._phase_polls_left and Source.COUNTER in self._every and not self._ended:
             self._phase_polls_left -= 1
@@ -149,7 +154,7 @@ class Sampler:
         now_ns = self._clock.now_ns()
         if now_ns - self._last_ns > STALL_S * NS:
             readings.append((now_ns, Channel.STALL_S, (now_ns - self._last_ns) / NS))
-            self._phase_polls_left = _PHASE_POLLS
+            self.find_phase()
         self._last_ns = now_ns
         if len(errors) < len(sources):
             self._last_success_ns = now_ns

@@ -1,6 +1,7 @@
 """Writes one process's windows into the runs that are being recorded. docs/runs.md describes the files.
 
-Each window is written as it closes, with no buffer, so that a worker that is killed loses none.
+Each window is written as it closes, so that a worker that is killed loses none. Only a process that stores the readings
+too holds its windows back for a moment: writing one by one doubles what a marker costs.
 """
 
 import itertools
@@ -11,6 +12,7 @@ import platform
 import struct
 import threading
 import zlib
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +27,7 @@ OTHERS = "(other names)"
 """Stands for every name past the limit."""
 _WINDOW, _COUNT = struct.Struct("<Iqqqq"), struct.Struct("<Iqqqd")
 _LONGEST_NAME = 200
+_MOST_HELD = 64
 
 
 class Watched(Protocol):
@@ -46,9 +49,11 @@ class LogEntry(NamedTuple):
 class WindowLog:
     """Its files are made with the first window. A run that cannot be written never stops the program."""
 
-    def __init__(self, runs: Sequence[Path]) -> None:
+    def __init__(self, runs: Sequence[Path], holds: bool = False) -> None:
+        self.holds = holds
+        """Whether windows may wait for `flush`."""
+        self._held = deque[tuple[LogEntry, tuple[int, int] | None, Mapping[str, float] | None]]()
         self._stems = [run / FOLDER / f"{os.getpid()}-{os.urandom(4).hex()}" for run in runs]
-        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._files: dict[Path, tuple[int, int]] | None = None
         self._labels: dict[object, int] = {}
@@ -68,20 +73,28 @@ class WindowLog:
                     self._labels[key] = label
         return LogEntry(self, next(self._numbers), above, label)
 
-    def add_window(self, entry: LogEntry, start_ns: int, end_ns: int, counts: Mapping[str, float] | None) -> None:
-        """A window that has closed, with what it has counted so far. One write takes half the time of two."""
-        window = _sealed(_WINDOW.pack(entry.label, entry.number, entry.parent, start_ns, end_ns))
-        self._write(1, self._count_records(entry, counts) + window if counts else window)
+    def add(self, entry: LogEntry, marks_ns: tuple[int, int] | None, counts: Mapping[str, float] | None) -> None:
+        """A window that has closed, and what it has counted so far; or with no marks, what it counts later."""
+        self._held.append((entry, marks_ns, counts))
+        if not self.holds or len(self._held) >= _MOST_HELD:
+            self.flush()
 
-    def add_counts(self, entry: LogEntry, amounts: Mapping[str, float]) -> None:
-        """What a window counts after it has closed."""
-        # A forked child has this log's numbers, but not its lock or its place in the files.
-        if self._pid == os.getpid():
-            self._write(1, self._count_records(entry, amounts))
+    def flush(self) -> None:
+        with self._lock:
+            records = b""
+            while self._held:
+                entry, marks_ns, counts = self._held.popleft()
+                if counts:
+                    records += self._count_records(entry, counts)
+                if marks_ns:
+                    records += _sealed(_WINDOW.pack(entry.label, entry.number, entry.parent, *marks_ns))
+            if records:
+                self._write(1, records)
 
     def leave(self, run: Path) -> None:
         """Write no more to a run."""
         with self._lock:
+            self.flush()
             self._stems = [stem for stem in self._stems if stem.parent.parent != run]
             for stem in [stem for stem in self._files or () if stem not in self._stems]:
                 self._close(stem)
@@ -93,12 +106,11 @@ class WindowLog:
 
     def _count_records(self, entry: LogEntry, amounts: Mapping[str, float]) -> bytes:
         records = b""
-        with self._lock:
-            for unit, amount in amounts.items():
-                if unit not in self._units and len(self._units) < MOST_UNITS:
-                    self._units[unit] = self._define(unit=_shown(unit))
-                if unit in self._units:
-                    records += _sealed(_COUNT.pack(self._units[unit], entry.number, 0, 0, amount))
+        for unit, amount in amounts.items():
+            if unit not in self._units and len(self._units) < MOST_UNITS:
+                self._units[unit] = self._define(unit=_shown(unit))
+            if unit in self._units:
+                records += _sealed(_COUNT.pack(self._units[unit], entry.number, 0, 0, amount))
         return records
 
     def _write(self, which: int, data: bytes) -> None:
