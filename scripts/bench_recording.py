@@ -1,8 +1,8 @@
 """What recording 10 ms steps costs the loop of examples/train.py, and their total beside the energy counter.
 
-Usage: python scripts/bench_recording.py [PAIRS] [KEEP]
+Usage: python scripts/bench_recording.py [SECONDS] [KEEP]
 
-It needs PyTorch and GPU 0 to itself, and takes 20 s, and 1.6 s for each of PAIRS. KEEP is a folder for the runs.
+It needs PyTorch and GPU 0 to itself, and takes 30 s and four times SECONDS. KEEP is a folder for the runs.
 """
 
 import sys
@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from counter_log import CounterLog
 
 import powerbench
+from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.targets import find_targets
 from powerbench.sensors import sampler
 from powerbench.stats.intervals import t95
@@ -25,8 +27,10 @@ from powerbench.stats.intervals import t95
 sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 from train import WHERE, Model, train_step
 
-STEP_S, BLOCK = 0.01, 20
+STEP_S = 0.01
 Step = Callable[[], object]
+Loop = tuple[str, Step, bool, int]
+"""Its name, its step, whether its windows synchronize, and the fewest steps that show how it runs."""
 
 
 def trainer(layers: int, batch: int) -> Callable[[], torch.Tensor]:
@@ -34,7 +38,7 @@ def trainer(layers: int, batch: int) -> Callable[[], torch.Tensor]:
     return partial(train_step, model, torch.optim.AdamW(model.parameters(), lr=5e-4, fused=True), batch)
 
 
-def seconds_each(step: Step, steps: int = BLOCK) -> float:
+def seconds_each(step: Step, steps: int) -> float:
     torch.cuda.synchronize()
     start_s = time.perf_counter()
     for _ in range(steps):
@@ -44,11 +48,13 @@ def seconds_each(step: Step, steps: int = BLOCK) -> float:
 
 
 def sized(make: Callable[[int], Callable[[], torch.Tensor]], size: int) -> Callable[[], torch.Tensor]:
-    """The trainer whose step takes 10 ms."""
-    for _ in range(3):
+    """Of a few trainers, the one whose step is nearest to 10 ms."""
+    tried = {}
+    while size not in tried and len(tried) < 5:
         seconds_each(step := make(size), 3)
-        size = max(round(size * STEP_S / seconds_each(step, 10)), 1)
-    return step
+        tried[size] = (step_s := seconds_each(step, 10)), step
+        size = max(round(size * STEP_S / step_s), 1)
+    return min(tried.values(), key=lambda each: abs(each[0] - STEP_S))[1]
 
 
 def marked(step: Step, sync: bool) -> powerbench.Measurement:
@@ -60,7 +66,7 @@ def marked(step: Step, sync: bool) -> powerbench.Measurement:
 
 @contextmanager
 def samplers_paused() -> Iterator[None]:
-    """A pass that falls due meanwhile is made afterwards, so the recorded blocks get more than their share."""
+    """A pass that falls due meanwhile is made afterwards."""
     sampler._pause_all()
     try:
         yield
@@ -68,15 +74,21 @@ def samplers_paused() -> Iterator[None]:
         sampler._resume_all()
 
 
-def print_slowdown(name: str, step: Step, sync: bool, pairs: int, folder: Path) -> None:
-    """Blocks of recorded steps alternate with blocks that have no marker and no sampler."""
-    recorded, blocks_s = partial(marked, step, sync), []
+def print_slowdown(name: str, step: Step, sync: bool, block: int, seconds: float, folder: Path) -> None:
+    """Blocks of recorded steps alternate with blocks that have no marker and no sampler.
+
+    A block must be well under 0.3 s, or the window after it stands alone, and is polled as a burst.
+    """
+    recorded, blocks_s, pairs = partial(marked, step, sync), [], round(seconds / (2 * block * STEP_S))
     with powerbench.recording(folder, device=0):
-        seconds_each(recorded, 2 * BLOCK)
-        for _ in range(pairs):
-            with samplers_paused():
-                plain_s = seconds_each(step)
-            blocks_s.append((plain_s, seconds_each(recorded)))
+        running = POOL.samplers(("0",))[0].sampler
+        seconds_each(recorded, 40)
+        # All of its passes fall in half of the time, so at half the pace a recorded step meets as many as usual.
+        with patch.object(running, "_tick_s", 2 * running._tick_s):
+            for _ in range(pairs):
+                with samplers_paused():
+                    plain_s = seconds_each(step, block)
+                blocks_s.append((plain_s, seconds_each(recorded, block)))
     plain_s, recorded_s = np.array(blocks_s).T
     slower = (recorded_s - plain_s) / plain_s.mean()
     half = t95(pairs - 1) * slower.std(ddof=1) / pairs**0.5
@@ -84,17 +96,17 @@ def print_slowdown(name: str, step: Step, sync: bool, pairs: int, folder: Path) 
     np.savetxt(folder.with_suffix(".csv"), blocks_s, delimiter=",", header="plain_s,recorded_s", comments="")
 
 
-def print_totals(loops: list[tuple[str, Step, bool]], folder: Path, steps: int = 300) -> None:
+def print_totals(loops: list[Loop], folder: Path, steps: int = 300) -> None:
     """Each loop runs between idle stretches, where another process's readings of the counter give its energy."""
     done = []
     with CounterLog(str(find_targets(["0"])[0].device.uuid)) as counter:
-        for at, (_, step, sync) in enumerate(loops):
+        for at, (_, step, sync, _) in enumerate(loops):
             with powerbench.recording(folder / f"total-{at}", device=0):
                 with powerbench.measure("loop", device=0):
                     start_s, windows = time.perf_counter(), [marked(step, sync) for _ in range(steps)]
                 done.append((start_s, time.perf_counter(), windows))
                 time.sleep(0.6)
-    for at, ((name, _, sync), (start_s, end_s, windows)) in enumerate(zip(loops, done, strict=True)):
+    for at, ((name, _, sync, _), (start_s, end_s, windows)) in enumerate(zip(loops, done, strict=True)):
         true_j, totals = counter.isolated(start_s, end_s)[0], powerbench.load(folder / f"total-{at}").window_totals
         loop, stored = (totals.set_index("name").loc[each] for each in ("loop", "step"))
         live_j = sum(each.energy_j for each in windows)
@@ -106,21 +118,22 @@ def print_totals(loops: list[tuple[str, Step, bool]], folder: Path, steps: int =
         )
 
 
-def main(pairs: int, folder: Path) -> None:
+def main(seconds: float, folder: Path) -> None:
     device = find_targets(["0"])[0].device
     print(f"{device.name}, driver {device.sensor.driver}, PyTorch {torch.__version__}")
-    large, small = sized(partial(trainer, 4), 128), sized(partial(trainer, batch=1), 8)
-    loops: list[tuple[str, Step, bool]] = [
-        ("bound by the GPU, reading each loss", lambda: large().item(), True),
-        ("bound by the GPU, never waiting", large, False),
-        ("bound by the host", small, True),
-        ("bound by the GPU, never waiting", large, True),
+    # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
+    large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
+    loops: list[Loop] = [
+        ("bound by the GPU, reading each loss", lambda: large().item(), True, 1),
+        ("bound by the GPU, never waiting", large, False, 10),
+        ("bound by the host", small, True, 1),
+        ("bound by the GPU, never waiting", large, True, 10),
     ]
     print_totals(loops[:3], folder)
     for at, loop in enumerate(loops):
-        print_slowdown(*loop, pairs, folder / f"slowdown-{at}")
+        print_slowdown(*loop, seconds, folder / f"slowdown-{at}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(int(sys.argv[1]) if sys.argv[1:] else 40, Path(sys.argv[2] if sys.argv[2:] else scratch))
+        main(float(sys.argv[1]) if sys.argv[1:] else 20, Path(sys.argv[2] if sys.argv[2:] else scratch))

@@ -111,3 +111,12 @@ def test_the_readme_shows_the_stored_comparison_of_a_fused_kernel():
     assert f"saves {-fused.effect:.0%} of their energy" in page
     assert all(f"{1e3 * cell.energy_per_op_j:.1f} ± " in page for cell in (eager, fused))
     assert (eager.pareto, fused.pareto) == (False, True)
+
+
+def test_the_joules_a_token_in_the_docs_are_those_of_the_stored_run():
+    result, page = cli_json("show", RESULTS / "h100-generation"), (ROOT / "docs" / "jobs.md").read_text("utf-8")
+    assert [each["name"] for each in result["window_totals"]] == ["decode", "prefill"]
+    for each in result["window_totals"]:
+        tokens, each_j = each["counts"]["tokens"], quantity(each["joules_per"]["tokens"], "J")
+        assert re.search(rf"\| {each['name']} \| {tokens:,.0f} \|.* \| {each_j} \|", page)
+    assert sum(each["run_share"] for each in result["window_totals"]) == pytest.approx(1, abs=0.005)

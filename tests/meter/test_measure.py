@@ -71,6 +71,16 @@ def test_misuse_is_refused_and_exceptions_pass():
     """)
 
 
+def test_a_change_of_the_visible_gpus_shows_in_the_next_window():
+    check("""
+    for visible, power_w in (("1", 250), ("0", 100)):
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+        with measure() as window:
+            time.sleep(0.1)
+        assert window.power_w == approx(power_w, rel=0.01)
+    """)
+
+
 def test_with_no_gpu_the_time_is_kept_and_energy_is_none():
     check(
         """

@@ -133,6 +133,46 @@ with powerbench.recording("run", device="sim"):
     assert (run.complete, list(run.window_totals["count"])) == (False, [500])
 
 
+@pytest.mark.parametrize("running_s", [0, 3.5])
+def test_recordings_share_the_windows_sampler_and_store_each_reading_once(running_s):
+    check(f"""
+    if {running_s}:
+        with measure(device=1):
+            time.sleep({running_s})
+    with powerbench.recording("outer", device=1):
+        with powerbench.recording("inner", device=1), measure("first", device=1):
+            time.sleep(0.5)
+            assert sum(thread.name == "powerbench-sampler" for thread in threading.enumerate()) == 1
+        with measure("second", device=1):
+            time.sleep(0.5)
+    with measure(device=1) as after:
+        time.sleep(0.5)
+    assert (after.power_w, after.flags) == (approx(250, rel=0.01), ())
+    for name, windows in (("inner", 1), ("outer", 2)):
+        run = powerbench.load(name)
+        assert list(run.window_totals.energy_j / run.window_totals.duration_s) == approx([250] * windows, rel=0.01)
+        assert run.complete and not any(run.window_totals["flags"])
+        assert run.readings.query("channel == 'sample_w'").t_s.is_unique
+    """)
+
+
+def test_held_windows_reach_the_disk_unasked_and_outlive_their_recording():
+    code = """
+import os, time, powerbench
+with powerbench.recording("own", device="sim"):
+    with powerbench.measure("held", device="sim"):
+        pass
+    time.sleep(1)
+    assert list(powerbench.load("own").window_totals.name) == ["held"]
+    late = powerbench.measure("late", device="sim").start()
+late.stop().count(tokens=3)
+os._exit(0)
+"""
+    cli("exec", "--device", "sim", "--save", "run", "--", sys.executable, "-c", code)
+    found = totals(cli_json("show", "run"))
+    assert {name: each["counts"] for name, each in found.items()} == {"held": {}, "late": {"tokens": 3}}
+
+
 def test_names_past_the_limit_are_pooled():
     check("""
     from powerbench.store import window_log
