@@ -82,9 +82,7 @@ class SharedSampler:
         return page
 
     def close(self, end_ns: int) -> None:
-        with self._lock:
-            self._users -= 1
-            self._needed_ns = end_ns
+        self._let_go(end_ns)
         if self._poller is not None:
             self._poller.closed(end_ns)
 
@@ -112,8 +110,7 @@ class SharedSampler:
                 sampler.refresh()
             with self._lock:
                 self._feeds = tuple(each for each in self._feeds if each is not feed)
-                self._users -= 1
-                self._needed_ns = self._clock.now_ns()
+            self._let_go(self._clock.now_ns())
             # A pass that has begun may still feed it.
             if sampler is not None and sampler.pause():
                 sampler.resume()
@@ -143,6 +140,11 @@ class SharedSampler:
             sampler.start()
             self._clock.sleep(self.target.lead_s)
         return page
+
+    def _let_go(self, end_ns: int) -> None:
+        with self._lock:
+            self._users -= 1
+            self._needed_ns = end_ns
 
     def _estimator(self, first: Page, due_ns: int) -> tuple[int, int, Estimator]:
         """An estimator, after the times that it covers. It reaches well past `due_ns`, to serve later windows too."""
