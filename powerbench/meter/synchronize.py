@@ -9,8 +9,13 @@ from powerbench.meter.launchers import local_rank
 def synchronize_loaded() -> None:
     """Wait for the work that is queued."""
     if (torch := sys.modules.get("torch")) is not None:
+        core: Any = getattr(torch, "_C", None)
         for index in _used_by_torch(torch):
-            torch.cuda.synchronize(index)
+            # The public function switches to the device and back in Python, which takes longer than the wait itself.
+            if (wait := getattr(core, "_cuda_synchronize", None)) and index == core._cuda_getDevice():
+                wait()
+            else:
+                torch.cuda.synchronize(index)
     if (cupy := sys.modules.get("cupy")) is not None and _cupy_has_context(cupy):
         cupy.cuda.runtime.deviceSynchronize()
 

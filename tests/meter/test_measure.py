@@ -111,6 +111,14 @@ def test_the_hook_and_the_libraries_in_use_are_waited_for():
         with measure(sync=sync):
             pass
         assert calls == expected
+    core = sys.modules["torch"]._C
+    core._cuda_synchronize = lambda: calls.append("current")
+    for current, expected in ((1, "current"), (0, 1)):
+        core._cuda_getDevice = lambda: current
+        calls.clear()
+        with measure():
+            pass
+        assert calls == [expected, "cupy"] * 2
     """)
 
 
