@@ -89,7 +89,7 @@ class Profile(Run):
 
     @cached_property
     def operators(self) -> pd.DataFrame:
-        """A row for each operator in each phase, and one for waiting."""
+        """A row for each operator in each phase, and those for waiting and the power limit."""
         return tables.own(self._result, "operators")
 
     @cached_property
@@ -99,7 +99,7 @@ class Profile(Run):
 
     @cached_property
     def modules(self) -> pd.DataFrame:
-        """A row for each module in each phase, and one for waiting."""
+        """A row for each module in each phase, and those for waiting and the power limit."""
         return tables.own(self._result, "modules")
 
     @property

@@ -1,10 +1,12 @@
 """How well `profile`'s parts sum to the step, how far each kind of operator is off, and how long it takes.
 
-    python scripts/bench_profile.py [--device sim] [--models transformer,resnet,decode,held-out] [--keep DIR]
+    python scripts/bench_profile.py [--device sim] [--models transformer,resnet,decode,held-out,wide] [--keep DIR]
 
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
-energy is that replay's, less that of the same replay without the kind. The error is the sum of the kinds' absolute
-differences, as a share of that replay. Sharing by time gets the same total, and the profile's times.
+energy is that replay's, less that of the same replay without the kind. Pauses take the kind's place, and their energy
+is measured and taken out: with nothing there, the rest can reach the power limit and run at another clock.
+The error is the sum of the kinds' absolute differences, as a share of the step. Sharing by time gets the step's energy
+and the profile's times. Where a step waits for the host, the error is also given as a share of the replay.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
 """
 
@@ -17,6 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 
 import powerbench
@@ -29,6 +32,9 @@ LEAST_SHARE, SMALL = 0.02, "small kinds"
 """Kinds with less of the operators' energy are left out together, since each reference takes seconds."""
 WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
+PAUSE_S, PAUSE_CYCLES = 2.5e-4, 500_000
+WHOLE = ("whole", "whole again")
+"""Its noise is in every kind's figure, so it gets two turns in a round."""
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
 
@@ -40,13 +46,12 @@ class Kept(NamedTuple):
     cost: Cost | None
 
 
-def llama(device: str) -> Any:
+def llama(device: str, width: int = 1024, layers: int = 18) -> Any:
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    width, words = (1024, 32000) if device == "cuda" else (64, 256)
-    config = LlamaConfig(
-        hidden_size=width, intermediate_size=4 * width, num_hidden_layers=18, num_attention_heads=8, vocab_size=words
-    )
+    width, words = (width, 32000) if device == "cuda" else (64, 256)
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": max(width // 128, 8)}
+    config = LlamaConfig(**sizes, num_hidden_layers=layers, vocab_size=words)
     with torch.device(device):
         return LlamaForCausalLM(config).to(torch.bfloat16)
 
@@ -60,8 +65,8 @@ def training(model: Any, optimizer: Any, loss: Callable[[], Any]) -> tuple[Step,
     return step, model
 
 
-def transformer(device: str) -> tuple[Step, Any]:
-    model = llama(device)
+def transformer(device: str, **sizes: int) -> tuple[Step, Any]:
+    model = llama(device, **sizes)
     tokens = torch.randint(model.config.vocab_size, (8, 1024) if device == "cuda" else (2, 32), device=device)
     # A small rate keeps the gradients from vanishing as the one batch is learnt.
     optimizer = torch.optim.AdamW(model.parameters(), 1e-6, foreach=True)
@@ -109,6 +114,9 @@ def decode(device: str) -> tuple[Step, Any]:
 
 
 MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode, "held-out": held_out}
+AT_LIMIT = {"wide": partial(transformer, width=4096, layers=3)}
+"""These have no reference: at the power limit, a kind that is left out moves the clock of all the others."""
+MODELS |= AT_LIMIT
 
 
 def kept_calls(step: Step, device: str) -> list[Kept]:
@@ -146,23 +154,42 @@ def replay_of(kept: list[Kept]) -> Step:
     return replay
 
 
-def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> tuple[float, float]:
-    """Of the profile and of sharing by time. It prints each kind's figures."""
+def without(kept: list[Kept], left_out: list[bool], seconds: float, pause: Kept) -> tuple[Step, int]:
+    """The replay with pauses that last `seconds` in place of some calls, and the number of pauses."""
+    calls, due, each = [], 0.0, seconds / PAUSE_S / max(sum(left_out), 1)
+    for call, is_left_out in zip(kept, left_out, strict=True):
+        before, due = int(due), due + each * is_left_out
+        calls += [pause] * (int(due) - before) if is_left_out else [call]
+    return replay_of(calls), int(due)
+
+
+def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> tuple[float, float, float]:
+    """The joules by which the profile and sharing by time are off, and the replay's. It prints each kind's figures."""
     rows = profile.operators.dropna(subset=["kind", "energy_j"]).query("name not in @WAITING_OPERATORS")
     shares = rows.groupby("kind").energy_j.sum() / rows.energy_j.sum()
     names = {kind: kind if share >= LEAST_SHARE else SMALL for kind, share in shares.items()}
     ours = rows.groupby(rows.kind.map(names))[["energy_j", "time_s"]].sum()
-    variants = {"whole": replay_of(kept)}
-    variants |= {name: replay_of([x for x in kept if names.get(x.kind, SMALL) != name]) for name in ours.index}
-    run = powerbench.bench(variants, device=options.device, out=out, graph=True, max_s=options.reference_s)
+    pause = Kept("", partial(torch.cuda._sleep, PAUSE_CYCLES), None)
+    if options.device:
+        pause = Kept("", lambda: None, Cost(PAUSE_S, 0.0))
+    variants, pauses = {name: replay_of(kept) for name in WHOLE}, {}
+    for name, seconds in ours.time_s.items():
+        variants[name], pauses[name] = without(kept, [names.get(x.kind, SMALL) == name for x in kept], seconds, pause)
+    # A tensor shows `bench` the device.
+    anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
+    variants["pauses"] = replay_of([*[pause] * 40, Kept("", partial(anchor.add, 1), pause.cost and Cost(0.0, 0.0))])
+    run = powerbench.bench(
+        variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=options.reference_s
+    )
     if run.failures:
         raise SystemExit(f"the reference failed: {run.failures}")
     cells = run.cells.set_index("name")
-    whole_j = cells.energy_per_op_j["whole"]
+    joules = cells.energy_per_op_j
+    whole_j = joules[list(WHOLE)].mean()
     table = ours.assign(
-        reference_j=-whole_j * cells.effect,
+        reference_j=whole_j - joules + pd.Series(pauses) * joules["pauses"] / 40,
         reference_half_j=cells.effect_ci.dropna().map(lambda ends: whole_j * (ends[1] - ends[0]) / 2),
-        by_time_j=whole_j * ours.time_s / ours.time_s.sum(),
+        by_time_j=profile.step_energy_j * ours.time_s / profile.cells.time_per_op_s[0],
         reference_mhz=cells.sm_mhz,
     )
     print(table.to_string(float_format="{:.4g}".format))
@@ -171,7 +198,7 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
         f"{cells.sm_mhz['whole']:.0f} MHz, and its kinds sum to {table.reference_j.sum() / whole_j:.1%} of that."
     )
     ours_j, by_time_j = ((table[name] - table.reference_j).abs().sum() for name in ("energy_j", "by_time_j"))
-    return ours_j / whole_j, by_time_j / whole_j
+    return ours_j, by_time_j, whole_j
 
 
 def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
@@ -186,9 +213,11 @@ def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
     said = f"{name}: {operators:,} operators in {seconds:.0f} s"
     said += verdict(seconds <= MOST_S) if operators >= AT_OPERATORS else ""
     said += f"; {left:+.1%} of {profile.step_energy_j:.4g} J unexplained{verdict(abs(left) <= MOST_UNEXPLAINED)}"
-    if options.reference_s:
-        error, by_time = errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
-        said += f"; error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, and by time {by_time:.1%}"
+    if options.reference_s and name not in AT_LIMIT:
+        off_j, by_time_j, replay_j = errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
+        error, by_time = off_j / profile.step_energy_j, by_time_j / profile.step_energy_j
+        said += f"; error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, or {off_j / replay_j:.1%} of the replay"
+        said += f"; by time {by_time:.1%}"
     print(said, flush=True)
     return said
 
@@ -201,7 +230,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["sim"], help="default: the GPU")
     parser.add_argument("--models", default=",".join(MODELS), type=lambda text: text.split(","))
-    parser.add_argument("--reference-s", type=float, default=20.0, help="for each model's reference; 0 skips it")
+    parser.add_argument("--reference-s", type=float, default=50.0, help="for each model's reference; 0 skips it")
     parser.add_argument("--keep", type=Path, help="a folder to store the runs in")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):

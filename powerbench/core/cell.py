@@ -61,6 +61,8 @@ class Traits:
     at_cap: bool = False
     paced_by_host: bool = False
     """Whether the host sets its speed, which then moves from run to run as much as a CPU's does."""
+    pulses: bool = False
+    """Whether its power rises and falls by design, so that a count's halves differ even when it has settled."""
 
 
 @dataclass(frozen=True, kw_only=True)

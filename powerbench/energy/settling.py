@@ -32,7 +32,7 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
     if len(mhz) and np.ptp(mhz) > _MOVED * mhz.max():
         return False
     noise_w = 3 * max(early.sigma_j or 0.0, late.sigma_j or 0.0) / early.duration_s
-    return abs(late.power_w - early.power_w) <= max(_MOVED * late.power_w, noise_w)
+    return cell.traits.pulses or abs(late.power_w - early.power_w) <= max(_MOVED * late.power_w, noise_w)
 
 
 def is_far_below_cap(estimator: Estimator, device: Device, start_ns: int, end_ns: int) -> bool:

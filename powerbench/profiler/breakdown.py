@@ -14,7 +14,7 @@ from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_interval
 
-WAITING, UNEXPLAINED = "(waiting)", "(unexplained)"
+WAITING, POWER_LIMIT, UNEXPLAINED = "(waiting)", "(power limit)", "(unexplained)"
 MOST_UNEXPLAINED = 0.05
 _POOLING = 0.5
 """An interval allows for a pooled operator's power being off from its pool's by this share."""
@@ -67,7 +67,7 @@ class Amount:
     weights: dict[int, float] = field(default_factory=dict)
     """Of the cells' figures in its energy."""
     pooling_j: float = 0.0
-    """What pooling adds to its interval."""
+    """What pooling adds to its interval, or for waiting, what the scatter of the step's time adds."""
 
 
 class Breakdown:
@@ -90,11 +90,13 @@ class Breakdown:
         self.operators = self.total(self.pieces)
         clocks = [(x.sm_mhz, x.work_s) for x in self._cells.values() if x.cell.role == "replay" and x.sm_mhz]
         self.replay_mhz = fmean(*zip(*clocks, strict=True)) if clocks else None
-        self.waiting = self._waiting()
-        left = Counter(self.step.weights)
-        for part in (self.operators, self.waiting):
+        self.rest = self._power_limit()
+        """The rows that belong to no operator."""
+        self.waiting = self.rest[WAITING] = self._waiting()
+        left, left_s = Counter(self.step.weights), step.op_s
+        for part in (self.operators, *self.rest.values()):
             left.subtract(part.weights)
-        left_s = step.op_s - (self.operators.time_s or 0.0) - (self.waiting.time_s or 0.0)
+            left_s -= part.time_s or 0.0
         self.unexplained = self._amount(Amount(None, left_s), left)
         self.unexplained.flags = (Flag.UNEXPLAINED,) if self.is_unexplained else ()
 
@@ -157,12 +159,13 @@ class Breakdown:
     def row(self, amount: Amount) -> dict[str, Any]:
         """The columns that every table has."""
         energy_j, time_s = amount.energy_j, amount.time_s
+        is_difference = amount is self.unexplained or amount is self.rest.get(POWER_LIMIT)
         return {
             "calls": amount.calls,
             "time_s": time_s,
             "energy_j": energy_j,
             "energy_ci_j": amount.energy_ci_j,
-            "power_w": energy_j / time_s if energy_j is not None and time_s else None,
+            "power_w": energy_j / time_s if energy_j is not None and time_s and not is_difference else None,
             "share": None if self.step.energy_j is None else self.share(amount),
             "pooled": min(amount.pooled, 1.0),
             "flags": amount.flags,
@@ -178,14 +181,29 @@ class Breakdown:
         if (replay := self._cells[at]).cell.paused:
             yield from ((self._pauses[replay.cell.part], -replay.op_s), (self._pauses[0], replay.work_s))
 
+    def _power_limit(self) -> dict[str, Amount]:
+        """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
+        for at, each in self._cells.items():
+            if each.cell.role == "together":
+                apart = self.total([x for x in self.pieces if x.cell is not None and self._cells[x.cell].cell.paused])
+                weights = {at: 1.0} | {cell: -weight for cell, weight in apart.weights.items()}
+                return {POWER_LIMIT: self._amount(Amount(None, each.op_s - (apart.time_s or 0.0)), weights)}
+        return {}
+
     def _waiting(self) -> Amount:
         """The time that the operators leave, at idle power. It is unknown if some have no time."""
         if self.not_replayed:
             return Amount(flags=(Flag.NOT_REPLAYED,))
         # A step at a lower clock than the replays takes longer without waiting.
-        slowed = max(self.replay_mhz / self.step_mhz, 1.0) if self.replay_mhz and self.step_mhz else 1.0
-        seconds = max((self.step.time_s or 0.0) - slowed * (self.operators.time_s or 0.0), 0.0)
-        return self._amount(Amount(None, seconds), {self._roles["idle"]: seconds})
+        busy_s = self.operators.time_s or 0.0
+        if POWER_LIMIT in self.rest:
+            busy_s += self.rest[POWER_LIMIT].time_s or 0.0
+        elif self.replay_mhz and self.step_mhz:
+            busy_s *= max(self.replay_mhz / self.step_mhz, 1.0)
+        step, idle = self._cells[self._roles["step"]], self._roles["idle"]
+        seconds = max(step.op_s - busy_s, 0.0)
+        scatter_j = (half_width(mean_interval(list(step.rounds_s.values()))) or 0.0) * (self._cells[idle].mean or 0.0)
+        return self._amount(Amount(None, seconds, pooling_j=scatter_j), {idle: seconds})
 
     def _sum(self, weights: dict[int, float]) -> float | None:
         means = [self._cells[at].mean for at in weights]

@@ -1,5 +1,6 @@
 """Sorts a step's calls into groups, and keeps copies of some of each group's arguments."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from powerbench.core.formats import listing
+from powerbench.profiler.cache import Cache
 from powerbench.profiler.cell import Phase, Shape
 from powerbench.profiler.copies import Copy, copied_bytes
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
@@ -18,6 +20,9 @@ from powerbench.workloads.own.errors import failure_of
 
 _GROUP_BYTES, _ALL_BYTES, _MOST_COPIES = 128 << 20, 16 << 30, 32
 """A group's copies should not fit in a GPU's L2, if its calls in the step do not."""
+_CACHES, _MOST_REPEATED = 2.5, 16
+"""Inputs that the step read from memory are repeated until they would fill the L2 so many times."""
+_SHORT_S = 1e-5
 
 
 @dataclass
@@ -28,7 +33,10 @@ class Group:
     shape: str
     phase: Phase
     input_bytes: int
+    cache_bytes: float
     output_bytes: int = 0
+    cold_bytes: int = 0
+    """Of all its calls' inputs, those that later work had pushed out of the cache."""
     modules: Counter[str] = field(default_factory=Counter)
     devices: set[Any] = field(default_factory=set)
     copies: list[Copy] = field(default_factory=list)
@@ -42,9 +50,23 @@ class Group:
         return self.modules.total()
 
     @property
+    def is_short(self) -> bool:
+        """Such a kernel is mostly the gap between kernels, and comes nowhere near the power limit."""
+        return (self.time_s or 0.0) <= _SHORT_S
+
+    @property
+    def sets(self) -> int:
+        """How many sets of its copies take turns. One set would stay in the cache, and cost too little."""
+        if 2 * self.cold_bytes <= self.count * self.input_bytes or not self.copies:
+            return 1
+        wanted = math.ceil(_CACHES * self.cache_bytes / (len(self.copies) * self.input_bytes))
+        return wanted if wanted <= _MOST_REPEATED else 1
+
+    @property
     def loaded_bytes(self) -> int:
         """The device's memory that its replay needs, besides the copies that are there already."""
         moved = sum(each.on_host or self.operator.writes for each in self.copies)
+        moved += (self.sets - 1) * len(self.copies)
         return moved * self.input_bytes + 2 * self.output_bytes
 
     def stored(self) -> Shape:
@@ -66,15 +88,23 @@ class Capture:
     beyond `room_bytes` go to the host, up to `host_bytes`.
     """
 
-    def __init__(self, earlier: "Capture | None" = None, room_bytes: float = 0, host_bytes: float = 0) -> None:
+    def __init__(
+        self,
+        earlier: "Capture | None" = None,
+        room_bytes: float = 0,
+        host_bytes: float = 0,
+        cache_bytes: float = math.inf,
+    ) -> None:
         self._groups: dict[Hashable, Group] = {}
         self._earlier, self._room_bytes, self._host_bytes = earlier, room_bytes, host_bytes
+        self._cache: Cache = Cache(cache_bytes, earlier._cache if earlier else None)
 
     def __call__(self, call: Call) -> Callable[[Operator, object], None]:
         inputs = call.inputs
         key = call.operator.name, call.phase, tuple(map(_signature, tree_leaves((call.args, call.kwargs))))
         if key not in self._groups:
-            self._groups[key] = Group(call.operator, _described(inputs), call.phase, copied_bytes(inputs))
+            sizes = copied_bytes(inputs), self._cache.size_bytes
+            self._groups[key] = Group(call.operator, _described(inputs), call.phase, *sizes)
         group = self._groups[key]
         if self._is_due(key, group):
             try:
@@ -82,12 +112,14 @@ class Capture:
             except (RuntimeError, MemoryError) as error:
                 group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
         group.modules[call.module] += 1
+        group.cold_bytes += self._cache.missed_bytes(inputs)
         group.devices |= (places := {each.device for each in inputs})
         # In a graph, attention's backward would take the address of a seed on the host for one on the device.
         reads_host = len(places) > 1 and call.operator.kind != ELEMENTWISE
 
         def finish(operator: Operator, output: object) -> None:
             made = tensors_in(output)
+            self._cache.missed_bytes(made)
             group.shape = group.shape or _described(made)
             group.output_bytes = max(group.output_bytes, copied_bytes(made))
             group.devices |= {each.device for each in made}

@@ -40,7 +40,8 @@ class Shape(Struct, frozen=True, kw_only=True):
 class ProfileCell(Cell, frozen=True, tag="profile"):
     """An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses."""
 
-    role: Literal["step", "idle", "pause", "replay"]
+    role: Literal["step", "idle", "pause", "replay", "together"]
+    """A step at the power limit has a cell `together`: every replay that has pauses, without them."""
     name: str
     shapes: tuple[Shape, ...] = ()
     """Those that it replays. The step has those that are not replayed."""
@@ -55,7 +56,7 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(paced_by_host=self.paced_by_host)
+        return Traits(paced_by_host=self.paced_by_host, pulses=True)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         return Axes(workload="profile", kernel=self.label())

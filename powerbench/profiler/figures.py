@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from matplotlib.figure import Figure, FigureBase
 
 from powerbench.core.formats import quantity, shortened
-from powerbench.profiler.breakdown import UNEXPLAINED, WAITING, Breakdown, with_parents
+from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, WAITING, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
 from powerbench.report.figures.panels import COLOURS, Group, Panel, prefixed
 from powerbench.results.loading import LoadedRun
@@ -34,6 +34,8 @@ def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
             name = f"flame-{at}" if len(profiles) > 1 else "flame"
             panels.append(Panel(name, title, partial(_draw, bars, figure, unit), height_in, wide=True, fitted=True))
     caption = "Each bar stands on the module that holds it. What its children leave uncovered is its own operators'."
+    if any(POWER_LIMIT in found.rest for _, found in profiles):
+        caption += " Bars are at full clock, and leave out what the power limit saves."
     return Group("flame", "Where the step goes", caption, panels, simulated=any(run.simulated for run, _ in profiles))
 
 

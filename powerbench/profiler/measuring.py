@@ -3,6 +3,7 @@
 Every call of the step comes before the first replay. The plan gains its replays once their times are known.
 """
 
+import dataclasses
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 from itertools import zip_longest
@@ -41,6 +42,10 @@ _STEP, _PAUSE = 0, 1
 _LEAST_SETTLE_S, _LEAST_COUNT_S = 0.1, 0.14
 _TIMES_ONLY_S = 0.02
 """The count on a device with no sensor."""
+_KEPT_S = 10.0
+"""Of readings, which tell whether the step ran at the power limit."""
+_HOST_BOUND = 0.85
+"""The host sets the pace of a step whose operators fill less of its time."""
 _ROOM = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
@@ -62,10 +67,10 @@ class Measuring:
         stored = replace(self._plan, cells=(*cells, ProfileCell(role="replay", name="every operator")))
         manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), stored, rig.backend)
         self._writer = exits.enter_context(closing(RunWriter(path, manifest, rig.clock)))
-        self._monitor = Monitor(rig, model, self._writer, 0.0)
+        self._monitor = Monitor(rig, model, self._writer, _KEPT_S)
         self._monitor.start(exits)
         self._checker = exits.enter_context(closing(Checker(self._writer, self._monitor, rig.clock, True)))
-        self._busy_until_ns = 0
+        self._busy_until_ns, self._step_s, self._is_capped = 0, 0.0, False
 
     def step(self, step: Step, calls: int | None, call_s: float) -> None:
         """In each round: a batch to settle, two to count, and one more call, so that no count ends in idle time."""
@@ -76,18 +81,23 @@ class Measuring:
             if timer.step.cell == _STEP:
                 waits = [job.submit(ops) for ops in (*[job.batch[0]] * 3, 1)]
                 spans = [wait() for wait in waits]
-                self._checker.add(timer.counted(spans[0], spans[1:3], 2 * job.batch[0]), Outcome)
+                self._checker.add(trial := timer.counted(spans[0], spans[1:3], 2 * job.batch[0]), Outcome)
+                self._step_s = (trial.end_ns - trial.start_ns) / NS / trial.ops
             elif pause is not None and timer.step.cell == _PAUSE:
                 self._turn(timer, pause)
             else:
                 self._checker.add(timer.rest(self._checker.store_due), Outcome)
                 self._clock.sleep(timer.overrun_s)
+        if self._player.pauses and self._player.rig.sensor:
+            start_ns = max(trial.start_ns, trial.end_ns - round(_KEPT_S / 4 * NS))
+            self._is_capped = Flag.POWER_CAPPED in self._monitor.estimator().energy(start_ns, trial.end_ns).flags
 
     def operators(self, step: Step, model: object, earlier: Capture) -> None:
         """Calls the step once more, for copies of its operators' arguments, and replays those."""
         player, device = self._player, self._player.device
         self._tell("Copying the operators' inputs")
-        watch(step, model, capture := Capture(earlier, _ROOM * player.free_bytes(), _ROOM * free_host_bytes()))
+        capture = Capture(earlier, _ROOM * player.free_bytes(), _ROOM * free_host_bytes(), player.cache_bytes)
+        watch(step, model, capture)
         flags = () if capture.calls_on(device) == earlier.calls_on(device) else (Flag.STEP_VARIES,)
         groups = capture.groups_on(device)
         with step.generators_kept(device), torch.no_grad(), torch.autocast(device.type, enabled=False):
@@ -99,10 +109,14 @@ class Measuring:
             parts = in_parts(pooled([x for x in groups if x.not_replayed is None]), _ROOM * player.free_bytes())
             planned = [self._planned(number, pools) for number, pools in enumerate(parts, 1)]
             left_out = tuple(each.stored() for each in groups if each.not_replayed is not None)
-            self._revise(_STEP, shapes=left_out, step_calls=step.calls, flags=flags)
+            waits = not left_out and Pool("", groups).total_s < _HOST_BOUND * self._step_s
+            if is_capped := self._is_capped and len(parts) == 1 and not all(pool.is_eager for pool in parts[0]):
+                together = ProfileCell(role="together", name="every replay, with no pauses", part=1)
+                self._plan = replace(self._plan, cells=(*self._plan.cells, together))
+            self._revise(_STEP, shapes=left_out, step_calls=step.calls, flags=flags, paced_by_host=waits)
             for number, part in enumerate(planned, 1):
                 self._tell(f"Replaying part {number} of {len(parts)}" if len(parts) > 1 else "Replaying")
-                self._replay(part)
+                self._replay(part, is_capped)
                 player.release()
 
     def _time(self, group: Group) -> None:
@@ -137,19 +151,28 @@ class Measuring:
         first, self._plan = len(self._plan.cells), replace(self._plan, cells=(*self._plan.cells, *cells))
         return dict(zip_longest(range(first, first + len(cells)), pools))
 
-    def _replay(self, part: dict[int, Pool | None]) -> None:
-        """The pools take turns in shuffled rounds."""
+    def _replay(self, part: dict[int, Pool | None], is_capped: bool) -> None:
+        """The pools take turns in shuffled rounds. For a step at the power limit, they then run together."""
         player = self._player
         try:
             replays = {at: list(map(Replay, pool.groups)) if pool else [] for at, pool in part.items()}
             jobs = {at: player.replay_job(each) if each else player.pause_job() for at, each in replays.items()}
+            for timer in self._timers(jobs):
+                self._turn(timer, cast(Job, jobs[timer.step.cell]))
+            jobs.clear()
+            if is_capped:
+                self._together([x for each in replays.values() for x in each if not x.group.is_eager])
         except torch.OutOfMemoryError as error:
             raise PowerbenchError("the device has no room to replay the operators. Use a smaller batch.") from error
-        for timer in self._timers(jobs):
-            self._turn(timer, cast(Job, jobs[timer.step.cell]))
         for at, each in replays.items():
             if any(replay.has_drifted() for replay in each):
                 self._revise(at, flags=(Flag.REPLAY_DRIFTS,))
+
+    def _together(self, replays: Sequence[Replay]) -> None:
+        """Each count is a whole swing of the power controller, and so is the time that it first gets to settle."""
+        job, count_s = self._player.replay_job(replays, paused=False), max(USUAL_SWING_S, self._plan.count_s)
+        for at, timer in enumerate(self._timers([len(self._plan.cells) - 1])):
+            self._turn(dataclasses.replace(timer, settle_s=timer.settle_s if at else count_s, count_s=count_s), job)
 
     def _turn(self, timer: TrialTimer, job: Job) -> None:
         """It settles for longer unless it comes right after another."""

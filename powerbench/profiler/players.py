@@ -13,7 +13,8 @@ import torch
 
 from powerbench.campaign.rig import Rig
 from powerbench.core.clock import Span
-from powerbench.profiler.replay import Replay
+from powerbench.profiler.capture import Group
+from powerbench.profiler.replay import Replay, steps_of
 from powerbench.profiler.state import Step
 from powerbench.workloads.own.graphs import captured
 from powerbench.workloads.own.jobs import OpJob
@@ -21,8 +22,6 @@ from powerbench.workloads.own.sites import Site
 
 _TIMED_S, _MOST_TIMED = 1e-3, 64
 """A group is timed in bursts that are too short for the power controller to lower the clock."""
-_SHORTEST_PAUSED_S = 1e-5
-"""A shorter kernel is mostly the gap between kernels, and comes nowhere near the power limit."""
 _PAUSE_CYCLES = 2_000_000
 
 
@@ -38,7 +37,7 @@ class Job(Protocol):
 class Player:
     """The host, which runs replays as plain calls, with no pauses."""
 
-    pauses = False
+    pauses, cache_bytes = False, math.inf
 
     def __init__(self, rig: Rig, site: Site, device: Any) -> None:
         self.rig, self.site, self.device = rig, site, device
@@ -60,9 +59,9 @@ class Player:
         job = self._job(partial(_call_all, replay.calls))
         return _timed_s(job, _repeats(job, len(replay.calls))) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay]) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
         """An op is all of their calls in one step."""
-        job = self._job(partial(_call_all, [call for each in replays for call in each.in_one_step()]))
+        job = self._job(*(partial(_call_all, [call for _, call in step]) for step in steps_of(replays)))
         job.size_batch()
         return job
 
@@ -70,8 +69,8 @@ class Player:
         """Pauses alone, for a player that makes them."""
         return None
 
-    def _job(self, op: Callable[[], object]) -> OpJob:
-        job = OpJob([op], self.site)
+    def _job(self, *turns: Callable[[], object]) -> OpJob:
+        job = OpJob(turns, self.site)
         job.stream = next(iter(self.site.streams), None)
         return job
 
@@ -89,6 +88,7 @@ class CudaPlayer(Player):
         super().__init__(rig, site, device)
         self._on_device = [torch.empty(1, device=device)]
         self._cycles_per_s = 0.0
+        self.cache_bytes = site.context.cache_bytes if site.context else math.inf
 
     def free_bytes(self) -> float:
         return float(torch.cuda.mem_get_info(self.device)[0])
@@ -114,28 +114,29 @@ class CudaPlayer(Player):
                 return _timed_s(self._job(graph), 2) / repeats / len(replay.calls)
         return _timed_s(job, repeats) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay]) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
         if replays[0].group.is_eager:
             return super().replay_job(replays)
-        calls: list[Callable[[], object]] = []
-        for replay in replays:
-            pause = self._pause(replay.group.time_s or 0.0)
-            calls += [each for call in replay.in_one_step() for each in (call, *pause)]
-        job = self._job(partial(_call_all, calls))
+
+        def after(group: Group) -> list[Callable[[], object]]:
+            return [self._pause(group.time_s or 0.0)] if paused and not group.is_short else []
+
+        steps = ([each for group, call in step for each in (call, *after(group))] for step in steps_of(replays))
+        job = self._job(*(partial(_call_all, calls) for calls in steps))
         job.batch = 1, job.submit(1)().seconds
         job.capture(self._on_device)
         return job
 
     def pause_job(self) -> Job:
-        job = self._job(*self._pause(_TIMED_S))
+        job = self._job(self._pause(_TIMED_S))
         job.size_batch()
         return job
 
-    def _pause(self, seconds: float) -> list[Callable[[], object]]:
+    def _pause(self, seconds: float) -> Callable[[], object]:
         """One thread spins. Its length need not be exact: results take it from the replay's own time."""
         if not self._cycles_per_s:
             self._cycles_per_s = _PAUSE_CYCLES / _timed_s(self._job(partial(torch.cuda._sleep, _PAUSE_CYCLES)), 1)
-        return [partial(torch.cuda._sleep, round(seconds * self._cycles_per_s))] if seconds > _SHORTEST_PAUSED_S else []
+        return partial(torch.cuda._sleep, round(seconds * self._cycles_per_s))
 
 
 def free_host_bytes() -> float:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from powerbench.profiler.capture import Group
 
-_MOST_POOLS, _LEAST_SHARE = 24, 0.005
+_MOST_POOLS, _LEAST_SHARE = 30, 0.005
 _NAMES: tuple[Callable[[Group], str], ...] = (
     lambda group: f"{group.operator.name} {group.shape}, {group.phase}",
     lambda group: f"{group.operator.name}, other shapes, {group.phase}",
-    lambda group: f"other {group.operator.kind} operators",
+    lambda group: f"remaining {group.operator.kind} operators",
 )
 """From the finest pool that a group can be in, to the coarsest."""
 
@@ -30,7 +30,10 @@ class Pool(NamedTuple):
 
 
 def pooled(groups: Sequence[Group]) -> list[Pool]:
-    """The longest first. A group that is too short joins others of its operator, or else of its kind."""
+    """The longest first. A group that is too short joins others of its operator, or else of its kind.
+
+    Short calls draw little more than idle power, so they never share a pool with long ones.
+    """
     total_s = Pool("", list(groups)).total_s
     least_s = _LEAST_SHARE * total_s
     while len(pools := _pools(groups, least_s)) > _MOST_POOLS and least_s < total_s:
@@ -55,7 +58,9 @@ def _pools(groups: Sequence[Group], least_s: float) -> list[Pool]:
     for name_of in _NAMES:
         candidates: dict[str, Pool] = {}
         for each in groups:
-            name = name_of(each) + (", called by the host" if each.is_eager else "")
+            name = name_of(each) + (
+                ", called by the host" if each.is_eager else ", short calls" if each.is_short else ""
+            )
             candidates.setdefault(name, Pool(name, [])).groups.append(each)
         groups = []
         for pool in candidates.values():

@@ -1,6 +1,7 @@
 """A group's copies, loaded and ready to be called."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle, islice
 from typing import Any
@@ -16,11 +17,11 @@ _MOVED, _MOST_WATCHED = 0.1, 8
 
 
 class Replay:
-    """`calls` has a function for each of a group's copies."""
+    """`calls` has a function for each of a group's copies, in each of its sets."""
 
     def __init__(self, group: Group) -> None:
         self.group, operator = group, group.operator
-        self.arguments = [each.loaded(fresh=operator.writes) for each in group.copies]
+        self.arguments = [x.loaded(fresh=operator.writes or at > 0) for at in range(group.sets) for x in group.copies]
         function = operator.function
         if operator.twin is not None and _gives_the_same(operator.twin, *self.arguments[0]):
             function = operator.twin
@@ -34,15 +35,31 @@ class Replay:
             self._watched = sorted(tensors_in(self.arguments[0]), key=lambda each: -each.numel())[:_MOST_WATCHED]
         self._before = list(map(_blank_share, self._watched))
 
-    def in_one_step(self) -> list[Op]:
-        """As many calls as the step makes."""
-        return list(islice(cycle(self.calls), self.group.count))
+    def in_step(self, number: int) -> list[Op]:
+        """As many calls as a step makes. Each step goes on through the copies from where the last one stopped."""
+        return list(islice(cycle(self.calls), number * self.group.count, (number + 1) * self.group.count))
 
     def has_drifted(self) -> bool:
         """Whether repeats have turned its values into zeros, infinities or NaNs, or out of them."""
         return any(
             abs(_blank_share(x) - before) > _MOVED for x, before in zip(self._watched, self._before, strict=True)
         )
+
+
+def steps_of(replays: Sequence[Replay]) -> list[list[tuple[Group, Op]]]:
+    """Their calls in as many steps as use every copy.
+
+    Each group's calls are spread over a step. One group after another, power would beat against the sensor's samples.
+    """
+    steps = []
+    for number in range(max(math.ceil(len(each.calls) / each.group.count) for each in replays)):
+        placed = [
+            ((at + (rank + 0.5) / len(replays)) / each.group.count, each.group, call)
+            for rank, each in enumerate(replays)
+            for at, call in enumerate(each.in_step(number))
+        ]
+        steps.append([(group, call) for _, group, call in sorted(placed, key=lambda each: each[0])])
+    return steps
 
 
 def _with_integers_kept(call: Op, arguments: object) -> Op:

@@ -75,9 +75,9 @@ class SimPlayer(Player):
     def time_s(self, replay: Replay) -> float:
         return _cost([replay]).seconds / replay.group.count
 
-    def replay_job(self, replays: Sequence[Replay]) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
         seconds, added_j = _cost(replays)
-        return _Charged(self._gpu, Cost(2 * seconds, added_j), BATCH_S)
+        return _Charged(self._gpu, Cost((1 + paused) * seconds, added_j), BATCH_S)
 
     def pause_job(self) -> Job:
         return _Charged(self._gpu, Cost(BATCH_S, 0.0), BATCH_S)

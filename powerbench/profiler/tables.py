@@ -3,7 +3,7 @@
 from typing import Any
 
 from powerbench.core.formats import printable
-from powerbench.profiler.breakdown import WAITING, Breakdown, with_parents
+from powerbench.profiler.breakdown import Breakdown, with_parents
 
 Row = dict[str, Any]
 _TOTALS = ("step_energy_j", "step_energy_ci_j", "step_time_s", "step_calls", "step_flags")
@@ -22,13 +22,13 @@ def document(found: Breakdown | None) -> dict[str, Any]:
 
 def operators(found: Breakdown) -> list[Row]:
     totals = found.by(lambda x: [(printable(x.shape.operator), x.shape.phase, x.shape.kind)])
-    return _with_waiting(found, ("name", "phase", "kind"), [(*key, found.row(each)) for key, each in totals.items()])
+    return _with_rest(found, ("name", "phase", "kind"), [(*key, found.row(each)) for key, each in totals.items()])
 
 
 def shapes(found: Breakdown) -> list[Row]:
     totals = found.by(lambda x: [(printable(x.shape.operator), x.shape.phase, x.shape.kind, printable(x.shape.shape))])
     rows = [(*key, found.row(each)) for key, each in totals.items()]
-    return _with_waiting(found, ("name", "phase", "kind", "shape"), rows)
+    return _with_rest(found, ("name", "phase", "kind", "shape"), rows)
 
 
 def modules(found: Breakdown) -> list[Row]:
@@ -39,8 +39,7 @@ def modules(found: Breakdown) -> list[Row]:
     for key, total in whole.items():
         row = found.row(own[key]) if key in own else _empty(found)
         rows.append((*key, row | {"total_time_s": total.time_s, "total_energy_j": total.energy_j}))
-    totals = {"total_time_s": found.waiting.time_s, "total_energy_j": found.waiting.energy_j}
-    return _with_waiting(found, ("name", "phase"), rows, totals)
+    return _with_rest(found, ("name", "phase"), rows, with_totals=True)
 
 
 def _empty(found: Breakdown) -> Row:
@@ -49,8 +48,10 @@ def _empty(found: Breakdown) -> Row:
     return found.row(found.total([])) | {"time_s": 0.0, "energy_j": zero, "share": zero}
 
 
-def _with_waiting(found: Breakdown, keys: tuple[str, ...], rows: list[Any], more: Row | None = None) -> list[Row]:
+def _with_rest(found: Breakdown, keys: tuple[str, ...], rows: list[Any], with_totals: bool = False) -> list[Row]:
     """The costliest first."""
     named = [dict(zip(keys, names, strict=True)) | row for *names, row in rows]
-    named.append(dict.fromkeys(keys) | {"name": WAITING} | found.row(found.waiting) | (more or {}))
+    for name, each in found.rest.items():
+        totals = {"total_time_s": each.time_s, "total_energy_j": each.energy_j} if with_totals else {}
+        named.append(dict.fromkeys(keys) | {"name": name} | found.row(each) | totals)
     return sorted(named, key=lambda row: (-(row["energy_j"] or 0.0), -(row["time_s"] or 0.0)))

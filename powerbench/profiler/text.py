@@ -1,10 +1,12 @@
 """A profile as tables and sentences."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, listing, quantity, shortened
-from powerbench.profiler.breakdown import UNEXPLAINED, WAITING, Amount, Breakdown, with_parents
+from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, Amount, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
@@ -12,6 +14,7 @@ from powerbench.workloads.protocol import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
 _MOST_ROWS, _NOTABLE, _CLOCKS_DIFFER = 15, 0.1, 0.02
+_NUMBER, _FEW_ALIKE = re.compile(r"(?<=\.)\d+(?=\.|$)"), 2
 _FIGURES = ("calls", "time", "power", "energy", "share", "pooled", "flags")
 
 
@@ -22,7 +25,7 @@ def summary(found: Breakdown) -> Summary:
     if rest := set(list(operators)[_MOST_ROWS:]):
         others = found.total([x for x in found.pieces if (x.shape.operator, x.shape.phase) in rest])
         rows.append(_row(found, f"{len(rest)} more", "", others))
-    closing = ((WAITING, found.waiting), (UNEXPLAINED, found.unexplained), ("the step, as it ran", found.step))
+    closing = (*found.rest.items(), (UNEXPLAINED, found.unexplained), ("the step, as it ran", found.step))
     rows += [_row(found, name, "", each) for name, each in closing]
     by_shape = [_row(found, *key, each) for key, each in list(shapes.items())[: _MOST_ROWS * 2 // 3]]
     sections = [
@@ -39,7 +42,7 @@ def _row(found: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[st
         phase,
         "" if amount.calls is None else f"{amount.calls:,}",
         quantity(amount.time_s if abs(amount.time_s or 0.0) > 1e-12 else None, "s"),
-        quantity(None if name == UNEXPLAINED else found.row(amount)["power_w"], "W"),
+        quantity(found.row(amount)["power_w"], "W"),
         _joules(amount),
         _percent(found.share(amount)),
         text.percent(amount.pooled) if amount.pooled >= 0.005 else "",
@@ -48,15 +51,19 @@ def _row(found: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[st
 
 
 def _modules(found: Breakdown) -> text.Table:
-    totals = found.by(lambda x: with_parents(x.module))
-    phases = found.by(lambda x: [(name, x.shape.phase) for name in with_parents(x.module)])
+    """A model's layers are alike, and would fill the table. So those that differ in their numbers alone are one row."""
+    names = {name for piece in found.pieces for name in with_parents(piece.module)}
+    alike = Counter(_NUMBER.sub("*", name) for name in names)
+    shown = {name: folded if alike[folded := _NUMBER.sub("*", name)] > _FEW_ALIKE else name for name in names}
+    totals = found.by(lambda x: [shown[name] for name in with_parents(x.module)])
+    phases = found.by(lambda x: [(shown[name], x.shape.phase) for name in with_parents(x.module)])
 
     def figure(amount: Amount) -> str:
         return quantity(amount.time_s, "s") if found.step.energy_j is None else quantity(amount.energy_j, "J")
 
     rows = [
         (
-            shortened(name, 60),
+            shortened(name, 60) + (f" ×{alike[name]}" if name not in names else ""),
             *(figure(phases.get((name, phase), Amount())) for phase in PHASES),
             figure(each) if each.energy_j is None else _joules(each),
             _percent(found.share(each)),
@@ -98,7 +105,8 @@ def _findings(found: Breakdown) -> list[str]:
         why = ", at its power limit" if Flag.POWER_CAPPED in step.flags else ""
         said.append(
             f"The step ran at {found.step_mhz:.0f} MHz{why}, and the replays at {found.replay_mhz:.0f} MHz. An "
-            "operator costs less at a lower clock."
+            "operator costs less at a lower clock"
+            + (f": the row {POWER_LIMIT} has the difference." if POWER_LIMIT in found.rest else ".")
         )
     return said
 

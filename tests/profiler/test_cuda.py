@@ -101,6 +101,19 @@ print(*operators.query("kind == 'attention' and energy_j > 0").phase.sort_values
 
 
 @pytest.mark.gpu
+def test_on_a_gpu_a_step_that_fills_the_memory_is_replayed_in_parts():
+    code = """
+import powerbench, torch
+x = torch.randn(1 << 27, device="cuda")
+held = torch.empty(torch.cuda.mem_get_info()[0] - (4 << 30), dtype=torch.uint8, device="cuda")
+profile = powerbench.profile(lambda: [f(x).shape for f in (torch.exp, torch.sin, torch.neg, torch.abs)], calls=100)
+assert abs(profile.unexplained_j) < 0.05 * profile.step_energy_j, str(profile)
+print(profile.operators.dropna(subset="kind").energy_j.count(), profile.cells.kernel.str.contains("in part 2").sum())
+"""
+    assert python(code) == "4 1"
+
+
+@pytest.mark.gpu
 def test_on_a_gpu_a_compiled_region_is_one_row(tmp_path):
     (file := tmp_path / "compiled.py").write_text(
         "import powerbench, torch\n"

@@ -59,9 +59,8 @@ def test_a_step_that_does_not_fit_is_replayed_in_parts(monkeypatch):
 
     def energies_j():
         profile = powerbench.profile(lambda: (x.T @ x, x[1:, 3:].exp(), x.sum()), device="sim")
-        return profile.operators.set_index("name").energy_j.to_dict(), profile.cells.kernel.str.contains(
-            "in part"
-        ).sum()
+        rows = profile.operators.dropna(subset="kind").set_index("name")
+        return rows.energy_j.to_dict(), profile.cells.kernel.str.contains("in part").sum()
 
     whole, parts = energies_j()
     monkeypatch.setattr("powerbench.profiler.simulated.SimPlayer.free_bytes", lambda _: 1000)

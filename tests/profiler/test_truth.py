@@ -108,6 +108,51 @@ def test_waiting_and_hidden_work_have_their_own_rows():
 
 
 @pytest.mark.usefixtures("_no_heating")
+def test_what_the_power_limit_saves_is_a_row_of_its_own():
+    x = torch.randn(256, 256)
+    profile = powerbench.profile(lambda: (x @ x @ x).exp(), device="sim")
+    rows = profile.operators.set_index("name")
+    assert rows.energy_j["aten.mm"] == pytest.approx(2 * product_j(256, 256, 256), rel=0.015)
+    saved_j = rows.energy_j["(power limit)"]
+    assert saved_j < -0.02 * profile.step_energy_j
+    assert abs(profile.unexplained_j) < 0.01 * profile.step_energy_j
+    assert rows.time_s["(waiting)"] < 0.01 * rows.time_s["aten.mm"]
+    for table in (profile.operators, profile.modules):
+        assert table.energy_j.sum() + profile.unexplained_j == pytest.approx(profile.step_energy_j)
+    assert "(power limit) has the difference" in " ".join(str(profile).split())
+
+
+def test_layers_that_are_alike_are_one_line_of_text():
+    model = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(5)))
+    x = torch.randn(64, 64)
+    profile = powerbench.profile(lambda: model(x), device="sim")
+    assert "Sequential.* ×5 " in str(profile)
+    assert "Sequential.4.1" in set(profile.modules.name)
+
+
+@pytest.mark.parametrize(("cache_bytes", "sets"), [(100_000, 4), (2_000_000, 1)])
+def test_inputs_that_had_left_the_cache_are_replayed_in_sets_that_overfill_it(cache_bytes, sets):
+    from powerbench.profiler.capture import Capture
+    from powerbench.profiler.replay import Replay, steps_of
+    from powerbench.profiler.watching import watch
+
+    weights, large = [torch.randn(10_000) for _ in range(2)], torch.randn(100_000)
+
+    def step():
+        for each in weights:
+            each.exp().sin()
+        large.cos()
+
+    watch(step, None, first := Capture())
+    watch(step, None, second := Capture(first, 1e9, 0, cache_bytes))
+    exp, sin, _ = map(Replay, second.groups_on(torch.device("cpu")))
+    assert [len({args[0].data_ptr() for args, _ in each.arguments}) for each in (exp, sin)] == [2 * sets, 2]
+    steps = steps_of([exp, sin])
+    assert [[group.operator.name for group, _ in each] for each in steps] == [["aten.exp", "aten.sin"] * 2] * sets
+    assert {call for each in steps for _, call in each} == {*exp.calls, *sin.calls}
+
+
+@pytest.mark.usefixtures("_no_heating")
 def test_operators_are_replayed_on_the_values_that_they_had():
     zeros, x = torch.zeros(256, 256), torch.randn(256, 256)
     profile = powerbench.profile(lambda: (zeros.exp(), x.sin().mul_(0)), device="sim")
@@ -122,6 +167,12 @@ def test_small_shapes_are_pooled_and_say_so():
     assert rows.pooled.to_dict() == {"512×512, 512×512 float32": 0, "3 float32": 1, "4 float32": 1, "5 float32": 1}
     low, high = rows.energy_ci_j["3 float32"]
     assert high / low > 2
+
+
+def test_a_short_call_is_not_pooled_with_long_ones():
+    large, small = torch.randn(1024, 1024), [torch.randn(n) for n in (3, 40_000)]
+    shapes = powerbench.profile(lambda: (large @ large, [x.exp() for x in small]), device="sim").shapes
+    assert shapes.query("name == 'aten.exp'").pooled.tolist() == [0, 0]
 
 
 def test_show_export_and_the_page_take_a_profile(trained, tmp_path, command):
