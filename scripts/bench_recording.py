@@ -2,9 +2,10 @@
 
 Usage: python scripts/bench_recording.py [SECONDS] [KEEP]
 
-It needs PyTorch and GPU 0 to itself, and takes 30 s and four times SECONDS. KEEP is a folder for the runs.
+It needs PyTorch and GPU 0 to itself, and takes 40 s and five times SECONDS. KEEP is a folder for the runs.
 """
 
+import itertools
 import sys
 import tempfile
 import time
@@ -55,6 +56,12 @@ def sized(make: Callable[[int], Callable[[], torch.Tensor]], size: int) -> Calla
         tried[size] = (step_s := seconds_each(step, 10)), step
         size = max(round(size * STEP_S / step_s), 1)
     return min(tried.values(), key=lambda each: abs(each[0] - STEP_S))[1]
+
+
+def logging(step: Callable[[], torch.Tensor], every: int) -> Step:
+    """Reading a loss waits for the GPU."""
+    numbers = itertools.count(1)
+    return lambda: step() if next(numbers) % every else step().item()
 
 
 def marked(step: Step, sync: bool) -> powerbench.Measurement:
@@ -124,12 +131,13 @@ def main(seconds: float, folder: Path) -> None:
     # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
     large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
     loops: list[Loop] = [
-        ("bound by the GPU, reading each loss", lambda: large().item(), True, 1),
-        ("bound by the GPU, never waiting", large, False, 10),
+        ("bound by the GPU, reading every 100th loss", logging(large, 100), False, 10),
+        ("bound by the GPU, reading each loss", logging(large, 1), False, 1),
+        ("bound by the GPU, reading each loss", logging(large, 1), True, 1),
         ("bound by the host", small, True, 1),
-        ("bound by the GPU, never waiting", large, True, 10),
+        ("bound by the GPU, reading every 100th loss", logging(large, 100), True, 10),
     ]
-    print_totals(loops[:3], folder)
+    print_totals(loops, folder)
     for at, loop in enumerate(loops):
         print_slowdown(*loop, seconds, folder / f"slowdown-{at}")
 

@@ -30,7 +30,7 @@ class Calls:
         window = LiveWindow(name, self._request)
         window.pid, window.samplers, window.pages, window.overlaps = self._pid, samplers, pages, overlaps
         window.start_ns, window.end_ns, number = self._numbers[3 * index : 3 * index + 3]
-        window.entry = log and LogEntry(log, number, 0, 0)
+        window.entry, window.is_settled = log and LogEntry(log, number, 0, 0), True
         return window
 
 

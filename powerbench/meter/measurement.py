@@ -15,8 +15,8 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import describe_energy, shortened
 from powerbench.energy.totals import in_parallel
+from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.calls import Calls
-from powerbench.meter.nesting import OVERLAPS
 from powerbench.meter.process import PROCESS
 from powerbench.meter.repeat import Repeated, repeat
 from powerbench.meter.shared_sampler import POOL
@@ -26,6 +26,8 @@ from powerbench.meter.window import LiveWindow, Request
 
 Sync = bool | Callable[[], object]
 _RECORD_KEYS = ("duration_s", "energy_j", "energy_low_j", "energy_high_j", "share_j", "power_w", "simulated")
+_TAKEN, _SMALL, _ONE_DEVICE = frozenset(_RECORD_KEYS), 1 << 53, (int, str, type(None))
+"""For the usual arguments, which skip the checks. With cold caches, those cost as much as the rest of a marker."""
 
 
 class Measurement:
@@ -46,6 +48,7 @@ class Measurement:
 
     @name.setter
     def name(self, name: str | None) -> None:
+        BACKLOG.settle()
         self._window.name = name
 
     def start(self) -> Self:
@@ -103,14 +106,16 @@ class Measurement:
 
     def count(self, /, **amounts: SupportsFloat) -> Self:
         """Add to the work done in this window, in any units: `window.count(tokens=512)`. It may have closed."""
-        window, added = self._window, {unit: _amount(unit, amount) for unit, amount in amounts.items()}
+        added: dict[str, Any] = amounts
+        for unit in added:
+            if type(amount := added[unit]) is not int or not 0 <= amount < _SMALL or unit in _TAKEN:
+                added[unit] = _amount(unit, amount)
+        window = self._window
         if window.start_ns is None:
             raise PowerbenchError("this measurement has not started. Count in its block, or after it.")
-        with OVERLAPS.lock:
-            counts = window.counts = window.counts or {}
-            for unit, amount in added.items():
-                counts[unit] = counts.get(unit, 0.0) + amount
-            closed = window.end_ns is not None
+        with BACKLOG.lock:
+            before, closed = window.counts, window.is_settled
+            window.counts = added if before is None else before | {x: before.get(x, 0) + added[x] for x in added}
         # A forked child has the log's numbers, but not its lock or its place in the files.
         if closed and window.entry is not None and window.pid == PROCESS.pid:
             window.entry.log.add(window.entry, None, added)
@@ -159,7 +164,7 @@ class Measurement:
     @property
     def counts(self) -> dict[str, float]:
         """What `count` was given, summed by unit."""
-        return dict(self._window.counts or {})
+        return {unit: float(amount) for unit, amount in (self._window.counts or {}).items()}
 
     @property
     def joules_per(self) -> dict[str, float | None]:
@@ -234,7 +239,8 @@ class Measurement:
         """Close a call's window, and pack it with the calls before it."""
         if (window := self._window).end_ns is None:
             window.close()
-        with OVERLAPS.lock:
+        BACKLOG.settle()
+        with BACKLOG.lock:
             if window.counts is None and window.figures is None:
                 if not latest or (index := latest[0].add(window)) is None:
                     latest[:] = [Calls(window)]
@@ -265,9 +271,11 @@ def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = N
     the one that this process uses. The default is every visible GPU. `sync` is called at both ends of the window,
     to wait for queued GPU work: True waits for PyTorch and CuPy if they are in use, and False for nothing.
     """
+    if type(name) is str and type(device) in _ONE_DEVICE and type(sync) is bool:
+        return Measurement(LiveWindow(name, _request(device, sync)))
     if callable(name) or isinstance(name, classmethod):
         return measure(device=device, sync=sync)(name)
-    wanted = device_names(device)
+    wanted = device_names(device) or None
     if isinstance(sync, bool):
         return Measurement(LiveWindow(name, _request(wanted, sync)))
     if not callable(sync):
@@ -276,6 +284,7 @@ def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = N
 
 
 @functools.lru_cache(256)
-def _request(wanted: tuple[str, ...], sync: bool) -> Request:
+def _request(device: Devices, sync: bool) -> Request:
+    wanted = device_names(device)
     find = POOL.current_samplers if wanted == (CURRENT,) else functools.partial(POOL.samplers, wanted)
     return Request(find, synchronize_loaded if sync else None, not wanted)

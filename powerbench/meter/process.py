@@ -6,6 +6,7 @@ After a step of real work nothing of a marker is in the CPU's caches. Each call 
 
 import os
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,11 @@ class Process:
 
     def __init__(self) -> None:
         self.pid, self.main_thread = os.getpid(), threading.main_thread().ident
+        self.wait_for_sole_gpu: Callable[[], object] | None = None
+        """Set once PyTorch uses the one GPU that it sees. Neither can change after that."""
 
     def forked(self) -> None:
-        self.pid, self.main_thread = os.getpid(), threading.get_ident()
+        self.pid, self.main_thread, self.wait_for_sole_gpu = os.getpid(), threading.get_ident(), None
 
 
 PROCESS = Process()

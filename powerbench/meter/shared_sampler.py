@@ -12,6 +12,7 @@ from powerbench.core.clock import NS, Clock, HostClock
 from powerbench.core.device import Device, Source
 from powerbench.core.trace import POWER_CHANNELS, Reading, Trace
 from powerbench.energy.estimator import Estimator
+from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.nesting import Level
 from powerbench.meter.process import cuda_visible_devices
 from powerbench.meter.synchronize import current_gpu
@@ -79,6 +80,15 @@ class SharedSampler:
         # Several cards' rapid polls would queue for one driver.
         if alone and self._poller is not None and (running := self.sampler) is not None:
             self._poller.opened(running)
+        return page
+
+    def opened(self, start_ns: int, alone: bool) -> Page:
+        """As `open`, for a window that opened a moment ago, and close behind another."""
+        with self._lock:
+            self._users += 1
+            page = self._previous
+        if alone and self._poller is not None:
+            self._poller.followed(start_ns)
         return page
 
     def close(self, end_ns: int) -> None:
@@ -157,6 +167,7 @@ class SharedSampler:
         return first.start_ns, until_ns, Estimator(Trace.join(traces), self.target.model, self.target.device)
 
     def _keep(self, readings: list[Reading]) -> None:
+        BACKLOG.settle()
         now_ns = self._clock.now_ns()
         with self._lock:
             page = self._current

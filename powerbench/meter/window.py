@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from powerbench.core.clock import HostClock
+from powerbench.core.clock import NS, HostClock
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.meter import launchers
+from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.nesting import OVERLAPS, Changes, Level, parts
 from powerbench.meter.process import PROCESS
 from powerbench.meter.shared_sampler import Page, SharedSampler
@@ -20,6 +21,8 @@ from powerbench.meter.window_logs import LOGS
 from powerbench.store.window_log import LogEntry
 
 _now_ns = HostClock.now_ns
+_TRUSTED_NS, _MOST_DUE = NS // 4, 128
+"""A window that opens so soon after another does not stand alone, and finds its samplers running."""
 _BLOCK: ContextVar["LiveWindow | None"] = ContextVar("powerbench_window", default=None)
 """The innermost `with` block of a thread or a task."""
 _main_block: "list[LiveWindow | None]" = [None]
@@ -48,13 +51,16 @@ class LiveWindow:
     __slots__ = (
         "_before",
         "_inner",
+        "_is_prompt",
         "_levels",
+        "_log",
         "_logged",
         "_parent",
         "counts",
         "end_ns",
         "entry",
         "figures",
+        "is_settled",
         "name",
         "overlaps",
         "pages",
@@ -75,43 +81,43 @@ class LiveWindow:
         self.entry: LogEntry | None = None
         """Its place in the runs that are being recorded."""
         self.counts: dict[str, float] | None = None
+        """It is replaced, and never changed, since a log may hold it."""
         self.figures: Figures | None = None
+        self.is_settled = False
+        """Whether the bookkeeping of its end is done."""
         self._parent: LiveWindow | None = None
         self._before: LiveWindow | None = None
         self._inner: dict[SharedSampler, Level] | None = None
+        self._levels: Sequence[Level] = ()
+        self._logged = -1
 
     def open(self, as_block: bool) -> None:
         """Only a block can hold other windows."""
         if self.start_ns is not None:
             raise PowerbenchError("a measurement is one window. Call measure() again for the next.")
-        find, sync, by_default = self.request
+        find, sync, _ = self.request
         samplers = self.samplers = find()
-        self.pid = PROCESS.pid
-        self.pages = [sampler.open(len(samplers) == 1) for sampler in samplers]
-        try:
-            if sync is not None:
-                sync()
-        except BaseException:
-            self._release(_now_ns())
-            raise
+        if sync is not None:
+            sync()
+        self.pid, self._log = PROCESS.pid, LOGS.current
+        self._is_prompt = samplers is not BACKLOG.samplers or _now_ns() > BACKLOG.until_ns
+        if self._is_prompt:
+            BACKLOG.settle()
+            BACKLOG.samplers, BACKLOG.until_ns = None, _now_ns() + _TRUSTED_NS
+            self.pages = [sampler.open(len(samplers) == 1) for sampler in samplers]
+            BACKLOG.samplers = samplers
         before, on_main = _BLOCK.get(), get_ident() == PROCESS.main_thread
         parent = before and before._innermost_open()
         if parent is None and not on_main and (main := _main_block[0]) is not None:
             # The main thread may be one more worker at the same job.
             parent = main if main.name is None or main.name != self.name else main._parent
         self._parent = parent
-        with OVERLAPS.lock:
-            levels: list[Level] = []
-            overlaps: list[tuple[Changes, ...]] = []
-            self._levels, self.overlaps = levels, overlaps
-            self._logged = -1 if OVERLAPS.crowded else OVERLAPS.logged
-            self.start_ns = start_ns = _now_ns()
-            for sampler in samplers:
-                levels.append(level := parent._level(sampler) if parent else sampler.outermost)
-                overlaps.append(level.pages)
-                level.change(start_ns, 1)
-        if (log := LOGS.current) is not None:
-            self.entry = log.entry(parent.entry if parent else None, self.name, samplers, by_default)
+        with BACKLOG.lock:
+            self.start_ns = _now_ns()
+            BACKLOG.due.append(self._opened)
+        # The text of any other object is the user's code to make, and must not run on the sampler's thread.
+        if type(self.name) is not str and self.name is not None:
+            BACKLOG.settle()
         if as_block:
             self._before = before
             _BLOCK.set(self)
@@ -133,21 +139,11 @@ class LiveWindow:
             if (sync := self.request.sync) is not None:
                 sync()
         finally:
-            with OVERLAPS.lock:
-                self.end_ns = end_ns = _now_ns()
-                counts = self.counts and self.counts.copy()
-                for level in self._levels:
-                    level.change(end_ns, -1)
-                if self._inner is not None:
-                    for level in self._inner.values():
-                        level.close(end_ns)
-                if self._logged == OVERLAPS.logged:
-                    self.overlaps = ()
-            self._levels.clear()
-            self._inner = None
-            self._release(end_ns)
-            if self.entry is not None:
-                self.entry.log.add(self.entry, (self.start_ns, end_ns), counts)
+            with BACKLOG.lock:
+                self.end_ns = _now_ns()
+                BACKLOG.due.append(self._closed)
+            if self._is_prompt or (self._log is not None and not self._log.holds) or len(BACKLOG.due) > _MOST_DUE:
+                BACKLOG.settle()
 
     def marks(self) -> tuple[int, int]:
         if self.start_ns is None or self.end_ns is None:
@@ -156,7 +152,9 @@ class LiveWindow:
 
     def measured(self) -> Figures:
         """Its figures. Once they are known, it lets go of the readings."""
-        marks, pages, overlaps = self.marks(), self.pages, self.overlaps
+        marks = self.marks()
+        BACKLOG.settle()
+        pages, overlaps = self.pages, self.overlaps
         if self.figures is None:
             if self.pid != PROCESS.pid:
                 raise PowerbenchError("this window was opened before a fork. Read it in the parent process.")
@@ -171,6 +169,35 @@ class LiveWindow:
             self.pages, self.overlaps, self._parent, self._before = (), (), None, None
         return self.figures
 
+    def _opened(self) -> None:
+        assert self.start_ns is not None
+        parent, samplers = self._parent, self.samplers
+        self.pages = self.pages or [each.opened(self.start_ns, len(samplers) == 1) for each in samplers]
+        self._logged = -1 if OVERLAPS.crowded else OVERLAPS.logged
+        self._levels = [parent._level(each) if parent else each.outermost for each in samplers]
+        self.overlaps = [level.pages for level in self._levels]
+        for level in self._levels:
+            level.change(self.start_ns, 1)
+        if self._log is not None:
+            above = parent.entry if parent else None
+            self.entry = self._log.entry(above, self.name, samplers, self.request.by_default)
+
+    def _closed(self) -> None:
+        start_ns, end_ns = self.marks()
+        for level in self._levels:
+            level.change(end_ns, -1)
+        for level in self._inner.values() if self._inner else ():
+            level.close(end_ns)
+        if self._logged == OVERLAPS.logged:
+            self.overlaps = ()
+        self._levels = ()
+        for sampler in self.samplers:
+            sampler.close(end_ns)
+        with BACKLOG.lock:
+            self._inner, self.is_settled, counts = None, True, self.counts
+        if self.entry is not None:
+            self.entry.log.add(self.entry, (start_ns, end_ns), counts)
+
     def _innermost_open(self) -> "LiveWindow | None":
         """Itself, or the nearest window around it that is still open. A task can outlive the block that began it."""
         window: LiveWindow | None = self
@@ -180,17 +207,13 @@ class LiveWindow:
 
     def _level(self, sampler: SharedSampler) -> Level:
         """The level of the windows directly inside it on a device."""
-        if self.end_ns is not None or sampler not in self.samplers:
+        if self.is_settled or sampler not in self.samplers:
             return self._parent._level(sampler) if self._parent else sampler.outermost
         if self._inner is None:
             self._inner = {}
         if (level := self._inner.get(sampler)) is None:
             level = self._inner[sampler] = Level(self._levels[self.samplers.index(sampler)])
         return level
-
-    def _release(self, end_ns: int) -> None:
-        for sampler in self.samplers:
-            sampler.close(end_ns)
 
 
 def _on_device(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from powerbench.meter.backlog import BACKLOG
 from powerbench.store.window_log import WindowLog
 
 VARIABLE = "POWERBENCH_RECORDINGS"
@@ -35,6 +36,8 @@ class WindowLogs:
                 self._own -= 1
                 for log in self._all:
                     log.holds &= self._own > 0
+                BACKLOG.settle()
+                for log in self._all:
                     log.leave(run)
                 self._switch([each for each in self._runs if each != run])
 

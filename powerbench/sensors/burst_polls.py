@@ -36,6 +36,11 @@ class BurstPoller:
             self._rapid_until_ns = self._until_ns = self._mark_ns + round(LONGEST_POLLED_S * NS)
             self._clock.repeat(lambda: self._poll(sampler))
 
+    def followed(self, start_ns: int) -> None:
+        """Note that a window opened which does not stand alone."""
+        self._mark_ns = max(self._mark_ns, start_ns)
+        self._depth += 1
+
     def closed(self, end_ns: int) -> None:
         """Note that a window has closed. After a burst, polls go on until the counter has shown idle power too."""
         self._mark_ns = end_ns

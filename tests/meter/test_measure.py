@@ -111,14 +111,13 @@ def test_the_hook_and_the_libraries_in_use_are_waited_for():
         with measure(sync=sync):
             pass
         assert calls == expected
+    calls.clear()
+    cuda.device_count = lambda: 1
     core = sys.modules["torch"]._C
-    core._cuda_synchronize = lambda: calls.append("current")
-    for current, expected in ((1, "current"), (0, 1)):
-        core._cuda_getDevice = lambda: current
-        calls.clear()
-        with measure():
-            pass
-        assert calls == [expected, "cupy"] * 2
+    core._cuda_hasPrimaryContext, core._cuda_synchronize = {0}.__contains__, lambda: calls.append("C")
+    with measure(device="current"):
+        pass
+    assert calls == [0, "cupy", "C", "cupy"]
     """)
 
 

@@ -173,6 +173,25 @@ os._exit(0)
     assert {name: each["counts"] for name, each in found.items()} == {"held": {}, "late": {"tokens": 3}}
 
 
+def test_a_rapid_loop_stores_each_window_and_count_once_however_late_its_bookkeeping():
+    check("""
+    import powerbench
+    from concurrent.futures import ThreadPoolExecutor
+    sys.setswitchinterval(1e-5)
+    def loop(_):
+        for at in range(2000):
+            with measure("step", device=0) as step, measure("part", device=0):
+                step.count(early=1)
+            step.count(late=2, early=0.5)
+            if at % 500 == 1:
+                step.name = "renamed"
+    with powerbench.recording("run", device=0), ThreadPoolExecutor(3) as pool:
+        list(pool.map(loop, range(3)))
+    """)
+    rows = {tuple(x["path"]): (x["count"], x["counts"]) for x in cli_json("show", "run")["window_totals"]}
+    assert rows == {("step",): (6000, {"early": 9000, "late": 12000}), ("step", "part"): (6000, {})}
+
+
 def test_names_past_the_limit_are_pooled():
     check("""
     from powerbench.store import window_log
