@@ -177,7 +177,9 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
         variants[name], pauses[name] = without(kept, [names.get(x.kind, SMALL) == name for x in kept], seconds, pause)
     # A tensor shows `bench` the device.
     anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
-    variants["pauses"] = replay_of([*[pause] * 40, Kept("", partial(anchor.add, 1), pause.cost and Cost(0.0, 0.0))])
+    variants["pauses"] = replay_of(
+        [*[pause] * 40, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
+    )
     run = powerbench.bench(
         variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=options.reference_s
     )
