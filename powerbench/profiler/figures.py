@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from string import digits
 from typing import NamedTuple, cast
 
 from matplotlib.figure import Figure, FigureBase
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure, FigureBase
 from powerbench.core.formats import quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, WAITING, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
+from powerbench.profiler.folding import folded
 from powerbench.report.figures.panels import COLOURS, Group, Panel, prefixed
 from powerbench.results.loading import LoadedRun
 
@@ -41,14 +43,15 @@ def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
 
 def _bars(found: Breakdown, figure: str) -> list[_Bar]:
     """Phases at the bottom, and above each its modules by name."""
-    totals = found.by(lambda x: [(x.shape.phase,), *((x.shape.phase, *y.split(".")) for y in with_parents(x.module))])
+    paths = {name: [tuple(x.split(".")) for x in with_parents(shown)] for name, shown in folded(found.pieces).items()}
+    totals = found.by(lambda x: [(x.shape.phase, *path) for path in ((), *paths[x.module])])
     sizes: dict[tuple[str, ...], float] = {path: getattr(each, figure) or 0.0 for path, each in totals.items()}
     for name, each in ((WAITING, found.waiting), (UNEXPLAINED, found.unexplained)):
         sizes[name,] = getattr(each, figure) or 0.0
     least, bars = _NARROWEST * (getattr(found.step, figure) or 0.0), []
     roots = [*PHASES, WAITING, UNEXPLAINED]
     ends: dict[tuple[str, ...], float] = {(): 0.0}
-    for path in sorted(sizes, key=lambda x: (roots.index(x[0]), [(len(y) if y.isdigit() else 0, y) for y in x])):
+    for path in sorted(sizes, key=lambda x: (roots.index(x[0]), [(len(y) - len(y.lstrip(digits)), y) for y in x])):
         if sizes[path] > least and len(path) <= _DEEPEST and path[:-1] in ends:
             start = ends[path] = ends[path[:-1]]
             ends[path[:-1]] += sizes[path]

@@ -1,20 +1,18 @@
 """A profile as tables and sentences."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, listing, quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, Amount, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
+from powerbench.profiler.folding import folded
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
 from powerbench.workloads.protocol import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
 _MOST_ROWS, _NOTABLE, _CLOCKS_DIFFER = 15, 0.1, 0.02
-_NUMBER, _FEW_ALIKE = re.compile(r"(?<=\.)\d+(?=\.|$)"), 2
 _FIGURES = ("calls", "time", "power", "energy", "share", "pooled", "flags")
 
 
@@ -51,19 +49,16 @@ def _row(found: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[st
 
 
 def _modules(found: Breakdown) -> text.Table:
-    """A model's layers are alike, and would fill the table. So those that differ in their numbers alone are one row."""
-    names = {name for piece in found.pieces for name in with_parents(piece.module)}
-    alike = Counter(_NUMBER.sub("*", name) for name in names)
-    shown = {name: folded if alike[folded := _NUMBER.sub("*", name)] > _FEW_ALIKE else name for name in names}
-    totals = found.by(lambda x: [shown[name] for name in with_parents(x.module)])
-    phases = found.by(lambda x: [(shown[name], x.shape.phase) for name in with_parents(x.module)])
+    shown = folded(found.pieces)
+    totals = found.by(lambda x: with_parents(shown[x.module]))
+    phases = found.by(lambda x: [(name, x.shape.phase) for name in with_parents(shown[x.module])])
 
     def figure(amount: Amount) -> str:
         return quantity(amount.time_s, "s") if found.step.energy_j is None else quantity(amount.energy_j, "J")
 
     rows = [
         (
-            shortened(name, 60) + (f" ×{alike[name]}" if name not in names else ""),
+            shortened(name, 60),
             *(figure(phases.get((name, phase), Amount())) for phase in PHASES),
             figure(each) if each.energy_j is None else _joules(each),
             _percent(found.share(each)),

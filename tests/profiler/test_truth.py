@@ -123,10 +123,12 @@ def test_what_the_power_limit_saves_is_a_row_of_its_own():
 
 
 def test_layers_that_are_alike_are_one_line_of_text():
-    model = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(5)))
+    layers = (torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(5))
+    model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
     x = torch.randn(64, 64)
     profile = powerbench.profile(lambda: model(x), device="sim")
-    assert "Sequential.* ×5 " in str(profile)
+    shown = {line.split()[0] for line in str(profile).splitlines() if line.startswith("Sequential.")}
+    assert shown == {"Sequential.0-4", "Sequential.0-4.0", "Sequential.0-4.1", "Sequential.5"}
     assert "Sequential.4.1" in set(profile.modules.name)
 
 
