@@ -44,7 +44,9 @@ def test_runs_of_format_2_open_whole():
         "import": (True, ()),
         "unfinished": (False, ()),
         "job": (True, ()),
+        "profile": (True, ()),
     }
+    assert list(runs["profile"].operators.energy_j) == pytest.approx([2.226, 0.036, 0, -0.063], abs=0.005)
     assert list(runs["plan"].cells.power_w) == pytest.approx(PLAN_W, rel=0.005)
     assert list(runs["recording"].windows.mean_power_w) == pytest.approx([72] * 4, rel=0.01)
     assert list(runs["import"].windows.energy_j) == [7375, 13275, 1000, 2000]
