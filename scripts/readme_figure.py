@@ -1,4 +1,4 @@
-"""Draws docs/patterns.png from the stored H100 run."""
+"""Draws docs/patterns.png and docs/flame.png from the stored H100 runs."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,3 +16,5 @@ if __name__ == "__main__":
     (patterns,) = sweep_group("patterns", "Input patterns", found, "GEMM")
     some = replace(patterns, panels=[panel for panel in patterns.panels if panel.name in SHOWN], keys=patterns.keys[:1])
     (ROOT / "docs" / "patterns.png").write_bytes(dict(files(some, "png"))["patterns.png"])
+    (flame,) = workload("profile").figures(load_runs([ROOT / "results" / "h100-profile"]))
+    (ROOT / "docs" / "flame.png").write_bytes(dict(files(flame, "png"))["flame.png"])

@@ -120,3 +120,15 @@ def test_the_joules_a_token_in_the_docs_are_those_of_the_stored_run():
         tokens, each_j = each["counts"]["tokens"], quantity(each["joules_per"]["tokens"], "J")
         assert re.search(rf"\| {each['name']} \| {tokens:,.0f} \|.* \| {each_j} \|", page)
     assert sum(each["run_share"] for each in result["window_totals"]) == pytest.approx(1, abs=0.005)
+
+
+def test_the_stored_profile_sums_to_its_step_as_the_docs_say():
+    result, page = cli_json("show", RESULTS / "h100-profile"), (ROOT / "docs" / "profile.md").read_text("utf-8")
+    step_j, left_j = result["step_energy_j"], result["unexplained_j"]
+    for table in ("operators", "modules"):
+        assert sum(row["energy_j"] for row in result[table]) + left_j == pytest.approx(step_j)
+    assert abs(left_j) < 0.03 * step_j
+    assert (
+        f"| {sum(row['calls'] or 0 for row in result['operators']):,} | {step_j:.1f} J | {left_j / step_j:.1%} |"
+        in page
+    )
