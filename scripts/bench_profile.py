@@ -32,7 +32,7 @@ LEAST_SHARE, SMALL = 0.02, "small kinds"
 """Kinds with less of the operators' energy are left out together, since each reference takes seconds."""
 WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
-PAUSE_S, PAUSE_CYCLES = 2.5e-4, 500_000
+PAUSE_S, PAUSE_CYCLES, PAUSES_ALONE = 2.5e-4, 500_000, 40
 WHOLE = ("whole", "whole again")
 """Its noise is in every kind's figure, so it gets two turns in a round."""
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
@@ -178,7 +178,7 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
     # A tensor shows `bench` the device.
     anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
     variants["pauses"] = replay_of(
-        [*[pause] * 40, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
+        [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
     )
     run = powerbench.bench(
         variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=options.reference_s
@@ -189,7 +189,7 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
     joules = cells.energy_per_op_j
     whole_j = joules[list(WHOLE)].mean()
     table = ours.assign(
-        reference_j=whole_j - joules + pd.Series(pauses) * joules["pauses"] / 40,
+        reference_j=whole_j - joules + pd.Series(pauses) * joules["pauses"] / PAUSES_ALONE,
         reference_half_j=cells.effect_ci.dropna().map(lambda ends: whole_j * (ends[1] - ends[0]) / 2),
         by_time_j=profile.step_energy_j * ours.time_s / profile.cells.time_per_op_s[0],
         reference_mhz=cells.sm_mhz,

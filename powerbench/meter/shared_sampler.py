@@ -24,7 +24,7 @@ from powerbench.sensors.sampler import Sampler, Sink
 _LINGER_NS = 30 * NS
 _PAGE_NS = 15 * NS
 _PAGES_AHEAD = 8
-_BACKLOG_NS = 3 * NS
+_RECENT_NS = 3 * NS
 """A recording gets as much of the past as a sampler of its own would find in the sensor's buffer."""
 
 
@@ -66,7 +66,7 @@ class SharedSampler:
         self._previous = self._current = Page(self._clock.now_ns())
         self._cached: tuple[int, int, Estimator] | None = None
         self._feeds: tuple[Sink, ...] = ()
-        self._backlog = deque[tuple[int, list[Reading]]]()
+        self._recent = deque[tuple[int, list[Reading]]]()
         info = target.device.sensor
         fits_bursts = (
             info is not None and {Source.BUFFER, Source.COUNTER} <= set(info.sources) and not info.slow_buffer_s
@@ -103,7 +103,7 @@ class SharedSampler:
 
         def feed(readings: list[Reading]) -> None:
             nonlocal is_first
-            sink([each for _, earlier in self._backlog for each in earlier] if is_first else readings)
+            sink([each for _, earlier in self._recent for each in earlier] if is_first else readings)
             is_first = False
 
         running = self.sampler
@@ -145,7 +145,7 @@ class SharedSampler:
             page, sampler = self._previous, None
             if self._sensor is not None and (self.sampler is None or self.sampler.failure is not None):
                 sampler = self.sampler = Sampler(self._sensor, self._clock, self._keep)
-                self._backlog.clear()
+                self._recent.clear()
         if sampler is not None:
             sampler.start()
             self._clock.sleep(self.target.lead_s)
@@ -182,9 +182,9 @@ class SharedSampler:
             if not self._users and now_ns - self._needed_ns > _LINGER_NS and self.sampler is not None:
                 self.sampler.end()
                 self.sampler = None
-            self._backlog.append((now_ns, readings))
-            while now_ns - self._backlog[0][0] > _BACKLOG_NS:
-                self._backlog.popleft()
+            self._recent.append((now_ns, readings))
+            while now_ns - self._recent[0][0] > _RECENT_NS:
+                self._recent.popleft()
         for feed in self._feeds:
             feed(readings)
 

@@ -35,6 +35,7 @@ from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
 from powerbench.store.writer import RunWriter
 from powerbench.workloads.own.errors import failure_of
+from powerbench.workloads.own.jobs import HOST_BOUND
 from powerbench.workloads.own.rigs import order_seed
 
 ROUNDS = 4
@@ -44,8 +45,6 @@ _TIMES_ONLY_S = 0.02
 """The count on a device with no sensor."""
 _KEPT_S = 10.0
 """Of readings, which tell whether the step ran at the power limit."""
-_HOST_BOUND = 0.85
-"""The host sets the pace of a step whose operators fill less of its time."""
 _ROOM = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
@@ -109,7 +108,7 @@ class Measuring:
             parts = in_parts(pooled([x for x in groups if x.not_replayed is None]), _ROOM * player.free_bytes())
             planned = [self._planned(number, pools) for number, pools in enumerate(parts, 1)]
             left_out = tuple(each.stored() for each in groups if each.not_replayed is not None)
-            waits = not left_out and Pool("", groups).total_s < _HOST_BOUND * self._step_s
+            waits = not left_out and Pool("", groups).total_s < HOST_BOUND * self._step_s
             if is_capped := self._is_capped and len(parts) == 1 and not all(pool.is_eager for pool in parts[0]):
                 together = ProfileCell(role="together", name="every replay, with no pauses", part=1)
                 self._plan = replace(self._plan, cells=(*self._plan.cells, together))

@@ -23,7 +23,8 @@ _LEFT_OVER = 0.01
 """The share of a batch that may still be running after the event that ends it."""
 _FEW_LAUNCHES = 32
 """So many do not fill the driver's queue, which would hold the host up."""
-_HOST_BOUND = 0.85
+HOST_BOUND = 0.85
+"""Two times are alike if one is over this share of the other, in judging whether the host sets the pace."""
 _SIM_W, _SIM_TIMED_S = 150.0, 5e-4
 
 
@@ -100,7 +101,7 @@ class OpJob:
             output = self.calls(ops)
             shares.append(self._seconds_since(began_ns) / ops / (self.batch[1] / self.batch[0]))
             self.site.wait(output)
-        return median(shares) > _HOST_BOUND
+        return median(shares) > HOST_BOUND
 
     @property
     def _tries(self) -> int:
