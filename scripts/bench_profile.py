@@ -5,8 +5,8 @@
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
 energy is that replay's, less that of the same replay without the kind. Pauses take the kind's place, and their energy
 is measured and taken out: with nothing there, the rest can reach the power limit and run at another clock.
-The error is the sum of the kinds' absolute differences, as a share of the step. Sharing by time gets the step's energy
-and the profile's times. Where a step waits for the host, the error is also given as a share of the replay.
+The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
+given too, flatters one that waits for the host. Sharing by time gets the step's energy and the profile's times.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
 """
 
@@ -217,9 +217,9 @@ def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
     said += f"; {left:+.1%} of {profile.step_energy_j:.4g} J unexplained{verdict(abs(left) <= MOST_UNEXPLAINED)}"
     if options.reference_s and name not in AT_LIMIT:
         off_j, by_time_j, replay_j = errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
-        error, by_time = off_j / profile.step_energy_j, by_time_j / profile.step_energy_j
-        said += f"; error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, or {off_j / replay_j:.1%} of the replay"
-        said += f"; by time {by_time:.1%}"
+        error, of_step = off_j / replay_j, off_j / profile.step_energy_j
+        said += f"; error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, or {of_step:.1%} of the real step"
+        said += f"; by time {by_time_j / replay_j:.1%}"
     print(said, flush=True)
     return said
 

@@ -59,12 +59,12 @@ def test_a_step_that_does_not_fit_is_replayed_in_parts(monkeypatch):
 
     def energies_j():
         profile = powerbench.profile(lambda: (x.T @ x, x[1:, 3:].exp(), x.sum()), device="sim")
-        rows = profile.operators.dropna(subset="kind").set_index("name")
+        rows = profile.operators.query("name != '(power limit)'").set_index("name")
         return rows.energy_j.to_dict(), profile.cells.kernel.str.contains("in part").sum()
 
     whole, parts = energies_j()
     monkeypatch.setattr("powerbench.profiler.simulated.SimPlayer.free_bytes", lambda _: 1000)
-    assert (energies_j(), parts) == ((pytest.approx(whole, rel=0.03), 3), 1)
+    assert (energies_j(), parts) == ((pytest.approx(whole, rel=0.03, abs=1e-4), 3), 1)
 
 
 def test_inputs_that_fit_nowhere_are_not_replayed(monkeypatch):
