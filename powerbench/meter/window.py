@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from powerbench.core.clock import NS, HostClock
+from powerbench.core.clock import HostClock
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
@@ -18,10 +18,11 @@ from powerbench.meter.nesting import OVERLAPS, Changes, Level, parts
 from powerbench.meter.process import PROCESS
 from powerbench.meter.shared_sampler import Page, SharedSampler
 from powerbench.meter.window_logs import LOGS
+from powerbench.sensors.burst_polls import QUIET_NS
 from powerbench.store.window_log import LogEntry
 
 _now_ns = HostClock.now_ns
-_TRUSTED_NS, _MOST_DUE = NS // 4, 128
+_TRUSTED_NS, _MOST_DUE = QUIET_NS * 5 // 6, 128
 """A window that opens so soon after another does not stand alone, and finds its samplers running."""
 _BLOCK: ContextVar["LiveWindow | None"] = ContextVar("powerbench_window", default=None)
 """The innermost `with` block of a thread or a task."""

@@ -9,7 +9,7 @@ from powerbench.core.device import Source
 from powerbench.core.response import LONGEST_POLLED_S, SensorModel
 from powerbench.sensors.sampler import Sampler
 
-_QUIET_NS = round(0.3 * NS)
+QUIET_NS = round(0.3 * NS)
 """Only a window that opens so long after the last mark is polled. A loop of windows pays nothing."""
 _PAUSE_S = 0.001
 """The time between rapid polls, in which others can use the driver."""
@@ -23,7 +23,7 @@ class BurstPoller:
         self._period_s = model.responses[Source.COUNTER].period_s
         self._settling_ns = round(model.responses[Source.BUFFER].settling_s * NS)
         self._after_ns = self._settling_ns + round(2.1 * self._period_s * NS)
-        self._mark_ns = clock.now_ns() - _QUIET_NS
+        self._mark_ns = clock.now_ns() - QUIET_NS
         self._start_ns = self._rapid_until_ns = self._until_ns = 0
         self._depth = 0
 
@@ -31,7 +31,7 @@ class BurstPoller:
         """Note that a window opens, and start to poll if it stands alone."""
         last_ns, self._mark_ns = self._mark_ns, self._clock.now_ns()
         self._depth += 1
-        if self._mark_ns - last_ns >= _QUIET_NS:
+        if self._mark_ns - last_ns >= QUIET_NS:
             self._start_ns, self._depth = self._mark_ns, 1
             self._rapid_until_ns = self._until_ns = self._mark_ns + round(LONGEST_POLLED_S * NS)
             self._clock.repeat(lambda: self._poll(sampler))
