@@ -1,10 +1,12 @@
 """How well `profile`'s parts sum to the step, how far each kind of operator is off, and how long it takes.
 
-    python scripts/bench_profile.py [--device sim] [--models transformer,resnet,decode,held-out,wide] [--keep DIR]
+    python scripts/bench_profile.py [--device sim] [--models transformer,resnet,...] [--reference-s S] [--keep DIR]
 
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
 energy is that replay's, less that of the same replay without the kind. Pauses take the kind's place, and their energy
 is measured and taken out: with nothing there, the rest can reach the power limit and run at another clock.
+Each replay is the mean of several graphs, since two of the same calls can differ by 1.6%. Their pauses fall at random,
+since a pattern that repeats with the layers can beat against the sensor.
 The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
 given too, flatters one that waits for the host. Sharing by time gets the step's energy and the profile's times.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
@@ -19,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 import torch
 
 import powerbench
@@ -33,8 +35,7 @@ LEAST_SHARE, SMALL = 0.02, "small kinds"
 WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
 PAUSE_S, PAUSE_CYCLES, PAUSES_ALONE = 2.5e-4, 500_000, 40
-WHOLE = ("whole", "whole again")
-"""Its noise is in every kind's figure, so it gets two turns in a round."""
+WHOLE, PAUSES, GRAPHS = "whole", "pauses", 4
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
 
@@ -113,9 +114,16 @@ def decode(device: str) -> tuple[Step, Any]:
     return step, model
 
 
+def prefill(device: str) -> tuple[Step, Any]:
+    model = llama(device, width=4096, layers=3).eval()
+    tokens = torch.randint(model.config.vocab_size, (8, 1024) if device == "cuda" else (2, 32), device=device)
+    return torch.no_grad()(lambda: model(tokens, use_cache=False)), model
+
+
 MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode, "held-out": held_out}
-AT_LIMIT = {"wide": partial(transformer, width=4096, layers=3)}
-"""These have no reference: at the power limit, a kind that is left out moves the clock of all the others."""
+AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, width=4096, layers=3)}
+"""These have no reference: at the power limit, a kind that is left out moves the clock of all the others.
+On an H100, `wide` is replayed in parts."""
 MODELS |= AT_LIMIT
 
 
@@ -154,13 +162,14 @@ def replay_of(kept: list[Kept]) -> Step:
     return replay
 
 
-def without(kept: list[Kept], left_out: list[bool], seconds: float, pause: Kept) -> tuple[Step, int]:
-    """The replay with pauses that last `seconds` in place of some calls, and the number of pauses."""
-    calls, due, each = [], 0.0, seconds / PAUSE_S / max(sum(left_out), 1)
-    for call, is_left_out in zip(kept, left_out, strict=True):
-        before, due = int(due), due + each * is_left_out
-        calls += [pause] * (int(due) - before) if is_left_out else [call]
-    return replay_of(calls), int(due)
+def without(kept: list[Kept], left_out: list[bool], pauses: int, pause: Kept, seed: int) -> Step:
+    """The replay with so many pauses in place of some calls."""
+    places = np.random.default_rng(seed).choice(np.flatnonzero(left_out), pauses)
+    counts = np.bincount(places, minlength=len(kept))
+    calls = []
+    for call, is_left_out, count in zip(kept, left_out, counts, strict=True):
+        calls += [pause] * count + [call] * (not is_left_out)
+    return replay_of(calls)
 
 
 def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> tuple[float, float, float]:
@@ -172,12 +181,15 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
     pause = Kept("", partial(torch.cuda._sleep, PAUSE_CYCLES), None)
     if options.device:
         pause = Kept("", lambda: None, Cost(PAUSE_S, 0.0))
-    variants, pauses = {name: replay_of(kept) for name in WHOLE}, {}
-    for name, seconds in ours.time_s.items():
-        variants[name], pauses[name] = without(kept, [names.get(x.kind, SMALL) == name for x in kept], seconds, pause)
+    pauses, variants = (ours.time_s / PAUSE_S).astype(int), {}
+    for number in range(GRAPHS):
+        variants[f"{WHOLE} #{number}"] = replay_of(kept)
+        for name, count in pauses.items():
+            left_out = [names.get(each.kind, SMALL) == name for each in kept]
+            variants[f"{name} #{number}"] = without(kept, left_out, count, pause, number)
     # A tensor shows `bench` the device.
     anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
-    variants["pauses"] = replay_of(
+    variants[PAUSES] = replay_of(
         [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
     )
     run = powerbench.bench(
@@ -185,19 +197,22 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
     )
     if run.failures:
         raise SystemExit(f"the reference failed: {run.failures}")
-    cells = run.cells.set_index("name")
+    graphs = run.cells.groupby(run.cells.name.str.split(" #").str[0])
+    cells, errors_j = graphs[["energy_per_op_j", "time_per_op_s", "sm_mhz"]].mean(), graphs.energy_per_op_j.sem()
     joules = cells.energy_per_op_j
-    whole_j = joules[list(WHOLE)].mean()
+    whole_j = joules[WHOLE]
     table = ours.assign(
-        reference_j=whole_j - joules + pd.Series(pauses) * joules["pauses"] / PAUSES_ALONE,
-        reference_half_j=cells.effect_ci.dropna().map(lambda ends: whole_j * (ends[1] - ends[0]) / 2),
+        reference_j=whole_j - joules + pauses * joules[PAUSES] / PAUSES_ALONE,
+        standard_error_j=np.hypot(errors_j, errors_j[WHOLE]),
         by_time_j=profile.step_energy_j * ours.time_s / profile.cells.time_per_op_s[0],
         reference_mhz=cells.sm_mhz,
     )
     print(table.to_string(float_format="{:.4g}".format))
+    noise_j = (2 / np.pi) ** 0.5 * table.standard_error_j.sum()
     print(
-        f"The whole replay takes {whole_j:.4g} J and {cells.time_per_op_s['whole']:.4g} s at "
-        f"{cells.sm_mhz['whole']:.0f} MHz, and its kinds sum to {table.reference_j.sum() / whole_j:.1%} of that."
+        f"The whole replay takes {whole_j:.4g} J and {cells.time_per_op_s[WHOLE]:.4g} s at "
+        f"{cells.sm_mhz[WHOLE]:.0f} MHz, and its kinds sum to {table.reference_j.sum() / whole_j:.1%} of that. "
+        f"Its noise alone would give an exact profile an error of {noise_j / whole_j:.1%}."
     )
     ours_j, by_time_j = ((table[name] - table.reference_j).abs().sum() for name in ("energy_j", "by_time_j"))
     return ours_j, by_time_j, whole_j
@@ -232,7 +247,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["sim"], help="default: the GPU")
     parser.add_argument("--models", default=",".join(MODELS), type=lambda text: text.split(","))
-    parser.add_argument("--reference-s", type=float, default=50.0, help="for each model's reference; 0 skips it")
+    parser.add_argument("--reference-s", type=float, default=150.0, help="for each model's reference; 0 skips it")
     parser.add_argument("--keep", type=Path, help="a folder to store the runs in")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
