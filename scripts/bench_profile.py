@@ -36,6 +36,7 @@ WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
 PAUSE_S, PAUSE_CYCLES, PAUSES_ALONE = 2.5e-4, 500_000, 40
 WHOLE, PAUSES, GRAPHS = "whole", "pauses", 4
+WIDE = {"width": 4096, "layers": 3}
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
 
@@ -57,6 +58,10 @@ def llama(device: str, width: int = 1024, layers: int = 18) -> Any:
         return LlamaForCausalLM(config).to(torch.bfloat16)
 
 
+def batch_for(model: Any, device: str) -> Any:
+    return torch.randint(model.config.vocab_size, (8, 1024) if device == "cuda" else (2, 32), device=device)
+
+
 def training(model: Any, optimizer: Any, loss: Callable[[], Any]) -> tuple[Step, Any]:
     def step() -> None:
         optimizer.zero_grad()
@@ -68,7 +73,7 @@ def training(model: Any, optimizer: Any, loss: Callable[[], Any]) -> tuple[Step,
 
 def transformer(device: str, **sizes: int) -> tuple[Step, Any]:
     model = llama(device, **sizes)
-    tokens = torch.randint(model.config.vocab_size, (8, 1024) if device == "cuda" else (2, 32), device=device)
+    tokens = batch_for(model, device)
     # A small rate keeps the gradients from vanishing as the one batch is learnt.
     optimizer = torch.optim.AdamW(model.parameters(), 1e-6, foreach=True)
     return training(model, optimizer, lambda: model(tokens, labels=tokens, use_cache=False).loss)
@@ -115,13 +120,13 @@ def decode(device: str) -> tuple[Step, Any]:
 
 
 def prefill(device: str) -> tuple[Step, Any]:
-    model = llama(device, width=4096, layers=3).eval()
-    tokens = torch.randint(model.config.vocab_size, (8, 1024) if device == "cuda" else (2, 32), device=device)
+    model = llama(device, **WIDE).eval()
+    tokens = batch_for(model, device)
     return torch.no_grad()(lambda: model(tokens, use_cache=False)), model
 
 
 MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode, "held-out": held_out}
-AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, width=4096, layers=3)}
+AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, **WIDE)}
 """These have no reference: at the power limit, a kind that is left out moves the clock of all the others.
 On an H100, `wide` is replayed in parts."""
 MODELS |= AT_LIMIT
