@@ -50,6 +50,10 @@ class Group:
         return self.modules.total()
 
     @property
+    def total_s(self) -> float:
+        return self.count * (self.time_s or 0.0)
+
+    @property
     def is_short(self) -> bool:
         """Such a kernel is mostly the gap between kernels, and comes nowhere near the power limit."""
         return (self.time_s or 0.0) <= _SHORT_S

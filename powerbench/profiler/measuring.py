@@ -30,6 +30,7 @@ from powerbench.profiler.cell import ProfileCell
 from powerbench.profiler.players import Job, Player, free_host_bytes
 from powerbench.profiler.pools import Pool, in_parts, pooled
 from powerbench.profiler.replay import Replay
+from powerbench.profiler.stand_ins import stand_ins
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
@@ -105,18 +106,25 @@ class Measuring:
             for group in groups:
                 self._time(group)
             player.release()
-            parts = in_parts(pooled([x for x in groups if x.not_replayed is None]), _ROOM * player.free_bytes())
+            timed, room_bytes = [each for each in groups if each.not_replayed is None], _ROOM * player.free_bytes()
+            parts = in_parts(pooled(timed), room_bytes)
             planned = [self._planned(number, pools) for number, pools in enumerate(parts, 1)]
             left_out = tuple(each.stored() for each in groups if each.not_replayed is not None)
             waits = not left_out and Pool("", groups).total_s < HOST_BOUND * self._step_s
-            if is_capped := self._is_capped and len(parts) == 1 and not all(pool.is_eager for pool in parts[0]):
-                together = ProfileCell(role="together", name="every replay, with no pauses", part=1)
-                self._plan = replace(self._plan, cells=(*self._plan.cells, together))
+            if together := stand_ins([x for x in timed if self._is_capped and not x.is_eager], room_bytes):
+                cell = ProfileCell(role="together", name="every replay, with no pauses", part=len(parts))
+                self._plan = replace(self._plan, cells=(*self._plan.cells, cell))
             self._revise(_STEP, shapes=left_out, step_calls=step.calls, flags=flags, paced_by_host=waits)
-            for number, part in enumerate(planned, 1):
-                self._tell(f"Replaying part {number} of {len(parts)}" if len(parts) > 1 else "Replaying")
-                self._replay(part, is_capped)
-                player.release()
+            try:
+                for number, part in enumerate(planned, 1):
+                    self._tell(f"Replaying part {number} of {len(parts)}" if len(parts) > 1 else "Replaying")
+                    self._replay(part)
+                    player.release()
+                if together:
+                    self._together(together)
+                    player.release()
+            except torch.OutOfMemoryError as error:
+                raise PowerbenchError("the device has no room to replay the operators. Use a smaller batch.") from error
 
     def _time(self, group: Group) -> None:
         """A group that cannot be replayed is noted, and the others go on."""
@@ -150,26 +158,21 @@ class Measuring:
         first, self._plan = len(self._plan.cells), replace(self._plan, cells=(*self._plan.cells, *cells))
         return dict(zip_longest(range(first, first + len(cells)), pools))
 
-    def _replay(self, part: dict[int, Pool | None], is_capped: bool) -> None:
-        """The pools take turns in shuffled rounds. For a step at the power limit, they then run together."""
+    def _replay(self, part: dict[int, Pool | None]) -> None:
+        """The pools take turns in shuffled rounds."""
         player = self._player
-        try:
-            replays = {at: list(map(Replay, pool.groups)) if pool else [] for at, pool in part.items()}
-            jobs = {at: player.replay_job(each) if each else player.pause_job() for at, each in replays.items()}
-            for timer in self._timers(jobs):
-                self._turn(timer, cast(Job, jobs[timer.step.cell]))
-            jobs.clear()
-            if is_capped:
-                self._together([x for each in replays.values() for x in each if not x.group.is_eager])
-        except torch.OutOfMemoryError as error:
-            raise PowerbenchError("the device has no room to replay the operators. Use a smaller batch.") from error
+        replays = {at: list(map(Replay, pool.groups)) if pool else [] for at, pool in part.items()}
+        jobs = {at: player.replay_job(each) if each else player.pause_job() for at, each in replays.items()}
+        for timer in self._timers(jobs):
+            self._turn(timer, cast(Job, jobs[timer.step.cell]))
         for at, each in replays.items():
             if any(replay.has_drifted() for replay in each):
                 self._revise(at, flags=(Flag.REPLAY_DRIFTS,))
 
-    def _together(self, replays: Sequence[Replay]) -> None:
+    def _together(self, groups: Sequence[Group]) -> None:
         """Each count is a whole swing of the power controller, and so is the time that it first gets to settle."""
-        job, count_s = self._player.replay_job(replays, paused=False), max(USUAL_SWING_S, self._plan.count_s)
+        job = self._player.replay_job(list(map(Replay, groups)), paused=False)
+        count_s = max(USUAL_SWING_S, self._plan.count_s)
         for at, timer in enumerate(self._timers([len(self._plan.cells) - 1])):
             self._turn(dataclasses.replace(timer, settle_s=timer.settle_s if at else count_s, count_s=count_s), job)
 

@@ -22,7 +22,7 @@ class Pool(NamedTuple):
 
     @property
     def total_s(self) -> float:
-        return sum(each.count * (each.time_s or 0.0) for each in self.groups)
+        return sum(each.total_s for each in self.groups)
 
     @property
     def is_eager(self) -> bool:

@@ -122,6 +122,22 @@ def test_what_the_power_limit_saves_is_a_row_of_its_own():
     assert "(power limit) has the difference" in " ".join(str(profile).split())
 
 
+@pytest.mark.usefixtures("_no_heating")
+def test_a_step_in_parts_gets_the_same_row_for_the_power_limit(monkeypatch):
+    x, long = torch.randn(256, 256), torch.randn(200_000)
+
+    def row_of(name):
+        profile = powerbench.profile(lambda: ([(x @ x @ x @ x).exp() for _ in range(8)], long.sin()), device="sim")
+        assert abs(profile.unexplained_j) < 0.01 * profile.step_energy_j
+        return profile.operators.set_index("name").energy_j[name], profile.cells.kernel.str.contains("in part 2").sum()
+
+    saved_j, in_parts = row_of("(power limit)")
+    # There is room to replay the products with `exp`, or `sin` alone.
+    monkeypatch.setattr("powerbench.profiler.simulated.SimPlayer.free_bytes", lambda _: 5_000_000)
+    monkeypatch.setattr("powerbench.profiler.capture._GROUP_BYTES", 0)
+    assert (row_of("(power limit)"), in_parts) == ((pytest.approx(saved_j, rel=0.1), 1), 0)
+
+
 def test_layers_that_are_alike_are_one_line_of_text():
     layers = (torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(5))
     model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
