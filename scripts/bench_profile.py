@@ -1,12 +1,14 @@
 """How well `profile`'s parts sum to the step, how far each kind of operator is off, and how long it takes.
 
-    python scripts/bench_profile.py [--device sim] [--models transformer,resnet,...] [--reference-s S] [--keep DIR]
+    python scripts/bench_profile.py [--device sim] [--models transformer,...] [--reference-s S] [--chained] [--keep DIR]
 
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
 energy is that replay's, less that of the same replay without the kind. Pauses take the kind's place, and their energy
 is measured and taken out: with nothing there, the rest can reach the power limit and run at another clock.
-Each replay is the mean of several graphs, since two of the same calls can differ by 1.6%. Their pauses fall at random,
-since a pattern that repeats with the layers can beat against the sensor.
+The pauses fall at random, since a pattern that repeats with the layers can beat against the sensor. The reference is
+taken several times, with new graphs, since two graphs of the same calls can differ by 1.6%.
+No call finds its inputs in the cache there, which makes a kind look costlier than it is. With --chained, calls read
+what earlier ones made, as in the step. Then only the calls after a missing one lose that, so its kind looks cheaper.
 The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
 given too, flatters one that waits for the host. Sharing by time gets the step's energy and the profile's times.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
@@ -22,10 +24,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
+from torch.utils._pytree import tree_map_only
 
 import powerbench
-from powerbench.profiler.operators import Operator
+from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.simulated import Cost, charge
 from powerbench.profiler.watching import Call, watch
 
@@ -35,7 +39,7 @@ LEAST_SHARE, SMALL = 0.02, "small kinds"
 WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
 PAUSE_S, PAUSE_CYCLES, PAUSES_ALONE = 2.5e-4, 500_000, 40
-WHOLE, PAUSES, GRAPHS = "whole", "pauses", 4
+WHOLE, PAUSES, REFERENCES = "whole", "pauses", 4
 WIDE = {"width": 4096, "layers": 3}
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
@@ -44,8 +48,9 @@ class Kept(NamedTuple):
     """One call of the step. Its cost is known only on `sim`."""
 
     kind: str
-    call: Step
+    call: partial[object]
     cost: Cost | None
+    output: object = None
 
 
 def llama(device: str, width: int = 1024, layers: int = 18) -> Any:
@@ -144,8 +149,8 @@ def kept_calls(step: Step, device: str) -> list[Kept]:
             is_moved = operator.kind == "copy" and len({each.device for each in tensors}) > 1
             waits = operator.name in WAITING_OPERATORS
             if any(x.device.type == device for x in tensors) and not (is_moved or waits or operator.not_replayed):
-                function = operator.twin or operator.function
-                kept.append(Kept(operator.kind, partial(function, *call.args, **call.kwargs), cost(output)))
+                replayed = partial(operator.twin or operator.function, *call.args, **call.kwargs)
+                kept.append(Kept(operator.kind, replayed, cost(output), output))
 
         return finish
 
@@ -153,13 +158,39 @@ def kept_calls(step: Step, device: str) -> list[Kept]:
     return kept
 
 
-def replay_of(kept: list[Kept]) -> Step:
-    calls = [each.call for each in kept]
+def key_of(tensor: Any) -> int | None:
+    return tensor.untyped_storage()._cdata if is_plain(tensor) else None
 
+
+def layout_of(tensor: Any) -> object:
+    return tensor.untyped_storage().nbytes(), tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def call_chained(kept: list[Kept]) -> None:
+    """Each call reads the new outputs of earlier ones, which are freed after their last use."""
+    made: dict[int | None, Any] = {}
+    last = {key_of(x): at for at, each in enumerate(kept) for x in tensors_in((each.call.args, each.output))}
+
+    def renewed(old: Any) -> Any:
+        if (storage := made.get(key_of(old))) is None:
+            return old
+        return old.new_empty(0).set_(storage, old.storage_offset(), old.shape, old.stride())
+
+    for at, each in enumerate(kept):
+        args, kwargs = tree_map_only(torch.Tensor, renewed, (each.call.args, each.call.keywords))
+        outputs = zip(tensors_in(each.output), tensors_in(each.call.func(*args, **kwargs)), strict=False)
+        made |= {key_of(x): y.untyped_storage() for x, y in outputs if is_plain(x) and layout_of(x) == layout_of(y)}
+        made = {key: storage for key, storage in made.items() if last[key] > at}
+
+
+def replay_of(kept: list[Kept], chained: bool = False) -> Step:
     def replay() -> None:
         with torch.no_grad():
-            for call in calls:
-                call()
+            if chained:
+                call_chained(kept)
+            else:
+                for each in kept:
+                    each.call()
 
     if kept[0].cost is not None:
         seconds, added_j = map(sum, zip(*(each.cost for each in kept), strict=True))
@@ -167,60 +198,83 @@ def replay_of(kept: list[Kept]) -> Step:
     return replay
 
 
-def without(kept: list[Kept], left_out: list[bool], pauses: int, pause: Kept, seed: int) -> Step:
-    """The replay with so many pauses in place of some calls."""
+def without(kept: list[Kept], left_out: list[bool], pauses: int, pause: Kept, seed: int) -> list[Kept]:
+    """The calls, with so many pauses in place of some."""
     places = np.random.default_rng(seed).choice(np.flatnonzero(left_out), pauses)
     counts = np.bincount(places, minlength=len(kept))
     calls = []
     for call, is_left_out, count in zip(kept, left_out, counts, strict=True):
         calls += [pause] * count + [call] * (not is_left_out)
-    return replay_of(calls)
+    return calls
 
 
-def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> tuple[float, float, float]:
-    """The joules by which the profile and sharing by time are off, and the replay's. It prints each kind's figures."""
-    rows = profile.operators.dropna(subset=["kind", "energy_j"]).query("name not in @WAITING_OPERATORS")
-    shares = rows.groupby("kind").energy_j.sum() / rows.energy_j.sum()
-    names = {kind: kind if share >= LEAST_SHARE else SMALL for kind, share in shares.items()}
-    ours = rows.groupby(rows.kind.map(names))[["energy_j", "time_s"]].sum()
+def reference(kept: list[Kept], pauses: Any, options: argparse.Namespace, out: Path, seed: int) -> Any:
+    """One row for each kind in `pauses`, and one for the whole replay."""
     pause = Kept("", partial(torch.cuda._sleep, PAUSE_CYCLES), None)
     if options.device:
-        pause = Kept("", lambda: None, Cost(PAUSE_S, 0.0))
-    pauses, variants = (ours.time_s / PAUSE_S).astype(int), {}
-    for number in range(GRAPHS):
-        variants[f"{WHOLE} #{number}"] = replay_of(kept)
-        for name, count in pauses.items():
-            left_out = [names.get(each.kind, SMALL) == name for each in kept]
-            variants[f"{name} #{number}"] = without(kept, left_out, count, pause, number)
+        pause = Kept("", partial(int), Cost(PAUSE_S, 0.0))
+    variants = {WHOLE: replay_of(kept, options.chained)}
+    for name, count in pauses.items():
+        left_out = [(each.kind if each.kind in pauses else SMALL) == name for each in kept]
+        variants[name] = replay_of(without(kept, left_out, count, pause, seed), options.chained)
     # A tensor shows `bench` the device.
     anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
     variants[PAUSES] = replay_of(
         [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
     )
-    run = powerbench.bench(
-        variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=options.reference_s
-    )
+    seconds = options.reference_s / REFERENCES
+    run = powerbench.bench(variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=seconds)
     if run.failures:
-        raise SystemExit(f"the reference failed: {run.failures}")
-    graphs = run.cells.groupby(run.cells.name.str.split(" #").str[0])
-    cells, errors_j = graphs[["energy_per_op_j", "time_per_op_s", "sm_mhz"]].mean(), graphs.energy_per_op_j.sem()
-    joules = cells.energy_per_op_j
-    whole_j = joules[WHOLE]
+        raise SystemExit(f"the reference failed:\n{next(iter(run.failures.values()))}")
+    cells = run.cells.set_index("name")
+    joules, seconds = cells.energy_per_op_j, cells.time_per_op_s
+    paused = (pauses / PAUSES_ALONE).reindex(cells.index)
+    taken = cells[["sm_mhz"]].assign(
+        energy_j=(joules[WHOLE] - joules + paused * joules[PAUSES]).fillna(joules),
+        time_s=(seconds[WHOLE] - seconds + paused * seconds[PAUSES]).fillna(seconds),
+    )
+    return taken.drop(PAUSES)
+
+
+def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> str:
+    """How far the profile and sharing by time are off. It prints each kind's figures."""
+    rows = profile.operators.dropna(subset=["kind", "energy_j"]).query("name not in @WAITING_OPERATORS")
+    shares = rows.groupby("kind").energy_j.sum() / rows.energy_j.sum()
+    names = {kind: kind if share >= LEAST_SHARE else SMALL for kind, share in shares.items()}
+    ours = rows.groupby(rows.kind.map(names))[["energy_j", "time_s"]].sum()
+    taken = []
+    for seed in range(REFERENCES):
+        taken.append(reference(kept, (ours.time_s / PAUSE_S).astype(int), options, out / str(seed), seed))
+        release()
+    each_kind = pd.concat(taken).groupby("name")
+    means = each_kind.mean()
+    whole = means.loc[WHOLE]
     table = ours.assign(
-        reference_j=whole_j - joules + pauses * joules[PAUSES] / PAUSES_ALONE,
-        standard_error_j=np.hypot(errors_j, errors_j[WHOLE]),
+        reference_j=means.energy_j,
+        standard_error_j=each_kind.energy_j.sem(),
+        reference_s=means.time_s,
+        reference_mhz=means.sm_mhz,
         by_time_j=profile.step_energy_j * ours.time_s / profile.cells.time_per_op_s[0],
-        reference_mhz=cells.sm_mhz,
     )
     print(table.to_string(float_format="{:.4g}".format))
     noise_j = (2 / np.pi) ** 0.5 * table.standard_error_j.sum()
     print(
-        f"The whole replay takes {whole_j:.4g} J and {cells.time_per_op_s[WHOLE]:.4g} s at "
-        f"{cells.sm_mhz[WHOLE]:.0f} MHz, and its kinds sum to {table.reference_j.sum() / whole_j:.1%} of that. "
-        f"Its noise alone would give an exact profile an error of {noise_j / whole_j:.1%}."
+        f"The whole replay takes {whole.energy_j:.4g} J and {whole.time_s:.4g} s at {whole.sm_mhz:.0f} MHz, "
+        f"and its kinds sum to {table.reference_j.sum() / whole.energy_j:.1%} of that. "
+        f"Its noise alone would give an exact profile an error of {noise_j / whole.energy_j:.1%}."
     )
-    ours_j, by_time_j = ((table[name] - table.reference_j).abs().sum() for name in ("energy_j", "by_time_j"))
-    return ours_j, by_time_j, whole_j
+    off_j, by_time_j = ((table[name] - table.reference_j).abs().sum() for name in ("energy_j", "by_time_j"))
+    in_shares = (table.energy_j / table.energy_j.sum() - table.reference_j / table.reference_j.sum()).abs().sum()
+    error = off_j / whole.energy_j
+    return (
+        f"error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, or {off_j / profile.step_energy_j:.1%} of the real "
+        f"step, or {in_shares:.1%} in the kinds' shares; by time {by_time_j / whole.energy_j:.1%}"
+    )
+
+
+def release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
@@ -236,10 +290,7 @@ def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
     said += verdict(seconds <= MOST_S) if operators >= AT_OPERATORS else ""
     said += f"; {left:+.1%} of {profile.step_energy_j:.4g} J unexplained{verdict(abs(left) <= MOST_UNEXPLAINED)}"
     if options.reference_s and name not in AT_LIMIT:
-        off_j, by_time_j, replay_j = errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
-        error, of_step = off_j / replay_j, off_j / profile.step_energy_j
-        said += f"; error by kind {error:.1%}{verdict(error <= MOST_ERROR)}, or {of_step:.1%} of the real step"
-        said += f"; by time {by_time_j / replay_j:.1%}"
+        said += "; " + errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
     print(said, flush=True)
     return said
 
@@ -253,6 +304,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["sim"], help="default: the GPU")
     parser.add_argument("--models", default=",".join(MODELS), type=lambda text: text.split(","))
     parser.add_argument("--reference-s", type=float, default=150.0, help="for each model's reference; 0 skips it")
+    parser.add_argument("--chained", action="store_true", help="each graph then needs the step's memory")
     parser.add_argument("--keep", type=Path, help="a folder to store the runs in")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
@@ -263,8 +315,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.models:
             lines.append(judged(name, options, options.keep or Path(scratch)))
-            gc.collect()
-            torch.cuda.empty_cache()
+            release()
     print("\nSIMULATED: these figures say nothing about hardware." if options.device else "", *lines, sep="\n")
 
 
