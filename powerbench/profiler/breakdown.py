@@ -178,14 +178,15 @@ class Breakdown:
         put back as it was beside the step.
         """
         yield at, 1.0
-        if (replay := self._cells[at]).cell.paused:
+        if (replay := self._cells[at]).cell.part in self._pauses:
             yield from ((self._pauses[replay.cell.part], -replay.op_s), (self._pauses[0], replay.work_s))
 
     def _power_limit(self) -> dict[str, Amount]:
         """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
         for at, each in self._cells.items():
             if each.cell.role == "together":
-                apart = self.total([x for x in self.pieces if x.cell is not None and self._cells[x.cell].cell.paused])
+                paced = {None, *(cell for cell, other in self._cells.items() if other.cell.paced_by_host)}
+                apart = self.total([piece for piece in self.pieces if piece.cell not in paced])
                 weights = {at: 1.0} | {cell: -weight for cell, weight in apart.weights.items()}
                 return {POWER_LIMIT: self._amount(Amount(None, each.op_s - (apart.time_s or 0.0)), weights)}
         return {}

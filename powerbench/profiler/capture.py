@@ -55,7 +55,7 @@ class Group:
 
     @property
     def is_short(self) -> bool:
-        """Such a kernel is mostly the gap between kernels, and comes nowhere near the power limit."""
+        """Such a kernel is mostly the gap between kernels, and draws less than a long one."""
         return (self.time_s or 0.0) <= _SHORT_S
 
     @property

@@ -41,7 +41,7 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     """An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses."""
 
     role: Literal["step", "idle", "pause", "replay", "together"]
-    """A step at the power limit has a cell `together`: every replay that has pauses, or stand-ins, without them."""
+    """A step at the power limit has a cell `together`: the replays in graphs, or stand-ins, with no pauses."""
     name: str
     shapes: tuple[Shape, ...] = ()
     """Those that it replays. The step has those that are not replayed."""

@@ -4,6 +4,8 @@ import re
 
 PRODUCT, CONVOLUTION, ATTENTION = "matrix product", "convolution", "attention"
 COPY, ELEMENTWISE, COMPILED, OTHER = "copy", "element-wise", "compiled", "other"
+ARITHMETIC = PRODUCT, CONVOLUTION, ATTENTION
+"""The kinds that draw the most."""
 _NAMES = {
     ATTENTION: r".*attention.*",
     CONVOLUTION: r".*convolution.*|conv(_transpose)?\dd",

@@ -27,6 +27,7 @@ from powerbench.core.plan import USUAL_SWING_S, Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest, Outcome
 from powerbench.profiler.capture import Capture, Group
 from powerbench.profiler.cell import ProfileCell
+from powerbench.profiler.headroom import with_headroom
 from powerbench.profiler.players import Job, Player, free_host_bytes
 from powerbench.profiler.pools import Pool, in_parts, pooled
 from powerbench.profiler.replay import Replay
@@ -45,7 +46,7 @@ _LEAST_SETTLE_S, _LEAST_COUNT_S = 0.1, 0.14
 _TIMES_ONLY_S = 0.02
 """The count on a device with no sensor."""
 _KEPT_S = 10.0
-"""Of readings, which tell whether the step ran at the power limit."""
+"""Of readings, which tell whether the step, or a replay, reaches the power limit."""
 _ROOM = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
@@ -160,14 +161,27 @@ class Measuring:
 
     def _replay(self, part: dict[int, Pool | None]) -> None:
         """The pools take turns in shuffled rounds."""
-        player = self._player
+        player, cells = self._player, cast(Sequence[ProfileCell], self._plan.cells)
         replays = {at: list(map(Replay, pool.groups)) if pool else [] for at, pool in part.items()}
-        jobs = {at: player.replay_job(each) if each else player.pause_job() for at, each in replays.items()}
+        doubtful = [at for at, pool in part.items() if pool and cells[at].paused and not pool.is_hungry]
+        jobs = self._needing_no_pauses({at: replays[at] for at in doubtful})
+        for at, each in replays.items():
+            if at not in jobs:
+                jobs[at] = player.replay_job(each, cells[at].paused) if each else cast(Job, player.pause_job())
         for timer in self._timers(jobs):
-            self._turn(timer, cast(Job, jobs[timer.step.cell]))
+            self._turn(timer, jobs[timer.step.cell])
         for at, each in replays.items():
             if any(replay.has_drifted() for replay in each):
                 self._revise(at, flags=(Flag.REPLAY_DRIFTS,))
+
+    def _needing_no_pauses(self, replays: dict[int, list[Replay]]) -> dict[int, Job]:
+        """The jobs of those that stay under the power limit without pauses. Their cells then say so."""
+        if not (limit_w := self._player.rig.device.power_limit_w):
+            return {}
+        jobs = {at: self._player.replay_job(each, paused=False) for at, each in replays.items()}
+        safe = with_headroom(jobs, self._plan.count_s, self._monitor, limit_w)
+        self._revise(*safe, paused=False)
+        return {at: jobs[at] for at in safe}
 
     def _together(self, groups: Sequence[Group]) -> None:
         """Each count is a whole swing of the power controller, and so is the time that it first gets to settle."""
@@ -195,8 +209,7 @@ class Measuring:
         steps = (each for each in trial_order(plan) if each.cell in cells)
         return [TrialTimer(x, self._clock, plan.settle_s, plan.count_s, overrun_s, lambda *_: True) for x in steps]
 
-    def _revise(self, at: int, **changes: Any) -> None:
-        cells = list(cast(Sequence[ProfileCell], self._plan.cells))
-        cells[at] = replace(cells[at], **changes)
+    def _revise(self, *changed: int, **changes: Any) -> None:
+        cells = (replace(cell, **changes) if at in changed else cell for at, cell in enumerate(self._plan.cells))
         self._plan = replace(self._plan, cells=tuple(cells))
         self._writer.revise(plan=self._plan)

@@ -59,7 +59,7 @@ class Player:
         job = self._job(partial(_call_all, replay.calls))
         return _timed_s(job, _repeats(job, len(replay.calls))) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
         """An op is all of their calls in one step."""
         job = self._job(*(partial(_call_all, [call for _, call in step]) for step in steps_of(replays)))
         job.size_batch()
@@ -78,8 +78,8 @@ class Player:
 class CudaPlayer(Player):
     """Replays in CUDA graphs, so that the GPU never waits for Python.
 
-    Each call is followed by a pause of its own length. Without it, the hungriest operators would reach the power limit
-    and run at a lower clock than they do in the step.
+    In a paused replay, each call is followed by a pause of its own length. Without it, the hungriest operators would
+    reach the power limit and run at a lower clock than they do in the step.
     """
 
     pauses = True
@@ -114,12 +114,12 @@ class CudaPlayer(Player):
                 return _timed_s(self._job(graph), 2) / repeats / len(replay.calls)
         return _timed_s(job, repeats) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
         if replays[0].group.is_eager:
-            return super().replay_job(replays)
+            return super().replay_job(replays, False)
 
         def after(group: Group) -> list[Callable[[], object]]:
-            return [self._pause(group.time_s or 0.0)] if paused and not group.is_short else []
+            return [self._pause(group.time_s or 0.0)] if paused else []
 
         steps = ([each for group, call in step for each in (call, *after(group))] for step in steps_of(replays))
         job = self._job(*(partial(_call_all, calls) for calls in steps))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from powerbench.profiler.capture import Group
+from powerbench.profiler.kinds import ARITHMETIC
 
 _MOST_POOLS, _LEAST_SHARE = 30, 0.005
 _NAMES: tuple[Callable[[Group], str], ...] = (
@@ -27,6 +28,11 @@ class Pool(NamedTuple):
     @property
     def is_eager(self) -> bool:
         return self.groups[0].is_eager
+
+    @property
+    def is_hungry(self) -> bool:
+        """Such calls reach the power limit too often to be worth a try without pauses."""
+        return self.groups[0].operator.kind in ARITHMETIC and not self.groups[0].is_short
 
 
 def pooled(groups: Sequence[Group]) -> list[Pool]:

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import flop_registry
 from powerbench.campaign.drive import BATCH_S
 from powerbench.campaign.rig import sim_rig
 from powerbench.core.clock import Span
-from powerbench.profiler.kinds import ATTENTION, CONVOLUTION, PRODUCT
+from powerbench.profiler.kinds import ARITHMETIC
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.players import Job, Player
 from powerbench.profiler.replay import Replay
@@ -75,7 +75,7 @@ class SimPlayer(Player):
     def time_s(self, replay: Replay) -> float:
         return _cost([replay]).seconds / replay.group.count
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool = True) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
         seconds, added_j = _cost(replays)
         return _Charged(self._gpu, Cost((1 + paused) * seconds, added_j), BATCH_S)
 
@@ -112,7 +112,7 @@ def charge(operator: Operator, args: Any, kwargs: Any) -> Callable[[object], Cos
     inputs = [each for each in tensors_in(args, kwargs) if is_plain(each) and each.is_cpu]
     input_bytes, numbers = sum(each.nbytes for each in inputs), sum(each.numel() for each in inputs)
     filled = sum(int(each.ne(0).sum()) for each in inputs) / numbers if numbers else 1.0
-    watts = (_ARITHMETIC_W if operator.kind in (PRODUCT, CONVOLUTION, ATTENTION) else _MEMORY_W) * (1 + filled) / 2
+    watts = (_ARITHMETIC_W if operator.kind in ARITHMETIC else _MEMORY_W) * (1 + filled) / 2
     formula = flop_registry.get(getattr(operator.function, "overloadpacket", None))
 
     def cost(output: object) -> Cost:

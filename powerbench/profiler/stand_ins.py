@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 
 from powerbench.profiler.capture import Group
-from powerbench.profiler.kinds import ATTENTION, COMPILED, CONVOLUTION, OTHER, PRODUCT
+from powerbench.profiler.kinds import ARITHMETIC, COMPILED, OTHER
 
 _MOST_MISSING = 0.01
 """The share of the time that may have no stand-in."""
@@ -31,7 +31,7 @@ def _likeness(group: Group) -> Hashable:
     kind = group.operator.kind
     if kind in (COMPILED, OTHER) and not group.is_short:
         return group.operator.name, group.phase
-    return "short" if group.is_short else kind if kind in (ATTENTION, CONVOLUTION, PRODUCT) else "memory"
+    return "short" if group.is_short else kind if kind in ARITHMETIC else "memory"
 
 
 def _stretched(groups: Sequence[Group], wanted_s: float) -> Iterator[Group]:

@@ -53,7 +53,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     truths_j = {f"{n} float32": 3e-3 * (AWAKE_W + watts) for n, watts in ((1, 500), (2, 100), (3, 300))}
     assert rows.energy_j.to_dict() == pytest.approx(truths_j | {"": 5e-3 * AWAKE_W}, rel=0.03)
     assert abs(profile.unexplained_j) < 0.02 * profile.step_energy_j
-    assert sorted(profile.cells.kernel.str.count("with pauses")[3:6]) == [0, 1, 1]
+    assert sorted(profile.cells.kernel.str.count("with pauses")[3:6]) == [0, 0, 1]
 
 
 @pytest.mark.gpu

@@ -138,6 +138,26 @@ def test_a_step_in_parts_gets_the_same_row_for_the_power_limit(monkeypatch):
     assert (row_of("(power limit)"), in_parts) == ((pytest.approx(saved_j, rel=0.1), 1), 0)
 
 
+@pytest.mark.parametrize(
+    ("spec", "is_paused"),
+    [
+        ({}, False),
+        ({"limit_w": 450}, False),
+        ({"limit_w": 300}, True),
+        ({"sources": ["counter", "status"]}, False),
+        ({"sources": ["counter", "status"], "limit_w": 300}, True),
+    ],
+)
+def test_work_on_memory_is_paused_only_where_it_could_reach_the_power_limit(spec, is_paused, monkeypatch):
+    monkeypatch.setenv("POWERBENCH_SIM", json.dumps({"heating_w_per_c": 0, **spec}))
+    x = torch.randn(256, 256)
+    profile = powerbench.profile(lambda: x.exp(), device="sim")
+    assert profile.cells.kernel.str.contains("with pauses: aten.exp").any() == is_paused
+    row = profile.operators.set_index("name").loc["aten.exp"]
+    assert row.energy_j == pytest.approx(true_cost(2 * x.numel(), 200)[1], rel=0.02)
+    assert "power-capped" not in row["flags"]
+
+
 def test_layers_that_are_alike_are_one_line_of_text():
     layers = (torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(5))
     model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 8))
