@@ -3,10 +3,11 @@
     python scripts/bench_profile.py [--device sim] [--models transformer,...] [--reference-s S] [--chained] [--keep DIR]
 
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
-energy is that replay's, less that of the same replay without the kind. Pauses take the kind's place, and their energy
-is measured and taken out: with nothing there, the rest can reach the power limit and run at another clock.
-The pauses fall at random, since a pattern that repeats with the layers can beat against the sensor. The reference is
-taken several times, with new graphs, since two graphs of the same calls can differ by 1.6%.
+energy is that replay's, less that of the same replay without the kind. Where the rest would reach the power limit and
+run at another clock, just enough pauses take the kind's place, and their energy is measured and taken out. Pauses for
+all of each kind's time would make the kinds sum to about 102% of the replay. They fall at random, since a pattern that
+repeats with the layers can beat against the sensor.
+The reference is taken several times, since two graphs of the same calls can differ by 1.6%.
 No call finds its inputs in the cache there, which makes a kind look costlier than it is. With --chained, calls read
 what earlier ones made, as in the step. Then only the calls after a missing one lose that, so its kind looks cheaper.
 The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
@@ -32,6 +33,7 @@ import powerbench
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.simulated import Cost, charge
 from powerbench.profiler.watching import Call, watch
+from powerbench.store.reader import open_run
 
 Step = Callable[[], object]
 LEAST_SHARE, SMALL = 0.02, "small kinds"
@@ -236,15 +238,23 @@ def reference(kept: list[Kept], pauses: Any, options: argparse.Namespace, out: P
     return taken.drop(PAUSES)
 
 
+def pauses_needed(profile: Any, kinds: Any) -> Any:
+    """For each kind, how many keep the others at the power of all the kinds, or else a tenth under the limit."""
+    total, idle_w = kinds.sum(), profile.cells.set_index("kernel").power_w["idle"]
+    most_w = max(total.energy_j / total.time_s, 0.9 * open_run(profile.path).manifest.devices[0].power_limit_w)
+    rest = total - kinds
+    return np.ceil(((rest.energy_j - most_w * rest.time_s) / (most_w - idle_w)).clip(lower=0) / PAUSE_S).astype(int)
+
+
 def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Path) -> str:
     """How far the profile and sharing by time are off. It prints each kind's figures."""
     rows = profile.operators.dropna(subset=["kind", "energy_j"]).query("name not in @WAITING_OPERATORS")
     shares = rows.groupby("kind").energy_j.sum() / rows.energy_j.sum()
     names = {kind: kind if share >= LEAST_SHARE else SMALL for kind, share in shares.items()}
     ours = rows.groupby(rows.kind.map(names))[["energy_j", "time_s"]].sum()
-    taken = []
+    pauses, taken = pauses_needed(profile, ours), []
     for seed in range(REFERENCES):
-        taken.append(reference(kept, (ours.time_s / PAUSE_S).astype(int), options, out / str(seed), seed))
+        taken.append(reference(kept, pauses, options, out / str(seed), seed))
         release()
     each_kind = pd.concat(taken).groupby("name")
     means = each_kind.mean()
@@ -254,6 +264,7 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
         standard_error_j=each_kind.energy_j.sem(),
         reference_s=means.time_s,
         reference_mhz=means.sm_mhz,
+        pauses=pauses,
         by_time_j=profile.step_energy_j * ours.time_s / profile.cells.time_per_op_s[0],
     )
     print(table.to_string(float_format="{:.4g}".format))
