@@ -105,11 +105,11 @@ def resnet(device: str) -> tuple[Step, Any]:
     return classifying(resnet50(), device)
 
 
-def held_out(device: str) -> tuple[Step, Any]:
-    """Swin was never run while `profile` was built. On `sim`, another of timm's models stands for it."""
+def from_timm(name: str, device: str) -> tuple[Step, Any]:
+    """On `sim`, a small one of timm's models stands for it."""
     import timm
 
-    return classifying(timm.create_model("swin_tiny_patch4_window7_224" if device == "cuda" else "resnet10t"), device)
+    return classifying(timm.create_model(name if device == "cuda" else "resnet10t"), device)
 
 
 def decode(device: str) -> tuple[Step, Any]:
@@ -132,7 +132,10 @@ def prefill(device: str) -> tuple[Step, Any]:
     return torch.no_grad()(lambda: model(tokens, use_cache=False)), model
 
 
-MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode, "held-out": held_out}
+MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode}
+MODELS["swin"] = partial(from_timm, "swin_tiny_patch4_window7_224")
+MODELS["held-out"] = partial(from_timm, "mixer_b16_224")
+"""No run of MLP-Mixer has led to a change in `profile`."""
 AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, **WIDE)}
 """These have no reference: at the power limit, a kind that is left out moves the clock of all the others.
 On an H100, `wide` is replayed in parts."""
