@@ -227,8 +227,8 @@ def reference(kept: list[Kept], pauses: Any, options: argparse.Namespace, out: P
     variants[PAUSES] = replay_of(
         [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
     )
-    seconds = options.reference_s / REFERENCES
-    run = powerbench.bench(variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=seconds)
+    max_s = options.reference_s / REFERENCES
+    run = powerbench.bench(variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=max_s)
     if run.failures:
         raise SystemExit(f"the reference failed:\n{next(iter(run.failures.values()))}")
     cells = run.cells.set_index("name")

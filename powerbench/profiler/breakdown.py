@@ -185,8 +185,8 @@ class Breakdown:
         """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
         for at, each in self._cells.items():
             if each.cell.role == "together":
-                paced = {None, *(cell for cell, other in self._cells.items() if other.cell.paced_by_host)}
-                apart = self.total([piece for piece in self.pieces if piece.cell not in paced])
+                in_graphs = {cell for cell, other in self._cells.items() if not other.cell.paced_by_host}
+                apart = self.total([piece for piece in self.pieces if piece.cell in in_graphs])
                 weights = {at: 1.0} | {cell: -weight for cell, weight in apart.weights.items()}
                 return {POWER_LIMIT: self._amount(Amount(None, each.op_s - (apart.time_s or 0.0)), weights)}
         return {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,6 +83,11 @@ class Group:
             time_s=self.time_s,
             not_replayed=self.not_replayed,
         )
+
+
+def total_s(groups: Iterable[Group]) -> float:
+    """The time of all their calls in one step."""
+    return sum(each.total_s for each in groups)
 
 
 class Capture:

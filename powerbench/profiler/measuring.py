@@ -25,7 +25,7 @@ from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.plan import USUAL_SWING_S, Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest, Outcome
-from powerbench.profiler.capture import Capture, Group
+from powerbench.profiler.capture import Capture, Group, total_s
 from powerbench.profiler.cell import ProfileCell
 from powerbench.profiler.headroom import with_headroom
 from powerbench.profiler.players import Job, Player, free_host_bytes
@@ -111,8 +111,9 @@ class Measuring:
             parts = in_parts(pooled(timed), room_bytes)
             planned = [self._planned(number, pools) for number, pools in enumerate(parts, 1)]
             left_out = tuple(each.stored() for each in groups if each.not_replayed is not None)
-            waits = not left_out and Pool("", groups).total_s < HOST_BOUND * self._step_s
-            if together := stand_ins([x for x in timed if self._is_capped and not x.is_eager], room_bytes):
+            waits = not left_out and total_s(groups) < HOST_BOUND * self._step_s
+            together = stand_ins([each for each in timed if not each.is_eager], room_bytes) if self._is_capped else []
+            if together:
                 cell = ProfileCell(role="together", name="every replay, with no pauses", part=len(parts))
                 self._plan = replace(self._plan, cells=(*self._plan.cells, cell))
             self._revise(_STEP, shapes=left_out, step_calls=step.calls, flags=flags, paced_by_host=waits)

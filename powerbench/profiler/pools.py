@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from powerbench.profiler.capture import Group
+from powerbench.profiler.capture import Group, total_s
 from powerbench.profiler.kinds import ARITHMETIC
 
 _MOST_POOLS, _LEAST_SHARE = 30, 0.005
@@ -23,7 +23,7 @@ class Pool(NamedTuple):
 
     @property
     def total_s(self) -> float:
-        return sum(each.total_s for each in self.groups)
+        return total_s(self.groups)
 
     @property
     def is_eager(self) -> bool:
@@ -40,9 +40,9 @@ def pooled(groups: Sequence[Group]) -> list[Pool]:
 
     Short calls draw little more than idle power, so they never share a pool with long ones.
     """
-    total_s = Pool("", list(groups)).total_s
-    least_s = _LEAST_SHARE * total_s
-    while len(pools := _pools(groups, least_s)) > _MOST_POOLS and least_s < total_s:
+    whole_s = total_s(groups)
+    least_s = _LEAST_SHARE * whole_s
+    while len(pools := _pools(groups, least_s)) > _MOST_POOLS and least_s < whole_s:
         least_s *= 1.1
     return sorted(pools, key=lambda pool: -pool.total_s)
 
