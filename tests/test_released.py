@@ -41,6 +41,7 @@ MAY_GROW_IN_ORDER = {"columns"}
 PLANS = ("quick", "idle", "nightly", "patterns", "training", "paper")
 RETIMED = {"plan-quick", "plan-nightly", "plan-patterns", "plan-training", "plan-paper"}
 RUNS = ("plan", "crossover", "recording", "import", "study")
+RUNS_2 = ("plan", "unfinished", "recording", "job", "profile", "import")
 H100_RUNS = ("h100-quick", "h100-pi", "h100-crossover-gemm", "h100-patterns-full", "h100-gpt2-int8")
 SEEDED_PLAN = """
 seed = 7
@@ -199,6 +200,12 @@ def python_api():
     return found | {"measure().name": powerbench.measure("step").name}
 
 
+def python_api_2():
+    functions = ("bench", "benchmark", "bit_metrics", "pattern", "profile", "recording")
+    found = {name: signature(getattr(powerbench, name)) for name in functions}
+    return python_api() | found | {"Profile": members(powerbench.Profile)}
+
+
 def tables():
     found = {}
     for name in ("plan", "recording", "import", "study", "h100-quick"):
@@ -213,8 +220,8 @@ def tables():
     return found
 
 
-def show(name):
-    return values(invoke("show", STORED / name))
+def show(name, folder=STORED):
+    return values(invoke("show", folder / name))
 
 
 def compare():
@@ -300,6 +307,7 @@ OBSERVATIONS = {
     for each in (
         command_line,
         python_api,
+        python_api_2,
         tables,
         compare,
         history,
@@ -310,6 +318,8 @@ OBSERVATIONS = {
     )
 }
 OBSERVATIONS |= {f"show-{name}": partial(show, name) for name in RUNS + H100_RUNS}
+OBSERVATIONS |= {f"show-2-{name}": partial(show, name, DATA / "format-2") for name in RUNS_2}
+OBSERVATIONS |= {"command-line-2": command_line}
 OBSERVATIONS |= {f"plan-{name}": partial(dry_run, name) for name in PLANS}
 
 
