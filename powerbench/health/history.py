@@ -43,6 +43,8 @@ class GpuHistory:
     """The times given to the nights that were stamped in the future."""
     end_is_lost: bool = False
     """Whether a later night may lie in what could not be read."""
+    may_have_lost_a_fault: bool = False
+    """Whether a damaged line since the last acceptance may have recorded a fault that would still stand."""
 
     @property
     def retired(self) -> bool:
@@ -111,7 +113,14 @@ class History:
         accepted = next((entry for entry, _, _ in reversed(lines.values()) if isinstance(entry, Accepted)), None)
         misdated = frozenset(entry.at for entry, _, is_ahead in lines.values() if is_ahead and isinstance(entry, Night))
         newest = max((line.entry.at for file in files for line in file.lines[-1:]), default=0.0)
-        return GpuHistory(nights, accepted, misdated, any(file.lost_until > newest for file in files))
+        accepted_at = accepted.at if accepted else 0.0
+        return GpuHistory(
+            nights,
+            accepted,
+            misdated,
+            end_is_lost=any(file.lost_until > newest for file in files),
+            may_have_lost_a_fault=any(file.fault_lost_until > accepted_at for file in files),
+        )
 
     def append(self, gpu: str, entry: Entry) -> None:
         try:

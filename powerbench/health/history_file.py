@@ -1,6 +1,7 @@
 """Reads one host's file of a history. Its lines are in the order of events, whatever the clock said."""
 
 import os
+import re
 import time
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -16,6 +17,9 @@ from powerbench.store.checksums import JSON_ERRORS, line_was_changed
 STEP_S = 0.001
 """What an entry's time is set after another's, to keep them in order."""
 _SKEW_S = 300.0
+_SHORTEST_NIGHT = 100
+"""No night's line has fewer bytes. A shorter piece is left by a write that never finished, or is no entry at all."""
+_HAS_FIGURES = re.compile(rb'"status":\s*"measured".*"values":\s*\{\s*"')
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
@@ -36,6 +40,8 @@ class HistoryFile:
     damaged: list[str] = field(default_factory=list)
     lost_until: float = 0.0
     """If the end of the file could not be read: the latest time that an entry there may have."""
+    fault_lost_until: float = 0.0
+    """If a damaged line may have recorded a fault: the latest time that the last such line may have."""
 
 
 def read_file(path: Path, most_bytes: int, as_of: float | None) -> HistoryFile:
@@ -51,6 +57,7 @@ def read_file(path: Path, most_bytes: int, as_of: float | None) -> HistoryFile:
     written = min(max(status.st_mtime, status.st_ctime), time.time())
     found, latest = HistoryFile(), max(written, as_of or 0.0)
     entries: dict[tuple[type, float], Entry] = {}
+    follows_lost_fault = False
     for number, text in enumerate(texts, 1):
         if not text.strip():
             continue
@@ -62,10 +69,15 @@ def read_file(path: Path, most_bytes: int, as_of: float | None) -> HistoryFile:
             why = "it is from a later powerbench" if "$.format" in str(error) else str(error)[:100]
             found.damaged.append(f"{path}, line {number}: {why}")
             found.lost_until = written
+            follows_lost_fault |= len(text) >= _SHORTEST_NIGHT and not _HAS_FIGURES.search(text)
             continue
+        if follows_lost_fault:
+            found.fault_lost_until, follows_lost_fault = min(entry.at, latest), False
         entries[type(entry), entry.at], found.lost_until = entry, 0.0
         if entry.at > latest + _SKEW_S:
             found.damaged.append(f"{path}, line {number}: its time is in the future, so it can clear no finding")
+    if follows_lost_fault:
+        found.fault_lost_until = written
 
     def believed(entry: Entry) -> float:
         if entry.at <= latest + _SKEW_S:

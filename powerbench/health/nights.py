@@ -45,7 +45,7 @@ class Night(Struct, frozen=True, kw_only=True, tag="night", gc=False):
 
 
 class Accepted(Struct, frozen=True, kw_only=True, tag="accepted", gc=False):
-    """The baseline starts again with the nights from `since`."""
+    """Ends the findings of earlier nights. The baseline is made of the nights from `since`, which may be 0."""
 
     format: Literal[1] = 1
     at: Time

@@ -55,11 +55,13 @@ class Diagnosis(StrEnum):
 
 
 _ADVICE = {
-    Diagnosis.WRONG_RESULTS: "Drain the node, and replace the card if a reset does not cure it.",
+    Diagnosis.WRONG_RESULTS: "Drain the node, and replace the card if a reset does not cure it. This stands until "
+    "`history accept`.",
     Diagnosis.GPU_MISSING: "Look for Xid 79 in the kernel's log. If it was removed, `history accept` retires it.",
     Diagnosis.HUNG: "Look for an Xid in the kernel's log, and reset the GPU or the node.",
     Diagnosis.GPU_ERROR: "It could not run the work. Run `powerbench doctor`, and look for an Xid in the kernel's log.",
-    Diagnosis.MEMORY_ERRORS: "See `nvidia-smi -q -d ECC,ROW_REMAPPER`. A pending remap needs a reset.",
+    Diagnosis.MEMORY_ERRORS: "See `nvidia-smi -q -d ECC,ROW_REMAPPER`. A pending remap needs a reset. Uncorrected "
+    "errors stand until `history accept`.",
     Diagnosis.STUCK_SENSOR: "Its power cannot be judged. A driver reload often cures it.",
     Diagnosis.RUNS_HOT: "It warms more for each watt. Check its fans or coolant, its airflow and its thermal paste.",
     Diagnosis.LOST_BANDWIDTH: "Check its memory clock, the temperature of its memory, and its ECC mode.",
@@ -69,7 +71,7 @@ _ADVICE = {
     Diagnosis.MORE_ENERGY: "The same work costs more. If the cause is known and harmless, use `history accept`.",
     Diagnosis.LESS_ENERGY: "The same work costs less, or the sensor reads low. If expected, use `history accept`.",
     Diagnosis.BUSY: "Check it when it is free.",
-    Diagnosis.NOT_CHECKED: "Its last figures may be out of date. See that its nightly check runs.",
+    Diagnosis.NOT_CHECKED: "Its figures are missing or out of date. See that its nightly check runs in full.",
     Diagnosis.TOO_LITTLE_HISTORY: "Run more checks. Faults that need no history are found already.",
 }
 
@@ -117,6 +119,8 @@ METRICS = (
     Metric("c_per_w", "rise in temperature", "°C/W", Diagnosis.RUNS_HOT, None, 0.0, 0.035, 0.2, 0.5, 0.12),
 )
 LEAST_NIGHTS = 5
+LEAST_RISE_C = 5.0
+"""A smaller rise in temperature under load is not kept as a metric, since temperatures come in whole degrees."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import powerbench
 from tests.support import NO_GPU, cli, cli_json, python, started, wait_until
 
 HOST = {"SLURMD_NODENAME": 'n"1\\<b>'}
-GPU = {"uuid": "SIM-a"}
+GPU = {"uuid": "SIM-a", "memory_errors": {"uncorrected": 0}}
 
 
 def check(*specs, status, history="history", options=()):
@@ -34,9 +34,7 @@ def findings(gpu):
 def baseline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("baseline") / "history"
     for seed, inlet_c in enumerate((30, 28, 32, 29, 31)):
-        result = check(
-            {"seed": seed, "inlet_c": inlet_c, "memory_errors": {"uncorrected": 2}}, status=3, history=folder
-        )
+        result = check({"seed": seed, "inlet_c": inlet_c}, status=3, history=folder)
         assert f"{seed} of the 5" in findings(result["gpus"][0])["too-little-history"]
     return folder
 
@@ -68,7 +66,10 @@ def test_a_warm_night_passes_and_its_run_opens(history):
         ({"frozen": [5, 1000]}, 1, ["stuck-sensor"], "stopped changing"),
         ({"sensor_lost_s": 9}, 1, ["stuck-sensor"], "lost"),
         ({"gpu_error_s": 9}, 2, ["gpu-error"], "failed"),
-        ({"memory_errors": {"uncorrected": 3}}, 2, ["memory-errors"], "rose from 2 to 3"),
+        ({"memory_errors": {"uncorrected": 3}}, 2, ["memory-errors"], "rose from 0 to 3"),
+        ({"memory_errors": {}}, 3, ["not-checked"], "lacks the memory counter 'uncorrected'"),
+        ({"sources": []}, 1, ["stuck-sensor", "too-little-history"], "last readable"),
+        ({"sources": ["status", "processes"]}, 1, ["stuck-sensor", "too-little-history"], ""),
     ],
     ids=str,
 )

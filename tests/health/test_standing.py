@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from bench_nightly import DAY_S, nights
-from hypothesis import given
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from typer.testing import CliRunner
@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from powerbench.cli.main import app
 from powerbench.core.formats import day
 from powerbench.health.history_file import in_order
+from powerbench.health.nights import Value
 from tests.support import ROOT
 
 NOW = time.time()
@@ -72,7 +73,7 @@ def outcome(*options):
 
 
 @pytest.mark.parametrize("diagnosis", FAULTS)
-def test_a_finding_stands_until_a_measured_night_clears_it(diagnosis):
+def test_a_finding_stands_through_nights_that_measure_nothing(diagnosis):
     fault, verdict = FAULTS[diagnosis]
     for later in ([BUSY], [unmeasured("not-run")] * 40, [replace(WELL, flags=("foreign-process",), errors={}), BUSY]):
         write([*GOOD, fault, *later])
@@ -80,8 +81,92 @@ def test_a_finding_stands_until_a_measured_night_clears_it(diagnosis):
         (finding,) = (each for each in document["gpus"][0]["findings"] if each["diagnosis"] == diagnosis)
         seen = day(NOW - 3600 - DAY_S * len(later))
         assert (document["verdict"], finding["seen_at"][:10], seen in finding["evidence"]) == (verdict, seen, True)
-    write([*GOOD, fault, BUSY, WELL])
+
+
+@pytest.mark.parametrize("diagnosis", sorted(FAULTS.keys() - {"wrong-results", "memory-errors"}))
+def test_a_measured_night_clears_a_finding(diagnosis):
+    write([*GOOD, FAULTS[diagnosis][0], BUSY, WELL])
     assert outcome() == ("pass", set())
+
+
+def with_errors(count):
+    return replace(WELL, errors=NO_ERRORS | {"uncorrected": count})
+
+
+@pytest.mark.parametrize(
+    ("history", "verdict", "diagnosis"),
+    [
+        ([*GOOD, WRONG, *[WELL] * 30], "fail", "wrong-results"),
+        ([*GOOD, *[with_errors(7)] * 30], "fail", "memory-errors"),
+        ([*GOOD, with_errors(7), WELL], "fail", "memory-errors"),
+        ([with_errors(7)] * 12, "warn", "memory-errors"),
+        ([*[with_errors(7)] * 12, with_errors(2)], "fail", "memory-errors"),
+    ],
+)
+def test_wrong_results_and_uncorrected_errors_stand_until_they_are_accepted(history, verdict, diagnosis):
+    write(history)
+    assert outcome() == (verdict, {diagnosis})
+    assert "keeps its baseline" in invoke("accept", "history", "all", "--note", "reset").stdout
+    assert outcome() == ("pass", set())
+
+
+SPEEDS = ("pi_per_s", "capped_flops", "bytes_per_s")
+NO_POWER = replace(WELL, values={key: Value(WELL.values[key].value) for key in SPEEDS})
+
+
+def test_a_sensor_that_has_gone_is_a_warning_and_one_that_never_was_is_no_pass():
+    write([*GOOD, *[replace(NO_POWER, setup="other work")] * 8, BUSY])
+    assert outcome() == ("warn", {"stuck-sensor", "busy"})
+    write([NO_POWER] * 12)
+    assert outcome() == ("inconclusive", {"not-checked"})
+    accepted = {"type": "accepted", "at": NOW - 8 * DAY_S, "since": NOW - 8 * DAY_S, "note": "it has none"}
+    write([NO_POWER] * 12).with_name("admin.jsonl").write_text(json.dumps(accepted))
+    assert outcome() == ("pass", set())
+
+
+def without(night, key):
+    kept = {name: {k: v for k, v in getattr(night, name).items() if k != key} for name in ("values", "errors")}
+    return replace(night, **kept)
+
+
+@given(
+    fault=st.sampled_from([*(fault for fault, _ in FAULTS.values()), with_errors(1), scaled(WELL, "c_per_w", 2)]),
+    later=st.lists(st.sampled_from([WELL, BUSY, with_errors(1)]), max_size=2),
+    data=st.data(),
+)
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_a_history_that_loses_evidence_never_comes_to_pass(fault, later, data):
+    history = [*GOOD, fault, *later]
+    write(history)
+    assume(report()["verdict"] != "pass")
+    place = data.draw(st.integers(len(GOOD) - 1, len(history) - 1))
+    spoiled = data.draw(st.sampled_from(["the latest night", "the baseline", "every night", "a line"]))
+    key = data.draw(st.sampled_from([*WELL.values, "uncorrected"]))
+    if spoiled == "the latest night":
+        write([*history[:-1], without(history[-1], key)])
+    elif spoiled == "the baseline":
+        write([*(without(night, key) for night in GOOD), fault, *later])
+    elif spoiled == "every night":
+        speeds = ({name: Value(night.values[name].value) for name in SPEEDS if night.values} for night in history)
+        write([replace(night, values=values) for night, values in zip(history, speeds, strict=True)])
+    else:
+        path = write(history)
+        lines = path.read_bytes().splitlines(keepends=True)
+        lines[place] = data.draw(st.sampled_from([lines[place][:150], b"\0" * 300, b"#" + lines[place][1:-1]])) + b"\n"
+        path.write_bytes(b"".join(lines))
+        # A lone night's count of errors that the next night takes back is known from that line alone.
+        assume(b'"uncorrected":1' not in msgspec.json.encode(history[place]) or with_errors(1) in history[place + 1 :])
+    assert report()["verdict"] != "pass"
+
+
+@given(key=st.sampled_from(["pi_j", "gemm_j", "memory_j", "idle_w"]), gains=st.tuples(*[st.floats(1, 1.5)] * 2))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_more_energy_tonight_never_improves_the_verdict(key, gains):
+    ranks = []
+    for gain in sorted(gains):
+        write([*GOOD, scaled(WELL, key, gain)])
+        ranks.append(["pass", "warn", "fail"].index(report()["verdict"]))
+    assert ranks == sorted(ranks)
 
 
 @pytest.mark.parametrize("diagnosis", FAULTS)
@@ -98,9 +183,9 @@ def test_a_milder_fault_does_not_replace_a_failure():
 
 def test_a_night_clears_only_what_it_measured():
     write([*GOOD, SLOW, replace(WELL, values={k: v for k, v in WELL.values.items() if k != "bytes_per_s"})])
-    assert outcome() == ("fail", {"lost-bandwidth"})
+    assert outcome() == ("fail", {"lost-bandwidth", "not-checked"})
     write([*GOOD, replace(WELL, errors={"remap_failed": 1}), replace(WELL, errors={})])
-    assert outcome() == ("fail", {"memory-errors"})
+    assert outcome() == ("fail", {"memory-errors", "not-checked"})
 
 
 def test_other_work_does_not_clear_a_shift():

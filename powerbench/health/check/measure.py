@@ -18,6 +18,7 @@ from powerbench.core.formats import printable
 from powerbench.health.check.worker import ListedGpu
 from powerbench.health.nights import Night, Status, Value
 from powerbench.health.setup import setup_of
+from powerbench.health.verdicts import LEAST_RISE_C
 from powerbench.results.derive import derive
 from powerbench.results.records import CellResult, RunResult, TrialResult
 from powerbench.sensors import cards
@@ -29,8 +30,6 @@ from powerbench.store.reader import open_run
 
 _BUSY_PERCENT = 5
 _OF_ANY_TRIAL = {Flag.FOREIGN_PROCESS, Flag.SAMPLER_DIED}
-_LEAST_RISE_C = 5.0
-"""Temperatures come in whole degrees."""
 
 
 class _BusyError(PowerbenchError):
@@ -119,7 +118,7 @@ def _values(result: RunResult) -> dict[str, Value]:
     idle, load = ([each for each in result.trials if bool(each.trial.ops) == loaded] for loaded in (False, True))
     (cool_c, idle_w), (warm_c, load_w) = _temp_and_power(idle), _temp_and_power(load)
     rise_c = warm_c - cool_c if warm_c and cool_c is not None else 0.0
-    if rise_c >= _LEAST_RISE_C and idle_w and load_w and load_w > 1.2 * idle_w:
+    if rise_c >= LEAST_RISE_C and idle_w and load_w and load_w > 1.2 * idle_w:
         found["c_per_w"] = _value(rise_c / (load_w - idle_w), warm_c, load_w)
     return found
 

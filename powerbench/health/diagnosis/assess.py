@@ -83,11 +83,27 @@ def accept(history: History, names: Collection[str], note: str) -> list[str]:
         chosen |= dict.fromkeys(by_host or by_start)
     done = []
     for health in assess(history, chosen).gpus:
-        night, deviations, since = health.night, health.deviations, health.night.at
-        if deviations is not None and (health.current_deviations or deviations.alarm[-1].any()):
-            quiet = np.flatnonzero(~deviations.alarm.any(axis=1))
-            since = float(deviations.at[min(quiet[-1] + 1, len(deviations.at) - 1)])
+        night = health.night
+        if _leaves_baseline_valid(health):
+            since, outcome = health.accepted.since if health.accepted else 0.0, "is accepted, and keeps its baseline"
+        else:
+            since = _start_of_alarm(health)
+            outcome = "is retired" if night.status == "missing" else f"has a new baseline, from {day(since)}"
         history.append(night.gpu, Accepted(at=max(time.time(), night.at), since=since, note=printable(note)))
-        outcome = "is retired" if night.status == "missing" else f"has a new baseline, from {day(since)}"
         done.append(f"{night.gpu} {outcome}.")
     return done
+
+
+def _leaves_baseline_valid(health: GpuHealth) -> bool:
+    """Whether all that there is to accept is wrong results or memory errors, which say nothing of speed or power."""
+    bad = {finding.diagnosis for finding in health.findings if finding.verdict.is_bad}
+    return bool(bad) and bad <= {Diagnosis.WRONG_RESULTS, Diagnosis.MEMORY_ERRORS}
+
+
+def _start_of_alarm(health: GpuHealth) -> float:
+    """Return the time of the night on which a GPU's current alarm began, or with no alarm, of its latest night."""
+    deviations = health.deviations
+    if deviations is None or not (health.current_deviations or deviations.alarm[-1].any()):
+        return health.night.at
+    quiet = np.flatnonzero(~deviations.alarm.any(axis=1))
+    return float(deviations.at[min(quiet[-1] + 1, len(deviations.at) - 1)])

@@ -1,6 +1,6 @@
 """The faults that nights show without a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from powerbench.core.flags import Flag
@@ -24,8 +24,9 @@ _SENSOR_FAULTS = {
     Flag.SOURCES_DISAGREE: "its energy counter and its power differ by over 5%",
     Flag.SAMPLER_DIED: "its sensor stopped answering",
 }
+_UNCORRECTED = "uncorrected"
 _RISES = {
-    "uncorrected": ("uncorrected ECC errors", 1, Verdict.FAIL),
+    _UNCORRECTED: ("uncorrected ECC errors", 1, Verdict.FAIL),
     "remapped_rows": ("remapped rows", 1, Verdict.WARN),
     "corrected": ("corrected ECC errors", 1000, Verdict.WARN),
 }
@@ -66,32 +67,52 @@ def last_usable(nights: Sequence[Night]) -> int:
 
 
 def faults(gpu: GpuHistory) -> list[Finding]:
-    """The latest night's faults, and those of earlier ones that no usable night has cleared and nobody has accepted."""
-    nights, accepted_at = gpu.nights, gpu.accepted.at if gpu.accepted else -1.0
-    latest, first = nights[-1], max(last_usable(nights), 0)
-    found: dict[object, Finding] = {}
+    """Return the latest night's faults, and those of earlier nights that still stand.
+
+    Wrong results and uncorrected memory errors come and go on a failing card, so they stand until they are accepted.
+    Any other fault is also cleared by a later usable night.
+    """
+    nights, latest = gpu.nights, gpu.nights[-1]
+    accepted_at = gpu.accepted.at if gpu.accepted else -1.0
+    cleared_at = nights[max(last_usable(nights), 0)].at
+    findings: dict[object, Finding] = {}
 
     def add(key: object, finding: Finding, night: Night) -> None:
         if night is latest or finding.verdict.is_bad:
-            found.setdefault(key, finding if night is latest else finding.standing_since(night))
+            findings.setdefault(key, finding if night is latest else finding.standing_since(night))
 
-    for night in reversed(nights[first:]):
-        if night.at > accepted_at and (fault := _fault(night)):
+    for night in reversed(nights):
+        stands = night.at > accepted_at and (night.at >= cleared_at or night.status == "wrong-results")
+        if stands and (fault := _fault(night)):
             add(fault.diagnosis, fault, night)
     if latest.at <= accepted_at and why_unusable(latest):
-        found[None] = Finding(Diagnosis.NOT_CHECKED, Verdict.INCONCLUSIVE, "it was accepted, and not measured since")
+        evidence = "it was accepted, and not measured since"
+        findings[None] = Finding(Diagnosis.NOT_CHECKED, Verdict.INCONCLUSIVE, evidence)
     for key, (evidence, verdict) in _STATES.items():
         # A state lasts until the GPU says otherwise.
         told = next((night for night in reversed(nights) if key in night.errors), None)
         if told and told.errors[key] and (told is latest or told.at > accepted_at):
             add(key, Finding(Diagnosis.MEMORY_ERRORS, verdict, evidence), told)
-    for key, (what, least, verdict) in _RISES.items():
-        for night, earlier in pairwise(night for night in reversed(nights) if key in night.errors):
-            if night.at < nights[first].at or night.at <= accepted_at:
-                break
-            if (now := night.errors[key]) - (before := earlier.errors[key]) >= least:
-                add(key, Finding(Diagnosis.MEMORY_ERRORS, verdict, f"{what} rose from {before:,} to {now:,}"), night)
-    return list(found.values())
+    for key in _RISES:
+        for night, finding in reversed(list(_new_errors(nights, key))):
+            if night.at > accepted_at and (night.at >= cleared_at or key == _UNCORRECTED):
+                add(key, finding, night)
+    return list(findings.values())
+
+
+def _new_errors(nights: Sequence[Night], key: str) -> Iterator[tuple[Night, Finding]]:
+    """Yield each night on which one counter of memory errors showed new ones, oldest first."""
+    what, least_rise, verdict = _RISES[key]
+    counted = [night for night in nights if key in night.errors]
+    if key == _UNCORRECTED and counted and counted[0].errors[key]:
+        evidence = f"it had {counted[0].errors[key]:,} {what}, of unknown age, when they were first counted"
+        yield counted[0], Finding(Diagnosis.MEMORY_ERRORS, Verdict.WARN, evidence)
+    for earlier, night in pairwise(counted):
+        now = night.errors[key]
+        # A counter that fell was reset, so all that it holds is new.
+        before = earlier.errors[key] if earlier.errors[key] <= now else 0
+        if now - before >= least_rise:
+            yield night, Finding(Diagnosis.MEMORY_ERRORS, verdict, f"{what} rose from {before:,} to {now:,}")
 
 
 def _fault(night: Night) -> Finding | None:

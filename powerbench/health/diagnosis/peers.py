@@ -58,7 +58,7 @@ def _at_one_temperature(peers: Sequence[Peer]) -> list[Peer]:
 
 
 def with_peers(judged: Iterable[GpuHealth], peers: Sequence[Peer]) -> Iterator[GpuHealth]:
-    """Adds the findings that peers show. A GPU whose baseline was accepted gets none."""
+    """Adds the findings that peers show. A GPU whose baseline was started again gets none."""
     kinds: dict[tuple[object, ...], list[Peer]] = {}
     for peer in peers:
         kinds.setdefault(peer.kind, []).append(peer)
@@ -68,7 +68,7 @@ def with_peers(judged: Iterable[GpuHealth], peers: Sequence[Peer]) -> Iterator[G
     }
     places = {peer.night.gpu: (peer, at) for each in kinds.values() for at, peer in enumerate(each)}
     for health in judged:
-        if health.accepted is None and health.night.gpu in places:
+        if not (health.accepted and health.accepted.since) and health.night.gpu in places:
             own, at = places[health.night.gpu]
             levels, times = tables[own.kind]
             others = levels[(times > own.night.at - _STALE_S) & (np.arange(len(times)) != at)].T

@@ -7,9 +7,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from powerbench.core.formats import day
+from powerbench.core.formats import day, listing
 from powerbench.core.trace import Floats
 from powerbench.health.diagnosis.baseline import RECENT, RISE, RUN, median, replay
+from powerbench.health.diagnosis.evidence import missing_evidence
 from powerbench.health.diagnosis.faults import comparable, faults, why_unusable
 from powerbench.health.diagnosis.normal import compare, outside
 from powerbench.health.history import GpuHistory
@@ -74,13 +75,14 @@ def _assess_latest(gpus: Sequence[GpuHistory], references: References | None) ->
             slopes[at] = expected_slopes(nights[0])
     found, judged = replay(values, temps_c, slopes, sizes), []
     for at, (gpu, nights) in enumerate(zip(gpus, series, strict=True)):
-        last, findings = gpu.nights[-1], faults(gpu)
+        last, findings = gpu.nights[-1], [*faults(gpu), *missing_evidence(gpu)]
         change, alarm = (each[at, :, : len(nights)].T for each in (found.change, found.alarm))
         times, count = np.array([night.at for night in nights]), int(found.baseline_nights[at])
         deviations = Deviations(times, change.astype(np.float32), alarm.astype(np.int8), found.limit[at], count)
         comparison = compare(last, references) if references else None
         if count >= LEAST_NIGHTS:
             findings += _shifts(nights, deviations, last)
+            findings += _without_baseline(nights[-1], deviations)
         elif why_unusable(last) is None:
             evidence = f"its baseline has {count} of the {LEAST_NIGHTS} earlier checks that it needs"
             if comparison and comparison.is_normal:
@@ -102,6 +104,15 @@ def _shifts(nights: Sequence[Night], deviations: Deviations, latest: Night) -> I
             evidence = _evidence(nights[: row + 1], deviations, column, metric)
             found = Finding(diagnosis, Verdict.FAIL if fails else Verdict.WARN, evidence, metric.key)
             yield found if nights[row] is latest else found.standing_since(nights[row])
+
+
+def _without_baseline(night: Night, deviations: Deviations) -> Iterator[Finding]:
+    """Yield a finding if the night has metrics that too few of the baseline's nights have, so that none was judged."""
+    limits = zip(METRICS, deviations.limit, strict=True)
+    labels = [metric.label for metric, limit in limits if metric.key in night.values and math.isnan(limit)]
+    if labels:
+        evidence = f"under {LEAST_NIGHTS} checks of its baseline have a usable {listing(labels)}"
+        yield Finding(Diagnosis.TOO_LITTLE_HISTORY, Verdict.INCONCLUSIVE, evidence)
 
 
 def _evidence(nights: Sequence[Night], deviations: Deviations, column: int, metric: Metric) -> str:

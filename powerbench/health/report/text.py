@@ -73,7 +73,7 @@ def render(assessment: Assessment) -> str:
         _figures(gpus) if len(gpus) <= 4 else [],
         references.render(assessment.gpus, label),
         [line for each in advice for line in text.paragraph(each, "  ")],
-        [printable(f"{name}: baseline accepted on {day(each.at)}: {each.note}") for name, each in accepted.items()],
+        [printable(f"{name}: accepted on {day(each.at)}: {each.note}") for name, each in accepted.items()],
         [f"Damaged: {each}" for each in damaged[:_MOST_LISTED]],
         [f"{len(damaged) - _MOST_LISTED} more are in --json."] if len(damaged) > _MOST_LISTED else [],
     )
