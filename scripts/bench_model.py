@@ -92,7 +92,7 @@ def cases(name: str, wanted: Callable[[GemmCell], bool] = lambda cell: True) -> 
             op,
             {"ratio": ratio, "energy_per_op_j": found.energy_per_op_j, "power_w": found.power_w},
             predict(model if name == TODAYS_RUN else with_gap(model), a, b, op.regime, op.sms),
-            predict(released(cell.dtype), a, b).ratio,
+            predict(released(cell.dtype), a, b, "uncapped").ratio,
         )
 
 

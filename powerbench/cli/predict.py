@@ -21,7 +21,7 @@ def predict(
     model: Annotated[Path | None, Option(help="From `model fit`. Default: the H100's, for fp16, bf16 or int8.")] = None,
     regime: Annotated[
         str | None,
-        Option(help="full: on the whole chip. uncapped, the default: on the model's part of it, 32 SMs of an H100."),
+        Option(help="full or uncapped. Default: full, the whole chip, where the model knows it."),
     ] = None,
     sms: Annotated[int | None, Option(help="On so many multiprocessors: a multiple of 8 on an H100.")] = None,
     try_: Annotated[bool, Option("--try", help="Rank changes to the matrices by the energy saved.")] = False,

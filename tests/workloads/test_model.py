@@ -77,7 +77,7 @@ def test_the_shipped_model_predicts_another_cards_run():
     ]
     for each in trials:
         a, b = operands(result.manifest.plan.cells[each.trial.cell], each.trial.seed)
-        found = predict(model_for("fp16", None), a.view(np.uint16), b.view(np.uint16))
+        found = predict(model_for("fp16", None), a.view(np.uint16), b.view(np.uint16), "uncapped")
         assert (found.power_w, found.energy_per_op_j) == pytest.approx(
             (each.energy.power_w, each.energy_per_op_j), rel=0.07
         )

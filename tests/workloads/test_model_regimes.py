@@ -26,12 +26,12 @@ NOISE = np.random.default_rng(1).normal(size=(3072, 2048)).astype(np.float16).vi
 run_of = cache(stored_run)
 
 
-def of_zeros(shape, regime=None, sms=None, model=FP16):
+def of_zeros(shape, regime="uncapped", sms=None, model=FP16):
     m, n, k = shape
     return predict(model, *(np.broadcast_to(np.uint16(0), (rows, k)) for rows in (m, n)), regime, sms)
 
 
-def of_noise(shape, regime=None, sms=None, model=FP16):
+def of_noise(shape, regime="uncapped", sms=None, model=FP16):
     m, n, k = shape
     return predict(model, NOISE[::-1][:m, :k], NOISE[:n, :k], regime, sms)
 
@@ -54,6 +54,11 @@ def test_on_the_whole_chip_hungry_inputs_cost_time_and_thrifty_ones_save_watts()
     assert (thrifty.time_per_op_s, thrifty.ratio) == pytest.approx((24.8e-6, 0.49), rel=0.03)
     assert hungry.power_w * hungry.time_per_op_s == pytest.approx(hungry.energy_per_op_j)
     assert of_noise(CUBE, sms=132) == hungry
+
+
+def test_the_default_is_the_whole_chip_where_the_model_knows_it():
+    assert of_noise(CUBE, None) == of_noise(CUBE, "full")
+    assert of_noise(CUBE, None, model=replace(FP16, chip=None)).sms == 32
 
 
 def test_the_shipped_model_takes_as_long_as_the_pattern_study_does():
@@ -79,7 +84,7 @@ def test_a_gap_is_idle_time_on_parts_of_the_chip_and_intervals_allow_for_its_sta
 def test_where_the_kernel_is_unknown_the_interval_spans_either_operand_being_streamed():
     """With one value in B, an H100 took 0.62 of the energy of random inputs at 2048³, and with one in A 0.94."""
     same = np.full((2048, 2048), NOISE[0, 0])
-    known, unknown = (predict(FP16, NOISE[:m], same).ratio_ci for m in (2048, 1920))
+    known, unknown = (predict(FP16, NOISE[:m], same, "uncapped").ratio_ci for m in (2048, 1920))
     assert unknown[0] < 0.62 < known[1] < 0.7 < 0.94 < unknown[1]
 
 

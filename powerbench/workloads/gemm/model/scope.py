@@ -29,7 +29,10 @@ _FARTHEST = 5
 
 
 def op_asked(model: Model, shape: Shape, regime: str | None, sms: int | None) -> GemmOp:
-    """The GEMM of this shape on the share of the chip that was asked for, or else on the model's own."""
+    """Return the GEMM of this shape on the share of the chip that was asked for.
+
+    The default is the whole chip, which is the cost in use. A model that knows only its own share answers for that.
+    """
     if regime is not None and regime not in get_args(Regime):
         quoted = printable(shortened(repr(regime)))
         raise PowerbenchError(f"{quoted} is not a regime. {suggestion(regime, get_args(Regime))}")
@@ -38,7 +41,9 @@ def op_asked(model: Model, shape: Shape, regime: str | None, sms: int | None) ->
     if sms is not None and regime == "full":
         raise PowerbenchError("--regime full is the whole chip, and --sms a part of it. Give one of them.")
     own, chip = replace(model.op, shape=shape), model.chip
-    if sms == own.sms if sms else regime in (None, own.regime):
+    if regime is None and sms is None:
+        regime = "full" if chip and any(op.sms == chip.multiprocessors for op in chip.measured) else own.regime
+    if sms == own.sms if sms else regime == own.regime:
         return own
     if chip is None:
         raise PowerbenchError(
