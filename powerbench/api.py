@@ -8,19 +8,23 @@ from typing import Any, cast
 
 import pandas as pd
 
+from powerbench.core.counts import require_counted
 from powerbench.core.formats import printable
 from powerbench.report import documents, tables
 from powerbench.results.derive import derive
 from powerbench.results.loading import LoadedRun
 from powerbench.store.reader import open_run
 
+_Variant = Callable[[], object] | tuple[Callable[[], object], Mapping[str, float]]
+
 
 class Run:
     """A stored run, as pandas tables. `load`, `run` and `bench` make it. What is unknown is NaN, never 0."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, per: str | None = None) -> None:
         self._stored = open_run(path)
-        self._result = derive(self._stored)
+        self._result = derive(self._stored, per)
+        require_counted(per, self._result.units)
 
     @property
     def path(self) -> Path:
@@ -42,7 +46,7 @@ class Run:
 
     @property
     def failures(self) -> dict[str, str]:
-        """For `bench`: why each op that has no figure failed, with its traceback."""
+        """Why each op of `bench` has no figure, with its traceback; or why a recorded program or command failed."""
         return {each.label: each.message for each in self._stored.manifest.failures}
 
     @cached_property
@@ -117,6 +121,16 @@ class Profile(Run):
         """How often the step was called."""
         return cast(int | None, self._totals["step_calls"])
 
+    @property
+    def counts(self) -> dict[str, float]:
+        """The work of one step, by unit."""
+        return {unit: self._totals[f"count_{unit}"] for unit in self._result.units if f"count_{unit}" in self._totals}
+
+    @property
+    def joules_per(self) -> dict[str, float | None]:
+        """The step's energy for one of each unit."""
+        return {unit: self._totals[f"j_per_{unit}"] for unit in self.counts}
+
     @cached_property
     def _totals(self) -> dict[str, Any]:
         return documents.own(self._result)
@@ -128,9 +142,9 @@ class Profile(Run):
         return render_run(self._result, self._result.manifest.plan)
 
 
-def load(path: str | os.PathLike[str]) -> Run:
+def load(path: str | os.PathLike[str], *, per: str | None = None) -> Run:
     """Open a run directory. It needs no GPU. A profile comes back as a `Profile`."""
-    run = Run(Path(path))
+    run = Run(Path(path), per=per)
     if (plan := run._result.manifest.plan) is not None and any(cell.tag == "profile" for cell in plan.cells):
         # It only adds views of the same results, which need not be derived again.
         run.__class__ = Profile
@@ -161,13 +175,14 @@ def run(
 
 
 def bench(
-    ops: Callable[..., object] | Mapping[str, Callable[[], object]] | Sequence[Callable[..., object]],
+    ops: Callable[..., object] | Mapping[str, _Variant] | Sequence[Callable[..., object]],
     *,
     device: int | str | None = None,
     out: str | os.PathLike[str] | None = None,
     precision: float = 0.005,
     max_s: float | None = None,
-    counts: Mapping[str, float] | None = None,
+    counts: Mapping[str, float] | Mapping[str, Mapping[str, float]] | None = None,
+    per: str | None = None,
     baseline: str | None = None,
     check: bool | float = False,
     graph: bool = False,
@@ -181,7 +196,7 @@ def bench(
     """
     from powerbench.workloads.own import preparing
 
-    options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate)
+    options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate, per)
     # An op may change the working directory.
     wanted, folder = None if device is None else str(device), Path(out).absolute() if out else None
     if resume:
@@ -205,6 +220,8 @@ def profile(
     device: int | str | None = None,
     out: str | os.PathLike[str] | None = None,
     calls: int | None = None,
+    counts: Mapping[str, float] | None = None,
+    per: str | None = None,
 ) -> Profile:
     """Find which operators and modules spend the energy of a PyTorch step, and return the stored profile.
 
@@ -214,5 +231,6 @@ def profile(
     from powerbench.profiler.request import Request
 
     # The step may change the working directory.
-    home, request = Path.cwd(), Request(None if device is None else str(device), Path(out) if out else None, calls)
-    return Profile(home / request.of_step(step, model))
+    home = Path.cwd()
+    request = Request(None if device is None else str(device), Path(out) if out else None, calls, per)
+    return Profile(home / request.of_step(step, model, counts))

@@ -67,7 +67,7 @@ def cli(*arguments, status=0, stdin=None, fresh=False, **env):
     else:
         done = subprocess.run([*POWERBENCH, *arguments], env=env, input=stdin, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == status, done.stderr
+    assert status is None or done.returncode == status, done.stderr
     return done
 
 

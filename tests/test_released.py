@@ -40,6 +40,8 @@ MAY_GROW = {"flags", "spellings", "choices", "bases", "names"}
 MAY_GROW_IN_ORDER = {"columns"}
 PLANS = ("quick", "idle", "nightly", "patterns", "training", "paper")
 RETIMED = {"plan-quick", "plan-nightly", "plan-patterns", "plan-training", "plan-paper"}
+OF_SEVERAL_RUNS = {"show-recording", "show-2-recording"}
+"""Their totals were released with powerbench's own pauses in them. tests/cli/test_exec.py has the right ones."""
 RUNS = ("plan", "crossover", "recording", "import", "study")
 RUNS_2 = ("plan", "unfinished", "recording", "job", "profile", "import")
 H100_RUNS = ("h100-quick", "h100-pi", "h100-crossover-gemm", "h100-patterns-full", "h100-gpt2-int8")
@@ -338,6 +340,10 @@ def test_what_was_released_is_still_there(name):
     now = json.loads(json.dumps(OBSERVATIONS[name]()))
     if name in RETIMED:
         released, now = without_timing(released, now)
+    if name in OF_SEVERAL_RUNS:
+        released |= {
+            key: keys(released[key]) if key == "cost" else ANY for key in ("devices", "cost") if key in released
+        }
     assert list(differences(released, now))[:20] == []
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note
+from powerbench.cli.common import JsonOption, PerOption, note
 from powerbench.cli.run import beside_user_code, carry_out
 from powerbench.core.percentages import percentage
 
@@ -28,7 +28,7 @@ def bench(
         str | None,
         Option(help="The variant or benchmark to set the others against. Default: each one's first variant."),
     ] = None,
-    check: Annotated[bool, Option("--check", help="Compare each variant's output with its baseline's first.")] = False,
+    check: Annotated[bool, Option("--check", help="Compare each variant's output with its baseline's.")] = False,
     tolerance: Annotated[float | None, Option(help="For --check, such as 1e-3. Default: by the output's type.")] = None,
     graph: Annotated[
         bool, Option("--graph", help="Replay each op in a CUDA graph, so that it waits for no Python.")
@@ -36,6 +36,7 @@ def bench(
     rotate: Annotated[
         bool, Option("--rotate", help="Take turns through copies of the inputs, so none stay in L2.")
     ] = False,
+    per: PerOption = None,
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,7 +44,7 @@ def bench(
     from powerbench.workloads.own.preparing import checked_options, prepare_file
 
     checked = check if tolerance is None else tolerance
-    options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate)
+    options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate, per)
     with beside_user_code():
         prepared = prepare_file(file, keywords or (), options, device, out, lambda label: note(f"Setting up {label}"))
     carry_out(prepared, False, as_json, report)

@@ -26,6 +26,9 @@ DevicesOption = Annotated[
     list[str] | None,
     typer.Option("--device", help="A GPU to watch, cpu or sim. May be repeated. Default: every visible GPU."),
 ]
+PerOption = Annotated[
+    str | None, typer.Option(metavar="UNIT", help="The counted unit to go by, such as tokens. Default: the first.")
+]
 PriceOption = Annotated[
     float | None, typer.Option(help="The price of a kWh, in your currency. Default: POWERBENCH_PRICE, or none.")
 ]

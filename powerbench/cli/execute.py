@@ -44,7 +44,7 @@ def execute(
     from powerbench.meter.targets import find_targets, with_cpu
     from powerbench.report import documents
     from powerbench.report.cost import rates
-    from powerbench.report.meter_text import render_command
+    from powerbench.report.meter_text import early_stop, render_command
     from powerbench.results.records import CommandResult
     from powerbench.store.files import writing
     from powerbench.store.job_folder import claim_directory
@@ -72,9 +72,12 @@ def execute(
     if not done:
         exit_like(-(launcher.stopped_by or 0))
 
-    result = CommandResult(tuple(command), {t.id: t.device for t in targets}, tuple(idle), tuple(done), save)
+    devices = {target.id: target.device for target in targets}
+    result = CommandResult(tuple(command), devices, tuple(idle), tuple(done), save, recorder.failures)
     report = rendered(as_json, lambda: documents.command(result, given), lambda: render_command(result, given))
     failure = recorder.storage_failure
+    if (out is not None or as_json) and len(done) < runs and done[-1].failure is None:
+        note(f"powerbench: {early_stop(result)}")
     if out is not None:
         try:
             with writing(out):
@@ -87,5 +90,6 @@ def execute(
         note(f"powerbench: the sampler died: {reason}")
     if failure is not None:
         note(f"powerbench: {failure}")
-    cut_short = -(launcher.stopped_by or 0) if len(done) < runs else 0
-    exit_like(done[-1].status or cut_short or (OWN_FAILURE if failure else 0))
+    cut_short = len(done) < runs
+    by_signal = -(launcher.stopped_by or 0) if cut_short else 0
+    exit_like(done[-1].status or by_signal or (OWN_FAILURE if failure or cut_short else 0))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, PerOption, note, rendered
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def export(
         Content | None, Option(help="Default for one file: cells, a recording's windows, or a profile's operators.")
     ] = None,
     as_json: JsonOption = False,
+    per: PerOption = None,
 ) -> None:
     """Write a run's tables as CSV, Parquet or Markdown, or its timeline for Perfetto."""
     from powerbench.results.loading import load_run
@@ -62,7 +63,7 @@ def export(
         raise PowerbenchError(f"{out} is named as {named}, and --format is {format_}")
     if out and not named and out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".txt", ".html") and not out.is_dir():
         raise PowerbenchError(f"a file for --out ends in {', '.join(_SUFFIXES.values())}. Any other name is a folder.")
-    loaded, written = load_run(run), []
+    loaded, written = load_run(run, per), []
     for name, content in _contents(loaded, format_ or named or Format.CSV, table, one=to_stdout or named is not None):
         if to_stdout:
             sys.stdout.buffer.write(content)
@@ -89,7 +90,7 @@ def _contents(run: "LoadedRun", format_: Format, wanted: Content | None, one: bo
     for name in [wanted] if wanted else Content:
         try:
             if len(found := exports.TABLES[name](run)):
-                yield name + _SUFFIXES[format_], encode(exports.flat(found))
+                yield name + _SUFFIXES[format_], encode(exports.flat(found, run.result))
             elif wanted:
                 raise PowerbenchError(f"{run.stored.path} has no {name}")
         except exports.TooLongError as error:

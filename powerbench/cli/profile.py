@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termination
+from powerbench.cli.common import JsonOption, PerOption, note, status_of, unwind_on_termination
 from powerbench.cli.run import beside_user_code, show_stored
 from powerbench.core.errors import PowerbenchError
 
@@ -24,6 +24,7 @@ def profile(
     calls: Annotated[
         int | None, Option(help="The step's calls in each of 12 batches. Default: as many as fill 0.5 s.")
     ] = None,
+    per: PerOption = None,
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
@@ -31,7 +32,7 @@ def profile(
     from powerbench.profiler.request import Request
     from powerbench.workloads.own.errors import described
 
-    request = Request(device, out, calls, note)
+    request = Request(device, out, calls, per, note)
     unwind_on_termination()
     try:
         with beside_user_code():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from powerbench.cli.common import JsonOption, rendered
+from powerbench.cli.common import JsonOption, PerOption, rendered
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def report(
         list[Picture] | None, Option("--format", help="Of the figures. May be repeated. Default: pdf.")
     ] = None,
     as_json: JsonOption = False,
+    per: PerOption = None,
 ) -> None:
     """Write one HTML page that works offline, and figures for a paper."""
     from powerbench.results.loading import load_runs
@@ -39,7 +40,7 @@ def report(
 
     if formats and figures is None:
         raise PowerbenchError("--format is that of the figures. Give --figures DIR too.")
-    loaded = load_runs(runs)
+    loaded = load_runs(runs, per)
     if out is None:
         one = runs[0] if runs[0].is_dir() else runs[0].parent
         out = one / NAME if len(runs) == 1 else unused_name(Path(NAME))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from powerbench.cli.common import CarbonOption, JsonOption, PriceOption, PueOption, rendered
+from powerbench.cli.common import CarbonOption, JsonOption, PerOption, PriceOption, PueOption, rendered
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -20,8 +20,10 @@ def show(
     price: PriceOption = None,
     carbon_intensity: CarbonOption = None,
     pue: PueOption = None,
+    per: PerOption = None,
 ) -> None:
     """Print a stored run. It needs no GPU."""
+    from powerbench.core.counts import require_counted
     from powerbench.crossover import text as crossover_text
     from powerbench.report.cost import rates
     from powerbench.results.derive import derive
@@ -29,7 +31,8 @@ def show(
     from powerbench.store.run_sets import is_crossover, open_crossover
 
     several = is_crossover(run)
-    runs = [derive(each) for each in (open_crossover(run) if several else [open_run(run)])]
+    runs = [derive(stored, per) for stored in (open_crossover(run) if several else [open_run(run)])]
+    require_counted(per, runs[0].units)
     if runs[0].manifest.plan is None:
         print_result(runs[0], as_json, rates(price, carbon_intensity, pue))
     elif (price, carbon_intensity, pue) != (None, None, None):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from powerbench.core.counts import Counts
 from powerbench.core.formats import printable, shortened
 
 Regime = Literal["uncapped", "full"]
@@ -61,6 +62,8 @@ class Traits:
     at_cap: bool = False
     paced_by_host: bool = False
     """Whether the host sets its speed, which then moves from run to run as much as a CPU's does."""
+    counts: Counts = ()
+    """The work of one op, in the user's units."""
     pulses: bool = False
     """Whether its power rises and falls by design, so that a count's halves differ even when it has settled."""
 

@@ -1,5 +1,6 @@
 """What a run directory holds besides readings. docs/runs.md describes the format."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -17,6 +18,12 @@ IDLE_BEFORE = "idle before"
 """The name of the window that `exec` stores before its command starts. It is no part of the whole."""
 FAILED_SUFFIX = ", failed"
 """Ends the name of a command's run that failed after others had not."""
+
+
+def run_label(window_name: str) -> str | None:
+    """Return `run N` if a window that `exec` stored is a run of its command, and else None."""
+    label = window_name.removesuffix(FAILED_SUFFIX)
+    return label if re.fullmatch(r"run \d+", label) else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class JobTask:
 
 @dataclass(frozen=True)
 class Failure:
-    """An op of the user's that gets no figure, since it raised or its output was wrong."""
+    """The user's code did not do its work: an op raised or was wrong, a command failed, or a program raised."""
 
     label: str
     message: str
@@ -57,6 +64,8 @@ class Failure:
     """The same in one line."""
     cell: int | None = None
     """Its index in the plan, if it failed only once it was being measured."""
+    status: int | None = None
+    """For a run of a command: its exit status, or minus the number of the signal that ended it."""
 
 
 @dataclass(frozen=True)

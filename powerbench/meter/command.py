@@ -1,33 +1,67 @@
 """The energy of a command, run once or several times."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from powerbench.core.clock import NS
 from powerbench.core.device import Source
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
-from powerbench.core.run import FAILED_SUFFIX, IDLE_BEFORE
+from powerbench.core.run import FAILED_SUFFIX, IDLE_BEFORE, Failure
 from powerbench.meter.child import Launcher
 from powerbench.meter.recorder import Recorder
+from powerbench.meter.stdin import RepeatedStdin
 from powerbench.results.records import CommandRun
 
 _IDLE_S = 1.0
+_PIPE_WAS_READ = (
+    "the run before it read its standard input from a pipe, which cannot be rewound. Save the input to a file, and "
+    "give it with `< FILE`"
+)
 
 
 def measure_command(
     recorder: Recorder, launcher: Launcher, runs: int, flags: Sequence[Flag]
 ) -> tuple[list[Energy], list[CommandRun]]:
-    """Each device's second of idle before the first run, and the runs, with `flags`. One that fails is the last."""
+    """Run a command up to `runs` times. Return each device's idle second before it, and the runs, with `flags`.
+
+    A run that fails is the last. The recorder is told of that, and of any other reason for stopping early.
+    """
     idle = _idle_before(recorder)
+    stdin = RepeatedStdin()
     done: list[CommandRun] = []
-    while len(done) < runs and launcher.stopped_by is None and not (done and done[-1].status):
-        start_ns = recorder.clock.now_ns()
-        window = recorder.open(start_ns)
-        status = launcher.run()
-        name = f"run {len(done) + 1}{FAILED_SUFFIX if status and done else ''}"
-        energies = recorder.close(window, name, start_ns, recorder.clock.now_ns())
-        done.append(CommandRun(status, tuple(each.flagged(*flags) for each in map(_with_foreign, energies, idle))))
+    while len(done) < runs and not recorder.failures:
+        label = f"run {len(done) + 1}"
+        if launcher.stopped_by is not None:
+            recorder.fail(_failure(label, f"signal {launcher.stopped_by} came before it began"))
+        elif done and not stdin.rewind():
+            recorder.fail(_failure(label, _PIPE_WAS_READ))
+        else:
+            run = _run_once(recorder, launcher, label, is_first=not done)
+            energies = (energy.flagged(*flags) for energy in map(_with_foreign, run.energies, idle))
+            done.append(replace(run, energies=tuple(energies)))
     return idle, done
+
+
+def _run_once(recorder: Recorder, launcher: Launcher, label: str, is_first: bool) -> CommandRun:
+    start_ns = recorder.clock.now_ns()
+    window = recorder.open(start_ns)
+    status = launcher.run()
+    end_ns = recorder.clock.now_ns()
+    failure = None
+    if status:
+        failure = _failure(label, f"exit status {status}" if status > 0 else f"ended by signal {-status}", status)
+    elif launcher.stopped_by is not None:
+        # It may have shut down cleanly, but it was asked to before its work was done.
+        failure = _failure(label, f"stopped by signal {launcher.stopped_by}", status)
+    if failure is not None:
+        recorder.fail(failure)
+    name = label if failure is None or is_first else label + FAILED_SUFFIX
+    return CommandRun(tuple(recorder.close(window, name, start_ns, end_ns)), failure)
+
+
+def _failure(label: str, reason: str, status: int | None = None) -> Failure:
+    return Failure(label, message=reason, reason=reason, status=status)
 
 
 def _idle_before(recorder: Recorder) -> list[Energy]:

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self, SupportsFloat, overload
 
 from powerbench.core.clock import NS
+from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
@@ -169,8 +170,17 @@ class Measurement:
     @property
     def joules_per(self) -> dict[str, float | None]:
         """`share_j` for each one of a unit."""
-        share_j = self.share_j
-        return {unit: share_j / amount if share_j and amount else None for unit, amount in self.counts.items()}
+        return {unit: cost.energy_j for unit, cost in self._costs().items()}
+
+    @property
+    def joules_per_ci(self) -> dict[str, tuple[float, float] | None]:
+        """The 95% interval of each of `joules_per`."""
+        return {unit: cost.energy_ci_j for unit, cost in self._costs().items()}
+
+    @property
+    def per_second(self) -> dict[str, float | None]:
+        """How many of a unit were done in a second."""
+        return {unit: amount / self.duration_s if self.duration_s else None for unit, amount in self.counts.items()}
 
     @property
     def per_joule(self) -> dict[str, float | None]:
@@ -204,10 +214,18 @@ class Measurement:
         interval_j = self.energy_ci_j or (None, None)
         figures = self.duration_s, self.energy_j, *interval_j, self.share_j, self.power_w, self.simulated
         record: dict[str, float | None] = dict(zip(_RECORD_KEYS, figures, strict=True))
-        joules_per, per_joule = self.joules_per, self.per_joule
-        for unit, amount in self.counts.items():
+        per_joule = self.per_joule
+        for unit, cost in self._costs().items():
             key = re.sub(r"[^\w./ -]", "_", unit)
-            record |= {key: amount, f"j_per_{key}": joules_per[unit], f"{key}_per_j": per_joule[unit]}
+            record |= {key: cost.count, f"j_per_{key}": cost.energy_j, f"{key}_per_j": per_joule[unit]}
+            low_j, high_j = cost.energy_ci_j or (None, None)
+            # A unit that has one of these names keeps it.
+            for name, value in (
+                (f"j_per_{key}_low", low_j),
+                (f"j_per_{key}_high", high_j),
+                (f"{key}_per_s", cost.per_s),
+            ):
+                record.setdefault(name, value)
         record |= {f"flag_{flag.name.lower()}": 1 for flag in self.flags}
         return {key: math.nan if value is None else float(value) for key, value in record.items()}
 
@@ -234,6 +252,15 @@ class Measurement:
 
     def _total(self) -> Energy:
         return in_parallel(list(self.devices.values()))
+
+    def _costs(self) -> dict[str, UnitCost]:
+        share_j, total = self.share_j or None, self._total()
+        interval_j = None
+        if share_j and total.energy_j and total.energy_ci_j:
+            part = share_j / total.energy_j
+            interval_j = part * total.energy_ci_j[0], part * total.energy_ci_j[1]
+        counts = self.counts.items()
+        return {unit: UnitCost.of(unit, amount, share_j, interval_j, self.duration_s) for unit, amount in counts}
 
     def _close_into(self, latest: list[Calls]) -> None:
         """Close a call's window, and pack it with the calls before it."""

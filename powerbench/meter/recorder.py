@@ -11,7 +11,7 @@ from powerbench.core.clock import NS, Clock
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError, SensorError
 from powerbench.core.formats import printable
-from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, JobTask, Manifest, Window
+from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Failure, JobTask, Manifest, Window
 from powerbench.core.trace import Reading, Trace
 from powerbench.energy.accumulator import Accumulator, RunningTotal
 from powerbench.meter.targets import Target
@@ -49,6 +49,8 @@ class Recorder:
         self._writer: RunWriter | None = None
         self._exits = ExitStack()
         self._last_end_ns: int | None = None
+        self.failures: tuple[Failure, ...] = ()
+        """The ways in which the measured program did not do its work."""
         self.storage_failure: PowerbenchError | None = None
         """Why storing stopped. Measuring goes on."""
 
@@ -101,6 +103,11 @@ class Recorder:
         self.catch_up(end_ns)
         self.store_window(name, start_ns, end_ns)
         return self.so_far(window, end_ns)
+
+    def fail(self, failure: Failure) -> None:
+        """Store the run as failed. If that cannot be written, neither is its end, so it never looks complete."""
+        self.failures += (failure,)
+        self._store(lambda writer: writer.revise(failures=self.failures))
 
     def store_window(self, name: str, start_ns: int, end_ns: int) -> None:
         self._store(lambda writer: writer.add_mark(Window(name, start_ns, end_ns)))

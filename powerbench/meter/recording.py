@@ -2,16 +2,21 @@
 
 import logging
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from powerbench.core.formats import printable, shortened
+from powerbench.core.run import Failure
 from powerbench.meter.launchers import this_task
 from powerbench.meter.recorder import Recorder
 from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import Devices, device_names, find_targets
 from powerbench.store.job_folder import claim_directory
+
+_LONGEST_REASON = 400
 
 
 @contextmanager
@@ -20,6 +25,7 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
 
     `out` is a new or empty directory, and by default a dated one under runs/. The ranks of a job may all name the
     same one. `device` is as in `measure`. The block gets the run's path, for `powerbench.load`.
+    If an exception leaves the block, the run is stored as failed.
     """
     targets, wanted = find_targets(device_names(device)), None if out is None else Path(out)
     task = this_task(wanted) if wanted else None
@@ -29,6 +35,10 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
         exits.callback(synchronize_loaded)
         try:
             yield wanted or path
+        except BaseException as error:
+            if os.getpid() == pid and not _is_clean_exit(error):
+                recorder.fail(_failure(error))
+            raise
         finally:
             # The run is the parent's to finish.
             if os.getpid() != pid:
@@ -36,3 +46,13 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
     # Raising here would skip what the program does next, such as saving its model.
     if recorder.storage_failure is not None and os.getpid() == pid:
         logging.getLogger("powerbench").warning("powerbench: the recording stopped early: %s", recorder.storage_failure)
+
+
+def _is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code in (None, 0)
+
+
+def _failure(error: BaseException) -> Failure:
+    raised = " ".join("".join(traceback.format_exception_only(error)).split())
+    reason = f"it raised {printable(shortened(raised, _LONGEST_REASON))}"
+    return Failure("the recorded block", message=reason, reason=reason)

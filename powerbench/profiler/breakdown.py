@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar, cast
 
+from powerbench.core.counts import UnitCost, chosen_unit, unit_columns
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
 from powerbench.profiler.cell import ProfileCell, Shape
@@ -73,12 +74,15 @@ class Amount:
 class Breakdown:
     """The step against its parts. It needs a trial of every cell."""
 
-    def __init__(self, trials: Sequence[TrialResult]) -> None:
+    def __init__(self, trials: Sequence[TrialResult], per: str | None = None) -> None:
         self._cells = {at: _Measured(own) for at, own in by_cell(trials).items()}
         self._roles = {each.cell.role: at for at, each in self._cells.items() if not each.cell.part}
         self._pauses = {each.cell.part: at for at, each in self._cells.items() if each.cell.role == "pause"}
         step = self._cells[self._roles["step"]]
         self.step_calls, self.step_mhz = step.cell.step_calls, step.sm_mhz
+        self.counts = dict(step.cell.counts)
+        self.unit = chosen_unit(self.counts, per)
+        """The unit of work that the text and the figure go by, if the step counts any."""
         self.pieces = [
             Piece(shape, printable(module), calls, at if each.cell.role == "replay" else None)
             for at, each in self._cells.items()
@@ -153,6 +157,13 @@ class Breakdown:
         watts = [each / time_s[at] for each, at in zip(joules, shared, strict=False)]
         return {"energy": joules, "time": list(time_s.values()), "power": watts}
 
+    def costs(self, amount: Amount) -> dict[str, UnitCost]:
+        """Return what an amount adds to the cost of each unit of the step's work."""
+        return {
+            unit: UnitCost.of(unit, count, amount.energy_j, amount.energy_ci_j, amount.time_s)
+            for unit, count in self.counts.items()
+        }
+
     def trials_of(self, amount: Amount) -> list[TrialResult]:
         return [trial for at in amount.weights for trial in self._cells[at].trials]
 
@@ -169,6 +180,7 @@ class Breakdown:
             "share": None if self.step.energy_j is None else self.share(amount),
             "pooled": min(amount.pooled, 1.0),
             "flags": amount.flags,
+            **unit_columns(self.costs(amount).values()),
         }
 
     def _without_pauses(self, at: int) -> Iterator[tuple[int, float]]:
@@ -220,9 +232,9 @@ class Breakdown:
         return amount
 
 
-def breakdown_of(cells: int, trials: Sequence[TrialResult]) -> Breakdown | None:
+def breakdown_of(cells: int, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
     """None for a profile that was stopped before each of its plan's cells had a trial."""
-    return Breakdown(trials) if len(by_cell(trials)) == cells else None
+    return Breakdown(trials, per) if len(by_cell(trials)) == cells else None
 
 
 def with_parents(module: str) -> list[str]:

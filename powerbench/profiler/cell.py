@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from powerbench.core.cell import Axes, Cell, Setting, Traits
+from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
 
@@ -51,12 +52,14 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     """Cells of one part take turns, so the card is as warm for each. Part 0 is the step's."""
     step_calls: int | None = None
     """For the step: how often it was called in all."""
+    counts: Counts = ()
+    """For the step: the work of one call."""
     paced_by_host: bool = False
     flags: tuple[Flag, ...] = ()
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(paced_by_host=self.paced_by_host, pulses=True)
+        return Traits(paced_by_host=self.paced_by_host, counts=self.counts, pulses=True)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         return Axes(workload="profile", kernel=self.label())

@@ -31,7 +31,12 @@ def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
     for at, (run, found) in enumerate(profiles, 1):
         figure, unit = ("time", "s") if found.step.energy_j is None else ("energy", "J")
         if bars := _bars(found, f"{figure}_{unit.lower()}"):
-            title = f"One step's {figure}, by module" + (f": {shortened(run.label)}" if len(profiles) > 1 else "")
+            title = f"One step's {figure}, by module"
+            if found.unit is not None:
+                count, figure = found.counts[found.unit], f"{figure}/{found.unit}"
+                bars = [bar._replace(start=bar.start / count, size=bar.size / count) for bar in bars]
+                title = f"{figure.capitalize()}, by module"
+            title += f": {shortened(run.label)}" if len(profiles) > 1 else ""
             height_in = 1.1 + 0.24 * max(bar.depth for bar in bars)
             name = f"flame-{at}" if len(profiles) > 1 else "flame"
             panels.append(Panel(name, title, partial(_draw, bars, figure, unit), height_in, wide=True, fitted=True))

@@ -21,6 +21,7 @@ from powerbench.campaign.plans import default_lengths_s
 from powerbench.campaign.slots import PAUSE_S
 from powerbench.campaign.trials import TrialTimer
 from powerbench.core.clock import NS
+from powerbench.core.counts import Counts
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.plan import USUAL_SWING_S, Plan
@@ -54,14 +55,20 @@ _ROOM = 0.4
 class Measuring:
     """One profile's trials."""
 
-    def __init__(self, name: str, player: Player, path: Path, exits: ExitStack, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, name: str, counts: Counts, player: Player, path: Path, exits: ExitStack, tell: Callable[[str], None]
+    ) -> None:
         self._player, self._tell, self._clock = player, tell, player.rig.clock
         rig, model = player.rig, model_for(player.rig.device)
         settle_s, count_s = 0.0, _TIMES_ONLY_S
         if rig.sensor:
             settle_s, count_s = map(max, default_lengths_s(rig, model, short=True), (_LEAST_SETTLE_S, _LEAST_COUNT_S))
         pause = [ProfileCell(role="pause", name="pauses alone")] if player.pauses else []
-        cells = (ProfileCell(role="step", name="the step"), *pause, ProfileCell(role="idle", name="idle"))
+        cells = (
+            ProfileCell(role="step", name="the step", counts=counts),
+            *pause,
+            ProfileCell(role="idle", name="idle"),
+        )
         seed = order_seed(rig.device)
         self._plan = Plan(name=name, seed=seed, rounds=ROUNDS, settle_s=settle_s, count_s=count_s, cells=cells)
         # Until the replays are known, one cell stands for them, so that a run that stops first is incomplete.

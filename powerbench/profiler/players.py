@@ -103,7 +103,7 @@ class CudaPlayer(Player):
         repeats = _repeats(job, len(replay.calls))
         if not replay.group.is_eager:
             try:
-                graph = captured(job.calls, repeats, self._on_device, self.device.index)
+                graph, _ = captured(job.calls, repeats, self._on_device, self.device.index)
             except torch.OutOfMemoryError:
                 raise
             except Exception:

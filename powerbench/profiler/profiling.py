@@ -11,6 +11,7 @@ import torch
 
 from powerbench.campaign.rig import Rig
 from powerbench.core.clock import HostClock
+from powerbench.core.counts import Counts
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.formats import listing
@@ -29,6 +30,7 @@ from powerbench.workloads.own.sites import Site, Sites
 def store_profile(
     name: str,
     function: Callable[[], object],
+    counts: Counts,
     model: object,
     calls: int | None,
     named: Device | None,
@@ -57,7 +59,7 @@ def store_profile(
         # The step may have changed the working directory.
         with chdir(home):
             path = new_directory(out, name)
-        measuring = Measuring(name, player, home / path, exits, tell)
+        measuring = Measuring(name, counts, player, home / path, exits, tell)
         measuring.step(step, calls, call_s)
         measuring.operators(step, model, census)
     return path

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from powerbench.core.counts import unit_columns
 from powerbench.core.formats import printable
-from powerbench.profiler.breakdown import Breakdown, with_parents
+from powerbench.profiler.breakdown import Amount, Breakdown, with_parents
 
 Row = dict[str, Any]
 _TOTALS = ("step_energy_j", "step_energy_ci_j", "step_time_s", "step_calls", "step_flags")
@@ -17,7 +18,8 @@ def document(found: Breakdown | None) -> dict[str, Any]:
     totals = (step.energy_j, step.energy_ci_j, step.time_s, found.step_calls, step.flags, waiting.energy_j)
     totals_left = (waiting.time_s, left.energy_j, left.energy_ci_j, found.row(left)["share"])
     tables = {"operators": operators(found), "shapes": shapes(found), "modules": modules(found)}
-    return dict(zip(_TOTALS + _TOTALS_LEFT, (*totals, *totals_left), strict=True)) | tables
+    work = {"per": found.unit, **unit_columns(found.costs(step).values())}
+    return work | dict(zip(_TOTALS + _TOTALS_LEFT, (*totals, *totals_left), strict=True)) | tables
 
 
 def operators(found: Breakdown) -> list[Row]:
@@ -45,7 +47,7 @@ def modules(found: Breakdown) -> list[Row]:
 def _empty(found: Breakdown) -> Row:
     """The row of a module that only calls others."""
     zero = None if found.step.energy_j is None else 0.0
-    return found.row(found.total([])) | {"time_s": 0.0, "energy_j": zero, "share": zero}
+    return found.row(Amount(calls=0, time_s=0.0, energy_j=zero))
 
 
 def _with_rest(found: Breakdown, keys: tuple[str, ...], rows: list[Any], with_totals: bool = False) -> list[Row]:

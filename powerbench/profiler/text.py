@@ -13,7 +13,6 @@ from powerbench.workloads.protocol import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
 _MOST_ROWS, _NOTABLE, _CLOCKS_DIFFER = 15, 0.1, 0.02
-_FIGURES = ("calls", "time", "power", "energy", "share", "pooled", "flags")
 
 
 def summary(found: Breakdown) -> Summary:
@@ -26,9 +25,10 @@ def summary(found: Breakdown) -> Summary:
     closing = (*found.rest.items(), (UNEXPLAINED, found.unexplained), ("the step, as it ran", found.step))
     rows += [_row(found, name, "", each) for name, each in closing]
     by_shape = [_row(found, *key, each) for key, each in list(shapes.items())[: _MOST_ROWS * 2 // 3]]
+    figures = ("calls", "time", "power", "energy", f"energy/{found.unit}", "share", "pooled", "flags")
     sections = [
-        Section("Operators", "", text.Table(("operator", "phase", *_FIGURES), rows, (0, 1, 8))),
-        Section("Costliest shapes", "", text.Table(("costliest shapes", "phase", *_FIGURES), by_shape, (0, 1, 8))),
+        Section("Operators", "", text.Table(("operator", "phase", *figures), rows, (0, 1, 9))),
+        Section("Costliest shapes", "", text.Table(("costliest shapes", "phase", *figures), by_shape, (0, 1, 9))),
         Section("Costliest modules", "", _modules(found)),
     ]
     return Summary(_findings(found), sections=sections, controls=[_method(found)])
@@ -42,6 +42,7 @@ def _row(found: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[st
         quantity(amount.time_s if abs(amount.time_s or 0.0) > 1e-12 else None, "s"),
         quantity(found.row(amount)["power_w"], "W"),
         _joules(amount),
+        _for_one_unit(found, amount),
         _percent(found.share(amount)),
         text.percent(amount.pooled) if amount.pooled >= 0.005 else "",
         text.flag_names(amount.flags),
@@ -61,18 +62,22 @@ def _modules(found: Breakdown) -> text.Table:
             shortened(name, 60),
             *(figure(phases.get((name, phase), Amount())) for phase in PHASES),
             figure(each) if each.energy_j is None else _joules(each),
+            _for_one_unit(found, each),
             _percent(found.share(each)),
             text.flag_names(each.flags),
         )
         for name, each in list(totals.items())[:_MOST_ROWS]
     ]
-    return text.Table(("costliest modules, with those inside", *PHASES, "in all", "share", "flags"), rows, (0, 6))
+    header = ("costliest modules, with those inside", *PHASES, "in all", f"energy/{found.unit}", "share", "flags")
+    return text.Table(header, rows, (0, 7))
 
 
 def _findings(found: Breakdown) -> list[str]:
     step, left = found.step, found.share(found.unexplained)
     cost = quantity(step.time_s, "s") + ("" if step.energy_j is None else f" and {_joules(step)}")
     said = [f"One step takes {cost}, in {found.operators.calls:,} operators."]
+    if found.unit is not None:
+        said.insert(0, f"One step does {found.costs(step)[found.unit].describe()}.")
     verdict = " That is too far off to trust the rows." if found.is_unexplained else ""
     if step.energy_j is None:
         # Waiting is whatever time is left, so with it the parts would always sum to the step.
@@ -119,6 +124,10 @@ def _method(found: Breakdown) -> str:
 
 def _joules(amount: Amount) -> str:
     return quantity(amount.energy_j, "J", half_width(amount.energy_ci_j))
+
+
+def _for_one_unit(found: Breakdown, amount: Amount) -> str:
+    return "" if found.unit is None else found.costs(amount)[found.unit].energy_text()
 
 
 def _percent(share: float | None) -> str:

@@ -68,4 +68,4 @@ class ProfileWorkload(Workload[ProfileCell]):
 
 def _breakdown(result: RunResult) -> Breakdown | None:
     plan = result.manifest.plan
-    return breakdown_of(len(plan.cells), result.trials) if plan and result.cells_of("profile") else None
+    return breakdown_of(len(plan.cells), result.trials, result.per) if plan and result.cells_of("profile") else None

@@ -1,13 +1,14 @@
-"""The `energy_benchmark` fixture. Until a test asks for it, this imports nothing else of powerbench."""
+"""The `energy_benchmark` fixture. Until a test or an option asks for it, this imports nothing else of powerbench."""
 
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from powerbench.pytest_plugin.fixture import EnergyBenchmark, Results
+    from powerbench.pytest_plugin.fixture import EnergyBenchmark
+    from powerbench.pytest_plugin.results import Results
 
-_RESULTS: "pytest.StashKey[Results]" = pytest.StashKey()
+_RESULTS = "powerbench-results"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,34 +18,32 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--powerbench-save", metavar="DIR", help="Store each test's run in a folder under this one.")
     add("--powerbench-compare", metavar="DIR", help="Compare each test with its run in this saved folder.")
     add("--powerbench-fail-above", metavar="2%", help="Exit 1 if an energy surely rose by more, and 3 if it may have.")
+    add("--powerbench-per", metavar="UNIT", help="The unit to go by, in the tests that count it. Default: every one.")
+    add("--powerbench-allow-flag", action="append", metavar="FLAG", help="Judge figures that have this flag too.")
     add("--powerbench-disable", action="store_true", help="Call each op once, and measure nothing.")
 
 
 @pytest.fixture
 def energy_benchmark(request: pytest.FixtureRequest) -> "EnergyBenchmark":
     """Measures the energy of a call: `energy_benchmark(function, *args, **kwargs)` returns that call's result."""
-    from powerbench.pytest_plugin.fixture import EnergyBenchmark, Results
+    from powerbench.pytest_plugin.fixture import EnergyBenchmark
 
-    if _RESULTS not in request.config.stash:
-        request.config.stash[_RESULTS] = Results(request.config)
-    return EnergyBenchmark(request.config.stash[_RESULTS], request.node.nodeid)
+    return EnergyBenchmark(_results(request.config), request.node.nodeid)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.powerbench_fail_above and not config.option.powerbench_compare:
         raise pytest.UsageError("--powerbench-fail-above needs --powerbench-compare, the runs to compare with")
     if config.option.powerbench_compare or config.option.powerbench_save:
-        from powerbench.pytest_plugin.fixture import Results
-
-        config.stash[_RESULTS] = Results(config)
+        _results(config)
 
 
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    if (results := session.config.stash.get(_RESULTS, None)) and session.exitstatus == pytest.ExitCode.OK:
-        session.exitstatus = results.status
+def _results(config: pytest.Config) -> "Results":
+    """Return the session's results, which are registered as a plugin when they are first needed."""
+    from powerbench.pytest_plugin.results import Results
 
-
-def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
-    if (results := config.stash.get(_RESULTS, None)) and (summary := results.summary()):
-        terminalreporter.write_sep("-", "powerbench")
-        terminalreporter.write_line(summary)
+    results: Results | None = config.pluginmanager.get_plugin(_RESULTS)
+    if results is None:
+        results = Results(config)
+        config.pluginmanager.register(results, _RESULTS)
+    return results

@@ -1,50 +1,43 @@
-"""Sets one run against another."""
+"""Sets one run against another, for the same amount of work. docs/reports.md explains the intervals."""
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from powerbench.core.cell import Stage
-from powerbench.core.clock import NS
-from powerbench.core.energy import Energy
+from powerbench.core.counts import require_counted
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import listing
-from powerbench.report.cell_text import cell_names
-from powerbench.report.facts import PROVENANCE, facts
-from powerbench.results.cells import by_cell
-from powerbench.results.matching import match_cells
-from powerbench.results.records import CellResult, MeasuredResult, RunResult, WindowTotal
+from powerbench.report.facts import PROVENANCE, facts, hardware
+from powerbench.report.subjects import WHOLE, Pace, Subject, has_comparable_cells, subjects_of
+from powerbench.results.matching import differing_axes, match_cells
+from powerbench.results.records import RunResult
 from powerbench.stats.changes import Change, Repeats, change_of, error_of, usual_scatter
 from powerbench.stats.intervals import known_mean
-from powerbench.workloads.protocol import Workload
-from powerbench.workloads.table import by_workload
+from powerbench.stats.ratios import per_unit
 
 FIGURES = ("power", "time", "energy")
-WHOLE = "all"
-"""The name of a recording from end to end."""
-_A_RUN = "a run"
-_BATCHES = 10
-_BETWEEN_RUNS = {
+_BETWEEN_RUNS: dict[Pace, dict[str, float]] = {
     "gpu": {"power": 0.004, "time": 0.002, "energy": 0.004},
     "idle": {"power": 0.015},
-    "cpu": {"power": 0.03, "time": 0.05, "energy": 0.05},
+    "host": {"power": 0.03, "time": 0.05, "energy": 0.05},
 }
-"""How much one device's figures move from run to run, beyond what their trials show."""
-_A_DEGREE = 0.0015
+"""The standard deviation of one device's figures from run to run, beyond what their trials show."""
+_ERROR_PER_C = 0.0015
 """The standard error that each °C between the runs adds to power and energy."""
-_WARMER_C = 3.0
-_ALWAYS = ("UUID", "driver", "power limit", "sensor", "regime", "method")
-"""These are listed even if only one run tells them."""
+_NOTABLY_WARMER_C = 3.0
+_ALWAYS_LISTED = ("UUID", "driver", "power limit", "sensor", "regime", "method")
+"""These facts are listed even if only one run tells them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Compared:
-    """A cell or a window that both runs have. These records' field names are keys of --json."""
+    """The change in a cell or a window that both runs have. These records' field names are keys of --json."""
 
     name: str
     workload: str | None
@@ -52,12 +45,26 @@ class Compared:
     parameter: float | None
     dtype: str | None
     unit: str | None
+    """The part of the chip that a GEMM ran on."""
+    per: str | None
+    """The unit of work that time and energy are for. None is one op, one window or one run."""
     power: Change | None
     time: Change | None
     energy: Change | None
     flags: tuple[Flag, ...]
-    aside: bool = False
+    unlike: str | None
+    """Why the two runs may not have done the same work in it."""
+    in_whole: bool
+    """Whether its energy is also in a whole recording that is compared."""
+    aside: bool
     """It only says how long a recording was, or what came before a command. The text and the gate leave it out."""
+
+    @property
+    def title(self) -> str:
+        """Its name, as a reader is shown it."""
+        if self.workload or self.in_whole:
+            return self.name
+        return re.sub(rf"^{WHOLE}(?=$| on )", "whole recording", self.name)
 
 
 @dataclass(frozen=True)
@@ -71,181 +78,164 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All that two runs have in common, and what they do not."""
+
     differences: tuple[Difference, ...]
     margin: float
     comparisons: int
     cells: tuple[Compared, ...]
+    """A name has a row for each unit of work by which its change differs."""
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Measured:
-    """A cell of one run, or the windows of one name."""
+class _Row(NamedTuple):
+    """One subject of both runs, with the trials of each figure for one unit of work."""
 
-    name: str
-    cell: CellResult | None
-    figures: dict[str, Repeats]
-    energies: Sequence[Energy]
-    aside: bool = False
+    a: Subject
+    b: Subject
+    per: str | None
+    unlike: str | None
+    figures: dict[str, tuple[Repeats, Repeats]]
 
 
-def compare(a: RunResult, b: RunResult, margin: float) -> Comparison:
-    planned = all(each.manifest.plan is not None and not _with_parts(each) for each in (a, b))
-    ours, theirs = (_cells(a), _cells(b)) if planned else (_windows(a), _windows(b))
-    if planned:
-        pairs = match_cells(a.cells, b.cells)
+def compare(a: RunResult, b: RunResult, margin: float, per: str | None = None) -> Comparison:
+    """Work out each change from run A to run B. A change that is surely within `margin` is called the same.
+
+    Counted work is compared for each unit: `per`, or else every unit that is counted.
+    """
+    require_counted(per, dict.fromkeys([*a.units, *b.units]))
+    in_a, in_b = subjects_of(a, b), subjects_of(b, a)
+    if has_comparable_cells(a) and has_comparable_cells(b):
+        matches = match_cells(a.cells, b.cells)
     else:
-        places = {side.name: at for at, side in theirs.items()}
-        pairs = [(at, places[side.name]) for at, side in ours.items() if side.name in places]
-    matched = [
-        (ours[at], theirs[other]) for at, other in pairs if ours[at].figures.keys() & theirs[other].figures.keys()
-    ]
-    if not matched:
-        held = (listing((x.name for x in sides.values()), 3, "; ", 36) or "no figures" for sides in (ours, theirs))
-        raise PowerbenchError("the runs measured nothing in common. A has: {}. B has: {}.".format(*held))
+        index_in_b = {subject.key: index for index, subject in in_b.items()}
+        matches = [(index, index_in_b[subject.key]) for index, subject in in_a.items() if subject.key in index_in_b]
+    matches = [(i, j) for i, j in matches if _shared_figures(in_a[i], in_b[j])]
+    if not matches:
+        raise PowerbenchError(f"the runs measured nothing in common. A has: {_names(in_a)}. B has: {_names(in_b)}.")
 
-    usual = {
-        name: usual_scatter([side.figures[name] for pair in matched for side in pair if name in side.figures])
-        for name in FIGURES
-    }
-    errors = [_errors(one, other, usual) for one, other in matched]
-    count = sum(error is not None for each in errors for error in each.values())
+    rows = [row for i, j in matches for row in _rows(in_a[i], in_b[j], per)]
+    usual = {name: usual_scatter([side for row in rows for side in row.figures.get(name, ())]) for name in FIGURES}
+    errors = [_errors(row, usual) for row in rows]
+    count = sum(error is not None for of_row in errors for error in of_row.values())
     cells = []
-    for (one, other), found in zip(matched, errors, strict=True):
-        changes = {
-            name: change_of(one.figures[name], other.figures[name], error, count, margin)
-            for name, error in found.items()
-        }
-        named = [getattr(one.cell, name, None) for name in ("workload", "experiment", "parameter", "dtype", "unit")]
-        flags = in_order(flag for side in (one, other) for energy in side.energies for flag in energy.flags)
-        cells.append(
-            Compared(*list[Any]([one.name, *named, *map(changes.get, FIGURES), flags, one.aside and other.aside]))
-        )
-    used = {id(side) for pair in matched for side in pair}
-    only_a, only_b = (
-        tuple(side.name for side in sides.values() if id(side) not in used and not side.aside)
-        for sides in (ours, theirs)
+    for row, of_row in zip(rows, errors, strict=True):
+        changes = {name: change_of(*row.figures[name], error, count, margin) for name, error in of_row.items()}
+        cells.append(_compared(row, changes))
+    return Comparison(
+        differences=_differences(a, b, rows),
+        margin=margin,
+        comparisons=count,
+        cells=tuple(cells),
+        only_in_a=_unmatched(in_a, {i for i, _ in matches}),
+        only_in_b=_unmatched(in_b, {j for _, j in matches}),
     )
-    return Comparison(_differences(a, b, matched), margin, count, tuple(cells), only_a, only_b)
 
 
-def _differences(a: RunResult, b: RunResult, matched: Sequence[tuple[_Measured, _Measured]]) -> tuple[Difference, ...]:
-    ours, theirs = facts(a), facts(b)
-    names = [name for name in ours | theirs if name not in PROVENANCE and ours.get(name) != theirs.get(name)]
-    found = [
-        Difference(name, ours.get(name), theirs.get(name))
-        for name in names
-        if name in ours.keys() & theirs.keys() or name in _ALWAYS
-    ]
-    temps_c = [
-        known_mean([energy.temp_c for side in sides for energy in side.energies])
-        for sides in zip(*matched, strict=True)
-    ]
-    if temps_c[0] is not None and temps_c[1] is not None and abs(temps_c[1] - temps_c[0]) >= _WARMER_C:
-        found.append(Difference("temperature", f"{temps_c[0]:.0f} °C", f"{temps_c[1]:.0f} °C"))
-    return tuple(found)
+def _shared_figures(a: Subject, b: Subject) -> list[str]:
+    return [name for name in FIGURES if all(name in x.trials and name in _BETWEEN_RUNS[x.pace] for x in (a, b))]
 
 
-def _errors(one: _Measured, other: _Measured, usual: dict[str, float]) -> dict[str, tuple[float, float] | None]:
-    """The error of the change in each figure that both have."""
-    ours, theirs = (known_mean([energy.temp_c for energy in side.energies]) for side in (one, other))
-    heat = 0.0 if ours is None or theirs is None else _A_DEGREE * abs(theirs - ours)
-    shared = (name for name in FIGURES if name in one.figures and name in other.figures)
-    return {x: error_of(one.figures[x], other.figures[x], usual[x], 0.0 if x == "time" else heat) for x in shared}
+def _names(subjects: Mapping[int, Subject]) -> str:
+    return listing((subject.name for subject in subjects.values()), 3, "; ", 36) or "no figures"
 
 
-def _side(
-    name: str, cell: CellResult | None, kind: str, energies: Sequence[Energy], **values: Sequence[float | None]
-) -> _Measured:
-    first = energies[0]
-    sensor = first.sigma_j / first.energy_j if kind == "idle" and first.sigma_j and first.energy_j else None
-    known = {name: [value for value in each if value] for name, each in values.items() if name in _BETWEEN_RUNS[kind]}
-    figures = {name: Repeats(each, _BETWEEN_RUNS[kind][name], sensor) for name, each in known.items() if each}
-    return _Measured(name, cell, figures, energies)
+def _unmatched(subjects: Mapping[int, Subject], matched: set[int]) -> tuple[str, ...]:
+    return tuple(subject.name for index, subject in subjects.items() if index not in matched and not subject.aside)
 
 
-def _cells(result: RunResult) -> dict[int, _Measured]:
-    trials_of, on_cpu, sides = by_cell(result.trials), result.manifest.devices[0].kind == "cpu", {}
-    names = cell_names([each.cell for each in result.cells.values()], bool(result.experiments))
-    for name, (at, cell) in zip(names, result.cells.items(), strict=True):
-        trials, traits = trials_of[at], cell.cell.traits
-        sides[at] = _side(
-            name,
-            cell,
-            "cpu" if on_cpu or traits.paced_by_host else "gpu" if traits.stage is Stage.LOAD else "idle",
-            [each.energy for each in trials],
-            power=[each.energy.power_w for each in trials],
-            time=[each.time_per_op_s for each in trials],
-            energy=[each.energy_per_op_j for each in trials],
-        )
-    return sides
+def _rows(a: Subject, b: Subject, wanted: str | None) -> Iterator[_Row]:
+    """Yield a row for each unit of work that both sides did, but only one for units that give the same change."""
+    counted_a, counted_b = (
+        {unit: amounts for unit, amounts in side.work(wanted).items() if np.any(amounts)} for side in (a, b)
+    )
+    work: dict[str | None, tuple[ArrayLike, ArrayLike]]
+    work = {unit: (counted_a[unit], counted_b[unit]) for unit in counted_a if unit in counted_b}
+    work = work or {unit: (a.uncounted[unit], b.uncounted[unit]) for unit in a.uncounted if unit in b.uncounted}
+    unlike = _why_unlike(a, b, list(counted_a), list(counted_b))
+    seen_ratios: list[float] = []
+    for unit, (amounts_a, amounts_b) in work.items():
+        ratio = float(np.asarray(amounts_b, float).mean() / np.asarray(amounts_a, float).mean())
+        if not any(math.isclose(ratio, seen) for seen in seen_ratios):
+            seen_ratios.append(ratio)
+            names = _shared_figures(a, b)
+            figures = {name: (_repeats(a, name, amounts_a), _repeats(b, name, amounts_b)) for name in names}
+            yield _Row(a, b, unit, unlike, figures)
 
 
-def _with_parts(result: RunResult) -> list[Workload[Any]]:
-    return [each for each in by_workload(x.cell for x in result.cells.values()) if not each.cells_are_results]
+def _why_unlike(a: Subject, b: Subject, units_a: Sequence[str], units_b: Sequence[str]) -> str | None:
+    if set(units_a) != set(units_b):
+        return f"A counts {listing(units_a) or 'no work'}, and B counts {listing(units_b) or 'no work'}"
+    if a.cell and b.cell and (axes := differing_axes(a.cell, b.cell)):
+        return f"A and B differ in {listing(axes)}"
+    return None
 
 
-def _parts(result: RunResult) -> dict[int, _Measured]:
-    sides = []
-    for part in (part for workload in _with_parts(result) for part in workload.parts(result) if part.trials):
-        by_host = result.manifest.devices[0].kind == "cpu" or any(x.cell.traits.paced_by_host for x in part.trials)
-        side = _side(part.name, None, "cpu" if by_host else "gpu", [x.energy for x in part.trials], **part.figures)
-        sides.append(_widened(side, part.error))
-    return dict(enumerate(sides))
+def _repeats(subject: Subject, figure: str, amounts: ArrayLike) -> Repeats:
+    between_runs = _BETWEEN_RUNS[subject.pace][figure]
+    if figure != "time":
+        between_runs = math.hypot(between_runs, subject.shared_error)
+    values = subject.trials[figure] if figure == "power" else per_unit(subject.trials[figure], amounts)
+    first = subject.energies[0]
+    sensor = first.sigma_j / first.energy_j if subject.pace == "idle" and first.sigma_j and first.energy_j else None
+    return Repeats(values, between_runs, sensor)
 
 
-def _windows(result: RunResult) -> dict[int, _Measured]:
-    """A recording's windows. Those of one name are trials of one thing, and so are the runs of `exec --runs`."""
-    manifest, named = result.manifest, dict[tuple[str, str], list[Energy]]()
-    if manifest.plan is not None:
-        return _parts(result) if _with_parts(result) else _cells(result)
-    totals = [(WHOLE, *each) for each in zip(manifest.ids, result.totals, strict=True)]
-    for name, identity, energy in totals + result.marked():
-        name = re.sub(r"^run \d+$", _A_RUN, name) if manifest.command else name
-        named.setdefault((name, identity), []).append(energy)
-    has_runs = manifest.command is not None and any(name == _A_RUN for name, _ in named)
-    sides = [
-        replace(
-            _side(
-                f"{name} on {identity}" if len(manifest.ids) > 1 else name,
-                None,
-                "cpu" if manifest.devices[manifest.ids.index(identity)].kind == "cpu" else "gpu",
-                energies,
-                power=[each.power_w for each in energies],
-                time=[each.duration_s for each in energies],
-                energy=[each.energy_j for each in energies],
-            ),
-            aside=(has_runs and name != _A_RUN) or (name == WHOLE and bool(result.window_totals)),
-        )
-        for (name, identity), energies in named.items()
-    ]
-    if (measured := result.measured) is not None:
-        sides += [_total(result, measured, each) for each in measured.totals if len(each.rows)]
-    return dict(enumerate(sides))
+def _errors(row: _Row, usual: Mapping[str, float]) -> dict[str, tuple[float, float] | None]:
+    """Return the standard error of the change in each of a row's figures, with its degrees of freedom."""
+    temp_a_c, temp_b_c = _mean_temp_c([row.a]), _mean_temp_c([row.b])
+    heat = 0.0 if temp_a_c is None or temp_b_c is None else _ERROR_PER_C * abs(temp_b_c - temp_a_c)
+    return {name: error_of(*sides, usual[name], 0.0 if name == "time" else heat) for name, sides in row.figures.items()}
 
 
-def _total(result: RunResult, measured: MeasuredResult, total: WindowTotal) -> _Measured:
-    """A program's windows of one name. Neighbours are alike, so its trials are the means of batches in a row."""
-    windows, energy = measured.windows, total.energy
-    batches = np.array_split(total.rows[np.argsort(windows.start_ns[total.rows])], min(len(total.rows), _BATCHES))
-    time = [float(np.mean(windows.end_ns[rows] - windows.start_ns[rows])) / NS for rows in batches]
-    joules = [float(measured.share_j[rows].mean()) for rows in batches]
-    values: dict[str, Any] = {"time": time}
-    if energy.energy_j and not np.isnan(joules).any():
-        values |= {"power": np.divide(joules, time).tolist(), "energy": joules}
-    manifest = result.manifest
-    on_cpu = any(manifest.devices[manifest.ids.index(identity)].kind == "cpu" for identity in total.devices)
-    side = _side(" / ".join(total.path), None, "cpu" if on_cpu or not total.devices else "gpu", [energy], **values)
-    # What the sensor cannot place is the same in every batch.
-    alike = energy.sigma_j / energy.energy_j if energy.sigma_j and energy.energy_j else 0.0
-    return _widened(side, alike)
+def _compared(row: _Row, changes: Mapping[str, Change]) -> Compared:
+    cell = row.a.cell
+    return Compared(
+        name=row.a.name,
+        workload=cell.workload if cell else None,
+        experiment=cell.experiment if cell else None,
+        parameter=cell.parameter if cell else None,
+        dtype=cell.dtype if cell else None,
+        unit=cell.unit if cell else None,
+        per=row.per,
+        power=changes.get("power"),
+        time=changes.get("time"),
+        energy=changes.get("energy"),
+        flags=in_order(flag for side in (row.a, row.b) for energy in side.energies for flag in energy.flags),
+        unlike=row.unlike,
+        in_whole=row.a.in_whole and row.b.in_whole,
+        aside=row.a.aside and row.b.aside,
+    )
 
 
-def _widened(side: _Measured, alike: float) -> _Measured:
-    """Adds an error that all its trials share to its power and energy."""
-    for name in side.figures.keys() - {"time"}:
-        side.figures[name] = replace(
-            side.figures[name], between_runs=math.hypot(side.figures[name].between_runs, alike)
-        )
-    return side
+def _differences(a: RunResult, b: RunResult, rows: Sequence[_Row]) -> tuple[Difference, ...]:
+    facts_a, facts_b = facts(a), facts(b)
+    hardware_a, hardware_b = hardware(a), hardware(b)
+    differences = []
+    for name in facts_a | facts_b:
+        if name in hardware_a and len(a.manifest.devices) > 1 and len(b.manifest.devices) > 1:
+            differences += _between_devices(name, hardware_a[name], hardware_b[name])
+        elif name not in PROVENANCE and facts_a.get(name) != facts_b.get(name):
+            is_told_by_both = name in facts_a and name in facts_b
+            if is_told_by_both or name in _ALWAYS_LISTED:
+                differences.append(Difference(name, facts_a.get(name), facts_b.get(name)))
+    temp_a_c, temp_b_c = _mean_temp_c([row.a for row in rows]), _mean_temp_c([row.b for row in rows])
+    if temp_a_c is not None and temp_b_c is not None and abs(temp_b_c - temp_a_c) >= _NOTABLY_WARMER_C:
+        differences.append(Difference("temperature", f"{temp_a_c:.0f} °C", f"{temp_b_c:.0f} °C"))
+    return tuple(differences)
+
+
+def _between_devices(name: str, in_a: Sequence[str | None], in_b: Sequence[str | None]) -> list[Difference]:
+    """Compare one fact of two runs' devices, place by place. Only the values that differ are given, however late."""
+    if list(in_a) == list(in_b):
+        return []
+    only_a, only_b = (
+        listing(str(value) for place, value in enumerate(own) if value and other[place : place + 1] != [value])
+        for own, other in ((list(in_a), list(in_b)), (list(in_b), list(in_a)))
+    )
+    return [Difference(name, only_a or None, only_b or None)]
+
+
+def _mean_temp_c(subjects: Sequence[Subject]) -> float | None:
+    return known_mean([energy.temp_c for subject in subjects for energy in subject.energies])

@@ -1,19 +1,20 @@
 """A comparison, for the terminal, as JSON and as Markdown."""
 
 import math
-import re
 from collections import Counter
 from dataclasses import asdict
 
 from powerbench.core.formats import listing, printable, quantity, ratio_change, shortened
 from powerbench.report import documents, text
-from powerbench.report.comparison import FIGURES, WHOLE, Compared, Comparison
+from powerbench.report.comparison import FIGURES, Compared, Comparison
 from powerbench.report.gate import Gate
+from powerbench.report.summaries import failure_notes
 from powerbench.results.loading import LoadedRun
 from powerbench.stats.changes import Change
 
 CONFIDENCE = 0.95
 _MARKDOWN_ROWS = 20
+_MOST_UNLIKE = 3
 
 
 def document(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None = None) -> documents.Document:
@@ -21,6 +22,7 @@ def document(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None = 
         name: {
             "run": str(run.stored.path),
             "damage": run.result.damage,
+            "failures": documents.failures(run.result),
             "device": documents.device(run.stored.manifest.devices[0]),
         }
         for name, run in (("a", a), ("b", b))
@@ -33,12 +35,14 @@ def render(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None = No
     cells = _shown(found)
     rows = [
         (
-            _name(cell),
+            cell.title,
+            cell.per or "",
             *(part for name in FIGURES for part in _change(getattr(cell, name))),
             text.flag_names(cell.flags),
         )
         for cell in cells
     ]
+    unlike = [cell for cell in cells if cell.unlike and not gate]
     changes = [each for cell in cells for name in FIGURES if (each := getattr(cell, name))]
     counts = Counter(each.verdict for each in changes)
     words = {
@@ -53,24 +57,29 @@ def render(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None = No
     if found.comparisons:
         legend += (
             f" Intervals are {CONFIDENCE:.0%} for all {found.comparisons} comparisons at once, and allow for what "
-            "moves between runs. For a workload, time and energy are those of one op."
+            "moves between runs."
         )
+    legend += " Time and energy are those of one op, window or run"
+    legend += ", or of one unit of the work that a row goes by." if any(cell.per for cell in cells) else "."
     if any(each.change_ci is None for each in changes):
         legend += " A figure from a single trial or window has no interval: repeat the work to resolve it."
     return text.blocks(
         [
             printable(f"A: {a.stored.path}"),
             *text.damage_notes(a.result.damage),
+            *text.paragraphs(text.first_few(failure_notes(a.result)), "  "),
             printable(f"B: {b.stored.path}"),
             *text.damage_notes(b.result.damage),
+            *text.paragraphs(text.first_few(failure_notes(b.result)), "  "),
             *text.simulated_notice(a.stored.manifest.devices + b.stored.manifest.devices),
         ],
         text.table(("what differs", "A", "B"), differences, left=(0, 1, 2))
         if differences
         else ["The device, driver, limit, regime and method are the same."],
-        text.table(("", "power", "", "time", "", "energy", "", "flags"), rows, left=(0, 2, 4, 6, 7)),
+        text.table(("", "by", "power", "", "time", "", "energy", "", "flags"), rows, left=(0, 1, 3, 5, 7, 8)),
         text.paragraph(legend),
         [line for side, names in (("A", found.only_in_a), ("B", found.only_in_b)) for line in _only(side, names)],
+        text.paragraphs(dict.fromkeys(f"In {cell.title}, {cell.unlike}." for cell in unlike[:_MOST_UNLIKE])),
         text.advice(text.caveats(flag for cell in cells for flag in cell.flags)),
         text.paragraph(f"{gate.verdict.upper()}: {gate.reason}") if gate else [],
     )
@@ -81,7 +90,7 @@ def markdown(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None) -
     cells = sorted(_shown(found), key=lambda cell: -cell.energy.change if cell.energy else math.inf)
     rows = [
         (
-            shortened(_name(cell), 80),
+            shortened(cell.title, 80) + (f", by {shortened(cell.per)}" if cell.per else ""),
             *(quantity(getattr(cell.energy, side, None), "J") for side in "ab"),
             *(" ".join(_change(getattr(cell, name))).strip() for name in reversed(FIGURES)),
             text.flag_names(cell.flags),
@@ -109,10 +118,6 @@ def markdown(a: LoadedRun, b: LoadedRun, found: Comparison, gate: Gate | None) -
 
 def _shown(found: Comparison) -> list[Compared]:
     return [cell for cell in found.cells if not cell.aside] or list(found.cells)
-
-
-def _name(cell: Compared) -> str:
-    return cell.name if cell.workload else re.sub(rf"^{WHOLE}(?=$| on )", "whole recording", cell.name)
 
 
 def _change(found: Change | None) -> tuple[str, str]:

@@ -1,10 +1,11 @@
 """What --json prints. Keys may be added, and none may be removed or renamed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean, stdev
 from typing import Any
 
+from powerbench.core.counts import UnitCost, unit_columns
 from powerbench.core.device import Device
 from powerbench.core.energy import CONDITIONS, Energy
 from powerbench.core.imported import LoggedEnergy
@@ -13,7 +14,9 @@ from powerbench.energy.totals import in_parallel, in_series
 from powerbench.report import job_text
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
+from powerbench.results.recordings import command_of
 from powerbench.results.records import CommandResult, RunResult, WindowTotal
+from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import mean_interval
 from powerbench.workloads.table import by_workload
 
@@ -66,12 +69,12 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         "experiments": [asdict(each) for each in result.experiments],
         "references": [asdict(each) for each in result.references],
         "scalings": [],
+        "failures": failures(result),
         **{key: list(map(asdict, found)) for key, found in result.analyses.items()},
         **own(result),
     }
     if manifest.plan is not None:
         document["notes"] = plan_notes(manifest.plan)
-        document["failures"] = [{"name": each.label, "message": each.message} for each in manifest.failures]
     else:
         totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
         document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]
@@ -83,10 +86,19 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         document["missing"] = {"nodes": result.missing.nodes, "tasks": result.missing.tasks}
         document["notes"] = job_text.notes(result)
         document["cost"] = rates.document(in_parallel(result.totals).energy_j)
+        document["work"] = _work(whole_run_costs(result))
+        document["failed"] = bool(manifest.failures)
+    if (executed := command_of(result)) is not None:
+        document |= command(executed, rates)
     if (imported := manifest.imported) is not None:
         logs = [{key: value for key, value in vars(part).items() if not key.endswith("_ns")} for part in imported.parts]
         document |= {"skipped_lines": imported.skipped_lines, "notes": imported.notes, "logs": logs}
     return document
+
+
+def failures(result: RunResult) -> list[Document]:
+    """List the ways in which the user's code failed in a run."""
+    return [{"name": failure.label, "message": failure.message} for failure in result.manifest.failures]
 
 
 def own(result: RunResult) -> Document:
@@ -106,10 +118,20 @@ def window_total(total: WindowTotal) -> Document:
         "mean_j": total.mean_j,
         "mean_ci_j": total.mean_ci_j,
         "mean_s": total.mean_s,
-        "counts": total.counts,
-        "joules_per": total.joules_per,
-        "per_joule": {unit: joules and 1 / joules for unit, joules in total.joules_per.items()},
+        **_work(total.costs),
         "devices": [{"id": identity, **_of_many(each)} for identity, each in total.devices.items()],
+    }
+
+
+def _work(costs: Mapping[str, UnitCost]) -> Document:
+    """Give counted work both by unit, and under the names of a table's columns."""
+    return {
+        **unit_columns(costs.values()),
+        "counts": {unit: cost.count for unit, cost in costs.items()},
+        "joules_per": {unit: cost.energy_j for unit, cost in costs.items()},
+        "joules_per_ci": {unit: cost.energy_ci_j for unit, cost in costs.items()},
+        "per_joule": {unit: 1 / cost.energy_j if cost.energy_j else None for unit, cost in costs.items()},
+        "per_second": {unit: cost.per_s for unit, cost in costs.items()},
     }
 
 
@@ -138,6 +160,7 @@ def command(result: CommandResult, rates: Rates) -> Document:
     return {
         "command": result.command,
         "exit_status": result.runs[-1].status,
+        "failed": bool(result.failures),
         "simulated": any(each.simulated for each in result.devices.values()),
         "run": result.path and str(result.path),
         "sensor": sensor(next(iter(result.devices.values()))),

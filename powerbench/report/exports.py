@@ -3,12 +3,14 @@
 import io
 import re
 from collections.abc import Callable
+from itertools import chain
 
 import pandas as pd
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.report import tables, text
 from powerbench.results.loading import LoadedRun
+from powerbench.results.records import RunResult
 
 TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "cells": lambda run: tables.cells(run.result),
@@ -28,16 +30,22 @@ class TooLongError(PowerbenchError):
     """A table does not suit this format."""
 
 
-def flat(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with each interval as two columns, and its flags as one text."""
+def flat(table: pd.DataFrame, result: RunResult) -> pd.DataFrame:
+    """Return a run's table with each interval as a `_low` and a `_high` column, and its flags as one text."""
+    intervals = tables.interval_columns(table, result)
     columns: dict[str, object] = {}
     for name in table.columns:
-        if re.search("_ci(_|$)", name):
-            for at, end in enumerate(("low", "high")):
-                ends = [each[at] if isinstance(each, tuple) else None for each in table[name]]
-                columns[name.replace("_ci", f"_{end}")] = pd.Series(ends, dtype="float64")
-        else:
+        if name not in intervals:
             columns[name] = table[name].map(" ".join).astype("str") if name == "flags" else table[name]
+            continue
+        before, _, after = name.rpartition("_ci")
+        for index, end in enumerate(("low", "high")):
+            column = f"{before}_{end}{after}"
+            while column in table.columns:
+                # The user gave this name to an axis or a unit, whose values keep it.
+                column += "_"
+            ends = [interval[index] if isinstance(interval, tuple) else None for interval in table[name]]
+            columns[column] = pd.Series(ends, index=table.index, dtype="float64")
     return pd.DataFrame(columns)
 
 
@@ -61,11 +69,10 @@ def markdown(table: pd.DataFrame) -> bytes:
             f"{len(table):,} rows are over Markdown's limit of {MOST_MARKDOWN_ROWS:,}. Use csv or parquet."
         )
     notice = [text.SIMULATED, ""] if table["simulated"].any() else []
-    table = _with_texts(table, text.in_markdown)
     cells = {name: [_formatted(value, name) for value in table[name]] for name in table.columns if name != "simulated"}
     cells = {name: column for name, column in cells.items() if any(column)}
     rules = ["--:" if pd.api.types.is_numeric_dtype(table[name]) else "---" for name in cells]
-    rows = (f"| {' | '.join(row)} |" for row in (cells, rules, *zip(*cells.values(), strict=True)))
+    rows = (f"| {' | '.join(row)} |" for row in (map(_in_header, cells), rules, *zip(*cells.values(), strict=True)))
     return "\n".join([*notice, *rows, ""]).encode()
 
 
@@ -73,7 +80,12 @@ def _formatted(value: object, column: str) -> str:
     if isinstance(value, float):
         exact = value.is_integer() or column in ("t_s", "value", "pi", "start_s", "end_s")
         return "" if value != value else f"{value:.{15 if exact else 6}g}"
-    return "" if value is None else str(value)
+    return "" if value is None else text.in_markdown(str(value))
+
+
+def _in_header(name: str) -> str:
+    """Escape a column's name. Underscores between letters are no markup, so powerbench's own names stay as they are."""
+    return name if re.fullmatch(r"[^\W_]+(_[^\W_]+)*", name) else text.in_markdown(name)
 
 
 def _texts(table: pd.DataFrame) -> list[str]:
@@ -81,11 +93,16 @@ def _texts(table: pd.DataFrame) -> list[str]:
 
 
 def _has_semicolon(table: pd.DataFrame) -> bool:
-    return any(";" in str(each) for name in _texts(table) for each in table[name].unique())
+    values = (value for name in _texts(table) for value in table[name].unique())
+    return any(";" in str(value) for value in chain(table.columns, values))
 
 
 def _with_texts(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """Apply `change` to every text of a table. Its headers are among them, since users name axes and units."""
+
     def changed(value: object) -> object:
         return change(value) if isinstance(value, str) else value
 
-    return table.assign(**{name: table[name].map(changed) for name in _texts(table)})
+    texts = _texts(table)
+    columns = {change(name): table[name].map(changed) if name in texts else table[name] for name in table.columns}
+    return pd.DataFrame(columns)

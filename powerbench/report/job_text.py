@@ -1,12 +1,14 @@
 """A program's windows and a job's nodes, for a terminal or a page."""
 
+from powerbench.core.counts import chosen_unit
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, joules, listing, quantity, shortened
 from powerbench.energy.totals import in_parallel
 from powerbench.report import text
 from powerbench.results.records import RunResult, WindowTotal
+from powerbench.results.run_counts import whole_run_costs
 
-_MOST_ROWS, _DEEPEST = 200, 8
+_MOST_ROWS, _DEEPEST, _MOST_SENTENCES = 200, 8, 3
 
 
 def totals_table(result: RunResult, indented: bool) -> text.Table:
@@ -21,7 +23,7 @@ def totals_table(result: RunResult, indented: bool) -> text.Table:
             quantity(each.mean_j, "J", half_width(each.mean_ci_j)) if len(each.rows) > 1 else "",
             "-" if each.run_share is None else f"{each.run_share:.1%}",
             text.flag_names(each.energy.flags) if len(each.rows) else "never closed",
-            _work(each),
+            _work(each, result.per),
         )
         for each in result.window_totals[:_MOST_ROWS]
     ]
@@ -52,12 +54,28 @@ def _name(total: WindowTotal, indented: bool) -> str:
     return "  " * (len(names) - 1) + names[-1] if indented else " / ".join(names)
 
 
-def _work(total: WindowTotal) -> str:
-    def said(unit: str, amount: float) -> str:
-        count = f"{amount:,.0f}" if amount.is_integer() and amount < 1e12 else f"{amount:.4g}"
-        each_j = total.joules_per[unit]
-        return f"{count} {shortened(unit, 20)}" + (
-            f": {quantity(each_j, 'J')} each, {1 / each_j:.3g}/J" if each_j else ""
-        )
+def _work(total: WindowTotal, per: str | None) -> str:
+    costs = [total.costs[per]] if per in total.costs else total.costs.values()
+    return listing((cost.describe() for cost in costs), 3, "; ")
 
-    return listing((said(*each) for each in total.counts.items()), 3, "; ")
+
+def unit_findings(result: RunResult) -> list[str]:
+    """Say what a unit of work cost: in the costliest windows that count it, and over the whole recording."""
+    unit = chosen_unit(result.units, result.per)
+    counting = [total for total in result.window_totals if unit in total.costs]
+    if unit is None or not counting:
+        return []
+    counting.sort(key=lambda total: -(total.share_j or 0.0))
+    sentences = [
+        f"“{shortened(' / '.join(total.path), 80)}” did {total.costs[unit].describe()}."
+        for total in counting[:_MOST_SENTENCES]
+    ]
+    # Windows side by side may have counted the same work, which only the user knows.
+    added = ", with its names' counts added," if len(counting) > 1 else ""
+    whole = whole_run_costs(result)[unit]
+    if whole.count <= max(total.costs[unit].count for total in counting):
+        added = ""
+    sentences.append(f"The whole run{added} did {whole.describe()}.")
+    if others := [other for other in result.units if other != unit]:
+        sentences.append(f"It also counts {listing(others)}: --per chooses the unit.")
+    return sentences

@@ -10,6 +10,8 @@ from powerbench.core.imported import LoggedEnergy
 from powerbench.energy.totals import in_parallel
 from powerbench.report import documents, job_text, text
 from powerbench.report.cost import Rates
+from powerbench.report.summaries import failure_notes
+from powerbench.results.recordings import command_of
 from powerbench.results.records import CommandResult, RunResult
 
 
@@ -18,15 +20,19 @@ def _title(result: RunResult) -> str:
     if manifest.imported is not None:
         return text.import_title(manifest.imported)
     title = "Recording" + (f" of {printable(shlex.join(manifest.command))}" if manifest.command else "")
-    return title + (
-        "" if result.complete or result.damage else ", incomplete" if result.missing.tasks else ", cut short"
-    )
+    if manifest.failures:
+        return f"{title}, failed"
+    if result.complete or result.damage:
+        return title
+    return f"{title}, incomplete" if result.missing.tasks else f"{title}, cut short"
 
 
 def windows_table(result: RunResult) -> text.Table:
     manifest = result.manifest
     labels = [_label(identity, device) for identity, device in zip(manifest.ids, manifest.devices, strict=True)]
     rows = list(zip(labels, result.totals, strict=True))
+    if (executed := command_of(result)) is not None and len(executed.runs) > 1:
+        rows = [(f"{label}, all runs", total) for label, total in rows]
     for name, identity, energy in sorted(result.marked(), key=lambda each: result.is_aside(each[0])):
         label = name + (f" on {identity}" if len(labels) > 1 else "")
         rows.append((f"{label} (not counted)" if result.is_aside(name) else f"  {label}", energy))
@@ -48,15 +54,24 @@ def windows_table(result: RunResult) -> text.Table:
 
 
 def render_recording(result: RunResult, rates: Rates) -> str:
+    """Write a recording for the terminal. That of a command opens with what `exec` printed."""
     energies = [*result.totals, *(energy for *_, energy in result.marked())]
-    energies += [each.energy for each in result.window_totals]
+    energies += [total.energy for total in result.window_totals]
     tables = windows_table(result), job_text.nodes_table(result), job_text.totals_table(result, indented=True)
+    executed = command_of(result)
+    if executed is None:
+        opening = [[_title(result), *text.device_notes(result.manifest.devices)]]
+        cost = rates.sentences(in_parallel(result.totals).energy_j)
+    else:
+        *opening, cost = _command_blocks(executed, rates)
     return text.blocks(
-        [_title(result), *text.damage_notes(result.damage), *text.device_notes(result.manifest.devices)],
+        opening[0] + text.damage_notes(result.damage) + text.paragraphs(failure_notes(result), "  "),
+        *opening[1:],
+        text.paragraphs(job_text.unit_findings(result), "  "),
         text.paragraph(" ".join(job_text.notes(result))),
         *(text.table(*table) for table in tables if table.rows),
         _legend([energy.method for energy in energies if energy.energy_j is not None]),
-        text.paragraph(" ".join(rates.sentences(in_parallel(result.totals).energy_j))),
+        text.paragraph(" ".join(cost)),
         text.import_notes(result.manifest),
         text.advice(flag for energy in energies for flag in energy.flags),
     )
@@ -82,6 +97,24 @@ def render_live(labels: Sequence[tuple[str, Device]], now: Sequence[Energy], tot
 
 
 def render_command(result: CommandResult, rates: Rates) -> str:
+    """Write the report of `exec`."""
+    title, table, notes, cost = _command_blocks(result, rates)
+    energies = [energy for run in result.counted for energy in run.energies]
+    notes += text.paragraph(early_stop(result) or "")
+    notes += _legend([energy.method for energy in energies if energy.energy_j is not None])
+    notes += text.advice(flag for energy in energies for flag in energy.flags)
+    return text.blocks(title, table, notes, text.paragraph(" ".join(cost)))
+
+
+def early_stop(result: CommandResult) -> str | None:
+    """Say why runs that were asked for never began, unless the cause is a run that failed."""
+    if not result.failures or result.runs[-1].failure is not None:
+        return None
+    return f"Stopped before {result.failures[0].label}: {result.failures[0].reason}."
+
+
+def _command_blocks(result: CommandResult, rates: Rates) -> list[list[str]]:
+    """Return the title, the table, the notes and the sentences on cost, for the mean of a command's runs."""
     document = documents.command(result, rates)
     rows = [(_label(*item), entry) for item, entry in zip(result.devices.items(), document["devices"], strict=True)]
     lines = [
@@ -99,27 +132,25 @@ def render_command(result: CommandResult, rates: Rates) -> str:
     runs, last = len(result.counted), result.runs[-1]
     title = f"{printable(shlex.join(result.command))}: {quantity(document['duration_s'], 's')}"
     title += f" a run, over {runs} runs" if runs > 1 else ""
-    ending = f"exit status {last.status}" if last.status > 0 else f"ended by signal {-last.status}"
     notes = []
-    if runs < len(result.runs):
+    if last.failure is not None and runs < len(result.runs):
         used = describe_energy(in_parallel(last.energies))
-        notes += text.paragraph(f"Run {runs + 1} failed ({ending}), and is left out: {used}.")
-    elif last.status:
-        title += f", {ending}"
+        notes += text.paragraph(f"Run {runs + 1} failed ({last.failure.reason}), and is left out: {used}.")
+    elif last.failure is not None:
+        title += f", {last.failure.reason}"
     if document["energy_sd_j"] is not None:
         low, high = (quantity(value, "J") for value in document["energy_range_j"])
         notes.append(
             f"Runs range from {low} to {high}, with a standard deviation of {quantity(document['energy_sd_j'], 'J')}."
         )
-    measured = [entry["method"] for _, entry in rows if entry["energy_j"] is not None]
-    cost = rates.sentences(document["energy_j"], "For one run" if runs > 1 else "In all")
+    is_measured = any(entry["energy_j"] is not None for _, entry in rows)
     header = ("", "energy", "above idle", "mean", "peak", "idle before", "flags")
-    return text.blocks(
+    return [
         [title, *text.device_notes(list(result.devices.values()))],
-        text.table(header, lines, left=(0, 6)) if measured else ["Energy was not measured."],
-        notes + _legend(measured) + text.advice(document["flags"]),
-        text.paragraph(" ".join(cost)),
-    )
+        text.table(header, lines, left=(0, 6)) if is_measured else ["Energy was not measured."],
+        notes,
+        rates.sentences(document["energy_j"], "For one run" if runs > 1 else "In all"),
+    ]
 
 
 def _label(identity: str, device: Device) -> str:

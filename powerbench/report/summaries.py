@@ -7,7 +7,10 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, joules, quantity, shortened
 from powerbench.core.plan import Plan
 from powerbench.energy.totals import in_parallel
+from powerbench.report import job_text
+from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, RunResult
+from powerbench.stats.intervals import known_mean, mean_interval
 from powerbench.workloads.protocol import Summary
 from powerbench.workloads.table import by_workload, workload_of
 
@@ -18,7 +21,11 @@ def plan_notes(plan: Plan) -> list[str]:
 
 
 def failure_notes(result: RunResult) -> list[str]:
-    return [f"FAILED: {each.label} has no figure. {each.reason}" for each in result.manifest.failures]
+    """Say how the user's code failed, in a sentence for each failure."""
+    failures = result.manifest.failures
+    if result.manifest.plan is None:
+        return [f"FAILED, in {failure.label}: {failure.reason}." for failure in failures]
+    return [f"FAILED: {failure.label} has no figure. {failure.reason}" for failure in failures]
 
 
 def summary_of(result: RunResult) -> Summary:
@@ -44,7 +51,7 @@ def common_cells(result: RunResult) -> list[CellResult]:
 def findings(result: RunResult) -> list[str]:
     """The sentences that open a page."""
     if result.manifest.plan is None:
-        return _recording(result)
+        return job_text.unit_findings(result) + _recording(result)
     found = (summary := summary_of(result)).findings
     if result.manifest.devices[0].sensor is None:
         found.append("Energy was not measured, since this device has no readable power sensor.")
@@ -82,6 +89,12 @@ def _recording(result: RunResult) -> list[str]:
         f"{device.name}{f' {identity}' if len(manifest.ids) > 1 else ''} {_used(total)}."
         for identity, device, total in named
     ][:8]
+    if (executed := command_of(result)) is not None and len(executed.runs) > 1:
+        runs = [in_parallel(run.energies) for run in executed.counted]
+        joules_j = [run.energy_j for run in runs if run.energy_j is not None]
+        interval_j = mean_interval(joules_j, [run.sigma_j or 0.0 for run in runs]) if joules_j else None
+        mean = quantity(known_mean(joules_j), "J", half_width(interval_j))
+        found = [f"A run used {mean}, as the mean of {len(runs)}." if joules_j else "Energy was not measured."]
     if result.nodes:
         found.insert(0, f"The job's {len(manifest.ids)} devices used {joules(in_parallel(result.totals))} in all.")
     inner = {each.path[:-1] for each in result.window_totals}

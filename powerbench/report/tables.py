@@ -1,5 +1,6 @@
 """A run as pandas tables. Times count seconds from the run's start."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from powerbench.core.bits import METRICS, OperandBits
 from powerbench.core.cell import Axes
 from powerbench.core.clock import NS
+from powerbench.core.counts import interval_column, rate_column, unit_columns
 from powerbench.core.device import Device
 from powerbench.core.energy import Energy
 from powerbench.core.run import WHOLE_RECORDING
@@ -42,16 +44,15 @@ _OF_TOTAL = (
     "method",
     "flags",
 )
-_OF_UNIT = {"count": "counts", "j_per": "joules_per"}
 _ENERGY_COLUMNS = tuple(documents.energy(Energy(1.0)))
 
 
 def cells(result: RunResult) -> pd.DataFrame:
     """It has every workload's own columns, so that the tables of any two runs can be joined."""
-    common = [field.name for field in fields(CellResult) if field.name not in ("bits", "cell", "own")]
+    common = [field.name for field in fields(CellResult) if field.name not in ("bits", "cell", "own", "user_axes")]
     own = {name: kind for tag in WORKLOADS for name, kind in workload(tag).columns.items()}
     rows = [dict.fromkeys(own) | cell.columns() | (cell.bits or {}) for cell in result.cells.values()]
-    more = dict.fromkeys(name for cell in result.cells.values() for name in cell.own if name not in (*common, *own))
+    more = dict.fromkeys(name for row in rows for name in row if name not in (*common, *own, *METRICS, "bits"))
     table = _table(result, rows, (*common, *own, *more, *METRICS))
     return table.astype({name: "float64" for name, kind in own.items() if kind is float})
 
@@ -119,13 +120,11 @@ def _measured(result: RunResult, measured: MeasuredResult) -> pd.DataFrame:
 
 
 def window_totals(result: RunResult) -> pd.DataFrame:
-    """Each unit has the columns `count_UNIT` and `j_per_UNIT`."""
-    rows: list[documents.Document]
-    rows = [documents.window_total(each) | {"path": " / ".join(each.path)} for each in result.window_totals]
-    units = dict.fromkeys(unit for row in rows for unit in row["counts"])
-    own = {f"{prefix}_{unit}": (key, unit) for unit in units for prefix, key in _OF_UNIT.items()}
-    rows = [row | {name: row[key].get(unit) for name, (key, unit) in own.items()} for row in rows]
-    return _table(result, rows, (*_OF_TOTAL, *own)).astype(dict.fromkeys((*own, "run_share"), "float64"))
+    """Return a row for each name of a program's windows. Each unit of work has the columns of `unit_columns`."""
+    totals = result.window_totals
+    rows = [documents.window_total(total) | {"path": " / ".join(total.path)} for total in totals]
+    of_units = unit_columns(cost for total in totals for cost in total.costs.values())
+    return _table(result, rows, (*_OF_TOTAL, *of_units)).astype({"run_share": "float64"})
 
 
 def own(result: RunResult, key: str) -> pd.DataFrame:
@@ -167,9 +166,28 @@ def readings(stored: StoredRun) -> pd.DataFrame:
     )
 
 
+def interval_columns(table: pd.DataFrame, result: RunResult) -> list[str]:
+    """Name a table's columns that hold intervals. A name that the user chose is never taken for one."""
+    of_units = {interval_column(unit) for unit in result.units} - _unit_numbers(result)
+    chosen = _axes(result) | _unit_numbers(result)
+    return [name for name in table.columns if name in of_units or (name not in chosen and re.search("_ci(_|$)", name))]
+
+
+def _axes(result: RunResult) -> set[str]:
+    """Name the columns that hold the values of the user's own axes."""
+    return {name for cell in result.cells.values() for name in cell.user_axes}
+
+
+def _unit_numbers(result: RunResult) -> set[str]:
+    """Name the columns of counted work that hold plain numbers."""
+    return {name for unit in result.units for name in (f"count_{unit}", f"j_per_{unit}", rate_column(unit))}
+
+
 def _table(result: RunResult, rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
     table = pd.DataFrame(list(rows), columns=list(columns))
-    numbers = [name for name in columns if name in _NUMBERS or (name.endswith(_UNITS) and "_ci_" not in name)]
+    others = {*interval_columns(table, result), *(_axes(result) - _NUMBERS)}
+    numbers = _NUMBERS | _unit_numbers(result)
+    floats = [name for name in columns if name not in others and (name in numbers or name.endswith(_UNITS))]
     table["flags"] = [tuple(flag.value for flag in flags) for flags in table["flags"]]
     table["simulated"] = any(device.simulated for device in result.manifest.devices)
-    return table.astype(dict.fromkeys(numbers, "float64"))
+    return table.astype(dict.fromkeys(floats, "float64"))

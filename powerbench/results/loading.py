@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from powerbench.core.counts import require_counted
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.results.derive import derive
@@ -28,7 +29,7 @@ class LoadedRun:
         return any(device.simulated for device in self.stored.manifest.devices)
 
 
-def load_runs(paths: Sequence[Path]) -> list[LoadedRun]:
+def load_runs(paths: Sequence[Path], per: str | None = None) -> list[LoadedRun]:
     """Loads each run once, labelled by as much of its path as tells it apart. A crossover stands for its runs."""
     opened = (run for path in paths for run in (open_crossover(path) if is_crossover(path) else [open_run(path)]))
     runs = {run.path.resolve(): run for run in opened}
@@ -37,10 +38,13 @@ def load_runs(paths: Sequence[Path]) -> list[LoadedRun]:
     depth = 1
     while len(set(labels := ["/".join(path.parts[-depth:]) for path in runs])) < len(runs):
         depth += 1
-    return [LoadedRun(printable(label), run, derive(run)) for label, run in zip(labels, runs.values(), strict=True)]
+    named = zip(labels, runs.values(), strict=True)
+    loaded = [LoadedRun(printable(label), run, derive(run, per)) for label, run in named]
+    require_counted(per, dict.fromkeys(unit for run in loaded for unit in run.result.units))
+    return loaded
 
 
-def load_run(path: Path) -> LoadedRun:
+def load_run(path: Path, per: str | None = None) -> LoadedRun:
     if is_crossover(path):
         raise PowerbenchError(f"{path} is a crossover, which holds a run for each device. Name one of its folders.")
-    return load_runs([path])[0]
+    return load_runs([path], per)[0]

@@ -23,6 +23,12 @@ def match_cells(a: Mapping[int, CellResult], b: Mapping[int, CellResult]) -> lis
     return sorted(pairs.items())
 
 
+def differing_axes(a: CellResult, b: CellResult) -> list[str]:
+    """Name the axes in which two cells that were matched still differ."""
+    columns_a, columns_b = a.columns(), b.columns()
+    return [name for name in (*_AXES, *workload_of(a.cell).own_axes) if columns_a.get(name) != columns_b.get(name)]
+
+
 def _keys(cells: Mapping[int, CellResult], taken: set[int], names: Sequence[str]) -> dict[object, int]:
     keys = {
         at: each.cell if isinstance(each.cell, UnknownCell) else tuple(map(each.columns().get, names))

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from powerbench.core.cell import Axes, Cell, OpAxes
+from powerbench.core.counts import UnitCost, unit_columns
 from powerbench.core.device import Device
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
-from powerbench.core.run import IDLE_BEFORE, Manifest, Trial, Window
+from powerbench.core.run import IDLE_BEFORE, Failure, Manifest, Trial, Window
 from powerbench.core.trace import Floats, Ints
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import Trend
 from powerbench.store.measured import MeasuredWindows
 from powerbench.store.stored_run import Missing
+
+WindowPath = tuple[str, ...]
+"""The names of the windows around a window, outermost first, and then its own."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +80,20 @@ class CellResult(Axes):
     cell: Cell
     own: dict[str, Any] = field(default_factory=dict)
     """Its workload's own columns."""
+    user_axes: dict[str, Any] = field(default_factory=dict)
+    """The values of the axes that the user made up, by their columns' names."""
+
+    @property
+    def costs(self) -> dict[str, UnitCost]:
+        """The cost of each unit of work that the cell counts."""
+        return {
+            unit: UnitCost.of(unit, count, self.energy_per_op_j, self.energy_per_op_ci_j, self.time_per_op_s)
+            for unit, count in self.cell.traits.counts
+        }
 
     def columns(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("cell", "own")} | self.own
+        common = {name: value for name, value in vars(self).items() if name not in ("cell", "own", "user_axes")}
+        return common | self.own | self.user_axes | unit_columns(self.costs.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +137,7 @@ class WindowResult:
 class WindowTotal:
     """All of a program's windows that have one name and one nesting."""
 
-    path: tuple[str, ...]
+    path: WindowPath
     rows: Ints
     """Their places in `MeasuredWindows`."""
     energy: Energy
@@ -135,9 +150,8 @@ class WindowTotal:
     mean_j: float | None
     mean_ci_j: Interval | None
     mean_s: float | None
-    counts: dict[str, float]
-    joules_per: dict[str, float | None]
-    """Of the windows that counted each unit."""
+    costs: dict[str, UnitCost]
+    """For each unit: its cost in the windows that counted it, by their shares."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +189,16 @@ class RunResult:
     nodes: dict[str, Energy] = field(default_factory=dict)
     """For a job of several parts: each node's total."""
     missing: Missing = field(default_factory=Missing)
+    per: str | None = None
+    """The unit of work that the reader asked to go by."""
+
+    @property
+    def units(self) -> list[str]:
+        """The units of work that the run counts, in the order in which they were first counted."""
+        if self.measured is not None:
+            return list(self.measured.windows.counts)
+        cells = self.manifest.plan.cells if self.manifest.plan else ()
+        return list(dict.fromkeys(unit for cell in cells for unit, _ in cell.traits.counts))
 
     @property
     def window_totals(self) -> tuple[WindowTotal, ...]:
@@ -201,9 +225,14 @@ class RunResult:
 class CommandRun:
     """One run of a command under `exec`."""
 
-    status: int
     energies: tuple[Energy, ...]
     """One for each device."""
+    failure: Failure | None = None
+
+    @property
+    def status(self) -> int | None:
+        """The command's exit status, or minus the signal that ended it. None if a stored run does not tell."""
+        return self.failure.status if self.failure else 0
 
 
 @dataclass(frozen=True)
@@ -216,8 +245,10 @@ class CommandResult:
     """Each device just before the first run."""
     runs: tuple[CommandRun, ...]
     path: Path | None
+    failures: tuple[Failure, ...] = ()
+    """That of a run which failed, or else the reason why runs that were asked for never began."""
 
     @property
     def counted(self) -> tuple[CommandRun, ...]:
         """The runs that its figures are of. One that failed did other work, and counts only if it is alone."""
-        return tuple(run for run in self.runs if run.status == 0) or self.runs
+        return tuple(run for run in self.runs if run.failure is None) or self.runs

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from powerbench.core.clock import NS
+from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
+from powerbench.core.formats import half_width
 from powerbench.core.trace import Floats, Ints
 from powerbench.energy.accumulator import Accumulator, EnergyCurve, RunningTotal
 from powerbench.energy.many_windows import ManyWindows
@@ -16,7 +18,9 @@ from powerbench.energy.shares import holders, shares_j
 from powerbench.energy.totals import in_parallel
 from powerbench.results.damage import sound_energy
 from powerbench.results.records import MeasuredResult, WindowTotal
-from powerbench.stats.intervals import t95
+from powerbench.stats.intervals import mean_interval, t95
+from powerbench.stats.ratios import batch_sums, per_unit
+from powerbench.store.measured import MeasuredWindows
 from powerbench.store.stored_run import StoredRun
 
 _Path = tuple[str, ...]
@@ -118,13 +122,14 @@ class WindowSums:
         energy = in_parallel(list(devices.values())) if found and not unrecorded else Energy(float(seconds.sum()))
         energy = energy.flagged(Flag.NOT_RECORDED) if unrecorded else energy
         energy = energy.flagged(Flag.DAMAGED) if windows.damage else energy
-        counts, per_unit_j = {}, {}
-        for unit, (counting, amounts) in windows.counts.items():
-            if (own := np.isin(counting, rows)).any():
-                counts[unit], joules = float(amounts[own].sum()), float(each_j[counting[own]].sum())
-                per_unit_j[unit] = joules / counts[unit] if counts[unit] and energy.energy_j and joules > 0 else None
+        energy = energy.flagged(*_foreign_flags([wholes[device] for device in found]))
+        costs = {
+            unit: _unit_cost(unit, windows, counting[is_own], amounts[is_own], each_j, energy)
+            for unit, (counting, amounts) in windows.counts.items()
+            if (is_own := np.isin(counting, rows)).any()
+        }
         mean_s = float(seconds.mean()) if len(rows) else None
-        total = WindowTotal(path, rows, energy, devices, None, None, None, None, mean_s, counts, per_unit_j)
+        total = WindowTotal(path, rows, energy, devices, None, None, None, None, mean_s, costs)
         if not energy.energy_j:
             return total
         share_j = sum((each.energy_j or 0.0) * part for each, part in found.values())
@@ -139,3 +144,31 @@ class WindowSums:
             mean_j=mean_j,
             mean_ci_j=(max(mean_j - half_j, 0.0), mean_j + half_j),
         )
+
+
+def _foreign_flags(wholes: Sequence[Energy]) -> set[Flag]:
+    return {Flag.FOREIGN_PROCESS}.intersection(flag for whole in wholes for flag in whole.flags)
+
+
+def _unit_cost(
+    unit: str, windows: MeasuredWindows, rows: Ints, amounts: Floats, shares_j: Floats, total: Energy
+) -> UnitCost:
+    """Work out a unit's cost in the windows `rows`, which counted `amounts` of it. `total` is their name's energy."""
+    count, joules = float(amounts.sum()), shares_j[rows]
+    open_s = _open_s(windows.start_ns[rows], windows.end_ns[rows])
+    energy_j = float(joules.sum())
+    if not count or not total.energy_j or not energy_j > 0:
+        return UnitCost.of(unit, count, None, None, open_s)
+    order = np.argsort(windows.start_ns[rows])
+    batches = per_unit(batch_sums(joules[order]), batch_sums(amounts[order]))
+    scatter_j = count * (half_width(mean_interval(batches)) or 0.0)
+    half_j = math.hypot(Z95 * energy_j * (total.sigma_j or 0.0) / total.energy_j, scatter_j)
+    return UnitCost.of(unit, count, energy_j, (max(energy_j - half_j, 0.0), energy_j + half_j), open_s)
+
+
+def _open_s(start_ns: Ints, end_ns: Ints) -> float:
+    """Return the seconds in which any of these windows was open."""
+    order = np.argsort(start_ns)
+    start_ns, reach_ns = start_ns[order], np.maximum.accumulate(end_ns[order])
+    gaps_ns = (start_ns[1:] - reach_ns[:-1]).clip(0)
+    return float(reach_ns[-1] - start_ns[0] - gaps_ns.sum()) / NS

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from powerbench.core.clock import NS
 from powerbench.core.device import Source
-from powerbench.core.run import WHOLE_RECORDING, DeviceSpan, Window
+from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, Window
 from powerbench.store.damage import FOREVER_NS, Damage
 from powerbench.store.measured import LogFolder
 from powerbench.store.stored_run import Missing, StoredRun, TaskReadings
@@ -46,9 +47,8 @@ def joined(parts: Sequence[StoredRun]) -> tuple[StoredRun, list[LogFolder]]:
     wholes, lost = [], []
     for index, ((node, _), seers) in enumerate(seen_by.items()):
         shift_ns = shifts_ns[node]
-        wholes.append(
-            DeviceSpan(index, seers[0][0].span_ns[0] + shift_ns, max(x.span_ns[1] for x, _ in seers) + shift_ns)
-        )
+        spans = _shared_spans([part for part, _ in seers])
+        wholes += [DeviceSpan(index, start_ns + shift_ns, end_ns + shift_ns) for start_ns, end_ns in spans]
         for part, at, start_ns, end_ns in _schedule(seers):
             used[id(part)].append((at, DeviceSpan(index, start_ns, end_ns)))
             lost += [
@@ -64,6 +64,11 @@ def joined(parts: Sequence[StoredRun]) -> tuple[StoredRun, list[LogFolder]]:
         models=tuple(part.manifest.models[at] for part, at in owners),
         ids=tuple(f"{node}:{each}" for node, own in cards.items() for each in _ids(own, owners)),
         stretches=(replace(first.manifest.stretches[0], start_ns=start_ns),),
+        failures=tuple(
+            replace(failure, label=f"{_task(part)}, {failure.label}")
+            for part in parts
+            for failure in part.manifest.failures
+        ),
     )
     notes = tuple(f"{_task(part)}: {note}" for part in parts for note in part.damage.notes)
     ended = all(part.whole for part in parts)
@@ -79,6 +84,28 @@ def joined(parts: Sequence[StoredRun]) -> tuple[StoredRun, list[LogFolder]]:
         nodes=tuple(node for node, _ in seen_by),
     )
     return run, folders
+
+
+def _shared_spans(parts: Sequence[StoredRun]) -> list[tuple[int, int]]:
+    """Return the spans that count for a card: from the first start to the last end of each run of its tasks."""
+    spans: list[tuple[int, int]] = []
+    for of_parts in zip_longest(*map(_task_spans, parts)):
+        starts_ns, ends_ns = zip(*filter(None, of_parts), strict=True)
+        start_ns, end_ns = min(starts_ns), max(ends_ns)
+        if spans and start_ns <= spans[-1][1]:
+            start_ns, earlier_end_ns = spans.pop()
+            end_ns = max(end_ns, earlier_end_ns)
+        spans.append((start_ns, end_ns))
+    return spans
+
+
+def _task_spans(part: StoredRun) -> list[tuple[int, int]]:
+    """Return the time that a task adds to its job: all of it, but for the idle before and the pauses between runs."""
+    if len(part.counted_spans) > 1:
+        return part.counted_spans
+    start_ns, end_ns = part.span_ns
+    idle_ends_ns = [window.end_ns for window in part.windows if window.name == IDLE_BEFORE]
+    return [(min(max([start_ns, *idle_ends_ns]), end_ns - 1), end_ns)]
 
 
 def _schedule(seers: Sequence[tuple[StoredRun, int]]) -> list[tuple[StoredRun, int, int, int]]:

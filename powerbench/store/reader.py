@@ -8,7 +8,7 @@ from typing import Any
 from powerbench.core.cell import UnknownCell
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.plan import Plan
-from powerbench.core.run import Trial, Window
+from powerbench.core.run import FAILED_SUFFIX, Failure, Manifest, Trial, Window, run_label
 from powerbench.store import jobs
 from powerbench.store.batches import Batch, sound_batches
 from powerbench.store.damage import Damage, lost_spans, manifest_notes, marks_notes, readings_notes
@@ -54,6 +54,7 @@ def _open_part(path: Path) -> StoredRun:
     if manifest.plan is None:
         marks = read_marks(marks_path, Window, contents is not None)
         trials, windows = (), tuple(marks.sound)
+        manifest = _with_failed_runs(manifest, windows)
     else:
         marks = read_marks(marks_path, Trial, contents is not None)
         trials, windows = tuple(marks.sound), ()
@@ -77,6 +78,15 @@ def _open_part(path: Path) -> StoredRun:
     lost = lost_spans(path / READINGS, batches, written, contents.spans, len(manifest.devices))
     damage = Damage(notes, lost, not intact)
     return StoredRun(path, manifest, trials, windows, batches, marks.batches_before, damage, contents.window_logs)
+
+
+def _with_failed_runs(manifest: Manifest, windows: Sequence[Window]) -> Manifest:
+    """Add the failures that an older `exec` stored only in the names of its windows."""
+    if manifest.command is None or manifest.failures:
+        return manifest
+    labels = [run_label(window.name) for window in windows if window.name.endswith(FAILED_SUFFIX)]
+    reason = "it did not exit with status 0"
+    return replace(manifest, failures=tuple(Failure(label, reason, reason) for label in labels if label))
 
 
 def _sound_batches(path: Path) -> list[Batch]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from powerbench.core.clock import NS
-from powerbench.core.run import WHOLE_RECORDING, DeviceSpan, Manifest, Trial, Window
+from powerbench.core.run import WHOLE_RECORDING, DeviceSpan, Manifest, Trial, Window, run_label
 from powerbench.core.trace import Series, Trace
 from powerbench.store import readings
 from powerbench.store.batches import Batch
@@ -63,9 +63,11 @@ class StoredRun:
     """The windows of the program that was recorded."""
     missing: Missing = field(default_factory=Missing)
     parts: tuple[TaskReadings, ...] = ()
-    """For a job of several parts. The next two then have an entry for each device."""
+    """For a job of several parts, as are the next two."""
     wholes: tuple[DeviceSpan, ...] = ()
+    """The spans of time that each device's total covers."""
     nodes: tuple[str, ...] = ()
+    """Each device's node."""
 
     @cached_property
     def whole(self) -> Window | None:
@@ -80,6 +82,12 @@ class StoredRun:
         start_ns = self.manifest.stretches[0].start_ns
         last_ns = max(times_ns(self.path / READINGS, self.batches[-1]), default=0) if self.batches else 0
         return start_ns, max(last_ns - NS // 2, start_ns + 1)
+
+    @cached_property
+    def counted_spans(self) -> list[tuple[int, int]]:
+        """The spans of time that a recording's total covers: each run of its command, or else all of it."""
+        runs = [(window.start_ns, window.end_ns) for window in self.windows if run_label(window.name)]
+        return runs if self.manifest.command and self.whole and runs else [self.span_ns]
 
     def log_folder(self, cards: Mapping[str, int], shift_ns: int) -> LogFolder:
         return LogFolder(self.path, self.log_sizes, self.manifest.stretches[0].host, cards, *self.span_ns, shift_ns)

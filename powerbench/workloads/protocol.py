@@ -153,7 +153,9 @@ class Workload(ABC, Generic[_Cell]):
         """A cell's values for `columns`."""
         return {}
 
-    def compared(self, cells: Sequence[CellResult], trials: Sequence[TrialResult]) -> Sequence[CellResult]:
+    def compared(
+        self, cells: Sequence[CellResult], trials: Sequence[TrialResult], per: str | None
+    ) -> Sequence[CellResult]:
         """Its cells' results, in order, with any effects and columns that come of setting them against one another."""
         return cells
 

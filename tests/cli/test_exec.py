@@ -82,6 +82,40 @@ def test_runs_add_statistics_and_can_be_stored():
     assert list(stored[["run 1", "run 2", "run 3"]]) == pytest.approx(energies, rel=0.01)
 
 
+def test_show_gives_what_exec_printed_without_the_pauses_between_runs():
+    options = ("--runs", 3, "--price", 0.25, "--save")
+    printed = report(*options, "run", "--", "sleep", 0.2, cards=[{"watts": 100, "processes": 1}])
+    shown = cli_json("show", "run", "--price", 0.25)
+    for key in ("energy_j", "duration_s", "mean_power_w"):
+        assert shown[key] == shown["devices"][0][key] == pytest.approx(printed[key], rel=0.005)
+    assert shown["cost"]["money"] == pytest.approx(printed["cost"]["money"], rel=0.005)
+    assert (shown["flags"], shown["exit_status"], shown["complete"]) == (["foreign-process"], 0, True)
+    assert powerbench.load("run").windows.energy_j[0] == pytest.approx(3 * printed["energy_j"], rel=0.005)
+    assert "a run, over 3 runs" in cli("show", "run").stdout.splitlines()[0]
+
+
+def test_a_command_that_was_asked_to_stop_failed_though_it_ended_well():
+    script = "trap 'exit 0' TERM; touch ready; while :; do sleep 0.05; done"
+    with started("exec", "--save", "run", "--", "sh", "-c", script, cards=TWO) as process:
+        wait_until(Path("ready").exists)
+        process.terminate()
+        assert process.wait() == 0
+    assert powerbench.load("run").failures == {"run 1": "stopped by signal 15"}
+
+
+def test_every_run_gets_the_same_file_on_its_standard_input():
+    Path("jobs").write_text("header\na\nb\n")
+    command = ["sh", "-c", '{ read header; "$@"; } < jobs', "-", *POWERBENCH, "exec", "--runs", "3", "wc", "-l"]
+    assert subprocess.run(command, env=environment(cards=TWO), capture_output=True).stdout.split() == [b"2"] * 3
+
+
+def test_runs_stop_once_a_pipe_has_been_read_and_go_on_if_it_has_not():
+    done = cli("exec", "--runs", 3, "--save", "run", "wc", "-l", stdin="a\nb\n", cards=TWO, status=125, fresh=True)
+    assert (done.stdout.split(), "from a pipe" in " ".join(done.stderr.split())) == (["2"], True)
+    assert list(powerbench.load("run").failures) == ["run 2"]
+    assert cli("exec", "--runs", 3, "echo", "ran", stdin="a\n", cards=TWO, fresh=True).stdout.split() == ["ran"] * 3
+
+
 def test_a_failed_run_is_the_last():
     assert len(report("--runs", 5, "--", "false", cards=TWO, status=1)["runs"]) == 1
 
@@ -95,6 +129,8 @@ def test_a_run_that_was_killed_is_listed_and_left_out():
     assert "run 3, failed on 0" in shown
     assert "idle before on 0 (not counted)" in shown
     assert "idle before" not in findings(load_run(Path("run")).result)[-1]
+    assert (powerbench.load("run").complete, powerbench.load("run").failures) == (False, {"run 3": "ended by signal 9"})
+    assert "Run A failed, in run 3" in cli("compare", "run", "run", "--fail-above=50%", status=3).stdout
     rows = cli("compare", "run", "run").stdout.partition("---\n")[2].partition("\n\n")[0]
     assert [row[:10] for row in rows.splitlines()] == ["a run on 0", "a run on 1"]
 

@@ -159,7 +159,7 @@ def test_a_wrong_variant_gets_no_figure():
     }
     run = bench({name: costing(does=each) for name, each in does.items()}, check=True)
     assert list(run.cells.name) == ["right", "rounded"]
-    causes = ("in 1 of 99 numbers", "in 99 of 99", "the shape (98,)", "returns the same array", "returns nothing")
+    causes = ("returns nothing", "in 1 of 99 numbers", "in 99 of 99", "the shape (98,)", "returns the same array")
     assert all(cause in said for cause, said in zip(causes, run.failures.values(), strict=True)), run.failures
 
 
@@ -251,7 +251,7 @@ def test_a_files_runs_are_shown_gated_and_resumed_by_the_commands():
     assert "FAILED: forgetful has no figure. it returned nothing" in measured("new", "1.1e-3", status=1).stdout
     gate = json.loads(cli("compare", "old", "new", "--fail-above=2%", "--json", status=1).stdout)["gate"]
     assert gate["above"] == ["scale/fused n=1", "scale/fused n=2"]
-    assert cli_json("compare", "old", "new", "--fail-above=15%")["gate"]["verdict"] == "pass"
+    assert cli_json("compare", "old", "new", "--fail-above=15%", status=3)["gate"]["unresolved"] == ["forgetful"]
     assert "kernels.py has changed" in cli("run", "--resume", "old", status=1).stderr
     Path("new/trials.jsonl").write_text("".join(Path("new/trials.jsonl").read_text().splitlines(True)[:6]))
     resumed = json.loads(cli("run", "--resume", "new", "--no-report", "--json", status=1).stdout)

@@ -32,7 +32,7 @@ def test_a_file_gives_its_benchmarks_in_order_and_each_case_its_ops():
     matmul, softmax = loaded(TWO.replace("\n", "\r\n"), encoding="utf-8-sig")
     assert [case.label for case in matmul.cases()] == ["matmul n=1 scale=0.5", "matmul n=2 scale=0.5"]
     variants, counts = matmul.cases()[1].set_up()
-    assert (variants[""](), counts) == (1.0, {"flops": 2.0})
+    assert (variants[""](), counts[""]) == (1.0, {"flops": 2.0})
     assert list(softmax.cases()[0].set_up().variants) == ["eager", "fused"]
     assert [each.name for each in loaded(TWO, "SOFT")] == ["softmax"]
 

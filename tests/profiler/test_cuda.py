@@ -29,7 +29,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
             calls(count)
         finally:
             driver.capturing = None
-        return lambda nodes=driver.nodes: [driver.launch(*each, host_s=0) for each in nodes]
+        return lambda nodes=driver.nodes: [driver.launch(*each, host_s=0) for each in nodes], None
 
     @torch.library.custom_op("powerbench_tests::kernel", mutates_args=())
     def kernel(x: torch.Tensor, watts: int, waits: bool) -> torch.Tensor:

@@ -7,6 +7,7 @@ import pytest
 
 import powerbench
 from powerbench.sim.gpu import AWAKE_W
+from tests.support import cli
 
 torch = pytest.importorskip("torch")
 ROWS, WIDTH, WIDER = 256, 128, 384
@@ -244,3 +245,16 @@ def test_compare_tells_which_operators_changed(trained, tmp_path, command):
     assert 0 < low < after_j / before_j - 1 < high
     assert changes["the step"]["verdict"] == "higher"
     assert changes["aten.sum, forward"]["verdict"] in ("same", "unresolved")
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_a_step_that_counts_work_goes_by_the_unit():
+    x = torch.randn(ROWS, WIDTH)
+    full, quarter = (powerbench.profile(x.sigmoid, device="sim", counts={"tokens": n}) for n in (512, 128))
+    assert full.joules_per == {"tokens": pytest.approx(full.step_energy_j / 512)}
+    row = full.operators.set_index("name").loc["aten.sigmoid"]
+    assert row.j_per_tokens_ci[0] < row.j_per_tokens == pytest.approx(row.energy_j / 512)
+    assert ("One step does 512 tokens" in str(full), "energy/tokens" in str(full)) == (True, True)
+    assert "the step (+300" in cli("compare", full.path, quarter.path, "--fail-above=10%", status=1).stdout
+    cli("report", full.path)
+    assert "Energy/tokens, by module" in (full.path / "report.html").read_text()

@@ -6,7 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from powerbench.core.flags import Flag
 from powerbench.report.comparison import compare
 from powerbench.report.gate import gate
 from powerbench.results.loading import load_run
@@ -50,6 +53,31 @@ def test_what_was_not_measured_alike_cannot_pass():
         found = judged(*pair, 0.1)
         assert (found.status, reason in found.reason) == (3, True), found
     assert judged(fewer, run, 0.1).status == 0
+
+
+def test_cells_that_were_matched_though_they_ran_other_ops_cannot_pass():
+    run = quick()
+    smaller = {at: replace(cell, sms=8) if cell.workload == "gemm" else cell for at, cell in run.cells.items()}
+    assert "A and B differ in sms" in judged(run, replace(run, cells=smaller), 0.1).reason
+
+
+@given(gains=st.tuples(*[st.floats(0.9, 1.3)] * 2), flag=st.sampled_from(Flag), data=st.data())
+def test_no_loss_of_evidence_and_no_rise_in_energy_turns_a_plan_into_a_pass(gains, flag, data):
+    ranks = [
+        ["pass", "unresolved", "fail"].index(judged(quick(), costlier(quick(), x), 0.1).verdict) for x in sorted(gains)
+    ]
+    assert ranks == sorted(ranks)
+    runs, side = [quick(), costlier(quick(), 1.12)], data.draw(st.integers(0, 1))
+    lost = data.draw(st.sets(st.sampled_from(range(len(quick().trials))), min_size=1))
+    changes = ({"flags": (flag,)}, {"energy_j": None, "flags": (Flag.SENSOR_GAP,)})
+    for change in changes:
+        trials = [
+            replace(x, energy=replace(x.energy, **change)) if at in lost else x
+            for at, x in enumerate(runs[side].trials)
+        ]
+        pair = list(runs)
+        pair[side] = replace(runs[side], trials=tuple(trials))
+        assert judged(*pair, 0.1).verdict != "pass"
 
 
 def test_the_command_exits_with_the_verdict_and_writes_markdown():

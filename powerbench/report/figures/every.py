@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from powerbench.report.figures.levels import levels
+from powerbench.report.figures.levels import levels, unit_costs
 from powerbench.report.figures.panels import Group
 from powerbench.report.figures.trace import traces
 from powerbench.results.loading import LoadedRun
@@ -15,8 +15,14 @@ def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
     workloads = by_workload(each.cell for run in runs for each in run.result.cells.values())
     own = [group for workload in workloads for group in workload.figures(runs)]
     joined: dict[str, Group] = {}
-    traces_first = len(runs) == 1 and all(workload.cells_are_results for workload in workloads)
-    for group in [levels(runs), *(traces(runs) + own if traces_first else own + traces(runs))]:
+    # A page opens with the answer in the user's own unit, where there is one.
+    if any(run.result.units for run in runs):
+        groups = [unit_costs(runs), *own, levels(runs), *traces(runs)]
+    elif len(runs) == 1 and all(workload.cells_are_results for workload in workloads):
+        groups = [levels(runs), *traces(runs), *own]
+    else:
+        groups = [levels(runs), *own, *traces(runs)]
+    for group in groups:
         if group.panels:
             first = joined.setdefault(group.name, replace(group, panels=[]))
             joined[group.name] = replace(first, panels=[*first.panels, *group.panels])

@@ -1,4 +1,4 @@
-"""Idle against load, and the cells that belong to no sweep."""
+"""Bar charts: idle against load, the cells that belong to no sweep, and the cost of a recording's work."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,11 +9,13 @@ import numpy as np
 from matplotlib.figure import FigureBase
 
 from powerbench.core.cell import Stage
+from powerbench.core.counts import chosen_unit
 from powerbench.core.formats import shortened
 from powerbench.report.cell_text import cell_names
 from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, errors, prefixed
 from powerbench.results.loading import LoadedRun
 from powerbench.results.records import CellResult
+from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import Interval
 from powerbench.workloads.table import workload_of
 
@@ -37,14 +39,40 @@ def levels(runs: Sequence[LoadedRun]) -> Group:
     panels, styles = [], dict[SeriesStyle, object]()
     for name, title, figure, unit, bar in charts:
         bars = {SeriesStyle(run.label, at): named for at, run in enumerate(runs) if (named := _rows(run, bar))}
-        names = list(dict.fromkeys(name for named in bars.values() for name in named))[: 2 * _MOST_ROWS]
-        if names and (figure != "energy" or sum(map(len, bars.values())) > 1):
-            draw, height_in = partial(_draw, bars, names, figure, unit), 0.65 + len(names) * (0.13 + 0.13 * len(bars))
-            panels.append(Panel(name, title, draw, height_in, wide=True, fitted=True))
+        if bars and (figure != "energy" or sum(map(len, bars.values())) > 1):
+            panels.append(_panel(name, title, bars, figure, unit))
             styles |= bars
     heading = "Idle against load" if any(cell.traits.stage in (Stage.COLD, Stage.HOT) for cell in cells) else "Levels"
     simulated = any(runs[style.number].simulated for style in styles)
     return Group("levels", heading, "Means over trials. Whiskers are 95% intervals.", panels, list(styles), simulated)
+
+
+def unit_costs(runs: Sequence[LoadedRun]) -> Group:
+    """Make bars of what one unit of work cost in recordings: in each window that counts it, and in the whole run."""
+    bars_by_unit: dict[str, _Bars] = {}
+    for number, run in enumerate(runs):
+        result = run.result
+        if result.measured is None or (unit := chosen_unit(result.units, result.per)) is None:
+            continue
+        counting = [total for total in result.window_totals if unit in total.costs][:_MOST_ROWS]
+        costs = {" / ".join(total.path): total.costs[unit] for total in counting}
+        if counting:
+            costs["the whole run"] = whole_run_costs(result)[unit]
+        if bars := {name: (cost.energy_j, cost.energy_ci_j) for name, cost in costs.items() if cost.energy_j}:
+            bars_by_unit.setdefault(unit, {})[SeriesStyle(run.label, number)] = dict(bars)
+    panels = [
+        _panel(f"unit-energy-{number}", f"Energy, by {shortened(unit)}", bars, f"energy/{shortened(unit, 20)}", "J")
+        for number, (unit, bars) in enumerate(bars_by_unit.items(), 1)
+    ]
+    styles = [style for bars in bars_by_unit.values() for style in bars]
+    simulated = any(runs[style.number].simulated for style in styles)
+    return Group("units", "What the work cost", "Whiskers are 95% intervals.", panels, styles, simulated)
+
+
+def _panel(name: str, title: str, bars: _Bars, figure: str, unit: str) -> Panel:
+    names = list(dict.fromkeys(name for named in bars.values() for name in named))[: 2 * _MOST_ROWS]
+    height_in = 0.65 + len(names) * (0.13 + 0.13 * len(bars))
+    return Panel(name, title, partial(_draw, bars, names, figure, unit), height_in, wide=True, fitted=True)
 
 
 def _energy(tag: str, cell: CellResult) -> _Bar:

@@ -75,7 +75,11 @@ class Group:
 def prefixed(values: Sequence[float], unit: str) -> tuple[float, str]:
     """What to divide the values by, and their unit then."""
     largest = max(map(abs, values), default=0.0)
-    power = min(max(math.floor(math.log10(largest / 2) / 3), -4), 0 if unit in "sW" else 2) if largest else 0
+    power = (
+        min(max(math.floor(math.log10(largest / 2) / 3), -4), 0 if unit in ("s", "W") else 4 if unit == "/s" else 2)
+        if largest
+        else 0
+    )
     return 1000.0**power, PREFIXES[power] + unit
 
 

@@ -59,7 +59,7 @@ def _notes(result: RunResult) -> list[str]:
     if manifest.imported is not None:
         notes += [*manifest.imported.power_notes, *manifest.imported.notes]
     notes += first_few(summaries.failure_notes(result)) + job_text.notes(result)
-    if not result.complete and not result.damage and not result.missing.tasks:
+    if not result.complete and not (result.damage or result.missing.tasks or manifest.failures):
         notes.append("This run is incomplete: it was stopped before its end.")
     return notes
 

@@ -4,7 +4,7 @@ import math
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -24,6 +24,7 @@ _ARRAYS = {
     "jax": "jax:Array",
 }
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PACKED_FP4 = "float4_e2m1fn_x2"
 _MOST_OBJECTS, _SAMPLED = 20_000, 4096
 
 
@@ -67,31 +68,74 @@ def is_on_host(array: Any) -> bool:
 
 
 def size_bytes(array: Any) -> int:
-    return math.prod(array.shape) * int(array.dtype.itemsize)
+    return length(array) * int(array.dtype.itemsize)
+
+
+def length(array: Any) -> int:
+    """Return the number of an array's elements."""
+    return math.prod(array.shape)
 
 
 def on_host(array: Any) -> NDArray[Any]:
-    """A copy of an array in NumPy, in its own type."""
+    """Copy an array to NumPy, in its own type. PyTorch's packed pairs of fp4 come apart along the last axis."""
     library = library_of(array)
-    if library == "torch":
-        torch, tensor = sys.modules["torch"], array.detach().cpu().resolve_conj().resolve_neg()
-        # PyTorch hands NumPy neither bf16 nor fp8, so the bits go over as bytes.
-        packed = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(tensor.reshape(-1))
-        octets: NDArray[Any] = packed.view(torch.uint8).numpy()
-        return octets.view(numpy_type(str(tensor.dtype).removeprefix("torch."))).reshape(tuple(tensor.shape))
-    return np.array(array.get() if library in ("cupy", "pycuda", "pyopencl") else array)
+    if library != "torch":
+        return np.array(array.get() if library in ("cupy", "pycuda", "pyopencl") else array)
+    torch, tensor = sys.modules["torch"], array.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    if type_name == "complex32":
+        return on_host(tensor.to(torch.complex64))
+    # PyTorch hands NumPy neither bf16 nor narrower types, so the bits go over as bytes.
+    words = tensor.view(torch.uint8) if tensor.dtype.itemsize == 1 else tensor
+    packed = torch.empty(words.numel(), dtype=words.dtype, device="cpu").copy_(words.reshape(-1))
+    octets: NDArray[Any] = packed.view(torch.uint8).numpy()
+    if type_name == _PACKED_FP4:
+        pairs = np.stack((octets & 0xF, octets >> 4), axis=-1).view(numpy_type("float4_e2m1fn"))
+        return pairs.reshape(*tensor.shape[:-1], -1)
+    return octets.view(numpy_type(type_name)).reshape(tuple(tensor.shape))
+
+
+def is_writable(array: Any) -> bool:
+    """Whether `overwrite` can put back what `on_host` took from an array."""
+    match library_of(array):
+        case "numpy":
+            return bool(array.flags.writeable and array.size and array.dtype.kind != "O")
+        case "torch":
+            is_dense = array.layout == sys.modules["torch"].strided and not (array.is_quantized or array.is_nested)
+            is_unpacked = str(array.dtype).removeprefix("torch.") in (_PACKED_FP4, "complex32")
+            # An expanded tensor holds one number for many places.
+            return is_dense and not is_unpacked and array.numel() > 0 and 0 not in array.stride()
+    return library_of(array) != "jax" and length(array) > 0
 
 
 def overwrite(array: Any, values: NDArray[Any]) -> None:
-    """Puts values of an array's own shape and type into it."""
+    """Put values of an array's own shape and type into it."""
     library = library_of(array)
     if library == "torch":
-        octets = sys.modules["torch"].from_numpy(values.reshape(-1).view(np.uint8))
-        array.detach().copy_(octets.view(array.dtype).reshape(array.shape))
+        torch = sys.modules["torch"]
+        octets = torch.from_numpy(values.reshape(-1).view(np.uint8))
+        # This mode may write to any tensor, also to one that was made in it.
+        with torch.inference_mode(array.is_inference()):
+            array.detach().copy_(octets.view(array.dtype).reshape(array.shape))
     elif library == "numpy":
         array[...] = values
     else:
         array.set(values)
+
+
+def blank_like(array: Any) -> Callable[[], object]:
+    """Return a function that allocates as much memory as an array has, in the same pool, and sets all its bits."""
+    library = library_of(array)
+    if library == "torch" and is_writable(array):
+        torch = sys.modules["torch"]
+        return partial(torch.full, (size_bytes(array),), 0xFF, dtype=torch.uint8, device=array.device)
+    if library in ("numpy", "cupy"):
+        return partial(sys.modules[library].full, size_bytes(array), 0xFF, np.uint8)
+    return lambda: None
 
 
 def address(array: Any) -> object:

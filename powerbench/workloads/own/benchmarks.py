@@ -27,8 +27,8 @@ class Ops(NamedTuple):
 
     variants: dict[str, Op]
     """By name, the baseline first. A lone op has the name ""."""
-    counts: dict[str, float]
-    """The work of one op, by unit."""
+    counts: dict[str, dict[str, float]]
+    """For each variant: the work of one op, by unit."""
 
 
 class Benchmark:
@@ -79,16 +79,14 @@ class Case:
 
     def set_up(self) -> Ops:
         """Calls the user's function, and lets what it raises through."""
-        given, counts = self.benchmark.function(**self.arguments), None
-        if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping):
-            given, counts = given
+        given, counts = _split_counts(self.benchmark.function(**self.arguments))
         if not callable(given) and not isinstance(given, Mapping):
             what = "nothing" if given is None else f"a {type(given).__name__}"
             raise PowerbenchError(
                 f"it returned {what}, and no op. End it with a function of no arguments, as in "
                 "`return lambda: a @ b`, or with a dict of them."
             )
-        return Ops(checked_variants(given), checked_counts(counts))
+        return checked_ops(given, counts)
 
 
 @overload
@@ -99,13 +97,47 @@ def benchmark(function: Callable[..., object] | None = None, /, **axes: object) 
     """Mark a function that sets up an op and returns it, for `bench`. Each keyword is an axis: a list of values.
 
     The function returns a callable of no arguments, or a dict of them whose first is the baseline. To have joules
-    for each unit of work, it returns a pair: `op, {"flops": 2 * n**3}`.
+    for each unit of work, it returns a pair: `op, {"flops": 2 * n**3}`. A variant may be such a pair too.
     """
     if function is None:
         return lambda function: benchmark(function, **axes)
     if not callable(function):
         raise PowerbenchError("benchmark takes its axes by name, as in @powerbench.benchmark(n=[1024, 2048])")
     return Benchmark(function, axes)
+
+
+def checked_ops(given: object, counts: object) -> Ops:
+    """Validate an op or a dict of variants, with their counts.
+
+    `counts` go for every variant, or are a dict of each variant's own. A variant may also be a pair with its counts.
+    """
+    named = given if isinstance(given, Mapping) else {"": given}
+    pairs = {name: _split_counts(variant) for name, variant in named.items()}
+    ops = {name: op for name, (op, _) in pairs.items()}
+    variants = checked_variants(ops if isinstance(given, Mapping) else ops[""])
+    if isinstance(counts, Mapping) and counts and all(isinstance(own, Mapping) for own in counts.values()):
+        if counts.keys() != named.keys():
+            raise PowerbenchError(
+                f"there are counts for {printable(listing(map(str, counts)))}, and the variants are "
+                f"{listing(filter(None, variants)) or 'none'}. Give each variant its counts."
+            )
+        shared = counts
+    else:
+        shared = dict.fromkeys(named, counts)
+    by_variant = [checked_counts(shared[name]) | checked_counts(own) for name, (_, own) in pairs.items()]
+    if any(own.keys() != by_variant[0].keys() for own in by_variant):
+        units = listing(
+            f"{name} counts {listing(own) or 'nothing'}" for name, own in zip(variants, by_variant, strict=True)
+        )
+        raise PowerbenchError(f"variants are compared for the same work, so all must count the same units: {units}")
+    return Ops(variants, dict(zip(variants, by_variant, strict=True)))
+
+
+def _split_counts(given: object) -> tuple[object, object]:
+    """Take a pair of an op and its counts apart. Anything else has no counts."""
+    if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping):
+        return given[0], given[1]
+    return given, None
 
 
 def checked_variants(given: object) -> dict[str, Op]:

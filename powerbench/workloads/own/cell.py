@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from powerbench.core.cell import BASELINE, Axes, Cell, Setting, Traits
+from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
 from powerbench.workloads.own.benchmarks import PATTERN, Value, labelled
@@ -24,6 +25,7 @@ class BenchOptions(Struct, frozen=True, kw_only=True):
     graph: bool = False
     rotate: bool = False
     baseline: str | None = None
+    per: str | None = None
     file: str | None = None
     """None for callables that a program gave."""
     sha256: str | None = None
@@ -42,13 +44,15 @@ class OwnCell(Cell, frozen=True, tag="own"):
     """The label of the first among the variants that have its values."""
     against: str | None = None
     """The label of its baseline."""
-    counts: tuple[tuple[str, float], ...] = ()
+    counts: Counts = ()
     timing: Literal["events", "graph", "host"] = "host"
     copies: int = 1
     """The sets of inputs that it takes in turn."""
     paced_by_host: bool = False
     checked: bool = False
     """Whether its output was compared with its baseline's."""
+    unchecked: tuple[str, ...] = ()
+    """What that comparison had to leave out."""
     flags: tuple[Flag, ...] = ()
 
     @property
@@ -70,7 +74,13 @@ class OwnCell(Cell, frozen=True, tag="own"):
         # Cells that are compared with one another have one code, so that they run side by side in each round.
         code = tuple(each for each in self.values if each[0] != PATTERN), self.options.baseline or self.benchmark
         family = experiment and self.kernel
-        return Traits(code=code, family=family, is_baseline=experiment == BASELINE, paced_by_host=self.paced_by_host)
+        return Traits(
+            code=code,
+            family=family,
+            is_baseline=experiment == BASELINE,
+            paced_by_host=self.paced_by_host,
+            counts=self.counts,
+        )
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         experiment, parameter = experiment_of(self.pattern or "")

@@ -1,96 +1,142 @@
-"""The results of the user's cells: their axes, their effects, and which of them no other beats."""
+"""The results of the user's cells: their axes, their effects, which of them no other beats, and which win a sweep."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from powerbench.core.bits import METRICS
+from powerbench.core.counts import chosen_unit, rate_column
 from powerbench.results.cells import by_cell
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.workloads.own import paired
 from powerbench.workloads.own.cell import OwnCell
+from powerbench.workloads.own.contests import Contest, contests
 from powerbench.workloads.table import WORKLOADS, workload
 
-_OWN = ("name", "against", "time_effect", "time_effect_ci", "pareto", "timing")
+_OWN = ("name", "against", "per", "time_effect", "time_effect_ci", "pareto", "cheapest", "fastest", "timing")
+_OF_CHECK = ("checked", "unchecked")
 _SHARED = {"dtype": str, "m": int, "n": int, "k": int, "size": int}
 """Common columns that an axis of the same name and type fills."""
 
 
-class Figures(NamedTuple):
-    """A cell's figures in each round."""
+@dataclass(frozen=True)
+class _ByRound:
+    """A cell's energy and time for one op, in each round."""
 
     cell: OwnCell
     energy_j: paired.Rounds
     time_s: paired.Rounds
 
+    def per(self, unit: str | None) -> "_ByRound":
+        """Return the same for one unit of the cell's work. None stands for one op."""
+        count = dict(self.cell.counts)[unit] if unit else 1.0
+        energy_j = {round_: joules / count for round_, joules in self.energy_j.items()}
+        return _ByRound(self.cell, energy_j, {round_: seconds / count for round_, seconds in self.time_s.items()})
 
-def _figures_by_label(trials: Sequence[TrialResult]) -> dict[str, Figures]:
+
+def _by_label(trials: Sequence[TrialResult]) -> dict[str, _ByRound]:
     return {
-        cell.label(): Figures(cell, paired.energies_j(own), paired.times_s(own))
-        for own in by_cell(trials).values()
-        if isinstance(cell := own[0].cell, OwnCell)
+        cell.label(): _ByRound(cell, paired.energies_j(of_cell), paired.times_s(of_cell))
+        for of_cell in by_cell(trials).values()
+        if isinstance(cell := of_cell[0].cell, OwnCell)
     }
 
 
 def rounds_needed(trials: Sequence[TrialResult]) -> int:
+    """Return the rounds that the least steady comparison needs to reach its precision."""
     return max((paired.rounds_needed(ratios, cell.options.precision) for cell, ratios in _judged(trials)), default=0)
 
 
 def short_of_precision(trials: Sequence[TrialResult]) -> set[OwnCell]:
+    """Return the cells whose run ended before their interval was as tight as was asked."""
     return {cell for cell, ratios in _judged(trials) if paired.falls_short(ratios, cell.options.precision)}
 
 
 def _judged(trials: Sequence[TrialResult]) -> Iterator[tuple[OwnCell, list[float]]]:
-    """What `precision` is of: each cell's energy against its baseline's, or alone. With no sensor, its time."""
-    every = _figures_by_label(trials)
-    baselines = {each.cell.against for each in every.values()}
-    for label, (cell, energy_j, time_s) in every.items():
-        if (baseline := every.get(cell.against or "")) or label not in baselines:
-            pair = (energy_j, baseline and baseline.energy_j) if energy_j else (time_s, baseline and baseline.time_s)
-            yield cell, paired.log_ratios(*pair)
+    """Yield the log ratios that `precision` applies to: a cell's energy against its baseline's, or its own.
+
+    With no sensor they are of time.
+    """
+    by_label = _by_label(trials)
+    baselines = {rounds.cell.against for rounds in by_label.values()}
+    for label, rounds in by_label.items():
+        baseline = by_label.get(rounds.cell.against or "")
+        if baseline is None and label in baselines:
+            continue
+        if rounds.energy_j:
+            yield rounds.cell, paired.log_ratios(rounds.energy_j, baseline.energy_j if baseline else None)
+        else:
+            yield rounds.cell, paired.log_ratios(rounds.time_s, baseline.time_s if baseline else None)
 
 
-def compared(results: Sequence[CellResult], trials: Sequence[TrialResult]) -> list[CellResult]:
-    every, rivals = _figures_by_label(trials), dict[str, list[Figures]]()
-    for each in every.values():
-        rivals.setdefault(each.cell.first, []).append(each)
-    axes, found = _axis_columns([each.cell for each in every.values()]), []
+def compared(results: Sequence[CellResult], trials: Sequence[TrialResult], per: str | None) -> list[CellResult]:
+    """Add each cell's own columns. Cells that all count a unit are compared for the same amount of it."""
+    by_label = _by_label(trials)
+    cells = [rounds.cell for rounds in by_label.values()]
+    variants: dict[str, list[OwnCell]] = {}
+    for cell in cells:
+        variants.setdefault(cell.first, []).append(cell)
+    contest_of = {entry.cell: contest for contest in contests(results, per) for entry in contest.entries}
+    axes, finished = _axis_columns(cells), []
     for result in results:
-        cell, energy_j, time_s = own = every[result.cell.label()]
-        baseline = every.get(cell.against or "")
-        energy = paired.change(energy_j, baseline.energy_j if baseline else {})
-        time = paired.change(time_s, baseline.time_s if baseline else {})
-        others = [each for each in rivals[cell.first] if each is not own]
+        cell = by_label[result.cell.label()].cell
+        contest, baseline = contest_of.get(cell), by_label.get(cell.against or "")
+        # An op with no variants has the other cells of its sweep as rivals.
+        rivals = variants[cell.first] if len(variants[cell.first]) > 1 or not contest else contest.cells
+        unit = _shared_unit([*rivals, *([baseline.cell] if baseline else [])], per)
+        own = by_label[cell.label()].per(unit)
+        energy = paired.change(own.energy_j, baseline.per(unit).energy_j if baseline else {})
+        time = paired.change(own.time_s, baseline.per(unit).time_s if baseline else {})
+        others = [by_label[rival.label()].per(unit) for rival in rivals if rival != cell]
         columns: dict[str, Any] = {
             "name": cell.name,
-            **axes[cell],
             "against": cell.against if baseline else None,
+            "per": unit,
             "time_effect": time.share,
             "time_effect_ci": time.interval,
-            "pareto": not any(_beats(each, own) for each in others) if others and energy_j else None,
+            "pareto": not any(_beats(other, own) for other in others) if others and own.energy_j else None,
+            **_places(result, contest),
             "timing": cell.timing,
+            "checked": cell.checked and not cell.unchecked,
+            "unchecked": "; ".join(cell.unchecked) or None,
         }
-        for unit, count in cell.counts:
-            joules = result.energy_per_op_j
-            columns |= {f"count_{unit}": count, f"j_per_{unit}": None if joules is None else joules / count}
-        found.append(replace(result, effect=energy.share, effect_ci=energy.interval, own=columns))
-    return found
+        finished.append(
+            replace(result, effect=energy.share, effect_ci=energy.interval, own=columns, user_axes=axes[cell])
+        )
+    return finished
 
 
-def _beats(one: Figures, other: Figures) -> bool:
-    """Whether one is clearly lower in both time and energy."""
-    changes = (paired.change(*pair) for pair in ((one.time_s, other.time_s), (one.energy_j, other.energy_j)))
-    return all(each.interval is not None and each.interval[1] < 0 for each in changes)
+def _shared_unit(cells: Sequence[OwnCell], wanted: str | None) -> str | None:
+    counted = [dict(cell.counts) for cell in cells]
+    return chosen_unit([unit for unit in counted[0] if all(unit in counts for counts in counted)], wanted)
+
+
+def _places(result: CellResult, contest: Contest | None) -> dict[str, bool | None]:
+    winners = {"cheapest": contest and contest.cheapest, "fastest": contest and contest.fastest}
+    return {place: winner is result if winner else None for place, winner in winners.items()}
+
+
+def _beats(one: _ByRound, other: _ByRound) -> bool:
+    """Whether `one` is clearly lower than `other` in both time and energy."""
+    changes = paired.change(one.time_s, other.time_s), paired.change(one.energy_j, other.energy_j)
+    return all(change.interval is not None and change.interval[1] < 0 for change in changes)
 
 
 def _axis_columns(cells: Sequence[OwnCell]) -> dict[OwnCell, dict[str, Any]]:
-    """A column holds one type. An axis whose name another column has goes by `axis_NAME`."""
-    taken = {"simulated", *_OWN, *METRICS, *(each.name for each in fields(CellResult))}
+    """Return each cell's axes as columns of one type each. An axis whose name is taken goes by `axis_NAME`."""
+    taken = {"simulated", *_OWN, *_OF_CHECK, *METRICS, *(column.name for column in fields(CellResult))}
     taken |= {name for tag in WORKLOADS for name in workload(tag).columns}
-    kinds: dict[str, set[type]] = {}
-    for axis, value in (pair for cell in cells for pair in cell.values):
-        kinds.setdefault(axis, set()).add(type(value))
-    is_free = {x: x not in taken and not x.startswith(("count_", "j_per_", "axis_")) for x in kinds}
-    names = {x: x if is_free[x] or kinds[x] == {_SHARED.get(x)} else f"axis_{x}" for x in kinds}
-    mixed = {axis for axis, each in kinds.items() if len(each) > 1 and each != {int, float}}
-    return {cell: {names[x]: str(value) if x in mixed else value for x, value in cell.values} for cell in cells}
+    taken |= {rate_column(unit) for cell in cells for unit, _ in cell.counts}
+    types: dict[str, set[type]] = {}
+    for cell in cells:
+        for axis, value in cell.values:
+            types.setdefault(axis, set()).add(type(value))
+
+    def column(axis: str) -> str:
+        is_free = axis not in taken and not axis.startswith(("count_", "j_per_", "axis_"))
+        return axis if is_free or types[axis] == {_SHARED.get(axis)} else f"axis_{axis}"
+
+    mixed = {axis for axis, of_axis in types.items() if len(of_axis) > 1 and of_axis != {int, float}}
+    return {
+        cell: {column(axis): str(value) if axis in mixed else value for axis, value in cell.values} for cell in cells
+    }

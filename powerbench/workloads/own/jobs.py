@@ -33,9 +33,13 @@ class OpJob:
 
     def __init__(self, copies: Sequence[Op], site: Site) -> None:
         self.site = site
-        self._turns = cycle(copies)
+        self._first = copies[0]
+        # A whole number of turns ends with the first copy, whose output is the one that can be checked.
+        self._order = [*copies[1:], copies[0]]
+        self._turns = cycle(self._order)
         self._copies = len(copies)
         self._replay: Op | None = None
+        self._graph_output: object = None
         self._in_graph = 1
         self.stream: int | None = None
         self.batch = 1, 0.0
@@ -67,6 +71,18 @@ class OpJob:
             op()
         return next(self._turns)()
 
+    def checked_call(self) -> object:
+        """Run the op once as it is measured, which may be in its graph. Return its output once that is ready."""
+        # What the check has just written may be on another stream than the op's.
+        self.wait()
+        if self._replay is None:
+            output = self._first()
+        else:
+            self._replay()
+            output = self._graph_output
+        self.site.wait(output)
+        return output
+
     def size_batch(self) -> None:
         """Finds `batch`, which warms the op up."""
         units = 1
@@ -85,7 +101,9 @@ class OpJob:
         assert self.site.context is not None
         wanted = min(_GRAPH_S * self.batch[0] / self.batch[1], _MOST_IN_GRAPH)
         count = math.ceil(wanted / self._copies) * self._copies
-        self._replay, self._in_graph = captured(self.calls, count, arrays, self.site.context.ordinal), count
+        self._turns = cycle(self._order)
+        self._replay, self._graph_output = captured(self.calls, count, arrays, self.site.context.ordinal)
+        self._in_graph = count
         self.submit(count)()
         self.size_batch()
 

@@ -22,7 +22,7 @@ from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import check_unused
 from powerbench.store.reader import open_run
-from powerbench.workloads.own.benchmarks import Benchmark, checked_counts, checked_name, checked_variants
+from powerbench.workloads.own.benchmarks import Benchmark, checked_name, checked_ops
 from powerbench.workloads.own.cell import BenchOptions, OwnCell
 from powerbench.workloads.own.files import load_benchmarks, source_of
 from powerbench.workloads.own.paired import LEAST_ROUNDS, MOST_ROUNDS
@@ -44,7 +44,9 @@ class _TimeLimited(Prepared):
         return dataclasses.replace(planned, expected_s=min(planned.expected_s, limit_s))
 
 
-def checked_options(precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool) -> BenchOptions:
+def checked_options(
+    precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool, per: Any
+) -> BenchOptions:
     if not _is_between(precision, 1):
         raise PowerbenchError("precision is a share between 0 and 1, such as 0.005")
     if max_s is not None and not _is_between(max_s, _LONGEST_S):
@@ -56,6 +58,7 @@ def checked_options(precision: Any, max_s: Any, check: Any, baseline: Any, graph
         max_s=max_s and float(max_s),
         check=check if isinstance(check, bool) else float(check),
         baseline=None if baseline is None else checked_name(baseline),
+        per=None if per is None else checked_name(per),
         graph=bool(graph),
         rotate=bool(rotate),
     )
@@ -77,8 +80,9 @@ def benchmarks_of(given: object, counts: object, options: BenchOptions) -> list[
         raise PowerbenchError(
             "to rotate inputs, bench must set them up again. Give it a @powerbench.benchmark function."
         )
-    ops = checked_variants(given if isinstance(given, Mapping) else {"op": given}), checked_counts(counts)
-    (unnamed := Benchmark(lambda: ops, {})).name = ""
+    ops = checked_ops(given if isinstance(given, Mapping) else {"op": given}, counts)
+    unnamed = Benchmark(lambda: (ops.variants, ops.counts), {})
+    unnamed.name = ""
     return [unnamed]
 
 

@@ -7,43 +7,83 @@ from powerbench.report import text
 from powerbench.results.records import CellResult
 from powerbench.stats.intervals import Interval
 from powerbench.workloads.own.cell import OwnCell
+from powerbench.workloads.own.contests import Contest, contests
 from powerbench.workloads.protocol import Section, Summary
 
 _MOST_SENTENCES, _MOST_UNITS = 6, 3
 _TIMINGS = {"events": "CUDA events", "graph": "CUDA events, in a CUDA graph", "host": "the host's clock"}
 
 
-def summary(cells: Sequence[CellResult]) -> Summary:
-    own = [each.cell for each in cells if isinstance(each.cell, OwnCell)]
-    compared = [each for each in cells if each.own["against"]]
-    # Within a sweep, the table of experiments says it.
-    told = [each for each in compared if each.parameter is None]
-    findings = [_sentence(each) for each in told] if len(told) <= _MOST_SENTENCES else []
-    timings = listing(dict.fromkeys(_TIMINGS[cell.timing] for cell in own), between="; ")
-    facts = {"timed by": timings, "inputs": "rotated" if any(cell.copies > 1 for cell in own) else "reused"}
+def summary(cells: Sequence[CellResult], per: str | None) -> Summary:
+    """Sum up a run of `bench`. `per` is the unit of work that the reader asked to go by."""
+    own = [result.cell for result in cells if isinstance(result.cell, OwnCell)]
+    # Within a sweep of patterns, the table of experiments tells the effects.
+    compared = [result for result in cells if result.own["against"] and result.parameter is None]
+    ranked = [contest for contest in contests(cells, per) if contest.entries[0].parameter is None]
+    findings = [_winners(contest) for contest in ranked[:_MOST_SENTENCES]]
+    findings += [_sentence(result) for result in compared] if len(compared) <= _MOST_SENTENCES else []
+    if not findings:
+        counted = [result for result in cells if result.own["per"]][:_MOST_SENTENCES]
+        findings = [f"{result.cell.label()} does {result.costs[result.own['per']].describe()}." for result in counted]
+    facts = {
+        "timed by": listing(dict.fromkeys(_TIMINGS[cell.timing] for cell in own), between="; "),
+        "inputs": "rotated" if any(cell.copies > 1 for cell in own) else "reused",
+        "CUDA graphs": "used" if any(cell.timing == "graph" for cell in own) else "not used",
+    }
     section = Section("Benchmarks", "", table(cells))
     return Summary(findings, sections=[section], listed=list(cells), controls=_controls(own, cells), facts=facts)
 
 
 def table(cells: Sequence[CellResult]) -> text.Table:
-    units = list(dict.fromkeys(name for each in cells for name in each.own if name.startswith("j_per_")))[:_MOST_UNITS]
-    per_unit = (f"energy/{unit.removeprefix('j_per_')}" for unit in units)
-    header = ("", "time/op", "energy/op", *per_unit, "Δ time", "Δ energy", "power", "MHz", "flags")
+    """Make a row for each cell, with the cost and the rate of each unit that the cells go by."""
+    judged_by = dict.fromkeys(result.own["per"] for result in cells)
+    units = [unit for unit in judged_by | {unit: None for result in cells for unit in result.costs} if unit]
+    units = units[:_MOST_UNITS]
+    rated = [unit for unit in units if unit in judged_by]
+    changed_by = {result.own["per"] for result in cells if result.own["against"]}
+    of_unit = f"/{next(iter(changed_by))}" if len(changed_by) == 1 and None not in changed_by else ""
+    header = (
+        *("", "time/op", "energy/op"),
+        *(f"energy/{unit}" for unit in units),
+        *(f"{unit}/s" for unit in rated),
+        *(f"Δ time{of_unit}", f"Δ energy{of_unit}", "Δ by", "power", "MHz", "flags"),
+    )
     rows = [
         (
-            shortened(each.cell.label(), 100) + (" *" if each.own["pareto"] else ""),
-            quantity(each.time_per_op_s, "s"),
-            quantity(each.energy_per_op_j, "J", half_width(each.energy_per_op_ci_j)),
-            *(quantity(each.own.get(unit), "J") for unit in units),
-            change(each.own["time_effect"], each.own["time_effect_ci"]),
-            change(each.effect, each.effect_ci),
-            quantity(each.power_w, "W"),
-            text.whole(each.sm_mhz),
-            text.flag_names(each.flags),
+            shortened(result.cell.label(), 100) + (" *" if result.own["pareto"] else ""),
+            quantity(result.time_per_op_s, "s"),
+            quantity(result.energy_per_op_j, "J", half_width(result.energy_per_op_ci_j)),
+            *(result.costs[unit].energy_text() if unit in result.costs else "-" for unit in units),
+            *(quantity(result.costs[unit].per_s, "").strip() if unit in result.costs else "-" for unit in rated),
+            change(result.own["time_effect"], result.own["time_effect_ci"]),
+            change(result.effect, result.effect_ci),
+            result.own["per"] or "op" if len(changed_by) > 1 and result.own["against"] else "",
+            quantity(result.power_w, "W"),
+            text.whole(result.sm_mhz),
+            text.flag_names(result.flags),
         )
-        for each in cells
+        for result in cells
     ]
     return text.Table(header, rows, (0, len(header) - 1))
+
+
+def _winners(contest: Contest) -> str:
+    """Name the cheapest and the fastest cell of a contest."""
+    cheapest, fastest = contest.cheapest, contest.fastest
+    speed = contest.cost(fastest).rate_text()
+    if cheapest is None:
+        return f"By {contest.unit}, the fastest is {fastest.cell.label()}, at {speed}."
+    energy = f"{contest.cost(cheapest).energy_text()} each"
+    if cheapest is fastest:
+        sentence = f"By {contest.unit}, the cheapest and the fastest is {fastest.cell.label()}: {energy}, and {speed}."
+    else:
+        sentence = (
+            f"By {contest.unit}, the cheapest is {cheapest.cell.label()}, at {energy}, "
+            f"and the fastest is {fastest.cell.label()}, at {speed}."
+        )
+    if tied := [entry.cell.label() for entry in contest.as_cheap()]:
+        sentence += f" As cheap, within the intervals: {listing(tied, 3, '; ')}."
+    return sentence
 
 
 def change(share: float | None, interval: Interval | None, sign: str = "+") -> str:
@@ -68,7 +108,8 @@ def _sentence(cell: CellResult) -> str:
         else f"no clear change in {what} ({change(share, interval)})"
         for what, share, interval in parts
     ]
-    return f"{cell.cell.label()}, against {cell.own['against']}: {', and '.join(said)}."
+    work = f", for the same {cell.own['per']}" if cell.own["per"] else ""
+    return f"{cell.cell.label()}, against {cell.own['against']}{work}: {', and '.join(said)}."
 
 
 def _controls(own: Sequence[OwnCell], cells: Sequence[CellResult]) -> list[str]:
@@ -82,16 +123,29 @@ def _controls(own: Sequence[OwnCell], cells: Sequence[CellResult]) -> list[str]:
     elif len({cell.benchmark for cell in own}) > 1:
         said.append("To set these benchmarks against one of them, name it as the baseline.")
     if any(each.own["pareto"] for each in cells):
-        said.append("* marks the variants that no other clearly beats in both time and energy.")
-    if options.check is not False:
-        if unchecked := [cell.label() for cell in own if not cell.checked and cell.first != cell.label()]:
-            said.append(f"NOT CHECKED, since their baseline failed: {listing(unchecked, 3, '; ')}.")
-        elif any(cell.checked for cell in own):
-            said.append("Each variant's output agrees with its baseline's.")
-        else:
-            said.append("No output was checked: no op here has a variant to be compared with.")
+        units = listing(dict.fromkeys(each.own["per"] or "op" for each in cells if each.own["pareto"]), between=" or ")
+        work = "" if units == "op" else f", for the same {units}"
+        said.append(f"* marks the variants that no other clearly beats in both time and energy{work}.")
     if options.graph and (eager := [cell.label() for cell in own if cell.timing != "graph"]):
         said.append(f"Not in a CUDA graph, since CUDA does not run them: {listing(eager, 3, '; ')}.")
     if options.rotate and (most := max(cell.copies for cell in own)) > 1:
         said.append(f"Each op took up to {most} sets of inputs in turn.")
-    return [" ".join(said)] if said else []
+    checks = [] if options.check is False else _check_notes(own)
+    return [" ".join(said), *checks] if said else checks
+
+
+def _check_notes(cells: Sequence[OwnCell]) -> list[str]:
+    """Say what the check of outputs showed, and name all that it left out."""
+    variants = [cell for cell in cells if cell.first != cell.label()]
+    notes = []
+    if skipped := [cell.label() for cell in variants if not cell.checked]:
+        notes.append(f"NOT CHECKED, since their baseline failed: {listing(skipped, 3, '; ')}.")
+    partly = [cell for cell in variants if cell.unchecked]
+    notes += [
+        f"NOT CHECKED in {cell.label()}: {listing(cell.unchecked, 4, '; ')}." for cell in partly[:_MOST_SENTENCES]
+    ]
+    if len(partly) > _MOST_SENTENCES:
+        notes.append(f"{len(partly) - _MOST_SENTENCES} more variants were only partly checked.")
+    if not variants:
+        return ["No output was checked: no op here is left with a variant to be compared with."]
+    return notes or ["Each variant's output agrees with its baseline's."]

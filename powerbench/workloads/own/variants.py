@@ -10,23 +10,26 @@ from types import FunctionType
 from typing import Any
 
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from powerbench.core.bits import Bits
-from powerbench.core.errors import DeviceError, PowerbenchError, WrongResultError
+from powerbench.core.counts import require_counted, with_first
+from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing
 from powerbench.core.run import Failure
-from powerbench.workloads.own import arrays, check, inputs
+from powerbench.workloads.own import arrays, inputs
 from powerbench.workloads.own.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
 from powerbench.workloads.own.cell import BenchOptions, OwnCell
+from powerbench.workloads.own.checking import FirstCall, OutputCheck
 from powerbench.workloads.own.errors import failure_of, log_failure
 from powerbench.workloads.own.jobs import OpJob
+from powerbench.workloads.own.outputs import parts_of
 from powerbench.workloads.own.sites import Site, Sites
 from powerbench.workloads.own.watchdog import time_limit
 
 LONGEST_CALL_S = 10.0
 _LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256
+_MOST_UNCHECKED = 20
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Variant:
     bits: Bits | None = None
     read: list[Any] = field(default_factory=list)
     """Those of them that it does not return."""
+    first_call: FirstCall = field(default_factory=FirstCall)
 
 
 class Variants:
@@ -82,7 +86,7 @@ class Variants:
                 against = first_patterns.setdefault(each.cell.kernel, label) if label == first else first
                 each.cell = replace(each.cell, first=first, against=None if against == label else against)
             made = [each for each in made if each.cell.label() not in self._left_out]
-            self.ready += [each for each in self._called_once(made) if self._warmed_up(each)]
+            self.ready += self._made_ready(made)
         if self.failures and not self.ready:
             self._log_failures(but=1)
             last = self.failures[-1]
@@ -90,6 +94,7 @@ class Variants:
         self._log_failures()
         if baseline is not None and baseline not in names and not (self.failures or self._left_out):
             raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
+        require_counted(self._options.per, dict.fromkeys(unit for each in self.ready for unit, _ in each.cell.counts))
         for each in self.ready:
             # An op's inputs are as wrong if it is another that changes them.
             if self._changed.intersection(map(arrays.address, each.held)):
@@ -126,31 +131,41 @@ class Variants:
     def _set_up(self, case: Case) -> list[Variant]:
         with self._guarded(case.label):
             ops, counts = case.set_up()
-            values, counted = tuple(case.values.items()), tuple(counts.items())
-            cell = partial(OwnCell, case.benchmark.name, values=values, options=self._options, counts=counted)
-            return [Variant(cell(variant=name), case, op) for name, op in ops.items()]
+            cell = partial(OwnCell, case.benchmark.name, values=tuple(case.values.items()), options=self._options)
+            return [
+                Variant(cell(variant=name, counts=with_first(counts[name], self._options.per)), case, op)
+                for name, op in ops.items()
+            ]
         return []
 
-    def _called_once(self, made: Sequence[Variant]) -> list[Variant]:
-        """Each op's first call, before any repeats and may change the inputs that they share."""
-        passed, reference = [], None
-        for each in made:
-            with self._guarded(each.cell.label()):
-                output = self._first_call(each)
-                if self._options.check is not False and len(made) > 1:
-                    if each is made[0]:
-                        # While its output is held, no other op is given that memory, with the answer in it.
-                        reference = check.parts_of(output), check.copied(output)
-                    elif reference is not None:
-                        self._check(each, output, *reference)
-                passed.append(each)
-        return passed
+    def _made_ready(self, rivals: Sequence[Variant]) -> list[Variant]:
+        """Call, warm and check ops that are compared with one another. Return those that did not fail.
+
+        Every op has its first call before any repeats, which may change the inputs that they share.
+        """
+        tolerance = None if self._options.check is True else self._options.check
+        check: OutputCheck | None = None
+        called = []
+        for variant in rivals:
+            with self._guarded(variant.cell.label()):
+                held_before = arrays.arrays_in(arrays.reachable(variant.op)) if check else []
+                saved = check.save_inputs(held_before) if check else []
+                output = self._first_call(variant)
+                if check is not None:
+                    known = set(map(arrays.address, held_before))
+                    new_arrays = [array for array in variant.held if arrays.address(array) not in known]
+                    variant.first_call = check.first_call(output, saved, new_arrays)
+                elif variant is rivals[0] and len(rivals) > 1 and self._options.check is not False:
+                    check = OutputCheck(variant.cell.label(), output, tolerance)
+                called.append(variant)
+        warm = [variant for variant in called if self._warmed_up(variant)]
+        return warm if check is None or not warm or warm[0] is not rivals[0] else self._checked(check, warm)
 
     def _first_call(self, variant: Variant) -> object:
         with time_limit(variant.cell.label(), self._limit_s):
             output = variant.op()
             _refuse_set_up(output)
-            held, returned = arrays.reachable(variant.op), arrays.reachable(check.parts_of(output) or output)
+            held, returned = arrays.reachable(variant.op), arrays.reachable(parts_of(output) or output)
             site = self._sites.of(held + returned)
             site.wait(output)
         variant.job, variant.held = OpJob([variant.op], site), arrays.arrays_in(held)
@@ -162,27 +177,21 @@ class Variants:
         variant.bits = inputs.bits_of(variant.read) if PATTERN in variant.case.arguments else None
         return output
 
-    def _check(self, variant: Variant, output: object, parts: list[Any], expected: list[NDArray[Any]]) -> None:
-        tolerance = None if self._options.check is True else self._options.check
-        check.compare(expected, check.copied(output), tolerance, variant.cell.first)
-        places = set(map(arrays.address, check.parts_of(output)))
-        shared = [(x, right) for x, right in zip(parts, expected, strict=True) if arrays.address(x) in places]
-        if shared := [(x, right) for x, right in shared if arrays.library_of(x) not in (None, "jax") and right.size]:
-            try:
-                for array, right in shared:
-                    arrays.overwrite(array, check.inverted(right))
-                variant.job.site.wait(output)
-                variant.job.site.wait(output := variant.op())
-                check.compare(expected, check.copied(output), tolerance, variant.cell.first)
-            except WrongResultError:
-                raise WrongResultError(
-                    f"it returns the same array as {variant.cell.first}, and either reads it or does not write all of "
-                    "it. Give it an array of its own."
-                ) from None
-            finally:
-                for array, right in shared:
-                    arrays.overwrite(array, right)
-        variant.cell = replace(variant.cell, checked=True)
+    def _checked(self, check: OutputCheck, warm: Sequence[Variant]) -> list[Variant]:
+        """Check warm variants against the first, and return those that are left."""
+        baseline, *variants = warm
+        passed = []
+        with self._guarded(baseline.cell.label()):
+            check.call_baseline_again(baseline.job.checked_call)
+            passed.append(baseline)
+        if not passed:
+            return variants
+        for variant in variants:
+            with self._guarded(variant.cell.label()):
+                unchecked = check.check(variant.job.checked_call, variant.first_call)
+                variant.cell = replace(variant.cell, checked=True, unchecked=tuple(unchecked[:_MOST_UNCHECKED]))
+                passed.append(variant)
+        return passed
 
     def _warmed_up(self, variant: Variant) -> bool:
         with self._guarded(variant.cell.label()):

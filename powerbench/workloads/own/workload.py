@@ -53,25 +53,26 @@ class OwnWorkload(Workload[OwnCell]):
             if each.cell in short:
                 yield each, Flag.PRECISION_NOT_REACHED
 
-    def compared(self, cells: Sequence[CellResult], trials: Sequence[TrialResult]) -> list[CellResult]:
-        return columns.compared(cells, trials)
+    def compared(self, cells: Sequence[CellResult], trials: Sequence[TrialResult], per: str | None) -> list[CellResult]:
+        return columns.compared(cells, trials, per)
 
     def varied(self, experiment: str) -> Varied | None:
         return EXPERIMENTS[experiment].varied if experiment in EXPERIMENTS else None
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
-        return text.summary(cells)
+        return text.summary(cells, result.per)
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
         from powerbench.report.figures.bits import bits_group
         from powerbench.report.figures.sweeps import families, sweep_group
-        from powerbench.workloads.own.figures import pareto_group
+        from powerbench.workloads.own import figures
 
         found = families(runs, self)
         swept = [*sweep_group("patterns", "Input patterns", found, "op"), *bits_group(found, "op")]
         # A report may have the same figures of GEMMs.
         return [
-            pareto_group(runs),
+            figures.sweep_group(runs),
+            figures.pareto_group(runs),
             *(
                 replace(each, name=f"op-{each.name}", panels=[replace(x, name=f"op-{x.name}") for x in each.panels])
                 for each in swept

@@ -1,0 +1,67 @@
+"""The folder that --powerbench-save makes: a run for each test, with a note of which test it was and how that ended."""
+
+import hashlib
+import re
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from powerbench.store.files import replace_file
+
+_NOTE = "pytest.json"
+
+
+class SavedTest(msgspec.Struct, frozen=True):
+    """What is known of the test behind a saved run. An older run has no note, and then only its folder's name."""
+
+    test: str
+    """Its node id."""
+    outcome: str = "passed"
+
+
+def folder_name(test: str) -> str:
+    """Name the folder for a test's run, from its node id."""
+    name = re.sub(r"[^\w.-]+", "_", test.rpartition("::")[2])[:60]
+    return f"{name}-{hashlib.sha256(test.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def write_note(run: Path, test: str, outcome: str) -> None:
+    """Store, beside a run, which test made it and how that test ended."""
+    node_id = test.encode(errors="replace").decode()
+    replace_file(run / _NOTE, msgspec.json.encode(SavedTest(node_id, outcome)))
+
+
+def saved_tests(folder: Path) -> dict[str, SavedTest]:
+    """Return the tests that have a run in a folder, by their own folders' names."""
+    tests = {}
+    for run in sorted(folder.iterdir()):
+        if run.is_dir() and re.search(r"-[0-9a-f]{8}$", run.name):
+            tests[run.name] = SavedTest(run.name, "has a damaged note" if (run / _NOTE).exists() else "passed")
+            with suppress(OSError, msgspec.DecodeError):
+                tests[run.name] = msgspec.json.decode((run / _NOTE).read_bytes(), type=SavedTest)
+    return tests
+
+
+def is_left_out_by_path(config: pytest.Config, test: str) -> bool:
+    """Whether the paths that the user gave to pytest, or told it to ignore, leave a test out."""
+    file, separator, inner = test.partition("::")
+    if not separator:
+        return False
+    start, path = config.invocation_params.dir, (config.rootpath / file).resolve()
+    if any(path.is_relative_to((start / ignored).resolve()) for ignored in config.getoption("ignore") or ()):
+        return True
+    if any(fnmatch(str(path), str(start / pattern)) for pattern in config.getoption("ignore_glob") or ()):
+        return True
+    if config.args_source is not pytest.Config.ArgsSource.ARGS or config.getoption("pyargs"):
+        return False
+    return not any(_selects(argument, start, path, inner) for argument in config.args)
+
+
+def _selects(argument: str, start: Path, path: Path, inner: str) -> bool:
+    """Whether an argument such as `tests` or `tests/test_a.py::TestB` takes in the test `inner` of the file `path`."""
+    named_path, _, named_inner = argument.partition("::")
+    is_inside = not named_inner or inner == named_inner or inner.startswith((f"{named_inner}::", f"{named_inner}["))
+    return is_inside and path.is_relative_to((start / named_path).resolve())

@@ -1,0 +1,123 @@
+"""The figures of a recording that powerbench made itself: its totals, its windows, and the runs of its command."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from powerbench.core.clock import NS
+from powerbench.core.energy import Energy
+from powerbench.core.flags import Flag
+from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, run_label
+from powerbench.core.trace import Channel, Trace
+from powerbench.energy.accumulator import Accumulator
+from powerbench.energy.totals import in_series
+from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
+from powerbench.results.window_sums import WindowSums
+from powerbench.store.stored_run import StoredRun
+
+
+def live_recording(stored: StoredRun) -> RunResult:
+    """Derive a recording's figures. It is read in chunks, so that one of any length opens in the same memory."""
+    manifest, start_ns = stored.manifest, stored.manifest.stretches[0].start_ns
+    accumulators = [Accumulator(device, model) for device, model in zip(manifest.devices, manifest.models, strict=True)]
+    windows = [window for window in stored.windows if window.name != WHOLE_RECORDING]
+    marked = [[device.open(window.start_ns, window.end_ns) for device in accumulators] for window in windows]
+    counted = [
+        [accumulator.open(*span) for span in _counted_spans(stored, device)] or [accumulator.open(start_ns)]
+        for device, accumulator in enumerate(accumulators)
+    ]
+    sums, neighbours = WindowSums(stored, accumulators), _Neighbours(stored)
+    end_ns = max((window.end_ns for window in stored.windows), default=start_ns + 1)
+    for chunk in stored.chunks():
+        for device, trace in enumerate(chunk):
+            accumulators[device].add(trace)
+            neighbours.add(device, trace)
+            end_ns = max(end_ns, trace.end_ns or 0)
+    # The last readings of a writer that was killed do not reach quite to its end.
+    end_ns = max(end_ns - NS // 2, start_ns + 1)
+    totals = neighbours.flagged(
+        [
+            _joined([accumulator.energy(span, end_ns) for span in spans])
+            for accumulator, spans in zip(accumulators, counted, strict=True)
+        ]
+    )
+    wall_s = max(total.duration_s for total in totals)
+    if stored.whole is not None and not stored.parts:
+        wall_s = (stored.whole.end_ns - stored.whole.start_ns) / NS
+    lacks_tasks = stored.missing.expected and stored.missing.tasks
+    return RunResult(
+        stored.path,
+        manifest,
+        wall_s,
+        complete=stored.whole is not None and not lacks_tasks and not manifest.failures,
+        measured=sums.result(totals),
+        missing=stored.missing,
+        totals=totals,
+        windows=tuple(
+            WindowResult(window, neighbours.flagged(list(map(Accumulator.energy, accumulators, running))))
+            for window, running in zip(windows, marked, strict=True)
+        ),
+    )
+
+
+def command_of(result: RunResult) -> CommandResult | None:
+    """Return what `exec` reported for a run that it stored. None for any other run, and for one that was killed."""
+    manifest = result.manifest
+    runs = [(label, window) for window in result.windows if (label := run_label(window.window.name))]
+    idle = [window.energies for window in result.windows if window.window.name == IDLE_BEFORE]
+    if manifest.command is None or not runs or not idle or not (result.complete or manifest.failures):
+        return None
+    failures = {failure.label: failure for failure in manifest.failures}
+    return CommandResult(
+        command=manifest.command,
+        devices=dict(zip(manifest.ids, manifest.devices, strict=True)),
+        idle=idle[0],
+        runs=tuple(CommandRun(window.energies, failures.get(label)) for label, window in runs),
+        path=result.path,
+        failures=manifest.failures,
+    )
+
+
+def _counted_spans(stored: StoredRun, device: int) -> list[tuple[int, int]]:
+    """Return the spans that make up a device's total. There are none if the recording was killed."""
+    spans: Sequence[DeviceSpan] = stored.wholes
+    if spans:
+        return [(span.start_ns, span.end_ns) for span in spans if span.device == device]
+    return stored.counted_spans if stored.whole else []
+
+
+def _joined(parts: Sequence[Energy]) -> Energy:
+    return parts[0] if len(parts) == 1 else in_series(parts)
+
+
+class _Neighbours:
+    """Tells which devices had a foreign process, by the rules of `exec` and of `measure`.
+
+    A command may start any number of processes, so only those that were there before it are foreign.
+    A program that records itself is one process. `record` only watches, so no process is foreign to it.
+    """
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._is_command = stored.manifest.command is not None
+        self._has_windows = bool(stored.measured.labels)
+        self._first_counts: dict[int, float] = {}
+        self._most_counts = np.zeros(len(stored.manifest.devices))
+
+    def add(self, device: int, trace: Trace) -> None:
+        """Take note of the counts of processes in a device's next readings."""
+        counts = trace[Channel.PROCESSES].values
+        if len(counts):
+            self._first_counts.setdefault(device, counts[0])
+            self._most_counts[device] = max(self._most_counts[device], counts.max())
+
+    def flagged(self, energies: Sequence[Energy]) -> tuple[Energy, ...]:
+        """Return one energy for each device, flagged where that device had a foreign process."""
+        return tuple(
+            energy.flagged(Flag.FOREIGN_PROCESS) if self._was_shared(device) else energy
+            for device, energy in enumerate(energies)
+        )
+
+    def _was_shared(self, device: int) -> bool:
+        if self._is_command:
+            return self._first_counts.get(device, 0) > 0
+        return self._has_windows and bool(self._most_counts[device] > 1)

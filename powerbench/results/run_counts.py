@@ -1,0 +1,41 @@
+"""The work of a whole recording, from what its windows counted."""
+
+from collections.abc import Iterable, Mapping
+
+from powerbench.core.counts import UnitCost
+from powerbench.energy.totals import in_parallel
+from powerbench.results.records import RunResult, WindowPath
+
+
+def counts_by_unit(result: RunResult) -> dict[str, dict[WindowPath, float]]:
+    """Return, for each unit, how much of it the windows of each name counted."""
+    counts: dict[str, dict[WindowPath, float]] = {}
+    for total in result.window_totals:
+        for unit, cost in total.costs.items():
+            counts.setdefault(unit, {})[total.path] = cost.count
+    return counts
+
+
+def without_repeats(counts: Mapping[WindowPath, float]) -> float:
+    """Add up one unit's counts. An epoch and its steps may both count the same work, so the larger stands for both."""
+    inside: dict[WindowPath, float] = {}
+    for path in sorted(_with_enclosing(counts), key=len, reverse=True):
+        amount = max(counts.get(path, 0.0), inside.get(path, 0.0))
+        inside[path[:-1]] = inside.get(path[:-1], 0.0) + amount
+    return inside.get((), 0.0)
+
+
+def whole_run_costs(result: RunResult) -> dict[str, UnitCost]:
+    """Return each unit's cost over the whole recording, on all its devices, with the time outside any window."""
+    counts = counts_by_unit(result)
+    if not counts:
+        return {}
+    whole = in_parallel(result.totals)
+    return {
+        unit: UnitCost.of(unit, without_repeats(by_path), whole.energy_j, whole.energy_ci_j, whole.duration_s)
+        for unit, by_path in counts.items()
+    }
+
+
+def _with_enclosing(paths: Iterable[WindowPath]) -> set[WindowPath]:
+    return {path[:depth] for path in paths for depth in range(1, len(path) + 1)}

@@ -1,0 +1,61 @@
+"""Stores recordings of made-up programs on the simulated GPU, in simulated time."""
+
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from powerbench.core.response import DEFAULT_MODEL
+from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Manifest, Window
+from powerbench.results.loading import load_run
+from powerbench.sim.sensor import sim_device
+from powerbench.store.window_log import WindowLog
+from powerbench.store.writer import RunWriter
+from tests.support import Simulation
+
+
+class Program:
+    """What a recorded program can do."""
+
+    def __init__(self, sim, path):
+        self._sim, self._log, self._open = sim, WindowLog([path]), [None]
+        self._devices = (sim_device(sim.gpu.spec),)
+
+    def work(self, seconds, watts=300):
+        self._sim.work(seconds, watts)
+
+    @contextmanager
+    def window(self, name, **counts):
+        entry = self._log.entry(self._open[-1], name, self._devices, True)
+        start_ns = self._sim.gpu.clock.now_ns()
+        self._open.append(entry)
+        yield
+        self._open.pop()
+        self._log.add(entry, (start_ns, self._sim.gpu.clock.now_ns()), counts)
+
+    @contextmanager
+    def beside(self, name):
+        """A window of another process, such as a data loader's."""
+        entry, start_ns = self._log.entry(None, name, self._devices, True), self._sim.gpu.clock.now_ns()
+        yield
+        self._log.add(entry, (start_ns, self._sim.gpu.clock.now_ns()), None)
+
+    def steps(self, count=20, seconds=0.1, watts=300, name="step", **counts):
+        for _ in range(count):
+            with self.window(name, **counts):
+                self.work(seconds, watts)
+
+
+def recorded(program, path=None, **spec):
+    """Runs `program(Program)` in a recording, and returns the run's results."""
+    path = Path(path or mkdtemp(dir="."))
+    path.mkdir(exist_ok=True)
+    sim = Simulation(**{"heating_w_per_c": 0} | spec)
+    manifest = Manifest(FORMAT_VERSION, "recording", (sim_device(sim.gpu.spec),), (DEFAULT_MODEL,), ids=("sim",))
+    with closing(RunWriter(path, manifest, sim.gpu.clock)) as writer:
+        _, start_ns = sim.idle(1)
+        program(Program(sim, path))
+        end_ns = sim.gpu.clock.now_ns()
+        sim.trace()
+        writer.add_readings(0, sim.readings)
+        writer.add_mark(Window(WHOLE_RECORDING, start_ns, end_ns))
+    return load_run(path).result
