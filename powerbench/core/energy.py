@@ -1,5 +1,6 @@
 """The energy of one window on one device."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -34,10 +35,17 @@ class Energy:
     """None for a figure that uses no timings."""
     sensor_tolerance: float | None = None
     """The share by which the sensor itself may read high or low, where that is known."""
+    shared_sigma_j: float = 0.0
+    """The part of `sigma_j` that other windows and devices may have in common, so that it adds in full in a sum."""
 
     def flagged(self, *flags: Flag) -> Self:
         """A copy with these flags too."""
         return replace(self, flags=in_order((*self.flags, *flags)))
+
+    @property
+    def independent_sigma_j(self) -> float:
+        """The part of `sigma_j` that averages out over many windows or devices. It is 0 without an interval."""
+        return math.sqrt(max((self.sigma_j or 0.0) ** 2 - self.shared_sigma_j**2, 0.0))
 
     @property
     def energy_ci_j(self) -> tuple[float, float] | None:

@@ -5,13 +5,12 @@ from statistics import median
 
 import numpy as np
 
-from powerbench.core.flags import Flag
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats, Ints
 from powerbench.energy.beating import beat_doubt
-from powerbench.energy.faults import DISAGREEMENT, CounterReadings
+from powerbench.energy.faults import CounterReadings
 from powerbench.energy.grid import PHASES, Curve, best_phase, block_cuts, blocks, integral
-from powerbench.energy.timeline import Caveat, Timeline
+from powerbench.energy.timeline import Timeline
 
 _LEAST_SPACING_S = 0.35
 """The least time between anchors. Between closer ones, a millisecond of timing error would distort the shape."""
@@ -50,14 +49,10 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: CounterReadings, resp
     # Segment 0 and the last lie outside the anchors, and take their neighbours' gain.
     segment = np.repeat(np.arange(len(at_s) + 1), np.diff(cut + np.arange(len(cut)), prepend=0, append=len(piece)))
     gain, doubt = np.pad(gain, 1, mode="edge"), np.pad(doubt, 1, mode="edge")
-    disagree = np.abs(gain - 1) > DISAGREEMENT
-    doubt = np.where(disagree, np.maximum(doubt, 0.6 * np.abs(gain - 1)), doubt)
     beat = np.pad(beat, 1, mode="edge")
-    doubt, beats = np.maximum(doubt, beat), beat > 0
     piece_bridged = np.pad(bridged, 1)[segment] & timeline.gap[piece]
     sampled_w = timeline.power_w[piece]
     sampled_doubt_w = timeline.doubt_w[piece] + sampled_w * doubt[segment]
-    bounds_s = np.concatenate((edges_s[:1], at_s, edges_s[-1:]))
     return replace(
         timeline,
         method="samples+counter",
@@ -68,10 +63,7 @@ def anchor(timeline: Timeline, expected_j: Curve, counter: CounterReadings, resp
         gap=timeline.gap[piece],
         blind=timeline.blind[piece] & ~piece_bridged,
         doubt_w=np.where(piece_bridged, np.pad(bridge_doubt_w, 1)[segment], sampled_doubt_w),
-        caveats=[
-            Caveat(Flag.SOURCES_DISAGREE, bounds_s[:-1][disagree], bounds_s[1:][disagree]),
-            Caveat(Flag.ALIASING, bounds_s[:-1][beats], bounds_s[1:][beats]),
-        ],
+        aliasing_w=sampled_w * beat[segment],
     )
 
 

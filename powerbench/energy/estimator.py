@@ -13,11 +13,10 @@ from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy import conditions
+from powerbench.energy.allowances import allow_for_aliasing, allow_for_assumed_timings, allow_for_gap, without_figure
 from powerbench.energy.screening import Screened, most_energy_j, screen
 from powerbench.energy.sources import Reconstruction, Sources
 
-WORTH_A_FLAG = 0.02
-"""A doubt is flagged if it could move a figure by this share."""
 _HIDDEN_SWING = 0.1
 """A load that repeats within a period looks level, and leaves this share of a period's energy at a window's ends."""
 
@@ -77,22 +76,25 @@ class Estimator:
     def _read_off(self, source: Reconstruction, start_s: float, end_s: float) -> Energy:
         """One source's figure, with the doubts that its timeline does not know of."""
         timeline, timings = source.timeline, source.timings
-        found = timeline.energy(start_s, end_s)
+        found = timeline.energy(start_s, end_s, self._screened.ceiling_w)
         if found.energy_j is None or found.sigma_j is None:
             return found
         if found.energy_j > most_energy_j(self._screened.limit_w, np.array(found.duration_s)):
-            return Energy(found.duration_s, flags=found.flags).flagged(Flag.IMPOSSIBLE_READING)
-        errors_j, notable_j = [found.sigma_j], WORTH_A_FLAG * found.energy_j
+            return without_figure(found).flagged(Flag.IMPOSSIBLE_READING)
         if timings.basis == "assumed":
             response = timings.response
             reach_s = max(response.period_s, response.window_s / 2, 2 * response.smoothing_s, 2 * timings.lag_error_s)
             swings_w = [timeline.swing_w(mark_s, reach_s) for mark_s in (start_s, end_s)]
-            errors_j += [swing_w * timings.lag_error_s for swing_w in swings_w]
-            errors_j.append(_HIDDEN_SWING * found.energy_j * min(response.period_s / found.duration_s, 1.0))
-            if sum(swings_w) * reach_s > notable_j / 2 and max(swings_w) * found.duration_s > 3 * notable_j:
-                found = found.flagged(Flag.TIMINGS_ASSUMED)
+            hidden_j = _HIDDEN_SWING * found.energy_j * min(response.period_s / found.duration_s, 1.0)
+            found = replace(found, sigma_j=math.hypot(found.sigma_j, hidden_j))
+            found = allow_for_assumed_timings(found, swings_w, timings.lag_error_s, reach_s)
         if source.beating is not None:
-            errors_j.append(source.beating.sigma_j(start_s, end_s))
-            if errors_j[-1] > notable_j:
-                found = found.flagged(Flag.ALIASING)
-        return replace(found, sigma_j=math.hypot(*errors_j), timings=timings.basis)
+            found = allow_for_aliasing(found, source.beating.sigma_j(start_s, end_s))
+        if source.channel is not None and Flag.SENSOR_GAP not in found.flags:
+            # These dropouts are too short to be gaps in the timeline. An average sees across some of each.
+            firsts_s, lasts_s = self._screened.dropouts_s(source.channel)
+            overlaps_s = np.minimum(lasts_s, end_s) - np.maximum(firsts_s, start_s)
+            if np.any(overlaps_s > 0):
+                unseen_s = np.minimum(overlaps_s, lasts_s - firsts_s - timings.response.window_s).clip(0).sum()
+                found = allow_for_gap(found, float(unseen_s), self._screened.ceiling_w)
+        return replace(found, timings=timings.basis)

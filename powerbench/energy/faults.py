@@ -7,10 +7,10 @@ import numpy as np
 from powerbench.core.clock import NS
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Bools, Channel, Floats, Ints, Trace
+from powerbench.energy.allowances import DISAGREEMENT
 from powerbench.energy.screening import Screened, most_energy_j, runs, within
 from powerbench.energy.timeline import Caveat
 
-DISAGREEMENT = 0.05
 _FROZEN_S, _FROZEN_ROWS = 3.0, 100
 _POWERS = (Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W)
 

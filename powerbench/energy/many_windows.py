@@ -16,7 +16,7 @@ from powerbench.core.flags import Flag
 from powerbench.core.response import Response
 from powerbench.core.trace import Floats, Ints
 from powerbench.energy.accumulator import EnergyCurve
-from powerbench.energy.estimator import WORTH_A_FLAG
+from powerbench.energy.allowances import WORTH_A_FLAG
 from powerbench.energy.totals import in_series, least_sure
 
 _HIDDEN = 0.4
@@ -71,19 +71,18 @@ class ManyWindows:
         if total.energy_j is None:
             return total
         seen = [each for each in parts if each.energy_j is not None]
-        short_j = sum(each.sigma_j or 0.0 for each in seen if Flag.WINDOW_TOO_SHORT in each.flags)
-        sigmas_j = [each.sigma_j or 0.0 for each in seen if Flag.WINDOW_TOO_SHORT not in each.flags]
-        guessed_j = total.energy_j - float(np.nansum(inside_j))
+        short_j = sum(each.independent_sigma_j for each in seen if Flag.WINDOW_TOO_SHORT in each.flags)
+        sigmas_j = [each.independent_sigma_j for each in seen if Flag.WINDOW_TOO_SHORT not in each.flags]
         hidden_j, blurred_j = self._gap_errors_j(
             spans_s, start_j, end_j, max(total.peak_power_w or 0.0, limit_w or 0.0)
         )
-        sigma_j = math.hypot(*sigmas_j, _ALIKE * sum(sigmas_j), short_j + hidden_j, blurred_j, guessed_j / 2)
+        sigma_j = math.hypot(*sigmas_j, _ALIKE * sum(sigmas_j), short_j + hidden_j, blurred_j, total.shared_sigma_j)
         flags = set(total.flags) - {Flag.WINDOW_TOO_SHORT}
         if short_j + hidden_j > WORTH_A_FLAG * total.energy_j:
             flags.add(Flag.WINDOW_TOO_SHORT)
         # A stretch's peak and conditions may come from between the windows.
         energy = Energy(total.duration_s, total.energy_j, sigma_j, total.method, **least_sure(seen))
-        return energy.flagged(*flags)
+        return replace(energy, shared_sigma_j=total.shared_sigma_j).flagged(*flags)
 
     def _gap_errors_j(self, spans_s: Floats, start_j: Floats, end_j: Floats, most_w: float) -> tuple[float, float]:
         """What may be misplaced at the gaps inside stretches: unseen by the sensor, and blurred by it."""

@@ -13,9 +13,9 @@ from powerbench.core.flags import Flag
 from powerbench.core.imported import LoggedEnergy, Part
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.core.trace import Channel, Series, Trace
+from powerbench.energy.allowances import DISAGREEMENT, allow_for_aliasing, allow_for_disagreement, unexplained_ratio
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.faults import DISAGREEMENT
-from powerbench.energy.logged import logged_energy, plain_mean
+from powerbench.energy.logged import plain_mean, read_log
 from powerbench.energy.screening import Screened
 from powerbench.energy.timeline import Caveat
 from powerbench.energy.timings import rise_time_s
@@ -33,13 +33,24 @@ class MarkedLog:
         self._screened, self._part, self._device = screened, part, device
 
     def energy(self, start_ns: int, end_ns: int) -> LoggedEnergy:
+        """A mark's figures. Those that come from power allow for what the counter shows of the whole log."""
+        energy = self._from_best_source(start_ns, end_ns)
+        if energy.energy_j is None or energy.method == "counter":
+            return energy
+        return allow_for_disagreement(energy, energy.energy_j * self._gain, abs(self._gain - 1))
+
+    @cached_property
+    def _gain(self) -> float:
+        return read_log(self._screened, self._part).gain if len(self._rows(Channel.COUNTER_J)) else 1.0
+
+    def _from_best_source(self, start_ns: int, end_ns: int) -> LoggedEnergy:
         """A mark's figures. Where the estimator has none, or the log's counter has one, they are the plain ones."""
         trace, part = self._screened.trace, self._part
         inside = part.start_ns <= start_ns and end_ns <= part.end_ns
         paused = len(trace[Channel.LOG_START].between(start_ns + 1, end_ns))
         found = self._estimate(start_ns, end_ns) if inside and not paused else None
         if found is None or found.energy_j is None or len(trace[Channel.COUNTER_J]):
-            plain = logged_energy(trace, part, (start_ns, end_ns))
+            plain = read_log(self._screened, part, (start_ns, end_ns)).energy
             if found is None or plain.method == "counter":
                 return plain
             if found.energy_j is None:
@@ -58,10 +69,11 @@ class MarkedLog:
         (sharp_j, sharp_sigma_j), (mean_j, mean_sigma_j) = ((e.energy_j or 0.0, e.sigma_j or 0.0) for e in known)
         apart_j = abs(sharp_j - mean_j)
         if Flag.ALIASING in sharp.flags and mean_sigma_j < sharp_sigma_j:
-            return replace(averaged, sigma_j=max(mean_sigma_j, sharp_sigma_j / 2)).flagged(Flag.ALIASING)
+            return allow_for_aliasing(averaged, sharp_sigma_j / 2, confirmed=True)
         if apart_j > Z95 * np.hypot(sharp_sigma_j, mean_sigma_j) + DISAGREEMENT / 2 * mean_j:
-            return replace(averaged, sigma_j=mean_sigma_j + apart_j / Z95).flagged(Flag.SOURCES_DISAGREE)
-        return sharp
+            return allow_for_disagreement(averaged, sharp_j, apart_j / mean_j)
+        ratio = unexplained_ratio(sharp, averaged)
+        return allow_for_disagreement(sharp, sharp_j / ratio, abs(ratio - 1))
 
     @cached_property
     def _estimators(self) -> list[Estimator]:

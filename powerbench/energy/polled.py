@@ -1,16 +1,18 @@
 """Timelines of power from the sources that are polled: the energy counter, and averaged or instant power."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from powerbench.core.flags import Flag
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats, Ints
-from powerbench.energy.faults import DISAGREEMENT, CounterReadings
-from powerbench.energy.grid import blocks, strictly_rising, update_times
+from powerbench.energy.allowances import DISAGREEMENT
+from powerbench.energy.faults import CounterReadings
+from powerbench.energy.grid import blocks, integral, strictly_rising, update_times
 from powerbench.energy.reconstruct import GAP_PERIODS, stepped_timeline
-from powerbench.energy.timeline import Caveat, Timeline
+from powerbench.energy.screening import runs
+from powerbench.energy.timeline import Timeline
 from powerbench.energy.timings import Timings
 
 _LEAST_GAP_S = 0.25
@@ -33,10 +35,8 @@ def from_counter(
     means_w[blind] = np.interp(edges_s[1:][blind], edges_s[1:][~blind], means_w[~blind])
     gap = blind | (width_s > GAP_PERIODS * max(response.period_s, float(np.median(width_s))))
     ratio = _polled_ratio(edges_s, means_w, gap, *polled)
-    disagree = np.abs(ratio - 1) > DISAGREEMENT
-    caveats = [Caveat(Flag.SOURCES_DISAGREE, edges_s[:-1][disagree], edges_s[1:][disagree])]
-    doubt = np.where(disagree, 0.6 * np.abs(ratio - 1), 0.0)
-    return stepped_timeline("counter", response, edges_s, means_w, gap, blind, 0.0, caveats, doubt)
+    gain = np.divide(1.0, ratio, out=np.ones_like(ratio), where=np.isfinite(ratio) & (ratio > 0))
+    return stepped_timeline("counter", response, edges_s, means_w, gap, blind, 0.0, gain=gain)
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,15 @@ def from_polls(method: str, updates: Updates, response: Response, most_w: float)
     if response.is_averaged:
         edges_s, means_w, doubt = _deaveraged(ends_s - response.smoothing_s, seen_w, response, most_w)
         gap = np.pad(gap, (len(means_w) - len(gap), 0))
-        return stepped_timeline(method, response, edges_s, means_w, gap, gap, 0.0, [], doubt)
+        return stepped_timeline(method, response, edges_s, means_w, gap, gap, 0.0, doubt)
     if response.smoothing_s > 1.5 * response.period_s:
         left = np.exp(-np.diff(ends_s) / response.smoothing_s)
         means_w = np.clip((seen_w[1:] - left * seen_w[:-1]) / (1 - left), seen_w.min(), seen_w.max())
-        return stepped_timeline(method, response, ends_s - response.window_s / 2, means_w, gap, gap, 0.0, [])
+        return stepped_timeline(method, response, ends_s - response.window_s / 2, means_w, gap, gap, 0.0)
     # Each reading stands for the time that is nearer to it than to any other.
     middles_s = ends_s - response.smoothing_s - response.window_s / 2
     edges_s, gap = (middles_s[1:] + middles_s[:-1]) / 2, gap[1:] | gap[:-1]
-    return stepped_timeline(method, response, edges_s, seen_w[1:-1], gap, gap, 0.0, [])
+    return stepped_timeline(method, response, edges_s, seen_w[1:-1], gap, gap, 0.0)
 
 
 def _deaveraged(ends_s: Floats, seen_w: Floats, response: Response, most_w: float) -> tuple[Floats, Floats, Floats]:
@@ -111,28 +111,28 @@ def checked_by_counter(timeline: Timeline, counter: CounterReadings, response: R
     at_s = counter.answered_s[new] - response.delay_s
     inside = (at_s > edges_s[0]) & (at_s < edges_s[-1])
     new, at_s = new[inside], at_s[inside]
-    total_j = np.append(0.0, np.cumsum(timeline.power_w * np.diff(edges_s)))
+    total_j, gap_s = integral(edges_s, timeline.power_w)(at_s), integral(edges_s, timeline.gap.astype(float))(at_s)
+    comparable = (np.diff(counter.epoch[new]) == 0) & (np.diff(gap_s) == 0)
+    piece = np.searchsorted(edges_s, at_s) - 1
     gain, doubt = np.ones(len(timeline.power_w)), np.zeros(len(timeline.power_w))
     for block in blocks(at_s, 20.0):
-        ends = [max(block.start - 1, 0), block.stop - 1]
-        first, last = np.searchsorted(edges_s, at_s[ends]) - 1
-        (counted_j,) = np.diff(counter.energy_j[new[ends]])
-        (polled_j,) = np.diff(np.interp(at_s[ends], edges_s, total_j))
-        if np.ptp(counter.epoch[new[ends]]) or polled_j <= 0 or timeline.gap[first : last + 1].any():
-            continue
-        slack_j = response.edge_error_s * np.hypot(*timeline.power_w[[first, last]])
-        if abs(counted_j - polled_j) > 3 * slack_j:
+        low, high = max(block.start - 1, 0), block.stop - 1
+        first, last = piece[low], piece[high]
+        # The two are compared on either side of a reset or a gap.
+        starts, ends = (low + indices for indices in runs(comparable[low:high]))
+        counted_j = (counter.energy_j[new[ends]] - counter.energy_j[new[starts]]).sum()
+        polled_j = (total_j[ends] - total_j[starts]).sum()
+        slack_j = response.edge_error_s * math.hypot(*timeline.power_w[piece[np.append(starts, ends)]])
+        if polled_j > 0 and abs(counted_j - polled_j) > 3 * slack_j:
             # The first block and the last reach to the ends.
             pieces = slice(first if block.start else 0, last if block.stop < len(at_s) else None)
             gain[pieces], doubt[pieces] = counted_j / polled_j, slack_j / polled_j
-    disagree = np.abs(gain - 1) > DISAGREEMENT
     return replace(
         timeline,
         method=f"{timeline.method}+counter" if doubt.any() else timeline.method,
         power_w=timeline.power_w * gain,
         gain=gain,
-        doubt_w=timeline.doubt_w + timeline.power_w * (doubt + np.where(disagree, 0.6 * np.abs(gain - 1), 0.0)),
-        caveats=[*timeline.caveats, Caveat(Flag.SOURCES_DISAGREE, edges_s[:-1][disagree], edges_s[1:][disagree])],
+        doubt_w=timeline.doubt_w + timeline.power_w * doubt,
     )
 
 
@@ -152,13 +152,14 @@ def _updates(
 def _polled_ratio(edges_s: Floats, means_w: Floats, gap: Bools, polled_s: Floats, polled_w: Floats) -> Floats:
     """For each period, polled power over the counter's, as a median over the ten seconds around it."""
     ratio = np.ones(len(means_w))
-    total_j = np.append(0.0, np.cumsum(means_w * np.diff(edges_s)))
+    total_j, gap_s = integral(edges_s, means_w), integral(edges_s, gap.astype(float))
     for block in np.array_split(np.arange(len(means_w)), max(round((edges_s[-1] - edges_s[0]) / 10), 1)):
-        if len(block) == 0 or gap[block].any():
+        if len(block) == 0:
             continue
         low, high = np.searchsorted(polled_s, (edges_s[block[0]] + 1.1, edges_s[block[-1]]))
-        if high - low >= 20:
-            ends_s = polled_s[low:high] - 0.05
-            counted_w = np.interp(ends_s, edges_s, total_j) - np.interp(ends_s - 1.0, edges_s, total_j)
-            ratio[block] = np.median(polled_w[low:high] / counted_w)
+        ends_s = polled_s[low:high] - 0.05
+        seen = gap_s(ends_s) == gap_s(ends_s - 1.0)
+        if np.count_nonzero(seen) >= 20:
+            counted_w = total_j(ends_s[seen]) - total_j(ends_s[seen] - 1.0)
+            ratio[block] = np.median(polled_w[low:high][seen] / counted_w)
     return ratio

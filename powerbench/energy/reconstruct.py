@@ -11,7 +11,7 @@ from powerbench.energy.burst_readings import CounterPolls, SensedPower
 from powerbench.energy.faults import CounterReadings
 from powerbench.energy.grid import integral, sample_times, strictly_rising
 from powerbench.energy.steps import place_steps
-from powerbench.energy.timeline import Caveat, Timeline
+from powerbench.energy.timeline import Timeline
 
 GAP_PERIODS = 4.5
 """The shortest silence that is a gap. A few lost updates only coarsen the shape."""
@@ -43,9 +43,7 @@ def from_samples(
     left = np.exp(-width_s / response.smoothing_s)
     means_w = np.maximum((smoothed_w[1:] - left * smoothed_w[:-1]) / (1 - left), 0.0)
     means_w[gap] = (smoothed_w[1:][gap] + smoothed_w[:-1][gap]) / 2
-    timeline = stepped_timeline(
-        "samples", response, edges_s, means_w, gap, gap, response.smoothing_s, [], late_s=late_s
-    )
+    timeline = stepped_timeline("samples", response, edges_s, means_w, gap, gap, response.smoothing_s, late_s=late_s)
     polls = CounterPolls(counter.answered_s, counter.energy_j, counter_response.period_s)
     timeline = replace(timeline, seen=samples, polls=polls)
 
@@ -62,13 +60,13 @@ def stepped_timeline(
     gap: Bools,
     blind: Bools,
     smoothing_s: float,
-    caveats: list[Caveat],
     doubt: Floats | float = 0.0,
     late_s: Floats | float = 0.0,
+    gain: Floats | None = None,
 ) -> Timeline:
     """A timeline from each period's mean. The standard errors of the means are `doubt`, as a share of them."""
     stepped_s, power_w, period = place_steps(edges_s, means_w, gap, response.period_s, smoothing_s)
-    doubt_w = (means_w * np.where(blind, 0.5, doubt))[period]
+    doubt_w = (means_w * np.where(blind, 0.0, doubt))[period]
     middles_s = (edges_s[1:] + edges_s[:-1]) / 2
     lost_s = np.where(gap, 0.0, np.maximum(np.diff(edges_s) - response.period_s, 0.0) / 5)
     return Timeline(
@@ -77,10 +75,10 @@ def stepped_timeline(
         edges_s=stepped_s,
         power_w=power_w,
         blur_s=np.sqrt(lost_s**2 + late_s**2)[period],
-        gain=np.ones(len(period)),
+        gain=np.ones(len(period)) if gain is None else gain[period],
         gap=gap[period],
         blind=blind[period],
         doubt_w=doubt_w,
+        aliasing_w=np.zeros(len(period)),
         seen=SensedPower(middles_s, means_w, np.zeros(len(means_w))),
-        caveats=caveats,
     )

@@ -29,10 +29,19 @@ class Screened:
     caveats: dict[int, list[Caveat]]
     """By channel."""
     limit_w: float
+    ceiling_w: float
+    """The most that the device is taken to draw unseen: the limit that it tells, or else its highest reading."""
 
     def flags(self, channel: int, start_ns: int, end_ns: int) -> set[Flag]:
         start_s, end_s = (start_ns - self.origin_ns) / NS, (end_ns - self.origin_ns) / NS
         return {caveat.flag for caveat in self.caveats.get(channel, ()) if caveat.touches(start_s, end_s)}
+
+    def dropouts_s(self, channel: int) -> tuple[Floats, Floats]:
+        """Return the times of the readings before and after each run of a channel's readings that read 0."""
+        for caveat in self.caveats.get(channel, ()):
+            if caveat.flag is Flag.SENSOR_GAP:
+                return caveat.starts_s, caveat.ends_s
+        return np.empty(0), np.empty(0)
 
     def seconds(self, channel: int) -> tuple[Floats, Floats]:
         """A channel's times since the origin, and its values."""
@@ -72,7 +81,9 @@ def screen(trace: Trace, device: Device | None, timed: bool = True) -> Screened:
         series[channel] = _kept(readings, keep)
         if channel == Channel.COUNTER_J and len(trace[Channel.COUNTER_CALL_S]) == len(keep):
             series[Channel.COUNTER_CALL_S] = _kept(trace[Channel.COUNTER_CALL_S], keep)
-    return Screened(Trace(series), origin_ns, caveats, limit_w)
+    kept = Trace(series)
+    highest_w = max(float(kept[channel].values.max(initial=0.0)) for channel in _POWERS)
+    return Screened(kept, origin_ns, caveats, limit_w, _told_limit_w(kept, device) or highest_w)
 
 
 def runs(mask: Bools) -> tuple[Ints, Ints]:
@@ -100,8 +111,14 @@ def _limit_w(trace: Trace, device: Device | None) -> float:
         return _ANY_LIMIT_W
     if device.sensor.scope == "wall":
         return _WALL_LIMIT_W
-    told_w = float(trace[Channel.POWER_LIMIT_W].values.max(initial=device.sensor.power_limit_w or 0.0))
-    return told_w or (_NVIDIA_LIMIT_W if device.has_nvml_power else _ANY_LIMIT_W)
+    return _told_limit_w(trace, device) or (_NVIDIA_LIMIT_W if device.has_nvml_power else _ANY_LIMIT_W)
+
+
+def _told_limit_w(trace: Trace, device: Device | None) -> float:
+    """Return the highest power limit that the device reported, or 0 if none bounds what its sensor covers."""
+    if device is None or device.sensor is None or device.sensor.scope in ("module", "wall"):
+        return 0.0
+    return float(trace[Channel.POWER_LIMIT_W].values.max(initial=device.sensor.power_limit_w or 0.0))
 
 
 def _screen_power(t_s: Floats, power_w: Floats, limit_w: float, never_zero: bool) -> tuple[Bools, Bools]:

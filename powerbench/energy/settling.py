@@ -31,7 +31,8 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
     mhz = conditions.recent(trace, Channel.SM_MHZ, start_ns, end_ns)
     if len(mhz) and np.ptp(mhz) > _MOVED * mhz.max():
         return False
-    noise_w = 3 * max(early.sigma_j or 0.0, late.sigma_j or 0.0) / early.duration_s
+    # An allowance for what the sensor missed is no evidence that power held still.
+    noise_w = 3 * max(early.independent_sigma_j, late.independent_sigma_j) / early.duration_s
     return cell.traits.pulses or abs(late.power_w - early.power_w) <= max(_MOVED * late.power_w, noise_w)
 
 

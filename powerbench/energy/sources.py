@@ -37,6 +37,8 @@ class Reconstruction:
     timings: Timings
     doubted: Updates | None = None
     """Updates whose short ramps were taken for averaging, and may be a beat's."""
+    channel: Channel | None = None
+    """The channel of the power readings behind it. None for the counter."""
 
     @cached_property
     def beating(self) -> Beating | None:
@@ -76,7 +78,10 @@ class Sources:
         )
         for at, (source, build) in enumerate(builders):
             if at not in self._built:
-                self._built[at] = build()
+                built = build()
+                if built is not None and source is not Source.COUNTER:
+                    built = replace(built, channel=POWER_CHANNELS[source])
+                self._built[at] = built
             yield self.counter_faults if source is Source.COUNTER else self._power(source)[2], self._built[at]
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats
+from powerbench.energy.allowances import allow_for_aliasing, allow_for_disagreement, allow_for_gap
 from powerbench.energy.burst import BURST_SUFFIX, Burst, fit_burst, longest_burst_s
 from powerbench.energy.burst_readings import CounterPolls, SensedPower
 from powerbench.energy.grid import integral
@@ -53,30 +54,30 @@ class Timeline:
     blur_s: Floats
     """How much less well than usual a step in the piece is placed, because a reading was late or lost."""
     gain: Floats
-    """What the source's own power was multiplied by, to match the counter."""
+    """The counter's energy over that of the power readings, or 1 where there are not both."""
     gap: Bools
     """The piece's shape was not seen: `power_w` is its mean at best."""
     blind: Bools
     """Nor was its total: `power_w` is a guess."""
     doubt_w: Floats
     """A standard error that does not average out along the pieces."""
+    aliasing_w: Floats
+    """The standard error of aliasing that the counter has shown in the samples."""
     seen: SensedPower
-    caveats: list[Caveat] = field(default_factory=list)
     polls: CounterPolls | None = None
     """The counter's readings, beside a sample buffer. Only such a timeline sees enough to fit a burst."""
 
-    def energy(self, start_s: float, end_s: float) -> Energy:
-        """A window's energy. One that was mostly unseen gets flags and no figure."""
-        duration_s = end_s - start_s
-        flags = {caveat.flag for caveat in self.caveats if caveat.touches(start_s, end_s)}
+    def energy(self, start_s: float, end_s: float, ceiling_w: float = 0.0) -> Energy:
+        """A window's energy. One that was mostly unseen gets no figure. Unseen power may be up to `ceiling_w`."""
+        duration_s, flags = end_s - start_s, set[Flag]()
         low_s, high_s = max(start_s, self.edges_s[0]), min(end_s, self.edges_s[-1])
         pieces, seconds = self._overlap(low_s, high_s)
         power_w = self.power_w[pieces]
         outside_s = duration_s - max(high_s - low_s, 0.0)
-        if self.gap[pieces].any() or outside_s > min(self.response.period_s, duration_s / 4):
-            flags.add(Flag.SENSOR_GAP)
+        has_gap = self.gap[pieces].any() or outside_s > min(self.response.period_s, duration_s / 4)
         if seconds[self.blind[pieces]].sum() + outside_s > duration_s / 2:
-            return Energy(duration_s, flags=in_order(flags))
+            return Energy(duration_s, flags=(Flag.SENSOR_GAP,))
+        aliasing_j = _dot(self.aliasing_w[pieces], seconds)
 
         (start_j, start_variance), (end_j, end_variance) = self._edge(low_s), self._edge(high_s)
         beyond_j = power_w[0] * (low_s - start_s) + power_w[-1] * (end_s - high_s)
@@ -87,13 +88,13 @@ class Timeline:
             + _dot(inner_steps_w, inner_steps_w) * (self.response.edge_error_s / 2) ** 2
             + _dot(power_w**2, seconds) * self.response.period_s * _NOISE**2
             + doubt_j**2
-            + (_UNSEEN * beyond_j) ** 2
+            + (0.0 if has_gap else _UNSEEN * beyond_j) ** 2
             + (_FLOOR * joules) ** 2
         )
         if self.polls is not None:
             variance += self._unevenness_variance(start_s, end_s)
         # A lost sample can hide half of a burst, and so make the sources disagree. The fit is needed most there.
-        if flags <= {Flag.SOURCES_DISAGREE} and (burst := self._burst(start_s, end_s)) is not None:
+        if not (has_gap or aliasing_j) and (burst := self._burst(start_s, end_s)) is not None:
             method, joules, variance = self.method + BURST_SUFFIX, burst.energy_j, burst.sigma_j**2
             if not burst.counted:
                 joules, variance = joules * float(self.gain[pieces.start]), variance + doubt_j**2
@@ -104,10 +105,29 @@ class Timeline:
             # The work may have caused all of the rise around it, or none.
             variance += (min(rise_j, 8 * around_w * duration_s) / 2) ** 2 + (_UNSEEN * joules / 2) ** 2
         if joules <= 0:
-            return Energy(duration_s, flags=in_order({*flags, Flag.FROZEN_SENSOR}))
+            frozen = Energy(duration_s, flags=in_order({*flags, Flag.FROZEN_SENSOR}))
+            return frozen.flagged(Flag.SENSOR_GAP) if has_gap else frozen
         inside = slice(*self.seen.t_s.searchsorted((start_s, end_s)))
         peak_w = float(self.seen.power_w[inside].max(initial=joules / duration_s))
-        return Energy(duration_s, joules, math.sqrt(variance), method, in_order(flags), peak_w)
+        energy = Energy(duration_s, joules, math.sqrt(variance), method, in_order(flags), peak_w)
+        if has_gap:
+            energy = allow_for_gap(energy, self._unseen_s(pieces, seconds) + outside_s, ceiling_w)
+        if aliasing_j:
+            energy = allow_for_aliasing(energy, aliasing_j, confirmed=True)
+        gain = self.gain[pieces]
+        # Relative to the pieces' own sum, since a fitted burst or a short window has other joules than that.
+        pieces_j = _dot(power_w, seconds)
+        readings_j = joules * _dot(power_w / gain, seconds) / pieces_j if pieces_j else joules
+        return allow_for_disagreement(energy, readings_j, float(np.abs(gain - 1).max()))
+
+    def _unseen_s(self, pieces: slice, seconds: Floats) -> float:
+        """Return the seconds of a window whose energy is unknown, given its seconds in each piece.
+
+        Where the counter gives a gap's total, only its division at an end of the window is unknown.
+        """
+        widths_s = np.diff(self.edges_s[pieces.start : pieces.stop + 1])
+        divided_s = np.minimum(seconds, widths_s - seconds)
+        return float(np.where(self.blind[pieces], seconds, divided_s)[self.gap[pieces]].sum())
 
     def cumulative_j(self, t_s: Floats) -> Floats:
         """The joules from the first of some rising times to each. Beyond its ends, power stays as it was."""
@@ -192,10 +212,7 @@ class Timeline:
         hidden_w = _UNSEEN * self.power_w[piece] if response.is_averaged else 0.0
         error_s = response.edge_error_s
         variance = (max(max(levels_w) - min(levels_w), hidden_w) * error_s) ** 2 + (moved_j / 2) ** 2
-        if self.gap[piece]:
-            inside_s = min(mark_s - self.edges_s[piece], self.edges_s[piece + 1] - mark_s)
-            variance += (_UNSEEN * self.power_w[piece] * inside_s) ** 2
-        else:
+        if not self.gap[piece]:
             wide = self._pieces(mark_s - 1.5 * response.period_s, mark_s + 1.5 * response.period_s)
             wide_w = self.power_w[wide].tolist()
             variance += ((max(wide_w) - min(wide_w)) * max(self.blur_s[near].tolist())) ** 2

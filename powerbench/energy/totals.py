@@ -1,11 +1,11 @@
 """Adds energies: of the parts of one window, and of one window on several devices."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, get_args
 
 from powerbench.core.energy import CONDITIONS, NOT_MEASURED, Energy, TimingsBasis
 from powerbench.core.flags import in_order
+from powerbench.energy.allowances import allow_for_gap, shared_sigma_of_sum_j, sigma_of_sum_j
 from powerbench.stats.intervals import known_mean
 
 
@@ -18,18 +18,24 @@ def in_series(parts: Sequence[Energy]) -> Energy:
     if seen_s < duration_s / 2:
         return Energy(duration_s, flags=flags)
     seen_j = sum(part.energy_j or 0.0 for part in seen)
-    guessed_j = seen_j * (duration_s - seen_s) / seen_s
+    peak_w = max(part.peak_power_w or 0.0 for part in seen)
+    summed = list(seen)
+    if len(seen) < len(parts):
+        unseen_s = duration_s - seen_s
+        guess = Energy(unseen_s, seen_j * unseen_s / seen_s, sigma_j=0.0)
+        summed.append(allow_for_gap(guess, unseen_s, peak_w))
     means: dict[str, Any] = {
         name: _weighted([(getattr(part, name), part.duration_s) for part in parts]) for name in CONDITIONS
     }
     return Energy(
         duration_s,
-        seen_j + guessed_j,
+        sum(part.energy_j or 0.0 for part in summed),
         # Parts share their sensor's errors, so these add in full.
-        sum(part.sigma_j or 0.0 for part in seen) + guessed_j / 2,
+        sum(part.sigma_j or 0.0 for part in summed),
         _methods(seen),
-        flags,
-        max(part.peak_power_w or 0.0 for part in seen),
+        in_order((*flags, *summed[-1].flags)),
+        peak_w,
+        shared_sigma_j=shared_sigma_of_sum_j(summed),
         **means,
         **least_sure(seen),
     )
@@ -46,9 +52,10 @@ def in_parallel(devices: Sequence[Energy]) -> Energy:
     return Energy(
         duration_s,
         sum(device.energy_j or 0.0 for device in devices),
-        math.hypot(*(device.sigma_j or 0.0 for device in devices)),
+        sigma_of_sum_j(devices),
         _methods(devices),
         flags,
+        shared_sigma_j=shared_sigma_of_sum_j(devices),
         **mean_conditions(devices),
         **least_sure(devices),
     )

@@ -13,7 +13,7 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import Trial, Window
 from powerbench.core.trace import Channel
 from powerbench.energy.faults import frozen_rows
-from powerbench.energy.logged import logged_energy, over_parts, plain_mean
+from powerbench.energy.logged import over_parts, plain_mean, read_log
 from powerbench.energy.marks import MarkedLog
 from powerbench.energy.screening import Screened, screen
 from powerbench.results.records import RunResult, TrialResult, WindowResult
@@ -40,7 +40,7 @@ def _trial(gpu: tuple[Screened, Device], plan: Plan, trial: Trial, part: Part) -
 def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
     """The totals and marked windows of imported logs. With several parts, each is a window too."""
     parts, gpus = imported.parts, _screened(stored, imported)
-    by_part = [tuple(_on(gpu, part, logged_energy(gpu[0].trace, part)) for gpu in gpus) for part in parts]
+    by_part = [tuple(_on(gpu, part, read_log(gpu[0], part).energy) for gpu in gpus) for part in parts]
     logs = [[MarkedLog(screened, part, device) for screened, device in gpus] for part in parts]
     windows = [
         WindowResult(Window(part.file, part.start_ns, part.end_ns), energies)
