@@ -23,9 +23,8 @@ from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Reading, Trace
-from powerbench.energy.accumulator import EnergyCurve
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.many_windows import ManyWindows
+from powerbench.energy.windows import EnergyCurve, ManyWindows
 from powerbench.sensors.sampler import Sampler
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu

@@ -13,7 +13,7 @@ from powerbench.core.errors import SensorError
 from powerbench.core.response import SensorModel
 from powerbench.core.trace import Reading, Trace
 from powerbench.energy.calibration import fit_responses
-from powerbench.energy.conditions import most_processes
+from powerbench.energy.windows import most_processes
 from powerbench.sensors.sampler import Sampler
 from powerbench.workloads.protocol import Work
 

@@ -20,7 +20,7 @@ from powerbench.core.cell import Stage
 from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
 from powerbench.core.run import Outcome, Trial
-from powerbench.energy.settling import is_far_below_cap, is_settled
+from powerbench.energy.windows import is_far_below_cap, is_settled
 from powerbench.store.writer import RunWriter
 from powerbench.workloads.protocol import Work
 from powerbench.workloads.table import by_workload, workload_of

@@ -14,9 +14,9 @@ from powerbench.core.device import Source
 from powerbench.core.errors import SensorError
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.core.trace import POWER_CHANNELS, Channel, Floats, Trace
-from powerbench.energy.burst import BURST_SUFFIX
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.grid import sample_times, update_times
+from powerbench.energy.sensor_model.grid import sample_times, update_times
+from powerbench.energy.timeline.burst import BURST_SUFFIX
 
 _WINDOWS_S = (0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 _LEAST_EXPLAINED = 0.8

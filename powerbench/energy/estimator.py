@@ -14,8 +14,8 @@ from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy import conditions
 from powerbench.energy.allowances import allow_for_aliasing, allow_for_assumed_timings, allow_for_gap, without_figure
-from powerbench.energy.screening import Screened, most_energy_j, screen
-from powerbench.energy.sources import Reconstruction, Sources
+from powerbench.energy.screening.screen import Screened, most_energy_j, screen
+from powerbench.energy.timeline.sources import Reconstruction, Sources
 
 _HIDDEN_SWING = 0.1
 """A load that repeats within a period looks level, and leaves this share of a period's energy at a window's ends."""

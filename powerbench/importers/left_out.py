@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.core.trace import Bools, Channel, Floats, Ints
-from powerbench.energy.logged import long_gaps
+from powerbench.energy.windows import long_gaps
 from powerbench.importers.timing import RowTimes, pauses
 
 

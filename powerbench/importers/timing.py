@@ -7,7 +7,7 @@ import numpy as np
 from powerbench.core.errors import LogError
 from powerbench.core.imported import Timing
 from powerbench.core.trace import Bools, Floats, Ints
-from powerbench.energy.logged import long_gaps
+from powerbench.energy.windows import long_gaps
 from powerbench.importers.timestamps import WRAPS_S, ClockKind
 
 SAME_S = 0.0005

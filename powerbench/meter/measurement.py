@@ -14,7 +14,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import describe_energy, shortened
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.calls import Calls
 from powerbench.meter.process import PROCESS

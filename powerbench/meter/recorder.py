@@ -13,7 +13,7 @@ from powerbench.core.errors import PowerbenchError, SensorError
 from powerbench.core.formats import printable
 from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, JobTask, Manifest, Window
 from powerbench.core.trace import Reading, Trace
-from powerbench.energy.accumulator import Accumulator, RunningTotal
+from powerbench.energy.windows import Accumulator, RunningTotal
 from powerbench.meter.targets import Target
 from powerbench.meter.window_logs import LOGS
 from powerbench.sensors.sampler import Sampler, Sink

@@ -10,7 +10,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.plan import USUAL_SWING_S
-from powerbench.energy.totals import in_series
+from powerbench.energy.windows import in_series
 from powerbench.stats.intervals import t95, trials_needed
 
 _PILOT_TRIALS = 6

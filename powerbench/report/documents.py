@@ -9,7 +9,7 @@ from powerbench.core.device import Device
 from powerbench.core.energy import CONDITIONS, Energy
 from powerbench.core.imported import LoggedEnergy
 from powerbench.core.response import SensorModel
-from powerbench.energy.totals import in_parallel, in_series
+from powerbench.energy.windows import in_parallel, in_series
 from powerbench.report import job_text
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes

@@ -2,7 +2,7 @@
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, joules, listing, quantity, shortened
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.report import text
 from powerbench.results.records import RunResult, WindowTotal
 

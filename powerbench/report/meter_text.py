@@ -7,7 +7,7 @@ from powerbench.core.device import Device
 from powerbench.core.energy import Energy
 from powerbench.core.formats import describe_energy, half_width, joules, printable, quantity
 from powerbench.core.imported import LoggedEnergy
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.report import documents, job_text, text
 from powerbench.report.cost import Rates
 from powerbench.results.records import CommandResult, RunResult

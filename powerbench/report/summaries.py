@@ -6,7 +6,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, joules, quantity, shortened
 from powerbench.core.plan import Plan
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.results.records import CellResult, RunResult
 from powerbench.workloads.protocol import Summary
 from powerbench.workloads.table import by_workload, workload_of

@@ -7,7 +7,7 @@ from powerbench.core.bits import METRICS
 from powerbench.core.cell import Axes, Cell, Setting, Stage
 from powerbench.core.energy import NOT_MEASURED
 from powerbench.core.flags import in_order
-from powerbench.energy.totals import least_sure, mean_conditions
+from powerbench.energy.windows import least_sure, mean_conditions
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
 from powerbench.stats.intervals import known_mean, mean_interval

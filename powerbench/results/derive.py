@@ -11,9 +11,8 @@ from powerbench.core.clock import NS
 from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.core.run import WHOLE_RECORDING
-from powerbench.energy.accumulator import Accumulator
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import Accumulator, in_parallel
 from powerbench.results.cells import summarize_cells
 from powerbench.results.damage import sound_recording, sound_trials, spared_windows
 from powerbench.results.experiments import study

@@ -8,7 +8,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest, Trial
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.settling import is_settled
+from powerbench.energy.windows import is_settled
 from powerbench.results.records import TrialResult
 from powerbench.workloads.table import by_workload, workload_of
 

@@ -10,10 +10,15 @@ from powerbench.core.clock import NS
 from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Floats, Ints
-from powerbench.energy.accumulator import Accumulator, EnergyCurve, RunningTotal
-from powerbench.energy.many_windows import ManyWindows
-from powerbench.energy.shares import holders, shares_j
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import (
+    Accumulator,
+    EnergyCurve,
+    ManyWindows,
+    RunningTotal,
+    holders,
+    in_parallel,
+    shares_j,
+)
 from powerbench.results.damage import sound_energy
 from powerbench.results.records import MeasuredResult, WindowTotal
 from powerbench.stats.intervals import t95

@@ -19,12 +19,9 @@ from powerbench.core.flags import Flag
 from powerbench.core.formats import PREFIXES, joules
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Channel, Series, Trace
-from powerbench.energy.accumulator import EnergyCurve
 from powerbench.energy.allowances import allow_for_disagreement
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.many_windows import ManyWindows
-from powerbench.energy.settling import is_settled
-from powerbench.energy.totals import in_parallel, in_series
+from powerbench.energy.windows import EnergyCurve, ManyWindows, in_parallel, in_series, is_settled
 from powerbench.results.derive import derive
 from powerbench.sensors.dcgmi import DcgmiSensor
 from powerbench.sim.sensor import sim_device

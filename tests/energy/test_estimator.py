@@ -14,8 +14,8 @@ from powerbench.core.device import Source
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Channel, Trace
-from powerbench.energy.accumulator import Accumulator
 from powerbench.energy.estimator import Estimator
+from powerbench.energy.windows import Accumulator
 from powerbench.sim.sensor import sim_device
 from scripts.bench_sim_coverage import trials
 from tests.support import Simulation

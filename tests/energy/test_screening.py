@@ -9,8 +9,8 @@ from powerbench.core.device import Device, SensorInfo, Source
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.core.trace import Channel, Series, Trace
-from powerbench.energy.accumulator import Accumulator
 from powerbench.energy.estimator import Estimator
+from powerbench.energy.windows import Accumulator
 from powerbench.sim.sensor import sim_device
 from tests.support import Simulation
 

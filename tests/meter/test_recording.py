@@ -17,8 +17,8 @@ from powerbench.core.energy import Z95
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Trace
-from powerbench.energy.accumulator import Accumulator, EnergyCurve
 from powerbench.energy.estimator import Estimator
+from powerbench.energy.windows import Accumulator, EnergyCurve
 from powerbench.sim.sensor import sim_device
 from tests.meter.test_measure import TWO, check
 from tests.support import DATA, Simulation, cli, cli_json, environment

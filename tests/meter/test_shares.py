@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from powerbench.energy.shares import holders, shares_j
+from powerbench.energy.windows import holders, shares_j
 from powerbench.meter import nesting
 from tests.meter.test_measure import check
 

@@ -5,7 +5,7 @@ import pytest
 
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
-from powerbench.energy.totals import in_parallel, in_series
+from powerbench.energy.windows import in_parallel, in_series
 from powerbench.stats.intervals import mean_interval, trials_needed
 
 

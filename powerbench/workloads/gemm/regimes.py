@@ -19,8 +19,7 @@ from powerbench.core.cell import Probe, Setting
 from powerbench.core.flags import Flag
 from powerbench.core.plan import USUAL_SWING_S
 from powerbench.core.trace import Channel
-from powerbench.energy import conditions
-from powerbench.energy.swing import swing_period_s
+from powerbench.energy.windows import recent, swing_period_s
 from powerbench.results.records import TrialResult
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.work import Gemm
@@ -175,7 +174,7 @@ class _Search:
         estimator, spans = self._runner.monitor.estimator(), feed.spans[first:]
         start_ns, end_ns = spans[0].start_ns, spans[-1].end_ns
         energy = estimator.energy(start_ns, end_ns)
-        mhz = conditions.recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
+        mhz = recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
         self._top_mhz = max(self._top_mhz, float(mhz.max(initial=0.0)))
         slowed = bool((mhz < (1 - _ONE_CLOCK) * self._top_mhz).any())
         self._is_hot = Flag.THERMALLY_THROTTLED in energy.flags

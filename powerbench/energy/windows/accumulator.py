@@ -10,7 +10,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.response import SensorModel
 from powerbench.core.trace import Floats, Ints, Trace
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.totals import in_series
+from powerbench.energy.windows.totals import in_series
 
 _MARGIN_NS = 5 * NS
 """Folds stay this far from the newest reading, and from a window's ends."""

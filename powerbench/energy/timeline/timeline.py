@@ -12,10 +12,10 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats
 from powerbench.energy.allowances import allow_for_aliasing, allow_for_disagreement, allow_for_gap
-from powerbench.energy.burst import BURST_SUFFIX, Burst, fit_burst, longest_burst_s
-from powerbench.energy.burst_readings import CounterPolls, SensedPower
-from powerbench.energy.grid import integral
-from powerbench.energy.steps import LEAST_STEP
+from powerbench.energy.sensor_model.grid import integral
+from powerbench.energy.timeline.burst import BURST_SUFFIX, Burst, fit_burst, longest_burst_s
+from powerbench.energy.timeline.burst_readings import CounterPolls, SensedPower
+from powerbench.energy.timeline.steps import LEAST_STEP
 
 _FLOOR = 0.0008
 """The share by which sources that agree still differ."""
@@ -28,19 +28,6 @@ _INNER, _CROWDED, _RESTLESS = 0.12, 0.15, 0.3
 _LEAST_W = 0.001
 _UNSEEN = 0.5
 """The standard error of power that was not seen, as a share of the power assumed."""
-
-
-@dataclass(frozen=True)
-class Caveat:
-    """A flag that holds over some spans of time, which are in order."""
-
-    flag: Flag
-    starts_s: Floats
-    ends_s: Floats
-
-    def touches(self, start_s: float, end_s: float) -> bool:
-        first = bisect_right(self.ends_s.data, start_s)
-        return bool(first < len(self.starts_s) and self.starts_s[first] < end_s)
 
 
 @dataclass(frozen=True)

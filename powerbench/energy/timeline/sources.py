@@ -10,13 +10,10 @@ from powerbench.core.architectures import UNKNOWN_INSTANT, architecture_model, c
 from powerbench.core.device import Device, Source
 from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import POWER_CHANNELS, Channel, Floats
-from powerbench.energy.beating import Beating
-from powerbench.energy.faults import CounterReadings, frozen_power, usable_counter
-from powerbench.energy.polled import Updates, checked_by_counter, from_counter, from_polls, power_updates
-from powerbench.energy.reconstruct import from_samples
-from powerbench.energy.screening import Screened, most_energy_j
-from powerbench.energy.timeline import Caveat, Timeline
-from powerbench.energy.timings import (
+from powerbench.energy.screening.flagged_spans import Caveat
+from powerbench.energy.screening.frozen import CounterReadings, frozen_power, usable_counter
+from powerbench.energy.screening.screen import Screened, most_energy_j
+from powerbench.energy.sensor_model.timings import (
     Timings,
     buffer_timings,
     counter_timings,
@@ -27,6 +24,10 @@ from powerbench.energy.timings import (
     with_averaging,
     with_smoothing,
 )
+from powerbench.energy.timeline.aliasing import Beating
+from powerbench.energy.timeline.from_polls import Updates, checked_by_counter, from_counter, from_polls, power_updates
+from powerbench.energy.timeline.from_samples import from_samples
+from powerbench.energy.timeline.timeline import Timeline
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import numpy as np
 
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats
-from powerbench.energy.anchors import anchor
-from powerbench.energy.burst_readings import CounterPolls, SensedPower
-from powerbench.energy.faults import CounterReadings
-from powerbench.energy.grid import integral, sample_times, strictly_rising
-from powerbench.energy.steps import place_steps
-from powerbench.energy.timeline import Timeline
+from powerbench.energy.screening.frozen import CounterReadings
+from powerbench.energy.sensor_model.grid import integral, sample_times, strictly_rising
+from powerbench.energy.timeline.anchors import anchor
+from powerbench.energy.timeline.burst_readings import CounterPolls, SensedPower
+from powerbench.energy.timeline.steps import place_steps
+from powerbench.energy.timeline.timeline import Timeline
 
 GAP_PERIODS = 4.5
 """The shortest silence that is a gap. A few lost updates only coarsen the shape."""

@@ -9,7 +9,7 @@ from powerbench.core.trace import Channel
 from powerbench.energy import conditions
 from powerbench.energy.estimator import Estimator
 
-_MOVED = 0.03
+SETTLED_WITHIN = 0.03
 _FAR_BELOW = 0.9
 
 
@@ -29,11 +29,11 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
         if awake and not conditions.most_processes(trace, start_ns, end_ns):
             return False
     mhz = conditions.recent(trace, Channel.SM_MHZ, start_ns, end_ns)
-    if len(mhz) and np.ptp(mhz) > _MOVED * mhz.max():
+    if len(mhz) and np.ptp(mhz) > SETTLED_WITHIN * mhz.max():
         return False
     # An allowance for what the sensor missed is no evidence that power held still.
     noise_w = 3 * max(early.independent_sigma_j, late.independent_sigma_j) / early.duration_s
-    return cell.traits.pulses or abs(late.power_w - early.power_w) <= max(_MOVED * late.power_w, noise_w)
+    return cell.traits.pulses or abs(late.power_w - early.power_w) <= max(SETTLED_WITHIN * late.power_w, noise_w)
 
 
 def is_far_below_cap(estimator: Estimator, device: Device, start_ns: int, end_ns: int) -> bool:

@@ -10,7 +10,7 @@ from powerbench.core.device import Source
 from powerbench.core.energy import TimingsBasis
 from powerbench.core.response import DEFAULT_MODEL, SLOW_BUFFER_S, Response
 from powerbench.core.trace import Floats
-from powerbench.energy.screening import runs
+from powerbench.energy.screening.screen import runs
 
 _ASSUMED_LAG_ERROR_S = 0.012
 _UNKNOWN_AVERAGING_S = 0.35

@@ -9,7 +9,7 @@ from powerbench.core.clock import NS
 from powerbench.core.device import Device, Source
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Bools, Channel, Floats, Ints, Series, Trace
-from powerbench.energy.timeline import Caveat
+from powerbench.energy.screening.flagged_spans import Caveat
 
 _BRIEFLY, _LASTING = 2.0, 1.3
 """How many times its limit a card can draw for a moment, and for a second. An H100 swings by 15% at its limit."""

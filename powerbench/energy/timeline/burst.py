@@ -12,7 +12,13 @@ import numpy as np
 
 from powerbench.core.response import LONGEST_POLLED_S, Response
 from powerbench.core.trace import Floats
-from powerbench.energy.burst_readings import BurstReadings, CounterPolls, SensedPower, from_buffer, with_counter
+from powerbench.energy.timeline.burst_readings import (
+    BurstReadings,
+    CounterPolls,
+    SensedPower,
+    from_buffer,
+    with_counter,
+)
 
 BURST_SUFFIX = "+idle"
 """Ends the method's name where the fit was used."""

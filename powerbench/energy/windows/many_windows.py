@@ -15,9 +15,9 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.response import Response
 from powerbench.core.trace import Floats, Ints
-from powerbench.energy.accumulator import EnergyCurve
 from powerbench.energy.allowances import WORTH_A_FLAG
-from powerbench.energy.totals import in_series, least_sure
+from powerbench.energy.windows.accumulator import EnergyCurve
+from powerbench.energy.windows.totals import in_series, least_sure
 
 _HIDDEN = 0.4
 """The standard error of a change of power that the sensor is too slow to see, as a share of the most it can be."""

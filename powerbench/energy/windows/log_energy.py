@@ -20,8 +20,8 @@ from powerbench.energy.allowances import (
     sigma_of_sum_j,
     unexplained_ratio,
 )
-from powerbench.energy.screening import Screened
-from powerbench.energy.totals import in_series
+from powerbench.energy.screening.screen import Screened
+from powerbench.energy.windows.totals import in_series
 
 PLAIN_MEAN = "mean of rows"
 _TIMING_FLAGS = {"rows": Flag.NO_TIMES, "interval": Flag.INTERVAL_ASSUMED, "coarse": Flag.COARSE_TIMES}

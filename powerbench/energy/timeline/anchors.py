@@ -7,10 +7,10 @@ import numpy as np
 
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats, Ints
-from powerbench.energy.beating import beat_doubt
-from powerbench.energy.faults import CounterReadings
-from powerbench.energy.grid import PHASES, Curve, best_phase, block_cuts, blocks, integral
-from powerbench.energy.timeline import Timeline
+from powerbench.energy.screening.frozen import CounterReadings
+from powerbench.energy.sensor_model.grid import PHASES, Curve, best_phase, block_cuts, blocks, integral
+from powerbench.energy.timeline.aliasing import beat_doubt
+from powerbench.energy.timeline.timeline import Timeline
 
 _LEAST_SPACING_S = 0.35
 """The least time between anchors. Between closer ones, a millisecond of timing error would distort the shape."""

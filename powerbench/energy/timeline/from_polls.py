@@ -8,12 +8,12 @@ import numpy as np
 from powerbench.core.response import Response
 from powerbench.core.trace import Bools, Floats, Ints
 from powerbench.energy.allowances import DISAGREEMENT
-from powerbench.energy.faults import CounterReadings
-from powerbench.energy.grid import blocks, integral, strictly_rising, update_times
-from powerbench.energy.reconstruct import GAP_PERIODS, stepped_timeline
-from powerbench.energy.screening import runs
-from powerbench.energy.timeline import Timeline
-from powerbench.energy.timings import Timings
+from powerbench.energy.screening.frozen import CounterReadings
+from powerbench.energy.screening.screen import runs
+from powerbench.energy.sensor_model.grid import blocks, integral, strictly_rising, update_times
+from powerbench.energy.sensor_model.timings import Timings
+from powerbench.energy.timeline.from_samples import GAP_PERIODS, stepped_timeline
+from powerbench.energy.timeline.timeline import Timeline
 
 _LEAST_GAP_S = 0.25
 """A busy host delays a poll by less."""
@@ -90,7 +90,7 @@ def from_polls(method: str, updates: Updates, response: Response, most_w: float)
 def _deaveraged(ends_s: Floats, seen_w: Floats, response: Response, most_w: float) -> tuple[Floats, Floats, Floats]:
     """Edges, the power between them, and its standard error as a share of it."""
     # SciPy takes long to import, and most cards never need it.
-    from powerbench.energy.deaverage import deaverage
+    from powerbench.energy.timeline.deaverage import deaverage
 
     edges_s, means_w, misfit_w = deaverage(ends_s, seen_w, response.window_s, response.period_s, most_w)
     # Where no power that the card can draw has these means, undoing them would multiply their fault.

@@ -15,10 +15,10 @@ from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.core.trace import Channel, Series, Trace
 from powerbench.energy.allowances import DISAGREEMENT, allow_for_aliasing, allow_for_disagreement, unexplained_ratio
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.logged import plain_mean, read_log
-from powerbench.energy.screening import Screened
-from powerbench.energy.timeline import Caveat
-from powerbench.energy.timings import rise_time_s
+from powerbench.energy.screening.flagged_spans import Caveat
+from powerbench.energy.screening.screen import Screened
+from powerbench.energy.sensor_model.timings import rise_time_s
+from powerbench.energy.windows.log_energy import plain_mean, read_log
 
 _SLOWEST_ROWS_S = 0.3
 _SHARPEST_FIRST = (Channel.INSTANT_W, Channel.AVERAGE_W)

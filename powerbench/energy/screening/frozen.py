@@ -8,8 +8,8 @@ from powerbench.core.clock import NS
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Bools, Channel, Floats, Ints, Trace
 from powerbench.energy.allowances import DISAGREEMENT
-from powerbench.energy.screening import Screened, most_energy_j, runs, within
-from powerbench.energy.timeline import Caveat
+from powerbench.energy.screening.flagged_spans import Caveat
+from powerbench.energy.screening.screen import Screened, most_energy_j, runs, within
 
 _FROZEN_S, _FROZEN_ROWS = 3.0, 100
 _POWERS = (Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W)

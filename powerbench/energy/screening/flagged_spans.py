@@ -1,0 +1,20 @@
+"""The spans of time over which a flag holds."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from powerbench.core.flags import Flag
+from powerbench.core.trace import Floats
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A flag that holds over some spans of time, which are in order."""
+
+    flag: Flag
+    starts_s: Floats
+    ends_s: Floats
+
+    def touches(self, start_s: float, end_s: float) -> bool:
+        first = bisect_right(self.ends_s.data, start_s)
+        return bool(first < len(self.starts_s) and self.starts_s[first] < end_s)

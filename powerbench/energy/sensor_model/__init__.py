@@ -1,0 +1,1 @@
+"""Stage 2: works out each source's period, averaging and lag, and when its readings were really taken."""
