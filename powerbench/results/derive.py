@@ -11,7 +11,7 @@ from powerbench.core.clock import NS
 from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.results.cells import summarize_cells
 from powerbench.results.damage import sound_recording, sound_trials, spared_windows
 from powerbench.results.experiments import study

@@ -9,8 +9,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, run_label
 from powerbench.core.trace import Channel, Trace
-from powerbench.energy.accumulator import Accumulator
-from powerbench.energy.totals import in_series
+from powerbench.energy.windows import Accumulator, in_series
 from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
 from powerbench.results.window_sums import WindowSums
 from powerbench.store.stored_run import StoredRun

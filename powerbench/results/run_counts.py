@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from powerbench.core.counts import UnitCost
-from powerbench.energy.totals import in_parallel
+from powerbench.energy.windows import in_parallel
 from powerbench.results.records import RunResult, WindowPath
 
 
