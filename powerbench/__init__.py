@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from powerbench.meter.measurement import Measurement, measure
     from powerbench.meter.recording import recording
     from powerbench.meter.repeat import Repeated
+    from powerbench.usercode.benchmarks import benchmark
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
-    from powerbench.workloads.own.benchmarks import benchmark
 
 __all__ = [
     "Energy",
@@ -42,7 +42,7 @@ _HOMES = {
     "Repeated": "meter.repeat",
     "Run": "api",
     "bench": "api",
-    "benchmark": "workloads.own.benchmarks",
+    "benchmark": "usercode.benchmarks",
     "bit_metrics": "workloads.gemm.arrays",
     "load": "api",
     "measure": "meter.measurement",

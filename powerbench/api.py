@@ -194,7 +194,7 @@ def bench(
     `ops` is a function of no arguments, a dict of them whose first is the baseline, a `benchmark`, or a list of
     benchmarks. An op that raises or fails its check is in the run's `failures`, and the others are measured.
     """
-    from powerbench.workloads.own import preparing
+    from powerbench.benchmarking import preparing
 
     options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate, per)
     # An op may change the working directory.

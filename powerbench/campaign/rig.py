@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NoReturn
 
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
 from powerbench.backends.protocol import Backend
@@ -102,3 +103,7 @@ def _why_not(device: Device, backend: str) -> str:
         cure = f"Install its extra: {install_command(backend)}"
     offered = f" It has: {', '.join(device.backends)}." if device.backends else ""
     return f"{device.name} has no {backend} backend.{offered} {cure}"
+
+
+def no_backend() -> NoReturn:
+    raise NotImplementedError("the user's libraries run their ops")

@@ -41,7 +41,7 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Measure the energy of your own kernels, and set their variants against one another."""
-    from powerbench.workloads.own.preparing import checked_options, prepare_file
+    from powerbench.benchmarking.preparing import checked_options, prepare_file
 
     checked = check if tolerance is None else tolerance
     options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate, per)

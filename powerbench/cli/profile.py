@@ -30,7 +30,7 @@ def profile(
 ) -> None:
     """Find which operators and modules spend the energy of a PyTorch step."""
     from powerbench.profiler.request import Request
-    from powerbench.workloads.own.errors import described
+    from powerbench.usercode.errors import described
 
     request = Request(device, out, calls, per, note)
     unwind_on_termination()

@@ -16,7 +16,7 @@ from powerbench.profiler.copies import Copy, copied_bytes
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.watching import Call
-from powerbench.workloads.own.errors import failure_of
+from powerbench.usercode.errors import failure_of
 
 _GROUP_BYTES, _ALL_BYTES, _MOST_COPIES = 128 << 20, 16 << 30, 32
 """A group's copies should not fit in a GPU's L2, if its calls in the step do not."""

@@ -37,9 +37,9 @@ from powerbench.profiler.state import Step
 from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
 from powerbench.store.writer import RunWriter
-from powerbench.workloads.own.errors import failure_of
-from powerbench.workloads.own.jobs import HOST_BOUND
-from powerbench.workloads.own.rigs import order_seed
+from powerbench.usercode.devices import order_seed
+from powerbench.usercode.errors import failure_of
+from powerbench.usercode.jobs import HOST_BOUND
 
 ROUNDS = 4
 _STEP, _PAUSE = 0, 1

@@ -16,9 +16,9 @@ from powerbench.core.clock import Span
 from powerbench.profiler.capture import Group
 from powerbench.profiler.replay import Replay, steps_of
 from powerbench.profiler.state import Step
-from powerbench.workloads.own.graphs import captured
-from powerbench.workloads.own.jobs import OpJob
-from powerbench.workloads.own.sites import Site
+from powerbench.usercode.graphs import captured
+from powerbench.usercode.jobs import OpJob
+from powerbench.usercode.sites import Site
 
 _TIMED_S, _MOST_TIMED = 1e-3, 64
 """A group is timed in bursts that are too short for the power controller to lower the clock."""

@@ -9,7 +9,7 @@ from types import FunctionType
 
 import torch
 
-from powerbench.campaign.rig import Rig
+from powerbench.campaign.rig import Rig, no_backend
 from powerbench.core.clock import HostClock
 from powerbench.core.counts import Counts
 from powerbench.core.device import Device
@@ -23,8 +23,8 @@ from powerbench.profiler.state import Step
 from powerbench.profiler.watching import watch
 from powerbench.sensors.registry import open_sensors
 from powerbench.store.files import new_directory
-from powerbench.workloads.own.rigs import device_of, no_backend
-from powerbench.workloads.own.sites import Site, Sites
+from powerbench.usercode.devices import device_of
+from powerbench.usercode.sites import Site, Sites
 
 
 def store_profile(

@@ -10,8 +10,8 @@ import numpy as np
 
 from powerbench.profiler.capture import Group
 from powerbench.profiler.operators import is_plain, tensors_in
-from powerbench.workloads.own.arrays import sampled
-from powerbench.workloads.own.benchmarks import Op
+from powerbench.usercode.arrays import sampled
+from powerbench.usercode.benchmarks import Op
 
 _MOVED, _MOST_WATCHED = 0.1, 8
 

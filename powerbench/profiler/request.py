@@ -11,9 +11,9 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.extras import pip_install
 from powerbench.core.formats import listing, printable
 from powerbench.store.files import check_unused
-from powerbench.workloads.own.benchmarks import Benchmark, Case, Op, checked_counts
-from powerbench.workloads.own.files import load_benchmarks
-from powerbench.workloads.own.rigs import named_device
+from powerbench.usercode.benchmarks import Benchmark, Case, Op, checked_counts
+from powerbench.usercode.devices import named_device
+from powerbench.usercode.files import load_benchmarks
 
 Tell = Callable[[str], None]
 _MOST_CALLS = 1_000_000

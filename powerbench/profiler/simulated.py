@@ -20,8 +20,8 @@ from powerbench.profiler.state import Step
 from powerbench.profiler.watching import Call, Observer
 from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
-from powerbench.workloads.own.rigs import sim_in_use
-from powerbench.workloads.own.sites import Site
+from powerbench.usercode.devices import sim_in_use
+from powerbench.usercode.sites import Site
 
 _LAUNCH_S, _FLOPS_PER_S, _BYTES_PER_S = 2e-6, 1e11, 2e10
 _HOST_S = 1e-5

@@ -10,7 +10,7 @@ from powerbench.api import Run, bench
 from powerbench.core.counts import with_first
 from powerbench.core.errors import PowerbenchError
 from powerbench.pytest_plugin.results import Results
-from powerbench.workloads.own.benchmarks import checked_ops
+from powerbench.usercode.benchmarks import checked_ops
 
 _T = TypeVar("_T")
 _Variant = Callable[..., _T] | tuple[Callable[..., _T], Mapping[str, float]]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from powerbench.benchmarking.text import table
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable
 from powerbench.core.percentages import percentage
@@ -16,7 +17,6 @@ from powerbench.pytest_plugin.saved import SavedTest, folder_name, is_left_out_b
 from powerbench.report import comparison, comparison_text, text
 from powerbench.report.gate import STATUS, GateVerdict, allowed_flags, gate
 from powerbench.results.loading import LoadedRun, load_run
-from powerbench.workloads.own.text import table
 
 _MARGIN = 0.05
 _MOST_LISTED = 50

@@ -20,7 +20,7 @@ WORKLOADS = {
 }
 """A tag is also the name of a plan's tables. A plan's cells are in this order, and their seeds depend on it."""
 _UNPLANNED = {
-    "own": "powerbench.workloads.own.workload:OwnWorkload",
+    "own": "powerbench.benchmarking.workload:OwnWorkload",
     "profile": "powerbench.profiler.workload:ProfileWorkload",
 }
 """These have no table in plans."""

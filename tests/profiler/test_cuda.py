@@ -9,7 +9,7 @@ from powerbench.campaign.rig import sim_rig
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import AWAKE_W, SimGpu
 from powerbench.sim.spec import SimSpec
-from powerbench.workloads.own import cuda_context, sites
+from powerbench.usercode import cuda_context, sites
 from tests.standins import cuda_driver
 from tests.support import ROOT, cli_json, python
 
@@ -43,7 +43,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: driver.launch(cycles / 1.7e9, 30))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
     monkeypatch.setattr("gc.collect", lambda: 0)
-    for module in ("profiler.players", "workloads.own.jobs"):
+    for module in ("profiler.players", "usercode.jobs"):
         monkeypatch.setattr(f"powerbench.{module}.captured", captured)
     player = CudaPlayer(replace(sim_rig(gpu), backend="cuda"), sites.Sites().of([]), torch.device("cpu"))
     monkeypatch.setattr("powerbench.profiler.profiling._player", lambda *_: player)

@@ -4,7 +4,7 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError
-from powerbench.workloads.own.files import load_benchmarks
+from powerbench.usercode.files import load_benchmarks
 from tests.support import ROOT
 
 torch = pytest.importorskip("torch")

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.core.bits import Bits
+from powerbench.usercode.arrays import address, on_host, sampled, size_bytes
 from powerbench.workloads.gemm.arrays import gemm_dtype
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
-from powerbench.workloads.own.arrays import address, on_host, sampled, size_bytes
 
 _MOST_WATCHED = 64
 _ROUNDING = 1e-2

@@ -5,14 +5,14 @@ from functools import partial
 
 from matplotlib.figure import FigureBase
 
+from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.counts import UnitCost
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, errors, logarithmic, prefixed
 from powerbench.results.loading import LoadedRun
 from powerbench.results.records import CellResult
-from powerbench.workloads.own.benchmarks import PATTERN
-from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.contests import Contest, contests
+from powerbench.usercode.benchmarks import PATTERN
 
 _MOST_PANELS, _MOST_NAMED, _MOST_TICKS = 12, 8, 16
 _WIDE_RANGE = 30

@@ -10,8 +10,8 @@ from powerbench.core.cell import BASELINE, Axes, Cell, Setting, Traits
 from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
-from powerbench.workloads.own.benchmarks import PATTERN, Value, labelled
-from powerbench.workloads.own.sweeps import experiment_of
+from powerbench.usercode.benchmarks import PATTERN, Value, labelled
+from powerbench.usercode.sweeps import experiment_of
 
 Values = tuple[tuple[str, Value], ...]
 

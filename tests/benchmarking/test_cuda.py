@@ -8,12 +8,13 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError
+from powerbench.benchmarking import rigs
 from powerbench.core.device import Device
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import AWAKE_W, SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device
 from powerbench.sim.spec import SimSpec
-from powerbench.workloads.own import cuda_context, rigs, sites
+from powerbench.usercode import cuda_context, devices, sites
 from tests.standins import cuda_driver, cupy_streams
 from tests.standins.cupy_streams import Array
 
@@ -27,7 +28,7 @@ def driver(monkeypatch):
     driver = cuda_driver.Driver(gpu)
     monkeypatch.setattr(cuda_context, "_driver", lambda: driver)
     monkeypatch.setattr(sites, "HostClock", lambda: gpu.clock)
-    monkeypatch.setattr(rigs, "nvidia_devices", lambda: [Device("Another card", "gpu", "GPU-other"), card])
+    monkeypatch.setattr(devices, "nvidia_devices", lambda: [Device("Another card", "gpu", "GPU-other"), card])
     monkeypatch.setattr(rigs, "open_sensors", lambda *_: [SimSensor(gpu)])
     for name, module in cupy_streams.modules(driver).items():
         monkeypatch.setitem(sys.modules, name, module)

@@ -1,39 +1,17 @@
-"""The device whose sensor reads the user's ops. Their own libraries run them, so it needs no backend."""
+"""Finds the device whose sensor reads a user's code."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
-
-from msgspec.structs import replace
+from collections.abc import Sequence
 
 from powerbench.backends.discovery import all_devices, cpu_device, find_device, nvidia_devices
-from powerbench.campaign.rig import SIM, Rig, sim_rig
-from powerbench.core.bits import Bits
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
 from powerbench.core.formats import listing
-from powerbench.sensors.registry import open_sensors
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.sensor import sim_device
 from powerbench.sim.spec import spec_from_environment
-from powerbench.workloads.own.inputs import toggles
-from powerbench.workloads.own.jobs import OpJob, SimOpJob
-from powerbench.workloads.own.sites import Site
-from powerbench.workloads.own.variants import Variants
-
-
-class ReadyOp(NamedTuple):
-    job: OpJob | SimOpJob
-    bits: Bits | None
-
-
-@dataclass(frozen=True)
-class OwnRig(Rig):
-    ops: Mapping[str, ReadyOp]
-    """By their cells' labels."""
-    close: Callable[[], None]
+from powerbench.usercode.sites import Site
 
 
 def named_device(name: str) -> Device:
@@ -59,23 +37,6 @@ def sim_in_use() -> SimGpu:
 def order_seed(device: Device) -> int:
     """With one order for all runs, a warming card would favour the same op in each."""
     return spec_from_environment().seed if device.simulated else secrets.randbits(32)
-
-
-def rig_of(variants: Variants, named: Device | None) -> OwnRig:
-    if named is not None and named.simulated:
-        rig = sim_rig(gpu := sim_in_use())
-        ops = {}
-        for each in variants.ready:
-            cost = getattr(each.op, "sim_cost", None)
-            each.cell = replace(each.cell, paced_by_host=cost is None)
-            ops[each.cell.label()] = ReadyOp(SimOpJob(gpu, each.job, toggles(each.read), cost), each.bits)
-        return OwnRig(rig.device, SIM, rig.clock, rig.sensor, no_backend, ops, variants.close)
-    sites = [each.job.site for each in variants.ready]
-    device, clock = device_of(sites, named), sites[0].clock
-    (sensor,) = open_sensors([device], clock, None)
-    ops = {each.cell.label(): ReadyOp(each.job, each.bits) for each in variants.ready}
-    backend = " and ".join(sorted({site.backend for site in sites}))
-    return OwnRig(device, backend, clock, sensor, no_backend, ops, variants.close)
 
 
 def device_of(sites: Sequence[Site], named: Device | None) -> Device:
@@ -106,7 +67,3 @@ def _listed(gpu: Device | None, named: Device | None) -> Device:
 
 def _described(device: Device) -> str:
     return f"{device.name} ({identity})" if (identity := device.uuid or device.pci) else device.name
-
-
-def no_backend() -> NoReturn:
-    raise NotImplementedError("the user's libraries run their ops")

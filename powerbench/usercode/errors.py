@@ -10,7 +10,7 @@ from powerbench.core.formats import printable, shortened
 from powerbench.core.run import Failure
 
 _LOG = logging.getLogger("powerbench")
-_PACKAGE = str(Path(__file__).parents[2] / "_").removesuffix("_")
+_PACKAGE = str(Path(__file__).parents[1] / "_").removesuffix("_")
 _MOST_CHARACTERS = 6000
 
 

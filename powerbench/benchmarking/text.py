@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.formats import half_width, listing, quantity, shortened, wide_change
 from powerbench.report import text
 from powerbench.results.records import CellResult
 from powerbench.stats.intervals import Interval
-from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.contests import Contest, contests
 from powerbench.workloads.protocol import Section, Summary
 
 _MOST_SENTENCES, _MOST_UNITS = 6, 3

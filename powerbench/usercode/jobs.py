@@ -14,9 +14,9 @@ from powerbench.core.clock import NS, Span
 from powerbench.core.errors import DeviceError
 from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
-from powerbench.workloads.own.benchmarks import Op
-from powerbench.workloads.own.graphs import captured
-from powerbench.workloads.own.sites import Site
+from powerbench.usercode.benchmarks import Op
+from powerbench.usercode.graphs import captured
+from powerbench.usercode.sites import Site
 
 _GRAPH_S, _MOST_IN_GRAPH = 0.002, 200
 _LEFT_OVER = 0.01

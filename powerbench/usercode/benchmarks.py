@@ -54,7 +54,7 @@ class Benchmark:
             raise too_many_cells(self.name, count)
         points = [dict(zip(others, values, strict=True)) for values in product(*others.values())]
         if PATTERN in self.axes:
-            from powerbench.workloads.own.sweeps import swept
+            from powerbench.usercode.sweeps import swept
 
             points = [x | {PATTERN: each} for x in points for each in swept(self.axes[PATTERN], x.get("dtype"))]
         if len(points) > MOST_CELLS:

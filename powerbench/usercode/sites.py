@@ -9,8 +9,8 @@ from typing import Any
 from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
-from powerbench.workloads.own.arrays import arrays_in, library_of, of_type
-from powerbench.workloads.own.cuda_context import CudaContext, context_handle, l2_bytes
+from powerbench.usercode.arrays import arrays_in, library_of, of_type
+from powerbench.usercode.cuda_context import CudaContext, context_handle, l2_bytes
 
 _STREAMS = {
     "torch.cuda:Stream": "cuda_stream",

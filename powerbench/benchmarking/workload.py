@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from powerbench.benchmarking import columns, text
+from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.turns import Turns
 from powerbench.core.flags import Flag
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
-from powerbench.workloads.own import columns, text
-from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.turns import Turns
 from powerbench.workloads.protocol import Summary, Varied, Workload
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class OwnWorkload(Workload[OwnCell]):
         return None
 
     def reopened(self, manifest: Manifest, device: str | None) -> Rig:
-        from powerbench.workloads.own.preparing import reopened
+        from powerbench.benchmarking.preparing import reopened
 
         return reopened(manifest, None, device)
 
@@ -63,9 +63,9 @@ class OwnWorkload(Workload[OwnCell]):
         return text.summary(cells, result.per)
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+        from powerbench.benchmarking import figures
         from powerbench.report.figures.bits import bits_group
         from powerbench.report.figures.sweeps import families, sweep_group
-        from powerbench.workloads.own import figures
 
         found = families(runs, self)
         swept = [*sweep_group("patterns", "Input patterns", found, "op"), *bits_group(found, "op")]

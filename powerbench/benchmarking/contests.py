@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from powerbench.benchmarking.cell import OwnCell
 from powerbench.core.counts import UnitCost, chosen_unit
 from powerbench.results.records import CellResult
-from powerbench.workloads.own.cell import OwnCell
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError, benchmark
-from powerbench.workloads.own.files import load_benchmarks
+from powerbench.usercode.files import load_benchmarks
 
 TWO = """
 import powerbench

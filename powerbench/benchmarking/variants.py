@@ -11,21 +11,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from powerbench.benchmarking.cell import BenchOptions, OwnCell
+from powerbench.benchmarking.checking import FirstCall, OutputCheck
 from powerbench.core.bits import Bits
 from powerbench.core.counts import require_counted, with_first
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing
 from powerbench.core.run import Failure
-from powerbench.workloads.own import arrays, inputs
-from powerbench.workloads.own.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
-from powerbench.workloads.own.cell import BenchOptions, OwnCell
-from powerbench.workloads.own.checking import FirstCall, OutputCheck
-from powerbench.workloads.own.errors import failure_of, log_failure
-from powerbench.workloads.own.jobs import OpJob
-from powerbench.workloads.own.outputs import parts_of
-from powerbench.workloads.own.sites import Site, Sites
-from powerbench.workloads.own.watchdog import time_limit
+from powerbench.usercode import arrays, inputs
+from powerbench.usercode.benchmarks import MOST_CELLS, PATTERN, Benchmark, Case, Op, too_many_cells
+from powerbench.usercode.errors import failure_of, log_failure
+from powerbench.usercode.jobs import OpJob
+from powerbench.usercode.outputs import parts_of
+from powerbench.usercode.sites import Site, Sites
+from powerbench.usercode.watchdog import time_limit
 
 LONGEST_CALL_S = 10.0
 _LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256

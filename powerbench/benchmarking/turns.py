@@ -17,6 +17,9 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
+from powerbench.benchmarking import columns
+from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.paired import LEAST_ROUNDS, PILOT_ROUNDS
 from powerbench.campaign.footprint import SWITCH_S
 from powerbench.campaign.order import Step, trial_order
 from powerbench.campaign.slots import PAUSE_S
@@ -29,15 +32,12 @@ from powerbench.core.plan import USUAL_SWING_S, Plan
 from powerbench.core.run import Outcome
 from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
-from powerbench.workloads.own import columns
-from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.errors import failure_of, log_failure
-from powerbench.workloads.own.paired import LEAST_ROUNDS, PILOT_ROUNDS
+from powerbench.usercode.errors import failure_of, log_failure
 
 if TYPE_CHECKING:
+    from powerbench.benchmarking.rigs import OwnRig
     from powerbench.campaign.runner import Runner
     from powerbench.energy.estimator import Estimator
-    from powerbench.workloads.own.rigs import OwnRig
 
 _ALIKE, _KERNELS_ALIKE = 1.03, 1.1
 """Ops whose clocks are within the first factor need no more time to settle than the sensor does. At the cap their

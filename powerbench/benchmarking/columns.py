@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from powerbench.benchmarking import paired
+from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.bits import METRICS
 from powerbench.core.counts import chosen_unit, rate_column
 from powerbench.results.cells import by_cell
 from powerbench.results.records import CellResult, TrialResult
-from powerbench.workloads.own import paired
-from powerbench.workloads.own.cell import OwnCell
-from powerbench.workloads.own.contests import Contest, contests
 from powerbench.workloads.table import WORKLOADS, workload
 
 _OWN = ("name", "against", "per", "time_effect", "time_effect_ci", "pareto", "cheapest", "fastest", "timing")

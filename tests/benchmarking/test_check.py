@@ -8,9 +8,9 @@ import pytest
 
 import powerbench
 from powerbench.core.errors import WrongResultError
-from powerbench.workloads.own.agreement import require_agreement
-from powerbench.workloads.own.outputs import copy_output
-from tests.own.test_bench import bench, costing
+from powerbench.usercode.agreement import require_agreement
+from powerbench.usercode.outputs import copy_output
+from tests.benchmarking.test_bench import bench, costing
 from tests.support import cli
 
 SCORES = np.random.default_rng(0).normal(size=(100, 100)).astype(np.float32)

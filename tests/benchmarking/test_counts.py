@@ -8,7 +8,7 @@ import pytest
 import powerbench
 from powerbench import PowerbenchError
 from powerbench.sim.gpu import AWAKE_W
-from tests.own.test_bench import _no_heating, bench, costing  # noqa: F401
+from tests.benchmarking.test_bench import _no_heating, bench, costing  # noqa: F401
 from tests.support import cli, cli_json
 
 SMALL, LARGE = (costing(1e-3), {"tokens": 128}), (costing(2e-3), {"tokens": 1024})

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.core.errors import WrongResultError
-from powerbench.workloads.own import arrays
-from powerbench.workloads.own.agreement import require_agreement, says_nothing
-from powerbench.workloads.own.outputs import Output, copy_output, parts_of
+from powerbench.usercode import arrays
+from powerbench.usercode.agreement import require_agreement, says_nothing
+from powerbench.usercode.outputs import Output, copy_output, parts_of
 
 Call = Callable[[], object]
 """Calls an op as it is measured, waits for the device, and returns the output."""

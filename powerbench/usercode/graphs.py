@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from powerbench.core.errors import PowerbenchError
-from powerbench.workloads.own.arrays import is_on_host, library_of
-from powerbench.workloads.own.benchmarks import Op
-from powerbench.workloads.own.cuda_context import captured_nodes
+from powerbench.usercode.arrays import is_on_host, library_of
+from powerbench.usercode.benchmarks import Op
+from powerbench.usercode.cuda_context import captured_nodes
 
 Calls = Callable[[int], object]
 """Calls an op so many times, and returns the last output."""

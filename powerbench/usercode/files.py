@@ -10,8 +10,8 @@ from types import ModuleType
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable
-from powerbench.workloads.own.benchmarks import Benchmark
-from powerbench.workloads.own.errors import described
+from powerbench.usercode.benchmarks import Benchmark
+from powerbench.usercode.errors import described
 
 _MOST_BYTES = 16 << 20
 

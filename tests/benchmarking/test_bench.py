@@ -14,9 +14,9 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError
+from powerbench.benchmarking import paired, variants
 from powerbench.results.loading import load_run
 from powerbench.sim.gpu import AWAKE_W
-from powerbench.workloads.own import paired, variants
 from powerbench.workloads.table import workload
 from tests.rates import assert_rate_is
 from tests.support import cli, cli_json, python

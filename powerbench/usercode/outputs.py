@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
-from powerbench.workloads.own.arrays import library_of, on_host
+from powerbench.usercode.arrays import library_of, on_host
 
 _DEEPEST = 20
 """Deeper nesting is taken for an object that holds itself."""

@@ -11,6 +11,10 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import closed_on_failure
+from powerbench.benchmarking.cell import BenchOptions, OwnCell
+from powerbench.benchmarking.paired import LEAST_ROUNDS, MOST_ROUNDS
+from powerbench.benchmarking.rigs import OwnRig, rig_of
+from powerbench.benchmarking.variants import Variants
 from powerbench.campaign.footprint import Footprint
 from powerbench.campaign.plans import default_lengths_s
 from powerbench.campaign.prepare import Prepared, refuse_another_rig
@@ -22,12 +26,9 @@ from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import check_unused
 from powerbench.store.reader import open_run
-from powerbench.workloads.own.benchmarks import Benchmark, checked_name, checked_ops
-from powerbench.workloads.own.cell import BenchOptions, OwnCell
-from powerbench.workloads.own.files import load_benchmarks, source_of
-from powerbench.workloads.own.paired import LEAST_ROUNDS, MOST_ROUNDS
-from powerbench.workloads.own.rigs import OwnRig, named_device, order_seed, rig_of
-from powerbench.workloads.own.variants import Variants
+from powerbench.usercode.benchmarks import Benchmark, checked_name, checked_ops
+from powerbench.usercode.devices import named_device, order_seed
+from powerbench.usercode.files import load_benchmarks, source_of
 
 _LONGEST_S = 86_400.0
 _MOST_TRIALS = 100_000

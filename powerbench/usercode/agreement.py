@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from powerbench.core.errors import WrongResultError
 from powerbench.core.formats import listing, shortened
 from powerbench.core.trace import Bools, Floats, Ints
-from powerbench.workloads.own.outputs import Output
+from powerbench.usercode.outputs import Output
 
 _TOLERANCES = {52: 1e-7, 23: 2e-3, 10: 1e-2, 4: 8e-2, 3: 0.15, 1: 0.3}
 """For a type with at least so many bits of mantissa. fp32's allows for a product in tf32, and those of fp16 and bf16

@@ -1,1 +1,0 @@
-"""The user's own callables as a workload: `bench`."""
