@@ -1,14 +1,15 @@
 """A whole workload in one file: y = factor · x, over a vector of random floats.
 
-Inside powerbench it would be one more line in the table of workloads. As a script it adds that line itself, and is
+Inside powerbench it would be one more entry in the table of workloads. As a script it adds that entry itself, and is
 then the `powerbench` command:
 
-    printf '[[scale]]\\nfactor = [0, 1, 3]\\n' > plan.toml
+    printf '[[scale]]\\nfactor = [0, 1, 3]\\nlength = [65536, 131072]\\n' > plan.toml
     python examples/scale_workload.py run plan.toml --device sim
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,29 +18,35 @@ from msgspec import Struct
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelJob
 from powerbench.campaign.plan_schema import Axis, values
+from powerbench.campaign.work import Work
+from powerbench.campaign.workload import Workload
 from powerbench.core.cell import Axes, Cell, Traits
 from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
+from powerbench.results.analysis import Analysis, Derived
+from powerbench.results.summary import Summary
 from powerbench.sim.backend import SimJob
-from powerbench.workloads.protocol import Summary, Work, Workload
-from powerbench.workloads.table import WORKLOADS
+from powerbench.workloads.table import PLUGINS, Plugin
 
 SOURCE = """
 KERNEL void scale(GLOBAL float *y, GLOBAL const float *x, u32 length, u32 factor) {
-    u32 at = GROUP * GROUP_SIZE + ITEM;
-    if (at < length) y[at] = factor * x[at];
+    u32 index = GROUP * GROUP_SIZE + ITEM;
+    if (index < length) y[index] = factor * x[index];
 }
 """
+GROUP_SIZE = 64
 
 
 class ScaleEntry(Struct, forbid_unknown_fields=True):
-    """A [[scale]] table of a plan."""
+    """A [[scale]] table of a plan. An axis takes one value or a list."""
 
     factor: Axis[int] = 2
-    length: int = 65536
+    length: Axis[int] = 65536
 
 
 class ScaleCell(Cell, frozen=True, tag="scale"):
+    """One thing to measure, as a run stores it."""
+
     factor: int
     length: int
 
@@ -48,19 +55,26 @@ class ScaleCell(Cell, frozen=True, tag="scale"):
         return Traits(family=self.length, is_baseline=self.factor == 1, device_bytes=8 * self.length)
 
     def axes(self, settings: object = ()) -> Axes:
-        return Axes(workload="scale", experiment="scale", parameter=float(self.factor), size=self.length)
-
-    def op_label(self) -> str:
-        return f"pass over {self.length:,} floats"
+        """Make the factor the parameter of a sweep. Without this method, each field is an axis of the op."""
+        return Axes(
+            workload="scale",
+            experiment="scale",
+            parameter=float(self.factor),
+            op={"length": self.length},
+            op_name=f"pass over {self.length:,} floats",
+        )
 
 
 @dataclass
 class Scale(Work[Any]):
+    """One trial's op and inputs."""
+
     x: np.ndarray
     factor: int
 
     def on_device(self, backend: Any) -> KernelJob:
-        job, grid = KernelJob(backend.queue(), self.x.shape, np.float32, [self.x]), (-(-len(self.x) // 64), 64)
+        job = KernelJob(backend.queue(), self.x.shape, np.float32, [self.x])
+        grid = -(-len(self.x) // GROUP_SIZE), GROUP_SIZE
         backend.build(job, Kernel("scale", text=SOURCE), grid, [np.uint32(len(self.x)), np.uint32(self.factor)])
         return job
 
@@ -77,20 +91,31 @@ class Scale(Work[Any]):
 
 
 class ScaleWorkload(Workload[ScaleCell]):
-    cell_type, entry_type, title = ScaleCell, ScaleEntry, "Scaling"
+    """What a plan needs: the cells of its tables, and their work."""
+
+    entry_type = ScaleEntry
 
     def cells(self, entries: Any, *_: object) -> list[ScaleCell]:
-        return [ScaleCell(factor=factor, length=entry.length) for entry in entries for factor in values(entry.factor)]
+        return [
+            ScaleCell(factor=factor, length=length)
+            for entry in entries
+            for length, factor in product(values(entry.length), values(entry.factor))
+        ]
 
     def work(self, cell: ScaleCell, seed: int) -> Scale:
         return Scale(np.random.default_rng(seed).random(cell.length, np.float32), cell.factor)
 
-    # What follows is optional.
 
-    columns = {"largest": float}  # noqa: RUF012
+class ScaleAnalysis(Analysis):
+    """What a report adds to the common columns and charts. A workload need not have one."""
 
-    def own_columns(self, cell: ScaleCell, result: Any, trials: Any) -> dict[str, Any]:
-        return {"largest": max(each.trial.own["largest"] for each in trials)}
+    title = "Scaling"
+
+    def derive(self, cells: Any, trials: Any, *_: object) -> Derived:
+        def largest(cell: Cell) -> float:
+            return max(result.trial.own["largest"] for result in trials if result.cell == cell)
+
+        return Derived([replace(result, own={"largest": largest(result.cell)}) for result in cells])
 
     def summary(self, result: Any, cells: Any) -> Summary:
         return Summary([f"Scaling made no value above {max(cell.own['largest'] for cell in cells):.2f}."])
@@ -99,5 +124,5 @@ class ScaleWorkload(Workload[ScaleCell]):
 if __name__ == "__main__":
     from powerbench.cli.main import main
 
-    WORKLOADS["scale"] = "__main__:ScaleWorkload"
+    PLUGINS["scale"] = Plugin("__main__:ScaleCell", "__main__:ScaleWorkload", "__main__:ScaleAnalysis")
     main()

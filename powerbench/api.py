@@ -12,7 +12,7 @@ from powerbench.core.counts import require_counted
 from powerbench.core.formats import printable
 from powerbench.report import documents, tables
 from powerbench.results.derive import derive
-from powerbench.results.loading import LoadedRun
+from powerbench.results.records import LoadedRun
 from powerbench.store.reader import open_run
 
 _Variant = Callable[[], object] | tuple[Callable[[], object], Mapping[str, float]]
@@ -133,7 +133,7 @@ class Profile(Run):
 
     @cached_property
     def _totals(self) -> dict[str, Any]:
-        return documents.own(self._result)
+        return self._result.details
 
     def __str__(self) -> str:
         from powerbench.report.plan_text import render_run
@@ -164,7 +164,7 @@ def run(
 
     `plan` is a built-in plan's name, a TOML file, or a dict with a file's keys. The default is `quick`.
     """
-    from powerbench.campaign.prepare import prepare
+    from powerbench.starting import prepare
 
     source = plan if plan is None or isinstance(plan, str | Mapping) else Path(plan)
     wanted = None if device is None else str(device)

@@ -18,7 +18,7 @@ from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.work import Gemm
-from powerbench.workloads.idle.workload import IdleCell
+from powerbench.workloads.idle.cell import IdleCell
 
 WITH_LONG_TRIALS = """
 import sys, powerbench

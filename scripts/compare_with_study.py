@@ -21,7 +21,7 @@ from powerbench.results.records import CellResult, RunResult
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import rank_correlation
 from powerbench.store.reader import open_run
-from powerbench.workloads.memory.workload import FLIPS
+from powerbench.workloads.memory.cell import FLIPS
 
 ROOT = Path(__file__).parent.parent
 Published = dict[tuple[str, str, float], float]
@@ -66,10 +66,10 @@ def _gemms(run: RunResult) -> list[CellResult]:
 
 def _swept_op_alone(run: RunResult) -> RunResult:
     """Without the few cells that `patterns` adds on the whole chip."""
-    swept = Counter(cell.op_axes for cell in _gemms(run)).most_common(1)[0][0]
+    swept = Counter(cell.op_key for cell in _gemms(run)).most_common(1)[0][0]
     return replace(
         run,
-        cells={at: cell for at, cell in run.cells.items() if cell.workload != "gemm" or cell.op_axes == swept},
+        cells={at: cell for at, cell in run.cells.items() if cell.workload != "gemm" or cell.op_key == swept},
     )
 
 
@@ -79,8 +79,8 @@ def _card(run: RunResult) -> str:
 
 def _type(run: RunResult) -> str:
     """The study's name for the run's one op."""
-    (op,) = {cell.op_axes for cell in _gemms(run)}
-    return _TYPES[op.dtype, op.unit]
+    (dtype_and_unit,) = {(cell.op["dtype"], cell.op["unit"]) for cell in _gemms(run)}
+    return _TYPES[dtype_and_unit]
 
 
 def _rho(run: RunResult, published: Published, experiments: Sequence[str] | None = None) -> str | None:

@@ -35,7 +35,7 @@ class BenchOptions(Struct, frozen=True, kw_only=True):
         return self.max_s or 10 + 2.5 * cells
 
 
-class OwnCell(Cell, frozen=True, tag="own"):
+class BenchCell(Cell, frozen=True, tag="own"):
     benchmark: str
     variant: str
     values: Values
@@ -85,7 +85,18 @@ class OwnCell(Cell, frozen=True, tag="own"):
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         experiment, parameter = experiment_of(self.pattern or "")
         own = None if experiment else self.pattern
-        return Axes(workload="own", kernel=self.kernel, experiment=experiment, parameter=parameter, a=own, b=own)
+        return Axes(
+            workload="own",
+            experiment=experiment,
+            parameter=parameter,
+            inputs={"a": own, "b": own},
+            inputs_name=own or "",
+            op={"kernel": self.kernel},
+            op_name=self.kernel,
+        )
+
+    def op_label(self) -> str:
+        return ""
 
     def label(self, numbered: bool = False) -> str:
         return printable(labelled(self.name, self.values))

@@ -1,17 +1,18 @@
 """The results of the user's cells: their axes, their effects, which of them no other beats, and which win a sweep."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from powerbench.benchmarking import paired
-from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.cell import BenchCell
 from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.bits import METRICS
 from powerbench.core.counts import chosen_unit, rate_column
+from powerbench.report.columns import AXIS_COLUMNS, PI_COLUMNS
 from powerbench.results.cells import by_cell
-from powerbench.results.records import CellResult, TrialResult
-from powerbench.workloads.table import WORKLOADS, workload
+from powerbench.results.records import CELL_FIGURES, CellResult, TrialResult
+from powerbench.stats.stopping import falls_short, trials_needed
 
 _OWN = ("name", "against", "per", "time_effect", "time_effect_ci", "pareto", "cheapest", "fastest", "timing")
 _OF_CHECK = ("checked", "unchecked")
@@ -23,9 +24,9 @@ _SHARED = {"dtype": str, "m": int, "n": int, "k": int, "size": int}
 class _ByRound:
     """A cell's energy and time for one op, in each round."""
 
-    cell: OwnCell
-    energy_j: paired.Rounds
-    time_s: paired.Rounds
+    cell: BenchCell
+    energy_j: paired.ByRound
+    time_s: paired.ByRound
 
     def per(self, unit: str | None) -> "_ByRound":
         """Return the same for one unit of the cell's work. None stands for one op."""
@@ -38,21 +39,21 @@ def _by_label(trials: Sequence[TrialResult]) -> dict[str, _ByRound]:
     return {
         cell.label(): _ByRound(cell, paired.energies_j(of_cell), paired.times_s(of_cell))
         for of_cell in by_cell(trials).values()
-        if isinstance(cell := of_cell[0].cell, OwnCell)
+        if isinstance(cell := of_cell[0].cell, BenchCell)
     }
 
 
 def rounds_needed(trials: Sequence[TrialResult]) -> int:
     """Return the rounds that the least steady comparison needs to reach its precision."""
-    return max((paired.rounds_needed(ratios, cell.options.precision) for cell, ratios in _judged(trials)), default=0)
+    return max((trials_needed(ratios, cell.options.precision) for cell, ratios in _judged(trials)), default=0)
 
 
-def short_of_precision(trials: Sequence[TrialResult]) -> set[OwnCell]:
+def short_of_precision(trials: Sequence[TrialResult]) -> set[BenchCell]:
     """Return the cells whose run ended before their interval was as tight as was asked."""
-    return {cell for cell, ratios in _judged(trials) if paired.falls_short(ratios, cell.options.precision)}
+    return {cell for cell, ratios in _judged(trials) if falls_short(ratios, cell.options.precision)}
 
 
-def _judged(trials: Sequence[TrialResult]) -> Iterator[tuple[OwnCell, list[float]]]:
+def _judged(trials: Sequence[TrialResult]) -> Iterator[tuple[BenchCell, list[float]]]:
     """Yield the log ratios that `precision` applies to: a cell's energy against its baseline's, or its own.
 
     With no sensor they are of time.
@@ -73,7 +74,7 @@ def compared(results: Sequence[CellResult], trials: Sequence[TrialResult], per: 
     """Add each cell's own columns. Cells that all count a unit are compared for the same amount of it."""
     by_label = _by_label(trials)
     cells = [rounds.cell for rounds in by_label.values()]
-    variants: dict[str, list[OwnCell]] = {}
+    variants: dict[str, list[BenchCell]] = {}
     for cell in cells:
         variants.setdefault(cell.first, []).append(cell)
     contest_of = {entry.cell: contest for contest in contests(results, per) for entry in contest.entries}
@@ -106,7 +107,7 @@ def compared(results: Sequence[CellResult], trials: Sequence[TrialResult], per: 
     return finished
 
 
-def _shared_unit(cells: Sequence[OwnCell], wanted: str | None) -> str | None:
+def _shared_unit(cells: Sequence[BenchCell], wanted: str | None) -> str | None:
     counted = [dict(cell.counts) for cell in cells]
     return chosen_unit([unit for unit in counted[0] if all(unit in counts for counts in counted)], wanted)
 
@@ -122,10 +123,9 @@ def _beats(one: _ByRound, other: _ByRound) -> bool:
     return all(change.interval is not None and change.interval[1] < 0 for change in changes)
 
 
-def _axis_columns(cells: Sequence[OwnCell]) -> dict[OwnCell, dict[str, Any]]:
+def _axis_columns(cells: Sequence[BenchCell]) -> dict[BenchCell, dict[str, Any]]:
     """Return each cell's axes as columns of one type each. An axis whose name is taken goes by `axis_NAME`."""
-    taken = {"simulated", *_OWN, *_OF_CHECK, *METRICS, *(column.name for column in fields(CellResult))}
-    taken |= {name for tag in WORKLOADS for name in workload(tag).columns}
+    taken = {"simulated", *_OWN, *_OF_CHECK, *METRICS, *AXIS_COLUMNS, *CELL_FIGURES, *PI_COLUMNS}
     taken |= {rate_column(unit) for cell in cells for unit, _ in cell.counts}
     types: dict[str, set[type]] = {}
     for cell in cells:

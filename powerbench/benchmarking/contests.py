@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.cell import BenchCell
 from powerbench.core.counts import UnitCost, chosen_unit
 from powerbench.results.records import CellResult
 
@@ -17,9 +17,9 @@ class Contest:
     entries: Sequence[CellResult]
 
     @property
-    def cells(self) -> list[OwnCell]:
+    def cells(self) -> list[BenchCell]:
         """What each entry ran."""
-        return [cast(OwnCell, entry.cell) for entry in self.entries]
+        return [cast(BenchCell, entry.cell) for entry in self.entries]
 
     @property
     def cheapest(self) -> CellResult | None:
@@ -47,10 +47,10 @@ class Contest:
 
 def contests(results: Sequence[CellResult], wanted_unit: str | None) -> list[Contest]:
     """Group the cells that can be ranked by a counted unit. Benchmarks that share a baseline make one group."""
-    cells = {result.cell.label(): result.cell for result in results if isinstance(result.cell, OwnCell)}
+    cells = {result.cell.label(): result.cell for result in results if isinstance(result.cell, BenchCell)}
     groups: dict[tuple[str, str | None], list[CellResult]] = {}
     for result in results:
-        if isinstance(cell := result.cell, OwnCell) and cell.counts:
+        if isinstance(cell := result.cell, BenchCell) and cell.counts:
             groups.setdefault((cells.get(cell.first, cell).benchmark, cell.pattern), []).append(result)
     found = []
     for entries in groups.values():

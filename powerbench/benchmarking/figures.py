@@ -5,13 +5,13 @@ from functools import partial
 
 from matplotlib.figure import FigureBase
 
-from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.cell import BenchCell
 from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.counts import UnitCost
 from powerbench.core.formats import shortened
-from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, errors, logarithmic, prefixed
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import CellResult
+from powerbench.report.figures.panels import INK, errors, logarithmic, prefixed
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import CellResult, LoadedRun
 from powerbench.usercode.benchmarks import PATTERN
 
 _MOST_PANELS, _MOST_NAMED, _MOST_TICKS = 12, 8, 16
@@ -42,7 +42,7 @@ def sweep_group(runs: Sequence[LoadedRun]) -> Group:
     return Group("sweeps", "The cheapest and the fastest", caption, panels, list(styles.values()), simulated)
 
 
-def _place(cell: OwnCell) -> str:
+def _place(cell: BenchCell) -> str:
     """Write the values of a cell's axes, which are its place along a sweep."""
     return ", ".join(str(value) for axis, value in cell.values if axis != PATTERN)
 
@@ -85,7 +85,7 @@ def pareto_group(runs: Sequence[LoadedRun]) -> Group:
     """Make a panel of energy against time for each set of variants."""
     sets: dict[tuple[str, str | None], _Series] = {}
     for number, run in enumerate(runs):
-        cells = [(result, result.cell) for result in run.result.cells.values() if isinstance(result.cell, OwnCell)]
+        cells = [(result, result.cell) for result in run.result.cells.values() if isinstance(result.cell, BenchCell)]
         with_variants = {cell.first for _, cell in cells if cell.first != cell.label()}
         for result, cell in cells:
             if cell.first in with_variants and result.own["pareto"] is not None and result.parameter is None:
@@ -120,7 +120,7 @@ def _draw_pareto(series: _Series, unit: str | None, place: FigureBase) -> None:
         whiskers = errors([cost.energy_j or 0.0], [cost.energy_ci_j]) / scale_j
         face = style.colour if result.own["pareto"] else "white"
         axes.errorbar([x], [y], whiskers, elinewidth=0.7, markerfacecolor=face, **style.points)
-        if isinstance(cell := result.cell, OwnCell) and (len(points) <= _MOST_NAMED or result.own["pareto"]):
+        if isinstance(cell := result.cell, BenchCell) and (len(points) <= _MOST_NAMED or result.own["pareto"]):
             name = shortened(cell.variant or cell.benchmark, 20)
             axes.annotate(name, (x, y), (0, 5), textcoords="offset points", ha="center", size=7.5)
     axes.set(xlabel=f"time/{unit or 'op'} ({time_unit})", ylabel=f"energy/{unit or 'op'} ({energy_unit})")

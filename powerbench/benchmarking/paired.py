@@ -1,65 +1,46 @@
-"""Sets cells against one another round by round, and plans how many rounds that takes."""
+"""Sets cells against one another round by round, so that what drifts through a run cancels."""
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
 from powerbench.results.records import TrialResult
-from powerbench.stats.intervals import Interval, t95
+from powerbench.stats.intervals import Interval
+from powerbench.stats.stopping import log_half_width
 
-LEAST_ROUNDS, PILOT_ROUNDS, MOST_ROUNDS = 3, 10, 1000
-_SPARE = 1.25
-"""Without spare rounds, half of all runs would end just short of their precision."""
-_LEAST_ERROR = 1e-6
-
-Rounds = Mapping[int, float]
-"""One figure of a cell, by round."""
+ByRound = Mapping[int, float]
+"""One figure of a cell, by the number of the round."""
 
 
-def energies_j(trials: Sequence[TrialResult]) -> Rounds:
-    return {each.trial.round: joules for each in trials if (joules := each.energy_per_op_j) and joules > 0}
-
-
-def times_s(trials: Sequence[TrialResult]) -> Rounds:
-    return {each.trial.round: seconds for each in trials if (seconds := each.time_per_op_s)}
-
-
-def log_ratios(cell: Rounds, baseline: Rounds | None) -> list[float]:
-    """In the rounds that both have. With no baseline, the logarithms of its own figures."""
-    if baseline is None:
-        return [math.log(cell[at]) for at in sorted(cell)]
-    return [math.log(cell[at] / baseline[at]) for at in sorted(cell) if at in baseline]
-
-
-class Change(NamedTuple):
-    """A figure against its baseline's, as a share of that."""
+class PairedChange(NamedTuple):
+    """How far a figure is above its baseline's, as a share of that, with its 95% interval."""
 
     share: float | None = None
     interval: Interval | None = None
 
 
-def change(cell: Rounds, baseline: Rounds) -> Change:
-    """By the geometric mean of the rounds' ratios."""
-    if len(ratios := log_ratios(cell, baseline)) < 2:
-        return Change(math.expm1(ratios[0]) if ratios else None)
-    mean, half = fmean(ratios), _half_width(ratios)
-    return Change(math.expm1(mean), (math.expm1(mean - half), math.expm1(mean + half)))
+def energies_j(trials: Sequence[TrialResult]) -> ByRound:
+    """Return the energy of one op in each round that has it."""
+    return {trial.trial.round: joules for trial in trials if (joules := trial.energy_per_op_j) and joules > 0}
 
 
-def rounds_needed(ratios: Sequence[float], precision: float) -> int:
-    """Stein's rule. The pilot alone decides: stopping once the interval looks tight would make it too narrow."""
-    if len(pilot := ratios[:PILOT_ROUNDS]) < 2:
-        return LEAST_ROUNDS
-    return math.ceil(min(_SPARE * (t95(len(pilot) - 1) * stdev(pilot) / precision) ** 2, 1e9))
+def times_s(trials: Sequence[TrialResult]) -> ByRound:
+    """Return the time of one op in each round that has it."""
+    return {trial.trial.round: seconds for trial in trials if (seconds := trial.time_per_op_s)}
 
 
-def falls_short(ratios: Sequence[float], precision: float) -> bool:
-    """Whether the run ended before the rounds that were needed, with an interval wider than `precision`."""
-    return len(ratios) < 2 or (_half_width(ratios) > precision and len(ratios) < rounds_needed(ratios, precision))
+def log_ratios(cell: ByRound, baseline: ByRound | None) -> list[float]:
+    """Return log(cell / baseline) for each round that both have. With no baseline, return log(cell)."""
+    if baseline is None:
+        return [math.log(cell[round_]) for round_ in sorted(cell)]
+    return [math.log(cell[round_] / baseline[round_]) for round_ in sorted(cell) if round_ in baseline]
 
 
-def _half_width(ratios: Sequence[float]) -> float:
-    """Stein's 95% interval, or a wider one if later rounds scatter more than the pilot did."""
-    pilot = ratios[:PILOT_ROUNDS]
-    return t95(len(pilot) - 1) * max(max(stdev(pilot), stdev(ratios)) / math.sqrt(len(ratios)), _LEAST_ERROR)
+def change(cell: ByRound, baseline: ByRound) -> PairedChange:
+    """Return the change from the baseline to a cell, as the geometric mean of the rounds' ratios."""
+    ratios = log_ratios(cell, baseline)
+    if len(ratios) < 2:
+        return PairedChange(math.expm1(ratios[0]) if ratios else None)
+    mean, half = fmean(ratios), log_half_width(ratios)
+    return PairedChange(math.expm1(mean), (math.expm1(mean - half), math.expm1(mean + half)))

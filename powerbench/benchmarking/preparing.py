@@ -11,36 +11,45 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import closed_on_failure
-from powerbench.benchmarking.cell import BenchOptions, OwnCell
-from powerbench.benchmarking.paired import LEAST_ROUNDS, MOST_ROUNDS
-from powerbench.benchmarking.rigs import OwnRig, rig_of
+from powerbench.benchmarking.cell import BenchCell, BenchOptions
+from powerbench.benchmarking.rigs import BenchRig, rig_of
+from powerbench.benchmarking.rounds import Rounds
 from powerbench.benchmarking.variants import Variants
 from powerbench.campaign.footprint import Footprint
-from powerbench.campaign.plans import default_lengths_s
+from powerbench.campaign.lengths import default_lengths
 from powerbench.campaign.prepare import Prepared, refuse_another_rig
 from powerbench.campaign.rig import choice_of
+from powerbench.campaign.runner import Chores
+from powerbench.campaign.session import Progress, Session
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable
 from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
+from powerbench.stats.stopping import LEAST_TRIALS
 from powerbench.store.calibrations import model_for
 from powerbench.store.files import check_unused
 from powerbench.store.reader import open_run
+from powerbench.store.stored_run import StoredRun
 from powerbench.usercode.benchmarks import Benchmark, checked_name, checked_ops
 from powerbench.usercode.devices import named_device, order_seed
 from powerbench.usercode.files import load_benchmarks, source_of
 
 _LONGEST_S = 86_400.0
+_MOST_ROUNDS = 1000
 _MOST_TRIALS = 100_000
 Tell = Callable[[str], None]
 
 
-class _TimeLimited(Prepared):
-    """A run whose plan has as many rounds as could fit in its time."""
+class _PreparedBench(Prepared):
+    """A run of `bench`, whose plan has as many rounds as could fit in its time."""
+
+    def _measure(self, session: Session, progress: Progress, chores: Chores) -> None:
+        rig = session.keep_open(cast(BenchRig, self.rig))
+        Rounds(session, rig.ops, progress).run()
 
     @property
     def footprint(self) -> Footprint:
-        planned, first = super().footprint, cast(OwnCell, self.plan.cells[0])
+        planned, first = super().footprint, cast(BenchCell, self.plan.cells[0])
         limit_s = first.options.seconds_for(len(self.plan.cells))
         return dataclasses.replace(planned, expected_s=min(planned.expected_s, limit_s))
 
@@ -110,33 +119,40 @@ def prepare(
         variants.prepare()
         rig = rig_of(variants, named)
     model, cells = model_for(rig.device), tuple(each.cell for each in variants.ready)
-    settle_s, count_s = default_lengths_s(rig, model, short=True)
+    settle_s, count_s = default_lengths(rig.device, model, short=True)
     fitting = math.ceil(options.seconds_for(len(cells)) / len(cells) / (settle_s + count_s))
-    rounds = max(min(fitting, MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_ROUNDS)
+    rounds = max(min(fitting, _MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_TRIALS)
     seed = order_seed(rig.device)
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
     failures = tuple(variants.failures)
     manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, failures=failures)
-    return _TimeLimited(rig, plan, manifest, out)
+    return _PreparedBench(rig, plan, manifest, out)
 
 
 def prepare_again(given: object, counts: object, device: str | None, out: Path | None) -> Prepared:
     """Resumes a run of a program's callables, with the options that it began with."""
     if out is None:
         raise PowerbenchError("name the run to resume, as `out`")
-    manifest = (stored := open_run(out)).manifest
-    if manifest.plan is None or not isinstance(first := manifest.plan.cells[0], OwnCell):
+    stored = open_run(out)
+    if stored.manifest.plan is None or not isinstance(first := stored.manifest.plan.cells[0], BenchCell):
         raise PowerbenchError(f"{out} is not a run of `bench`")
-    rig = reopened(manifest, benchmarks_of(given, counts, first.options), device or choice_of(manifest.devices[0]))
-    with closed_on_failure(rig):
-        refuse_another_rig(out, manifest, rig)
-    return Prepared(rig, manifest.plan, manifest, stored.path)
+    return prepare_resumed(stored, benchmarks_of(given, counts, first.options), device)
 
 
-def reopened(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> OwnRig:
-    """The rig of a stored run, with its ops set up again. Without `benchmarks`, from its file."""
+def prepare_resumed(stored: StoredRun, benchmarks: Sequence[Benchmark] | None, device: str | None) -> Prepared:
+    """Return a stopped run, ready to go on. Without `benchmarks`, they are loaded from the file that it began with."""
+    manifest = stored.manifest
     assert manifest.plan is not None
-    options = next(cell.options for cell in manifest.plan.cells if isinstance(cell, OwnCell))
+    rig = _reopened(manifest, benchmarks, device or choice_of(manifest.devices[0]))
+    with closed_on_failure(rig):
+        refuse_another_rig(stored.path, manifest, rig)
+    return _PreparedBench(rig, manifest.plan, manifest, stored.path)
+
+
+def _reopened(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> BenchRig:
+    """Set a stored run's ops up again, and return their rig."""
+    assert manifest.plan is not None
+    options = next(cell.options for cell in manifest.plan.cells if isinstance(cell, BenchCell))
     named = None if device is None else named_device(device)
     if benchmarks is None:
         if options.file is None:

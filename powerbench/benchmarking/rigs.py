@@ -1,45 +1,71 @@
-"""The device whose sensor reads the user's ops. Their own libraries run them, so it needs no backend."""
+"""The user's ops as jobs, and the device whose sensor reads them. Their own libraries run them, and no backend."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from powerbench.benchmarking.variants import Variants
-from powerbench.campaign.rig import SIM, Rig, no_backend, sim_rig
+from powerbench.campaign.rig import SIM, SensedDevice, sim_rig
 from powerbench.core.bits import Bits
+from powerbench.core.clock import Span
 from powerbench.core.device import Device
+from powerbench.core.errors import DeviceError
 from powerbench.sensors.registry import open_sensors
 from powerbench.usercode.devices import device_of, sim_in_use
 from powerbench.usercode.inputs import toggles
 from powerbench.usercode.jobs import OpJob, SimOpJob
 
 
-class ReadyOp(NamedTuple):
-    job: OpJob | SimOpJob
-    bits: Bits | None
+class OpRaisedError(Exception):
+    """Carries what a user's op raised, so that it is not confused with an error in storing the run."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class ReadyOp:
+    """A warm op that can take turns. `bits` are the bit metrics of its inputs, if it has a pattern."""
+
+    def __init__(self, job: OpJob | SimOpJob, bits: Bits | None) -> None:
+        self._job, self.bits, self.batch, self.wait = job, bits, job.batch, job.wait
+
+    def submit(self, ops: int) -> Callable[[], Span]:
+        """Queue so many calls of the op. Raise OpRaisedError if one raises."""
+        try:
+            return self._job.submit(ops)
+        except DeviceError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise OpRaisedError(error) from error
 
 
 @dataclass(frozen=True)
-class OwnRig(Rig):
+class BenchRig(SensedDevice):
+    """A device, with the ops that are ready to be measured on it."""
+
     ops: Mapping[str, ReadyOp]
     """By their cells' labels."""
     close: Callable[[], None]
 
 
-def rig_of(variants: Variants, named: Device | None) -> OwnRig:
+def rig_of(variants: Variants, named: Device | None) -> BenchRig:
+    """Open the sensor of the device that the ops use. `named` is the device that the user asked for, if any."""
     if named is not None and named.simulated:
-        rig = sim_rig(gpu := sim_in_use())
-        ops = {}
-        for each in variants.ready:
-            cost = getattr(each.op, "sim_cost", None)
-            each.cell = replace(each.cell, paced_by_host=cost is None)
-            ops[each.cell.label()] = ReadyOp(SimOpJob(gpu, each.job, toggles(each.read), cost), each.bits)
-        return OwnRig(rig.device, SIM, rig.clock, rig.sensor, no_backend, ops, variants.close)
-    sites = [each.job.site for each in variants.ready]
+        return _simulated_rig(variants)
+    sites = [variant.job.site for variant in variants.ready]
     device, clock = device_of(sites, named), sites[0].clock
     (sensor,) = open_sensors([device], clock, None)
-    ops = {each.cell.label(): ReadyOp(each.job, each.bits) for each in variants.ready}
+    ops = {variant.cell.label(): ReadyOp(variant.job, variant.bits) for variant in variants.ready}
     backend = " and ".join(sorted({site.backend for site in sites}))
-    return OwnRig(device, backend, clock, sensor, no_backend, ops, variants.close)
+    return BenchRig(device, backend, clock, sensor, ops, variants.close)
+
+
+def _simulated_rig(variants: Variants) -> BenchRig:
+    gpu = sim_in_use()
+    rig, ops = sim_rig(gpu), {}
+    for variant in variants.ready:
+        cost = getattr(variant.op, "sim_cost", None)
+        variant.cell = replace(variant.cell, paced_by_host=cost is None)
+        ops[variant.cell.label()] = ReadyOp(SimOpJob(gpu, variant.job, toggles(variant.read), cost), variant.bits)
+    return BenchRig(rig.device, SIM, rig.clock, rig.sensor, ops, variants.close)

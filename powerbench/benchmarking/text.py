@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from powerbench.benchmarking.cell import OwnCell
+from powerbench.benchmarking.cell import BenchCell
 from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.formats import half_width, listing, quantity, shortened, wide_change
 from powerbench.report import text
 from powerbench.results.records import CellResult
+from powerbench.results.summary import Section, Summary
 from powerbench.stats.intervals import Interval
-from powerbench.workloads.protocol import Section, Summary
 
 _MOST_SENTENCES, _MOST_UNITS = 6, 3
 _TIMINGS = {"events": "CUDA events", "graph": "CUDA events, in a CUDA graph", "host": "the host's clock"}
@@ -16,7 +16,7 @@ _TIMINGS = {"events": "CUDA events", "graph": "CUDA events, in a CUDA graph", "h
 
 def summary(cells: Sequence[CellResult], per: str | None) -> Summary:
     """Sum up a run of `bench`. `per` is the unit of work that the reader asked to go by."""
-    own = [result.cell for result in cells if isinstance(result.cell, OwnCell)]
+    own = [result.cell for result in cells if isinstance(result.cell, BenchCell)]
     # Within a sweep of patterns, the table of experiments tells the effects.
     compared = [result for result in cells if result.own["against"] and result.parameter is None]
     ranked = [contest for contest in contests(cells, per) if contest.entries[0].parameter is None]
@@ -112,7 +112,7 @@ def _sentence(cell: CellResult) -> str:
     return f"{cell.cell.label()}, against {cell.own['against']}{work}: {', and '.join(said)}."
 
 
-def _controls(own: Sequence[OwnCell], cells: Sequence[CellResult]) -> list[str]:
+def _controls(own: Sequence[BenchCell], cells: Sequence[CellResult]) -> list[str]:
     said, rounds, options = [], max(each.trials for each in cells), own[0].options
     if any(each.own["against"] for each in cells):
         said.append(f"The ops took turns in {rounds} shuffled rounds, and each Δ pairs those of one round.")
@@ -134,7 +134,7 @@ def _controls(own: Sequence[OwnCell], cells: Sequence[CellResult]) -> list[str]:
     return [" ".join(said), *checks] if said else checks
 
 
-def _check_notes(cells: Sequence[OwnCell]) -> list[str]:
+def _check_notes(cells: Sequence[BenchCell]) -> list[str]:
     """Say what the check of outputs showed, and name all that it left out."""
     variants = [cell for cell in cells if cell.first != cell.label()]
     notes = []

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from powerbench.benchmarking.cell import BenchOptions, OwnCell
+from powerbench.benchmarking.cell import BenchCell, BenchOptions
 from powerbench.benchmarking.checking import FirstCall, OutputCheck
 from powerbench.core.bits import Bits
 from powerbench.core.counts import require_counted, with_first
@@ -25,7 +25,7 @@ from powerbench.usercode.errors import failure_of, log_failure
 from powerbench.usercode.jobs import OpJob
 from powerbench.usercode.outputs import parts_of
 from powerbench.usercode.sites import Site, Sites
-from powerbench.usercode.watchdog import time_limit
+from powerbench.usercode.watchdog import require_repeatable, warning_if_slow
 
 LONGEST_CALL_S = 10.0
 _LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256
@@ -36,7 +36,7 @@ _MOST_UNCHECKED = 20
 class Variant:
     """One op, on its way to be measured."""
 
-    cell: OwnCell
+    cell: BenchCell
     case: Case
     op: Op
     job: OpJob = field(init=False)
@@ -131,7 +131,7 @@ class Variants:
     def _set_up(self, case: Case) -> list[Variant]:
         with self._guarded(case.label):
             ops, counts = case.set_up()
-            cell = partial(OwnCell, case.benchmark.name, values=tuple(case.values.items()), options=self._options)
+            cell = partial(BenchCell, case.benchmark.name, values=tuple(case.values.items()), options=self._options)
             return [
                 Variant(cell(variant=name, counts=with_first(counts[name], self._options.per)), case, op)
                 for name, op in ops.items()
@@ -162,7 +162,7 @@ class Variants:
         return warm if check is None or not warm or warm[0] is not rivals[0] else self._checked(check, warm)
 
     def _first_call(self, variant: Variant) -> object:
-        with time_limit(variant.cell.label(), self._limit_s):
+        with warning_if_slow(variant.cell.label(), self._limit_s):
             output = variant.op()
             _refuse_set_up(output)
             held, returned = arrays.reachable(variant.op), arrays.reachable(parts_of(output) or output)
@@ -201,8 +201,7 @@ class Variants:
 
     def _warm_up(self, variant: Variant) -> None:
         job, site = variant.job, variant.job.site
-        with time_limit(variant.cell.label(), self._limit_s):
-            job.submit(1)()
+        require_repeatable(variant.cell.label(), lambda: job.submit(1)(), self._limit_s)
         self._changed |= variant.changes.found()
         copies, size = [variant.op], _bytes(variant.held, site)
         if self._options.rotate and size:
@@ -231,7 +230,7 @@ class Variants:
         site, copies, held = variant.job.site, [variant.op], list(variant.held)
         for _ in range(min(math.ceil(max(2 * site.cache_bytes, _LEAST_ROTATED_BYTES) / size), _MOST_COPIES) - 1):
             op = variant.case.set_up().variants[variant.cell.variant]
-            with time_limit(variant.cell.label(), self._limit_s):
+            with warning_if_slow(variant.cell.label(), self._limit_s):
                 site.wait(op())
             copies.append(op)
             held += arrays.arrays_in(arrays.reachable(op))

@@ -80,10 +80,3 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "shapes": {"short_trials": True, "rounds": 1, "reference_every": 0, "gemm": _SHAPES},
     "paper": {**_STUDY, "rounds": 3, "gemm": [{"experiment": "all"}], "hold": [{"hold_s": 0.4}], "flip": [{}]},
 }
-EARLIER: dict[str, dict[str, Any]] = {
-    "quick": {"short_trials": False},
-    "nightly": {"short_trials": False, "rounds": 3},
-    "patterns": {"rounds": 5, "gemm": [{"experiment": "all", "points": 4}]},
-    "paper": {"hold": [{}]},
-}
-"""The keys in which a released plan differed, so that a run that began with it still resumes by its name."""

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from powerbench.backends.protocol import Job
 from powerbench.campaign.drive import size_batch
 from powerbench.campaign.rig import Rig
+from powerbench.campaign.work import Work
 from powerbench.core.clock import NS, Clock, Span
 from powerbench.core.device import Source
 from powerbench.core.errors import SensorError
@@ -15,7 +16,6 @@ from powerbench.core.trace import Reading, Trace
 from powerbench.energy.calibration import fit_responses
 from powerbench.energy.windows import most_processes
 from powerbench.sensors.sampler import Sampler
-from powerbench.workloads.protocol import Work
 
 _LOAD_S = 19.5
 _BATCH_S = 0.004

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
+from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, USUAL_CAP_PERIOD_S, Lengths
 from powerbench.core.cell import Cell, Stage
-from powerbench.core.plan import USUAL_SWING_S, Plan
+from powerbench.core.plan import Plan
 
-SWITCH_S = 0.4
-"""The least that a load settles for after a pause or another kernel. It waits on while its power still moves."""
 MOST_UNCHECKED = 2
 MOST_SPENT_BYTES = 1 << 30
 """Of finished jobs that are yet to be closed."""
@@ -41,7 +40,9 @@ def footprint(plan: Plan, has_sensor: bool) -> Footprint:
     seconds = sum(plan.trials_of(cell) * (_trial_s(plan, cell, has_sensor) + _OVERRUN_S) for cell in plan.cells)
     if has_sensor:
         switches = sum(not traits.at_cap for traits in by_code) * (plan.rounds if len(by_code) > 1 else 1)
-        seconds += switches * max(SWITCH_S - plan.settle_s, 0.0) + sum(traits.search_s for traits in by_code)
+        seconds += switches * max(SETTLE_AFTER_PAUSE_S - plan.settle_s, 0.0) + sum(
+            traits.search_s for traits in by_code
+        )
     # One slot's job is loaded while another's runs.
     kept = {(cell.tag, cell.traits.code, cell.traits.family): cell.traits for cell in loads if cell.traits.stays_loaded}
     passing = max((cell.traits.device_bytes for cell in plan.cells if not cell.traits.stays_loaded), default=0)
@@ -57,7 +58,8 @@ def footprint(plan: Plan, has_sensor: bool) -> Footprint:
 def _trial_s(plan: Plan, cell: Cell, has_sensor: bool) -> float:
     if cell.traits.counted_ops:
         return plan.settle_s
-    return sum(plan.whole_periods_s(USUAL_SWING_S) if cell.traits.at_cap and has_sensor else plan.lengths_s(cell))
+    period_s = USUAL_CAP_PERIOD_S if cell.traits.at_cap and has_sensor else None
+    return sum(Lengths(*plan.lengths_s(cell)).at_cap(period_s))
 
 
 def _host_bytes(plan: Plan) -> int:

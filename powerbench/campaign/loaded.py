@@ -5,8 +5,8 @@ from typing import Any
 
 from powerbench.backends.protocol import Backend, Job
 from powerbench.campaign.footprint import MOST_SPENT_BYTES
+from powerbench.campaign.work import Work
 from powerbench.core.cell import Cell
-from powerbench.workloads.protocol import Work
 
 _MOST_SPENT = 200
 

@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import ExitStack
 
-from powerbench.campaign.rig import Rig
+from powerbench.campaign.rig import SensedDevice
 from powerbench.core.clock import NS
 from powerbench.core.device import Source
 from powerbench.core.errors import PowerbenchError, SensorError
@@ -17,7 +17,7 @@ from powerbench.store.writer import RunWriter
 class Monitor:
     """Samples a run's sensor. On a device with none it reads nothing, and never waits."""
 
-    def __init__(self, rig: Rig, model: SensorModel, writer: RunWriter, keep_s: float) -> None:
+    def __init__(self, rig: SensedDevice, model: SensorModel, writer: RunWriter, keep_s: float) -> None:
         self._rig = rig
         self._model = model
         self._writer = writer

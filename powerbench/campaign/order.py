@@ -1,18 +1,12 @@
-"""Puts a plan's trials in order, and makes their inputs ahead of their turn."""
+"""Puts a plan's trials in order."""
 
-import os
-from collections import deque
-from collections.abc import Generator, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from powerbench.core.cell import Stage
 from powerbench.core.plan import Plan
-from powerbench.workloads.protocol import Work
-from powerbench.workloads.table import workload_of
 
 
 @dataclass(frozen=True)
@@ -44,28 +38,6 @@ def trial_order(plan: Plan) -> list[Step]:
     for number in range(plan.rounds):
         order += _round(plan, staged[Stage.LOAD], number) + [(number, index, 0) for index in staged[Stage.HOT]]
     return [Step(*key, _seed(plan, *key[:2])) for key in order]
-
-
-def work_of(plan: Plan, step: Step) -> Work[Any] | None:
-    return workload_of(cell := plan.cells[step.cell]).work(cell, step.seed)
-
-
-def inputs_ahead(plan: Plan, steps: Sequence[Step], ahead: int) -> Generator[Future[Work[Any] | None], None, None]:
-    """Each step's work, begun so many steps early that the GPU need not wait for it. With 0, between trials."""
-    threads = ThreadPoolExecutor(max(min(ahead, os.cpu_count() or 1), 1), "powerbench-inputs")
-    coming: deque[Future[Work[Any] | None]] = deque()
-    references: dict[int, Future[Work[Any] | None]] = {}
-    try:
-        for step in steps:
-            coming.append(references.get(step.cell) or threads.submit(work_of, plan, step))
-            if plan.cells[step.cell].traits.is_reference:
-                references[step.cell] = coming[-1]
-            if len(coming) > ahead:
-                yield coming.popleft()
-        while coming:
-            yield coming.popleft()
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def _round(plan: Plan, loads: list[int], number: int) -> list[tuple[int, int, int]]:

@@ -2,17 +2,44 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
+from types import GenericAlias
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from powerbench.campaign.plan_schema import PlanFile, plan_type
+from powerbench.campaign.plan_schema import NAMES_A_FILE, PlanFile
+from powerbench.campaign.workload import workloads
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.spelling import suggestion
 
 _T = TypeVar("_T")
+
+
+def plan_type() -> type[PlanFile]:
+    """Return the type of a whole plan: PlanFile, with a list of tables for each workload."""
+    with_tables: type[PlanFile] = _with_tables(*workloads())
+    return with_tables
+
+
+@cache
+def _with_tables(*tags: str) -> Any:
+    tables: list[Any] = [(tag, GenericAlias(list, workloads()[tag].entry_type), []) for tag in tags]
+    return msgspec.defstruct("Plan", tables, bases=(PlanFile,))
+
+
+def file_keys(entry_type: object) -> list[str]:
+    """Name the keys of a workload's table that are of the type FileName."""
+    described = inspect.type_info(entry_type)
+    if not isinstance(described, inspect.StructType):
+        return []
+    return [
+        field.name
+        for field in described.fields
+        if any(isinstance(part, inspect.Metadata) and part.extra == NAMES_A_FILE for part in _parts(field.type))
+    ]
 
 
 def checked(table: Mapping[str, Any], kind: type[_T]) -> _T:

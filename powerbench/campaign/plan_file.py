@@ -5,46 +5,27 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from powerbench.campaign.built_in import BUILT_IN
-from powerbench.campaign.plan_check import plan_from
+from powerbench.campaign.plan_check import file_keys, plan_from
 from powerbench.campaign.plan_schema import PlanFile
+from powerbench.campaign.workload import workloads
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.text import WINDOWS, decode, encoding_of
-from powerbench.workloads.table import WORKLOADS, workload
 
 PlanSource = str | Path | Mapping[str, Any]
 _LARGEST_FILE = 1 << 20
 _MOST = {"tables": 20_000, "values": 200_000, "characters": _LARGEST_FILE}
 _LISTS = (list, tuple, range, np.ndarray)
 _NESTED = "its lists or tables are nested too deeply"
-_TEXT = re.compile(
-    "|".join(
-        (
-            r'"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}',
-            r"'''(?:[^']++|'(?!''))*+'{0,5}",
-            r'"(?:[^"\\\n]++|\\.)*+"?',
-            r"'[^'\n]*+'?",
-            r"#[^\n]*+",
-        )
-    ),
-    re.DOTALL,
-)
-"""TOML's strings and comments."""
-_DOTTED = r"\.[ \t]*+[\w-]++[ \t]*+"
-_LIMITS = (
-    (rf"(?:{_DOTTED}){{4}}", 0, "a key has over 4 parts between dots"),
-    (rf"{_DOTTED}[.=]", 10_000, "it has over 10,000 dots in keys"),
-    (r"(?m)^[ \t]*+\[|\{", _MOST["tables"], f"it has over {_MOST['tables']:,} tables"),
-    (r"[=,\[]", _MOST["values"], f"it has over {_MOST['values']:,} values"),
-)
-"""A pattern, how often it may occur outside strings and comments, and what to say past that."""
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){20}""")
+"""No plan needs a key of twenty dotted parts, and tomllib takes time and memory by the square of their number."""
 
 
 def read_plan(source: PlanSource) -> tuple[str, PlanFile]:
@@ -65,7 +46,8 @@ def read_plan(source: PlanSource) -> tuple[str, PlanFile]:
         raise PowerbenchError(f"{path} is over 1 MiB, the limit for a plan")
     text = re.sub(r"\r\n?", "\n", decode(raw))
     try:
-        _check_size(text)
+        if _LONG_KEY.search(text):
+            raise ValueError("a key has over 20 parts between dots")
         content = tomllib.loads(text)
         # In a comment, an old Windows encoding does no harm. In a name, it may be any of several.
         if "\N{REPLACEMENT CHARACTER}" in str(content) or (encoding_of(raw) == WINDOWS and not str(content).isascii()):
@@ -89,8 +71,17 @@ def plan_from_dict(content: Mapping[str, Any]) -> PlanFile:
 
 def _located(plan: PlanFile, folder: Path) -> PlanFile:
     """The plan, with the files that it names found from this folder."""
-    for tag in WORKLOADS:
-        plan = plan.with_entries(tag, [workload(tag).located(entry, folder) for entry in plan.entries(tag)])
+    start = "" if folder == Path() else folder
+    for tag, workload in workloads().items():
+        entries = plan.entries(tag)
+        for key in file_keys(workload.entry_type) if entries else ():
+            entries = [
+                replace(entry, **{key: os.path.join(start, os.path.expanduser(file))})
+                if (file := getattr(entry, key))
+                else entry
+                for entry in entries
+            ]
+        plan = plan.with_entries(tag, entries)
     return plan
 
 
@@ -121,11 +112,3 @@ def _as_toml(value: object, place: str, counts: Counter[str]) -> Any:
             raise ValueError(f"a key is a text, and {key!r:.40} is not")
         table[key] = _as_toml(item, f"{place}.{key[:40]}" if place else key[:40], counts)
     return table
-
-
-def _check_size(text: str) -> None:
-    """Refuse what no plan needs before tomllib reads it. A table costs it 1 kB, and a dotted key its parts squared."""
-    syntax = _TEXT.sub("_", text)
-    for pattern, most, problem in _LIMITS:
-        if any(islice(re.finditer(pattern, syntax), most, None)):
-            raise ValueError(problem)

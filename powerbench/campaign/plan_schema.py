@@ -1,25 +1,24 @@
 """Plans as users write them. What is left out is chosen for the device and its sensor."""
 
 from collections.abc import Sequence
-from functools import cache
-from types import GenericAlias
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from msgspec import Meta, Struct, defstruct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
-
-from powerbench.workloads.table import WORKLOADS, workload
 
 _T = TypeVar("_T")
 Axis: TypeAlias = _T | Annotated[list[_T], Meta(min_length=1)] | None
 """A key that takes a list too, which gives a cell for each of its values, with every value of the other axes."""
+NAMES_A_FILE = {"names_a_file": True}
+FileName = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\0]*$", extra=NAMES_A_FILE)]
+"""The type of a key that names a file, which is looked for beside the plan."""
 Rounds = Annotated[int, Meta(ge=1, le=1000)]
 Points = Annotated[int, Meta(ge=2, le=1000)]
 Iterations = Annotated[int, Meta(ge=1, le=10**9)] | Literal["study"]
 
 
 class PlanFile(Struct, forbid_unknown_fields=True):
-    """The keys at the top of a plan. `plan_type` adds one for each workload's tables."""
+    """The keys at the top of a plan. `plan_check.plan_type` adds one for each workload's tables."""
 
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
     rounds: Rounds = 4
@@ -36,17 +35,6 @@ class PlanFile(Struct, forbid_unknown_fields=True):
 
     def with_entries(self, tag: str, entries: Sequence[Any]) -> "PlanFile":
         return replace(self, **{tag: list(entries)})
-
-
-def plan_type() -> type[PlanFile]:
-    found: type[PlanFile] = _with_tables(*WORKLOADS)
-    return found
-
-
-@cache
-def _with_tables(*tags: str) -> Any:
-    tables: list[Any] = [(tag, GenericAlias(list, workload(tag).entry_type), []) for tag in tags]
-    return defstruct("Plan", tables, bases=(PlanFile,))
 
 
 def values(axis: object) -> list[Any]:

@@ -1,44 +1,51 @@
 """Resolves a plan for one device."""
 
 from collections import Counter
-from itertools import chain, islice
+from itertools import chain
 
+from powerbench.campaign.lengths import default_lengths
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
-from powerbench.core.cell import Stage
+from powerbench.campaign.workload import Control, workloads
+from powerbench.core.cell import Cell, Stage
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import in_bytes
 from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
-from powerbench.workloads.table import WORKLOADS, by_workload, workload
 
 _MOST_CELLS, _MOST_TRIALS = 10_000, 100_000
 
 
 def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
     """The plan that a file stands for on this device. Refuses, before anything runs, what the device cannot do."""
-    every = chain.from_iterable(workload(tag).cells(file.entries(tag), file, rig) for tag in WORKLOADS)
-    cells = list(islice(every, _MOST_CELLS + 1))
+    every = chain.from_iterable(kind.cells(file.entries(tag), file, rig) for tag, kind in workloads().items())
+    controls = []
+    cells: list[Cell] = []
+    for cell in every:
+        if isinstance(cell, Control):
+            controls.append(cell.cell)
+        else:
+            cells.append(cell)
+        if len(cells) > _MOST_CELLS:
+            raise PowerbenchError(f"the plan has over {_MOST_CELLS} cells (things to measure), which is the limit")
     loads = [cell for cell in cells if cell.traits.stage is Stage.LOAD]
-    if len(cells) > _MOST_CELLS:
-        raise PowerbenchError(f"the plan has over {_MOST_CELLS} cells (things to measure), which is the limit")
     if not cells:
-        tables = ", ".join(f"[[{tag}]]" for tag in WORKLOADS if tag != "idle")
+        tables = ", ".join(f"[[{tag}]]" for tag in workloads() if tag != "idle")
         raise PowerbenchError(f"the plan measures nothing. Give it `idle`, or a table: {tables}.")
     if not loads and any(cell.traits.stage is Stage.HOT for cell in cells):
         raise PowerbenchError("idle state 'hot' follows a load. Add a [[pi]] or [[gemm]] table to the plan.")
     if rig.device.sensor is not None:
-        cells += [control for each, own in by_workload(cells).items() for control in each.controls(own, file)]
+        cells += controls
     elif not (cells := loads):
         raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
-    settle_s, count_s = _lengths_s(file, *default_lengths_s(rig, model, file.short_trials))
+    settle_s, count_s = _lengths_s(file, *default_lengths(rig.device, model, file.short_trials))
     plan = Plan(
         name=name,
         seed=file.seed,
         rounds=file.rounds,
         settle_s=settle_s,
         count_s=count_s,
-        rest_s=_lengths_s(file, *default_lengths_s(rig, model, False)) if file.short_trials else None,
+        rest_s=_lengths_s(file, *default_lengths(rig.device, model, False)) if file.short_trials else None,
         cells=tuple(cells),
         phases=file.phases,
         recompile=file.recompile,
@@ -49,19 +56,6 @@ def resolve(name: str, file: PlanFile, rig: Rig, model: SensorModel) -> Plan:
 
 def _lengths_s(file: PlanFile, settle_s: float, count_s: float) -> tuple[float, float]:
     return settle_s if file.settle_s is None else file.settle_s, file.count_s or count_s
-
-
-def default_lengths_s(rig: Rig, model: SensorModel, short: bool) -> tuple[float, float]:
-    """Seconds to settle and to count. A short trial waits only for the sensor to forget the last."""
-    if rig.device.sensor is None:
-        return (0.03, 0.1) if short else (0.1, 0.3)
-    response = model.best(rig.device.sensor.sources)
-    settle_s = max(response.window_s + 2 * response.lag_s, 2 * response.period_s)
-    if short:
-        count_s = max(0.1, min(5 * response.shortest_s, 3.0), 5 * response.period_s)
-    else:
-        settle_s, count_s = max(settle_s, 0.4), max(1.0, min(10 * response.shortest_s, 3.0), 4 * response.period_s)
-    return round(settle_s, 2), round(count_s, 2)
 
 
 def _refuse_the_impossible(plan: Plan, rig: Rig) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NoReturn
 
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
 from powerbench.backends.protocol import Backend
@@ -23,19 +22,25 @@ SIM = "sim"
 
 
 @dataclass(frozen=True)
-class Rig:
-    """A device that is ready to run on. Nothing holds a context on it until `open_backend` is called."""
+class SensedDevice:
+    """A device with its clock and its open sensor. `backend` names what runs the work on it."""
 
     device: Device
     backend: str
     clock: Clock
     sensor: Sensor | None
-    open_backend: Callable[[], Backend]
 
     @property
     def is_small(self) -> bool:
         """Whether the host's cores do the arithmetic."""
         return self.device.kind == "cpu" or self.device.simulated
+
+
+@dataclass(frozen=True)
+class Rig(SensedDevice):
+    """A device that powerbench's own kernels can run on. It has no context until `open_backend` is called."""
+
+    open_backend: Callable[[], Backend]
 
 
 def choose_rig(device: str | None, backend: str | None, sensor: str | None = None) -> Rig:
@@ -103,7 +108,3 @@ def _why_not(device: Device, backend: str) -> str:
         cure = f"Install its extra: {install_command(backend)}"
     offered = f" It has: {', '.join(device.backends)}." if device.backends else ""
     return f"{device.name} has no {backend} backend.{offered} {cure}"
-
-
-def no_backend() -> NoReturn:
-    raise NotImplementedError("the user's libraries run their ops")

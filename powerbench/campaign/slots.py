@@ -8,16 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from powerbench.campaign.drive import QUEUED_S, Feed
-from powerbench.campaign.trials import TrialTimer
+from powerbench.campaign.lengths import has_paused
+from powerbench.campaign.trials import TrialTimer, loaded_trial
 from powerbench.core.clock import NS, Clock
 from powerbench.core.run import Trial
 
-PAUSE_S = 0.025
-"""A shorter pause leaves no trace in the power that follows."""
-
 
 @dataclass(frozen=True)
-class Swing:
+class Oscillation:
     """How power rises and falls at the cap, where a count must be whole periods."""
 
     period_s: float
@@ -34,14 +32,14 @@ class Slot:
     timer: TrialTimer
     feed: Feed
     counted_ops: int | None
-    swing: Swing | None
-    ending: Callable[[], Callable[[Trial], None]]
+    oscillation: Oscillation | None
+    when_queued: Callable[[], Callable[[Trial], None]]
     """Called once the last batch is queued. What it returns is given the trial, once that has run."""
 
     def begin(self) -> None:
         """Queue as much as the device needs while the host loads the next."""
         timer = self.timer
-        planned_s = timer.settle_s + (0.0 if self.counted_ops else timer.count_s + timer.overrun_s)
+        planned_s = timer.lengths.settle_s + (0.0 if self.counted_ops else timer.lengths.count_s + timer.trailing_s)
         if planned_s:
             self.feed.queue_seconds(min(planned_s, QUEUED_S))
 
@@ -49,7 +47,7 @@ class Slot:
         """Queue it to its end, with a count from batch `earliest` or later. The function returned waits for that."""
         timer, feed = self.timer, self.feed
         feed.learn_pace()
-        first = max(feed.number_at(timer.settle_s), earliest, 1 if timer.settle_s else 0)
+        first = max(feed.number_at(timer.lengths.settle_s), earliest, 1 if timer.lengths.settle_s else 0)
         if self.counted_ops:
             feed.queue_batches(first - feed.submitted)
             first = feed.submitted
@@ -59,45 +57,45 @@ class Slot:
             count_s = self._count_s()
             feed.queue_seconds(count_s, first)
             batches = max(feed.number_at(count_s, first) - first, 1)
-        if timer.overrun_s:
-            feed.queue_seconds(timer.overrun_s, first + batches)
+        if timer.trailing_s:
+            feed.queue_seconds(timer.trailing_s, first + batches)
         # It is judged while the last batches run, so that the device need not pause for a longer wait.
-        while not self.counted_ops and not self._is_ready(first, batches):
+        while not self.counted_ops and not self._has_settled(first, batches):
             feed.queue_batches(later := max(batches // 2, 1))
             first += later
-        take = self.ending()
+        take = self.when_queued()
 
         def finish() -> None:
             feed.drain()
             counted = feed.spans[first : first + batches]
-            take(timer.counted(feed.spans[0], counted, self.counted_ops or feed.ops * len(counted)))
+            take(loaded_trial(timer.step, feed.spans[0], counted, self.counted_ops or feed.ops * len(counted)))
 
         return finish
 
     def _count_s(self) -> float:
-        """A load that stays far below the cap for half a period does not swing, and needs no whole periods."""
-        swing, feed = self.swing, self.feed
-        if swing is None:
-            return self.timer.count_s
-        if self.timer.count_s < swing.period_s / 2:
-            while not feed.spans or feed.spans[-1].end_ns - feed.spans[0].start_ns < swing.period_s / 2 * NS:
+        """A load that stays far below the cap for half a period does not oscillate, and needs no whole periods."""
+        oscillation, feed = self.oscillation, self.feed
+        if oscillation is None:
+            return self.timer.lengths.count_s
+        if self.timer.lengths.count_s < oscillation.period_s / 2:
+            while not feed.spans or feed.spans[-1].end_ns - feed.spans[0].start_ns < oscillation.period_s / 2 * NS:
                 feed.queue_batches(1)
             # The sensor's first readings are still of the slot before.
-            end_ns, seen_s = feed.spans[-1].end_ns, swing.period_s / 2 - 2 * self.timer.overrun_s
-            if swing.is_far_below(end_ns - round(seen_s * NS), end_ns):
-                return self.timer.count_s
-        return swing.whole_s
+            end_ns, seen_s = feed.spans[-1].end_ns, oscillation.period_s / 2 - 2 * self.timer.trailing_s
+            if oscillation.is_far_below(end_ns - round(seen_s * NS), end_ns):
+                return self.timer.lengths.count_s
+        return oscillation.whole_s
 
-    def _is_ready(self, first: int, batches: int) -> bool:
-        """By as much as a count's length of what has run. A short slot is all queued before any of it has."""
+    def _has_settled(self, first: int, batches: int) -> bool:
+        """Whether power was steady over the batches finished so far. A short slot is all queued before any has run."""
         spans = self.feed.spans
         judged = min(first, len(spans) - min(batches, self.feed.number_at(QUEUED_S)))
-        if judged < self.feed.number_at(self.timer.settle_s) // 3 or judged >= len(spans):
+        if judged < self.feed.number_at(self.timer.lengths.settle_s) // 3 or judged >= len(spans):
             return True
-        return self.timer.is_ready(spans[0].start_ns, spans[judged].start_ns, spans[-1].end_ns)
+        return self.timer.may_measure(spans[0].start_ns, spans[judged].start_ns, spans[-1].end_ns)
 
 
-class Player:
+class SlotQueue:
     """Keeps the device busy from one slot to the next. `rested_s` is the settling that it needs after running dry."""
 
     def __init__(self, clock: Clock, rested_s: float) -> None:
@@ -108,10 +106,10 @@ class Player:
         self._busy_until_ns: int | None = None
 
     @property
-    def is_rested(self) -> bool:
+    def has_paused(self) -> bool:
         """Whether the device has been idle for so long that its power will creep."""
         until_ns = self._playing.feed.busy_until_ns if self._playing else self._busy_until_ns
-        return until_ns is None or self._clock.now_ns() - until_ns > PAUSE_S * NS
+        return has_paused(until_ns, self._clock.now_ns())
 
     def fill_until(self, is_done: Callable[[], bool]) -> None:
         """Let the slot run on while the host has nothing to follow it with."""
@@ -126,7 +124,7 @@ class Player:
             return
         if self._clock.now_ns() > feed.busy_until_ns:
             feed.drain()
-            feed.queue_seconds(max(self._rested_s, slot.timer.settle_s), feed.submitted)
+            feed.queue_seconds(max(self._rested_s, slot.timer.lengths.settle_s), feed.submitted)
             self._earliest = feed.submitted
         else:
             self._earliest = max(self._earliest, feed.number_at((self._clock.now_ns() - feed.began_ns) / NS))

@@ -64,7 +64,7 @@ def _carry_out(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as
     store_run(prepared, path)
     note(f"Stored in {path}")
     result, time = derive(open_run(path)), old.outside_s if outside else old.inside_s
-    result = replace(result, analyses={"scalings": scalings(result.trials, time)})
+    result = replace(result, details={"scalings": scalings(result.trials, time)})
     said = f"The files and the fits of time are of {'whole calls, with compiling' if outside else 'the host times'}."
     shown = text.blocks([render_run(result, prepared.plan)], [said])
     print(rendered(as_json, lambda: documents.run(result), lambda: shown))

@@ -12,7 +12,7 @@ from powerbench.cli.common import JsonOption, PerOption, note, rendered
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
-    from powerbench.results.loading import LoadedRun
+    from powerbench.results.records import LoadedRun
 
 
 class Format(StrEnum):

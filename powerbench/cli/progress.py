@@ -9,13 +9,13 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from powerbench.campaign import runner
+from powerbench.campaign import session
 from powerbench.campaign.footprint import Footprint
 from powerbench.cli.common import note
 
 
 @contextmanager
-def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
+def showing_progress(expected: Footprint) -> Iterator[session.Progress]:
     first: list[tuple[int, float]] = []
 
     def time_left(done: int, total: int, op_left_s: float | None) -> str:

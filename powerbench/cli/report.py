@@ -11,7 +11,7 @@ from powerbench.cli.common import JsonOption, PerOption, rendered
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
-    from powerbench.results.loading import LoadedRun
+    from powerbench.results.records import LoadedRun
 
 NAME = "report.html"
 

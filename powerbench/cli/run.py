@@ -63,7 +63,7 @@ def run(
     sms: shared.Sms = None,
 ) -> None:
     """Measure idle, Pi and GEMM energy, the input-pattern study, or a plan of your own."""
-    from powerbench.campaign.prepare import prepare
+    from powerbench.starting import prepare
     from powerbench.workloads.options import with_options
 
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}

@@ -1,16 +1,18 @@
 """A cell: one workload with one choice of inputs and settings, whose trials are averaged into one row of results."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from powerbench.core.counts import Counts
 from powerbench.core.formats import printable, shortened
 
+AxisValue = bool | int | float | str | None
 Regime = Literal["uncapped", "full"]
 """On so little of the chip that it stays below its power limit, or on all of it."""
 BASELINE = "baseline"
@@ -69,49 +71,54 @@ class Traits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OpAxes:
-    """The columns that say what one op is. Those that a workload has no use for are None."""
+class Axes:
+    """What a cell ran. Each workload names its own axes, and every one is a column of the results."""
 
-    dtype: str | None = None
-    unit: str | None = None
-    kernel: str | None = None
-    accumulate: str | None = None
-    size: int | None = None
-    """None unless M, N and K are equal."""
-    m: int | None = None
-    n: int | None = None
-    k: int | None = None
-    regime: str | None = None
-    sms: int | None = None
-
-    @property
-    def op_axes(self) -> "OpAxes":
-        return OpAxes(**{each.name: getattr(self, each.name) for each in fields(OpAxes)})
-
-
-@dataclass(frozen=True, kw_only=True)
-class _InputAxes:
     workload: str
     experiment: str | None = None
     parameter: float | None = None
-    a: str | None = None
-    """A's file or pattern, where it is not the experiment's."""
-    b: str | None = None
+    """The value that its experiment varies."""
+    inputs: Mapping[str, AxisValue] = field(default_factory=dict)
+    """The axes that say what data it ran on, besides its experiment."""
+    inputs_name: str = ""
+    """The same in a few words."""
+    op: Mapping[str, AxisValue] = field(default_factory=dict)
+    """The axes that say what one op is. An op that runs on a share of the chip has `regime` and `sms` among them."""
+    op_name: str = ""
+    """The same in a few words, without the share of the chip."""
 
+    def axis_columns(self) -> dict[str, AxisValue]:
+        """Return every axis by the name of its column."""
+        named = {"workload": self.workload, "experiment": self.experiment, "parameter": self.parameter}
+        return {**named, **self.inputs, **self.op}
 
-@dataclass(frozen=True, kw_only=True)
-class Axes(OpAxes, _InputAxes):
-    """The columns that say what ran. Every cell has them all, so that the tables of any two runs can be joined."""
+    @property
+    def op_key(self) -> Hashable:
+        """A value that is equal for cells of one op."""
+        return frozenset(self.op.items())
 
-    size_bytes: int | None = None
+    @property
+    def regime(self) -> str | None:
+        """Whether it ran on the whole chip or below the cap. None where its workload has no such choice."""
+        return cast(str | None, self.op.get("regime"))
+
+    @property
+    def sms(self) -> int | None:
+        """The multiprocessors that it ran on, if they were fewer than all."""
+        return cast(int | None, self.op.get("sms"))
+
+    @property
+    def op_summary(self) -> str:
+        """Its op in a few words, with its share of the chip."""
+        if self.regime is None:
+            return self.op_name
+        return f"{self.op_name}, {f'{self.sms} multiprocessors' if self.sms else 'whole chip'}"
 
     @property
     def experiment_label(self) -> str:
-        """The experiment, with the patterns or files that the user gave it."""
-        sides = (("A", self.a), ("B", self.b))
-        own = [self.a] if self.a == self.b else [f"{side}: {x or 'random'}" for side, x in sides if x is not None]
+        """Its experiment, with the patterns or files that the user gave it."""
         name = self.experiment or self.workload
-        return printable(f"{name} [{'; '.join(filter(None, own))}]" if any(own) else name)
+        return printable(f"{name} [{self.inputs_name}]" if self.inputs_name else name)
 
 
 @dataclass(frozen=True)
@@ -154,7 +161,13 @@ class Cell(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=T
         return Traits()
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        return Axes(workload=self.tag)
+        """Say what the cell runs. By default, each of its fields is an axis of its op."""
+        op = asdict(self)
+        return Axes(workload=self.tag, op=op, op_name=", ".join(f"{name}={value}" for name, value in op.items()))
+
+    def notes(self) -> list[str]:
+        """Return what a reader of its figures must know first."""
+        return []
 
     def label(self, numbered: bool = False) -> str:
         """Its name in a table. With `numbered`, a cell of a sweep goes by its experiment and parameter."""
@@ -162,8 +175,8 @@ class Cell(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=T
         return axes.experiment_label if axes.parameter is None else f"{axes.experiment_label} {axes.parameter:g}"
 
     def op_label(self) -> str:
-        """The size and kind of one op, in words."""
-        return ""
+        """Say in words what one op is, which tells cells of one label apart."""
+        return self.axes().op_name
 
 
 class UnknownCell(Cell, frozen=True):
@@ -176,6 +189,12 @@ class UnknownCell(Cell, frozen=True):
     @property
     def tag(self) -> str:
         return printable(self.name)
+
+    def axes(self, settings: Sequence[Setting] = ()) -> Axes:
+        return Axes(workload=self.tag, inputs={"stored": self.values})
+
+    def notes(self) -> list[str]:
+        return [f"This powerbench does not know the workload `{self.tag}`, so only its common columns are shown."]
 
     def label(self, numbered: bool = False) -> str:
         return shortened(printable(f"{self.name} {self.values}".strip()), 60)

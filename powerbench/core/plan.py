@@ -4,9 +4,6 @@ from msgspec import Struct
 
 from powerbench.core.cell import Cell, Stage
 
-USUAL_SWING_S = 1.0
-"""About the period of power at the cap, for where the card's own has not been measured."""
-
 
 class Plan(Struct, frozen=True, kw_only=True):
     name: str
@@ -46,9 +43,3 @@ class Plan(Struct, frozen=True, kw_only=True):
         if self.rest_s is not None and cell.traits.stage is not Stage.LOAD:
             settle_s, count_s = self.rest_s[0], max(count_s, self.rest_s[1] / self.trials_of(cell))
         return settle_s, cell.traits.count_s or count_s
-
-    def whole_periods_s(self, period_s: float | None) -> tuple[float, float]:
-        """Seconds to settle and to count, where the power swings with this period. Its first half overshoots."""
-        if period_s is None:
-            return self.settle_s, self.count_s
-        return max(self.settle_s, period_s / 2), max(round(self.count_s / period_s), 1) * period_s

@@ -20,7 +20,7 @@ from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.engines import Unit
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
-from powerbench.workloads.memory.workload import FlipCell, Hold, HoldCell
+from powerbench.workloads.memory.cell import FlipCell, Hold, HoldCell
 
 _TYPES: dict[str, tuple[Dtype, Unit]] = {
     **{dtype: (dtype, "simt") for dtype in FORMATS},

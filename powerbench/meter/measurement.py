@@ -9,7 +9,8 @@ from itertools import repeat as times
 from types import TracebackType
 from typing import Any, Self, SupportsFloat, overload
 
-from powerbench.core.clock import NS
+from powerbench.campaign.lengths import default_lengths
+from powerbench.core.clock import NS, Span
 from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
@@ -19,7 +20,7 @@ from powerbench.energy.windows import in_parallel
 from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.calls import Calls
 from powerbench.meter.process import PROCESS
-from powerbench.meter.repeat import Repeated, repeat
+from powerbench.meter.repeat import SHORTEST_TRIAL, CallWindow, Repeated, repeat
 from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import CURRENT, Devices, device_names
@@ -126,16 +127,18 @@ class Measurement:
         """Call `function` until its joules per call are known to ± `precision`, or `max_s` have passed."""
         request = self._window.request
 
-        def trial(calls: int) -> tuple[float, Callable[[], Energy]]:
+        def run(calls: int) -> CallWindow:
             with Measurement(LiveWindow(self.name, request)) as window:
                 for _ in times(None, calls):
                     function()
-            return window.duration_s, window._total
+            return CallWindow(calls, Span(*window._window.marks()), window._total, window._window.busiest_estimator)
 
         targets = [sampler.target for sampler in request.find()]
-        shortest_s = max((t.model.best(t.sources).shortest_s for t in targets if t.sources), default=0.0)
-        trial_s, tail_s = max(0.25, min(10 * shortest_s, 2.0)), max(target.tail_s for target in targets)
-        return repeat(trial, trial_s, tail_s, precision, max_s, any(t.device.simulated for t in targets))
+        lengths = SHORTEST_TRIAL
+        for target in targets:
+            lengths = lengths.at_least(default_lengths(target.device, target.model, short=True))
+        tail_s = max(target.tail_s for target in targets)
+        return repeat(run, lengths, tail_s, precision, max_s, any(target.device.simulated for target in targets))
 
     @property
     def devices(self) -> dict[str, Energy]:

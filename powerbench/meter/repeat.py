@@ -3,23 +3,38 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
+from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, USUAL_CAP_PERIOD_S, Lengths, measure_cap_period_s
+from powerbench.core.clock import Span
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
-from powerbench.core.plan import USUAL_SWING_S
+from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_series
-from powerbench.stats.intervals import t95, trials_needed
+from powerbench.stats.stopping import LEAST_TRIALS, PILOT_TRIALS, falls_short, log_half_width, trials_needed
 
-_PILOT_TRIALS = 6
-_WARM_UP_S = 0.5
-_WINDOWS_JUDGED = 3
-"""The warm-up's last windows together outlast the trough of a swing, in which power is under the cap."""
+SHORTEST_TRIAL = Lengths(SETTLE_AFTER_PAUSE_S, 0.25)
+"""The host waits for the device at both ends of a trial, and in a shorter one those gaps would show."""
+_MOST_GROWTH = 8
+"""The warm-up's windows grow by at most this factor, since a few calls tell little of how long many take."""
+_MOST_FOR_CAP_PERIOD = 1 / 6
+"""The share of the time left that one watch of the power at the cap may take. A second watch starts anew."""
 
-RunCalls = Callable[[int], tuple[float, Callable[[], Energy]]]
-"""Makes so many calls in one window. Gives the seconds, and a way to get the energy later."""
+
+class CallWindow(NamedTuple):
+    """A window of back-to-back calls. Reading its energy waits for the sensor, so that is left for later."""
+
+    calls: int
+    span: Span
+    energy: Callable[[], Energy]
+    estimator: Callable[[], Estimator]
+    """Gives an estimator over the readings of the device that drew the most."""
+
+
+RunCalls = Callable[[int], CallWindow]
+"""Makes so many calls in one window."""
 
 
 @dataclass(frozen=True)
@@ -38,59 +53,100 @@ class Repeated:
     simulated: bool
 
 
-def repeat(trial: RunCalls, trial_s: float, tail_s: float, precision: float, max_s: float, simulated: bool) -> Repeated:
-    """Run as many trials as a pilot calls for. The load is kept up around them, so each sees a steady GPU."""
+def repeat(run: RunCalls, lengths: Lengths, tail_s: float, precision: float, max_s: float, simulated: bool) -> Repeated:
+    """Measure a call in as many trials as a pilot asks for and `max_s` allows.
+
+    `tail_s` is how long the sensor takes to report a window. The load is kept up meanwhile, so the GPU stays steady.
+    """
     if not 0 < precision < 1 or not 0 < max_s < math.inf:
         raise PowerbenchError("precision is a share between 0 and 1, such as 0.01, and max_s a positive time")
-    calls, spent_s, warm_up = _warm_up(trial, trial_s)
-    if trial_s < USUAL_SWING_S < (max_s - spent_s - trial_s) / _PILOT_TRIALS:
-        # The sensor reports the warm-up during one more trial.
-        last_s = trial(calls)[0]
-        spent_s += last_s
-        if any(Flag.POWER_CAPPED in each.energy().flags for each in warm_up[-_WINDOWS_JUDGED:]):
-            # As under `bench`, a trial at the cap is one whole swing of power.
-            made, took_s = calls + sum(x.calls for x in warm_up), last_s + sum(x.seconds for x in warm_up)
-            calls = math.ceil(USUAL_SWING_S * made / took_s)
-    pilot = [trial(calls) for _ in range(_PILOT_TRIALS)]
-    each_s = fmean(seconds for seconds, _ in pilot)
-    # The sensor reports the pilot's end only now, and the GPU must not idle while it does.
-    spent_s += trial(math.ceil(calls * tail_s / each_s) or 1)[0] + _PILOT_TRIALS * each_s
-    energies = [energy() for _, energy in pilot]
-    pilot_j = [energy.energy_j / calls for energy in energies if energy.energy_j is not None]
+    load = _Load(run, max_s)
+    warm_up = load.warm_up(lengths)
+    load.run_for(max(tail_s, lengths.count_s))
+    if any(Flag.POWER_CAPPED in window.energy().flags for window in warm_up):
+        lengths = lengths.at_cap(load.cap_period_s())
+    calls = load.calls_in(lengths.count_s)
 
-    needed = trials_needed(pilot_j, precision) if len(pilot_j) > 1 else 0
-    if (more := min(needed - len(pilot_j), int((max_s - spent_s) / each_s) - 1)) > 0:
-        trial(calls)
-        energies += [energy() for _, energy in [trial(calls) for _ in range(more)]]
-    per_call_j = [energy.energy_j / calls for energy in energies if energy.energy_j is not None]
+    pilot_trials = min(max(int((load.left_s - tail_s) / lengths.count_s), LEAST_TRIALS), PILOT_TRIALS)
+    trials = [load.run(calls) for _ in range(pilot_trials)]
+    load.run_for(tail_s)
+    pilot = _log_energies(trials)
+    needed = trials_needed(pilot, precision) if pilot else 0
+    # One more trial goes to settling again, after the pause in which the pilot was worked out.
+    more = min(needed - len(pilot), int(load.left_s / lengths.count_s) - 1)
+    if more > 0:
+        load.run(calls)
+        trials += [load.run(calls) for _ in range(more)]
+    return _result(trials, precision, simulated)
 
-    whole = in_series(energies)
+
+class _Load:
+    """Runs windows of calls, and keeps track of a call's time and of the time that is left."""
+
+    def __init__(self, run: RunCalls, max_s: float) -> None:
+        self._run, self.left_s = run, max_s
+        self._calls, self._seconds = 0, 0.0
+
+    def run(self, calls: int) -> CallWindow:
+        window = self._run(calls)
+        self.left_s -= window.span.seconds
+        self._calls += calls
+        self._seconds += window.span.seconds
+        return window
+
+    def run_for(self, seconds: float) -> CallWindow:
+        return self.run(self.calls_in(seconds))
+
+    def calls_in(self, seconds: float) -> int:
+        """Return how many calls fill so many seconds, at their mean pace so far."""
+        return max(math.ceil(seconds * self._calls / max(self._seconds, 1e-9)), 1)
+
+    def warm_up(self, lengths: Lengths) -> list[CallWindow]:
+        """Run ever longer windows for the time to settle, and return the last few. The first call may compile."""
+        self.run(1)
+        windows: list[CallWindow] = []
+        calls = 1
+        while sum(window.span.seconds for window in windows) < lengths.settle_s:
+            # Short windows are mostly their own overhead, so only the latest tells the pace.
+            self._calls, self._seconds = 0, 0.0
+            windows.append(self.run(calls))
+            calls = min(self.calls_in(lengths.count_s), _MOST_GROWTH * calls)
+        # Together these outlast a trough of the oscillation at the cap.
+        return windows[-3:]
+
+    def cap_period_s(self) -> float:
+        def load(seconds: float) -> tuple[Span, Estimator]:
+            window = self.run_for(seconds)
+            return window.span, window.estimator()
+
+        period_s = measure_cap_period_s(load, _MOST_FOR_CAP_PERIOD * self.left_s)
+        # Looking for the period pauses the load, whose power then overshoots again.
+        self.run_for(USUAL_CAP_PERIOD_S / 2)
+        return period_s or USUAL_CAP_PERIOD_S
+
+
+def _log_energies(trials: list[CallWindow]) -> list[float]:
+    """Return the logarithm of one call's energy, in each trial that has it."""
+    return [math.log(joules / trial.calls) for trial in trials if (joules := trial.energy().energy_j)]
+
+
+def _result(trials: list[CallWindow], precision: float, simulated: bool) -> Repeated:
+    whole, log_energies = in_series([trial.energy() for trial in trials]), _log_energies(trials)
     flags, mean_j, interval_j = set(whole.flags), None, None
-    if len(pilot_j) > 1:
-        mean_j = fmean(per_call_j)
-        half_j = t95(len(pilot_j) - 1) * stdev(pilot_j) / math.sqrt(len(per_call_j))
-        interval_j = mean_j - half_j, mean_j + half_j
-        if len(per_call_j) < needed:
+    if len(log_energies) > 1:
+        mean_j, factor = fmean(map(math.exp, log_energies)), math.exp(log_half_width(log_energies))
+        interval_j = mean_j / factor, mean_j * factor
+        if falls_short(log_energies, precision):
             flags.add(Flag.PRECISION_NOT_REACHED)
-    total = calls * len(energies)
-    per_call_s = whole.duration_s / total
+    calls = sum(trial.calls for trial in trials)
     return Repeated(
-        total, len(energies), per_call_s, mean_j, interval_j, whole.power_w, whole.method, in_order(flags), simulated
+        calls=calls,
+        trials=len(trials),
+        time_per_call_s=whole.duration_s / calls,
+        energy_per_call_j=mean_j,
+        energy_per_call_ci_j=interval_j,
+        power_w=whole.power_w,
+        method=whole.method,
+        flags=in_order(flags),
+        simulated=simulated,
     )
-
-
-class _Window(NamedTuple):
-    calls: int
-    seconds: float
-    energy: Callable[[], Energy]
-
-
-def _warm_up(trial: RunCalls, trial_s: float) -> tuple[int, float, list[_Window]]:
-    """The calls that fill one trial, the seconds that finding out took, and its windows. The first call may compile."""
-    calls, first_s, windows = 1, trial(1)[0], list[_Window]()
-    while True:
-        windows.append(last := _Window(calls, *trial(calls)))
-        filling = math.ceil(calls * trial_s / max(last.seconds, 1e-9))
-        if (warm_s := sum(each.seconds for each in windows)) >= _WARM_UP_S:
-            return filling, first_s + warm_s, windows
-        calls = min(filling, 8 * calls)

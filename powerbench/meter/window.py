@@ -12,6 +12,7 @@ from powerbench.core.clock import HostClock
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
+from powerbench.energy.estimator import Estimator
 from powerbench.meter import launchers
 from powerbench.meter.backlog import BACKLOG
 from powerbench.meter.nesting import OVERLAPS, Changes, Level, parts
@@ -169,6 +170,13 @@ class LiveWindow:
             self.figures = Figures(energies, sum(shares_j) if len(shares_j) == len(found) else None)
             self.pages, self.overlaps, self._parent, self._before = (), (), None, None
         return self.figures
+
+    def busiest_estimator(self) -> Estimator:
+        """Return an estimator of the device that drew the most. Reading the window's results frees its readings."""
+        marks = self.marks()
+        BACKLOG.settle()
+        estimators = [sampler.estimator(page, *marks) for sampler, page in zip(self.samplers, self.pages, strict=True)]
+        return max(estimators, key=lambda estimator: estimator.energy(*marks).energy_j or 0.0)
 
     def _opened(self) -> None:
         assert self.start_ns is not None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from powerbench.core.counts import UnitCost, chosen_unit, unit_columns
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
+from powerbench.core.run import Manifest
 from powerbench.profiler.cell import ProfileCell, Shape
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
@@ -232,9 +233,10 @@ class Breakdown:
         return amount
 
 
-def breakdown_of(cells: int, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
-    """None for a profile that was stopped before each of its plan's cells had a trial."""
-    return Breakdown(trials, per) if len(by_cell(trials)) == cells else None
+def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
+    """Return a profile's figures, or None if it was stopped before each of its plan's cells had a trial."""
+    is_whole = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
+    return Breakdown(trials, per) if is_whole else None
 
 
 def with_parents(module: str) -> list[str]:

@@ -62,7 +62,7 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
         return Traits(paced_by_host=self.paced_by_host, counts=self.counts, pulses=True)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        return Axes(workload="profile", kernel=self.label())
+        return Axes(workload="profile", op={"kernel": self.label()})
 
     def label(self, numbered: bool = False) -> str:
         if self.role != "replay":

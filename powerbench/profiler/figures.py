@@ -11,8 +11,9 @@ from powerbench.core.formats import quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, WAITING, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded
-from powerbench.report.figures.panels import COLOURS, Group, Panel, prefixed
-from powerbench.results.loading import LoadedRun
+from powerbench.report.figures.panels import prefixed
+from powerbench.results.charts import COLOURS, Group, Panel
+from powerbench.results.records import LoadedRun
 
 _NARROWEST, _DEEPEST, _LETTER_IN = 0.002, 12, 0.062
 _COLOURS: dict[str, str] = dict(zip(PHASES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True))

@@ -3,9 +3,9 @@
 Every call of the step comes before the first replay. The plan gains its replays once their times are known.
 """
 
-import dataclasses
+import math
 from collections.abc import Callable, Container, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, cast
@@ -13,41 +13,40 @@ from typing import Any, cast
 import torch
 from msgspec.structs import replace
 
-from powerbench.campaign.checker import Checker
-from powerbench.campaign.footprint import SWITCH_S
-from powerbench.campaign.monitor import Monitor
+from powerbench.campaign.lengths import USUAL_CAP_PERIOD_S, Lengths, default_lengths
+from powerbench.campaign.order import Step as PlannedTrial
 from powerbench.campaign.order import trial_order
-from powerbench.campaign.plans import default_lengths_s
-from powerbench.campaign.slots import PAUSE_S
+from powerbench.campaign.session import Session
 from powerbench.campaign.trials import TrialTimer
+from powerbench.campaign.turns import BatchedJob, Batches, Turn, Turns
 from powerbench.core.clock import NS
 from powerbench.core.counts import Counts
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.flags import Flag
-from powerbench.core.plan import USUAL_SWING_S, Plan
-from powerbench.core.run import FORMAT_VERSION, Manifest, Outcome
+from powerbench.core.plan import Plan
+from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.profiler.capture import Capture, Group, total_s
 from powerbench.profiler.cell import ProfileCell
-from powerbench.profiler.headroom import with_headroom
-from powerbench.profiler.players import Job, Player, free_host_bytes
+from powerbench.profiler.players import Player, free_host_bytes
 from powerbench.profiler.pools import Pool, in_parts, pooled
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.stand_ins import stand_ins
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
-from powerbench.store.writer import RunWriter
 from powerbench.usercode.devices import order_seed
 from powerbench.usercode.errors import failure_of
 from powerbench.usercode.jobs import HOST_BOUND
 
 ROUNDS = 4
 _STEP, _PAUSE = 0, 1
-_LEAST_SETTLE_S, _LEAST_COUNT_S = 0.1, 0.14
-_TIMES_ONLY_S = 0.02
-"""The count on a device with no sensor."""
-_KEPT_S = 10.0
-"""Of readings, which tell whether the step, or a replay, reaches the power limit."""
+_SHORTEST = Lengths(0.1, 0.14)
+"""Replays differ far more in power than the variants of `bench` do, so their trials are a little longer."""
+_WITHOUT_SENSOR = Lengths(0.0, 0.02)
+_STEP_BATCHES = Batches(warm_up=1, measured=2, trailing=1)
+"""A turn of the step. Its trailing batch is one call, so that no measurement ends in idle time."""
+_NEAR_LIMIT = 0.85
+"""A replay that draws over this share of the power limit gets pauses. One short turn is only a rough measure."""
 _ROOM = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
@@ -58,11 +57,12 @@ class Measuring:
     def __init__(
         self, name: str, counts: Counts, player: Player, path: Path, exits: ExitStack, tell: Callable[[str], None]
     ) -> None:
-        self._player, self._tell, self._clock = player, tell, player.rig.clock
+        self._player, self._tell = player, tell
         rig, model = player.rig, model_for(player.rig.device)
-        settle_s, count_s = 0.0, _TIMES_ONLY_S
+        self._lengths = _WITHOUT_SENSOR
         if rig.sensor:
-            settle_s, count_s = map(max, default_lengths_s(rig, model, short=True), (_LEAST_SETTLE_S, _LEAST_COUNT_S))
+            self._lengths = default_lengths(rig.device, model, short=True).at_least(_SHORTEST)
+        settle_s, count_s = self._lengths
         pause = [ProfileCell(role="pause", name="pauses alone")] if player.pauses else []
         cells = (
             ProfileCell(role="step", name="the step", counts=counts),
@@ -74,31 +74,51 @@ class Measuring:
         # Until the replays are known, one cell stands for them, so that a run that stops first is incomplete.
         stored = replace(self._plan, cells=(*cells, ProfileCell(role="replay", name="every operator")))
         manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), stored, rig.backend)
-        self._writer = exits.enter_context(closing(RunWriter(path, manifest, rig.clock)))
-        self._monitor = Monitor(rig, model, self._writer, _KEPT_S)
-        self._monitor.start(exits)
-        self._checker = exits.enter_context(closing(Checker(self._writer, self._monitor, rig.clock, True)))
-        self._busy_until_ns, self._step_s, self._is_capped = 0, 0.0, False
+        self._session = exits.enter_context(Session(rig, manifest, path))
+        self._turns = Turns(self._session)
+        self._step_s, self._is_capped = 0.0, False
+        self._cap_period_s = USUAL_CAP_PERIOD_S
 
     def step(self, step: Step, calls: int | None, call_s: float) -> None:
-        """In each round: a batch to settle, two to count, and one more call, so that no count ends in idle time."""
+        """Measure the step as it really runs, and the idle states beside it. `call_s` is about one call's time."""
         self._tell("Measuring the step")
-        count_s = max(USUAL_SWING_S, self._plan.count_s) if self._player.rig.sensor else self._plan.count_s
-        job, pause = self._player.step_job(step, calls, call_s, count_s / 2), self._player.pause_job()
-        for timer in sorted(self._timers(range(len(self._plan.cells))), key=lambda each: each.step.key):
-            if timer.step.cell == _STEP:
-                waits = [job.submit(ops) for ops in (*[job.batch[0]] * 3, 1)]
-                spans = [wait() for wait in waits]
-                self._checker.add(trial := timer.counted(spans[0], spans[1:3], 2 * job.batch[0]), Outcome)
-                self._step_s = (trial.end_ns - trial.start_ns) / NS / trial.ops
-            elif pause is not None and timer.step.cell == _PAUSE:
-                self._turn(timer, pause)
+        job, pause = self._step_job(step, calls, call_s), self._player.pause_job()
+        may_find_period = calls is None
+        for trial in sorted(self._trials(range(len(self._plan.cells))), key=lambda trial: trial.key):
+            if trial.cell == _STEP:
+                turn = self._step_turn(job)
+                if self._is_capped and may_find_period:
+                    # The number of calls is ours to choose, so the turn is taken again over whole periods.
+                    may_find_period = False
+                    self._cap_period_s = self._turns.cap_period_s(job) or USUAL_CAP_PERIOD_S
+                    job = self._step_job(step, calls, self._step_s)
+                    turn = self._step_turn(job)
+                self._session.add(turn.trial(trial))
+            elif pause is not None and trial.cell == _PAUSE:
+                self._session.add(self._turns.take(pause, self._lengths).trial(trial))
             else:
-                self._checker.add(timer.rest(self._checker.store_due), Outcome)
-                self._clock.sleep(timer.overrun_s)
+                self._rest(trial)
+
+    def _step_job(self, step: Step, calls: int | None, call_s: float) -> BatchedJob:
+        """Return the step as a job whose measured batches last a whole period of the power cap, which it may reach."""
+        lengths = self._lengths.at_cap(self._cap_period_s) if self._player.rig.sensor else self._lengths
+        return self._player.step_job(step, calls, call_s, lengths.count_s / _STEP_BATCHES.measured)
+
+    def _step_turn(self, job: BatchedJob) -> Turn:
+        """Give the step a turn, and take note of its time and of whether it reached the power limit."""
+        turn = self._turns.run(job, _STEP_BATCHES, trailing_ops=1)
+        self._step_s = (turn.measured[-1].end_ns - turn.measured[0].start_ns) / NS / turn.ops
         if self._player.pauses and self._player.rig.sensor:
-            start_ns = max(trial.start_ns, trial.end_ns - round(_KEPT_S / 4 * NS))
-            self._is_capped = Flag.POWER_CAPPED in self._monitor.estimator().energy(start_ns, trial.end_ns).flags
+            self._is_capped = turn.reached_cap(self._session.monitor.estimator())
+        return turn
+
+    def _rest(self, trial: PlannedTrial) -> None:
+        """Measure the idle device, and leave it idle for as long as the sensor would blur what follows into that."""
+        session = self._session
+        self._turns.finish()
+        timer = TrialTimer(trial, session.clock, self._lengths, session.monitor.period_s)
+        session.add(timer.rest(session.checker.store_due))
+        session.clock.sleep(timer.trailing_s)
 
     def operators(self, step: Step, model: object, earlier: Capture) -> None:
         """Calls the step once more, for copies of its operators' arguments, and replays those."""
@@ -175,49 +195,50 @@ class Measuring:
         jobs = self._needing_no_pauses({at: replays[at] for at in doubtful})
         for at, each in replays.items():
             if at not in jobs:
-                jobs[at] = player.replay_job(each, cells[at].paused) if each else cast(Job, player.pause_job())
-        for timer in self._timers(jobs):
-            self._turn(timer, jobs[timer.step.cell])
+                jobs[at] = player.replay_job(each, cells[at].paused) if each else cast(BatchedJob, player.pause_job())
+        for trial in self._trials(jobs):
+            self._session.add(self._turns.take(jobs[trial.cell], self._lengths).trial(trial))
+        self._turns.finish()
         for at, each in replays.items():
             if any(replay.has_drifted() for replay in each):
                 self._revise(at, flags=(Flag.REPLAY_DRIFTS,))
 
-    def _needing_no_pauses(self, replays: dict[int, list[Replay]]) -> dict[int, Job]:
-        """The jobs of those that stay under the power limit without pauses. Their cells then say so."""
-        if not (limit_w := self._player.rig.device.power_limit_w):
+    def _needing_no_pauses(self, replays: dict[int, list[Replay]]) -> dict[int, BatchedJob]:
+        """Return the jobs of the replays that stay well under the power limit with no pauses, and mark their cells.
+
+        Pauses halve a replay's signal, cool the chip, and make bursts that alias against the sensor's samples.
+        """
+        limit_w, monitor = self._player.rig.device.power_limit_w, self._session.monitor
+        if not limit_w or not replays:
             return {}
-        jobs = {at: self._player.replay_job(each, paused=False) for at, each in replays.items()}
-        safe = with_headroom(jobs, self._plan.count_s, self._monitor, limit_w)
+        jobs = {index: self._player.replay_job(of_cell, paused=False) for index, of_cell in replays.items()}
+        half_s = self._lengths.count_s / 2
+        turns = {
+            index: self._turns.run(job, self._turns.batches(job, Lengths(half_s, half_s)))
+            for index, job in jobs.items()
+        }
+        self._turns.finish()
+        monitor.catch_up(max(turn.measured[-1].end_ns for turn in turns.values()))
+        estimator = monitor.estimator()
+        powers_w = {index: turn.energy(estimator).power_w or math.inf for index, turn in turns.items()}
+        safe = [index for index, power_w in powers_w.items() if power_w < _NEAR_LIMIT * limit_w]
         self._revise(*safe, paused=False)
-        return {at: jobs[at] for at in safe}
+        return {index: jobs[index] for index in safe}
 
     def _together(self, groups: Sequence[Group]) -> None:
-        """Each count is a whole swing of the power controller, and so is the time that it first gets to settle."""
+        """Measure all the replays in a row at the power limit, over whole periods. The first turn settles for one."""
         job = self._player.replay_job(list(map(Replay, groups)), paused=False)
-        count_s = max(USUAL_SWING_S, self._plan.count_s)
-        for at, timer in enumerate(self._timers([len(self._plan.cells) - 1])):
-            self._turn(dataclasses.replace(timer, settle_s=timer.settle_s if at else count_s, count_s=count_s), job)
+        count_s = self._lengths.at_cap(self._cap_period_s).count_s
+        for trial in self._trials([len(self._plan.cells) - 1]):
+            lengths = Lengths(self._lengths.settle_s if trial.round else count_s, count_s)
+            self._session.add(self._turns.take(job, lengths).trial(trial))
+        self._turns.finish()
 
-    def _turn(self, timer: TrialTimer, job: Job) -> None:
-        """It settles for longer unless it comes right after another."""
-        (ops, batch_s), settle_s = job.batch, timer.settle_s
-        if self._player.rig.sensor and self._clock.now_ns() - self._busy_until_ns > PAUSE_S * NS:
-            settle_s = max(settle_s, SWITCH_S)
-        before, counted, after = (
-            max(round(seconds / batch_s), 1) if seconds else 0 for seconds in (settle_s, timer.count_s, timer.overrun_s)
-        )
-        waits = [job.submit(ops) for _ in range(before + counted + after)]
-        self._checker.store_due()
-        spans = [wait() for wait in waits]
-        self._busy_until_ns = spans[-1].end_ns
-        self._checker.add(timer.counted(spans[0], spans[before : before + counted], ops * counted), Outcome)
-
-    def _timers(self, cells: Container[int]) -> list[TrialTimer]:
-        plan, overrun_s = self._plan, self._monitor.period_s
-        steps = (each for each in trial_order(plan) if each.cell in cells)
-        return [TrialTimer(x, self._clock, plan.settle_s, plan.count_s, overrun_s, lambda *_: True) for x in steps]
+    def _trials(self, cells: Container[int]) -> list[PlannedTrial]:
+        """Return the trials of some cells, in their shuffled rounds."""
+        return [trial for trial in trial_order(self._plan) if trial.cell in cells]
 
     def _revise(self, *changed: int, **changes: Any) -> None:
         cells = (replace(cell, **changes) if at in changed else cell for at, cell in enumerate(self._plan.cells))
         self._plan = replace(self._plan, cells=tuple(cells))
-        self._writer.revise(plan=self._plan)
+        self._session.revise(self._plan)

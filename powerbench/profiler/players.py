@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-from powerbench.campaign.rig import Rig
-from powerbench.core.clock import Span
+from powerbench.campaign.rig import SensedDevice
+from powerbench.campaign.turns import BatchedJob
 from powerbench.profiler.capture import Group
 from powerbench.profiler.replay import Replay, steps_of
 from powerbench.profiler.state import Step
@@ -25,21 +25,12 @@ _TIMED_S, _MOST_TIMED = 1e-3, 64
 _PAUSE_CYCLES = 2_000_000
 
 
-class Job(Protocol):
-    """Work that can be queued and timed."""
-
-    batch: tuple[int, float]
-    """The ops of one batch, and their seconds."""
-
-    def submit(self, ops: int) -> Callable[[], Span]: ...
-
-
 class Player:
     """The host, which runs replays as plain calls, with no pauses."""
 
     pauses, cache_bytes = False, math.inf
 
-    def __init__(self, rig: Rig, site: Site, device: Any) -> None:
+    def __init__(self, rig: SensedDevice, site: Site, device: Any) -> None:
         self.rig, self.site, self.device = rig, site, device
 
     def free_bytes(self) -> float:
@@ -48,7 +39,7 @@ class Player:
     def release(self) -> None:
         """Gives back the memory of replays that are no longer held."""
 
-    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> Job:
+    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> BatchedJob:
         """A batch is `calls` calls, or else as many as fill `batch_s`."""
         job, calls = self._job(step), calls or math.ceil(batch_s / call_s)
         job.batch = calls, calls * call_s
@@ -59,13 +50,13 @@ class Player:
         job = self._job(partial(_call_all, replay.calls))
         return _timed_s(job, _repeats(job, len(replay.calls))) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         """An op is all of their calls in one step."""
         job = self._job(*(partial(_call_all, [call for _, call in step]) for step in steps_of(replays)))
         job.size_batch()
         return job
 
-    def pause_job(self) -> Job | None:
+    def pause_job(self) -> BatchedJob | None:
         """Pauses alone, for a player that makes them."""
         return None
 
@@ -84,7 +75,7 @@ class CudaPlayer(Player):
 
     pauses = True
 
-    def __init__(self, rig: Rig, site: Site, device: Any) -> None:
+    def __init__(self, rig: SensedDevice, site: Site, device: Any) -> None:
         super().__init__(rig, site, device)
         self._on_device = [torch.empty(1, device=device)]
         self._cycles_per_s = 0.0
@@ -114,7 +105,7 @@ class CudaPlayer(Player):
                 return _timed_s(self._job(graph), 2) / repeats / len(replay.calls)
         return _timed_s(job, repeats) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         if replays[0].group.is_eager:
             return super().replay_job(replays, False)
 
@@ -127,7 +118,7 @@ class CudaPlayer(Player):
         job.capture(self._on_device)
         return job
 
-    def pause_job(self) -> Job:
+    def pause_job(self) -> BatchedJob:
         job = self._job(self._pause(_TIMED_S))
         job.size_batch()
         return job

@@ -9,7 +9,7 @@ from types import FunctionType
 
 import torch
 
-from powerbench.campaign.rig import Rig, no_backend
+from powerbench.campaign.rig import SensedDevice
 from powerbench.core.clock import HostClock
 from powerbench.core.counts import Counts
 from powerbench.core.device import Device
@@ -107,5 +107,5 @@ def _player(census: Capture, simulated: SimPlayer | None, named: Device | None, 
         raise DeviceError(f"the step runs on the CPU, and not on {named.name}. Move its tensors, or name no device.")
     device = device_of([site], named)
     (sensor,) = open_sensors([device], site.clock, None)
-    rig = Rig(device, site.backend, site.clock, sensor, no_backend)
+    rig = SensedDevice(device, site.backend, site.clock, sensor)
     return CudaPlayer(rig, site, gpus[0]) if gpus else Player(rig, site, torch.device("cpu"))

@@ -11,10 +11,11 @@ from torch.utils.flop_counter import flop_registry
 
 from powerbench.campaign.drive import BATCH_S
 from powerbench.campaign.rig import sim_rig
+from powerbench.campaign.turns import BatchedJob
 from powerbench.core.clock import Span
 from powerbench.profiler.kinds import ARITHMETIC
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
-from powerbench.profiler.players import Job, Player
+from powerbench.profiler.players import Player
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import Call, Observer
@@ -62,7 +63,7 @@ class SimPlayer(Player):
 
         return observe
 
-    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> Job:
+    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> BatchedJob:
         """A batch's real calls, one by default, stand for as many as fill `batch_s`."""
         seconds, watts = getattr(step.function, "sim_cost", (self._step[0], self._step[1] / self._step[0]))
 
@@ -75,11 +76,11 @@ class SimPlayer(Player):
     def time_s(self, replay: Replay) -> float:
         return _cost([replay]).seconds / replay.group.count
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         seconds, added_j = _cost(replays)
         return _Charged(self._gpu, Cost((1 + paused) * seconds, added_j), BATCH_S)
 
-    def pause_job(self) -> Job:
+    def pause_job(self) -> BatchedJob:
         return _Charged(self._gpu, Cost(BATCH_S, 0.0), BATCH_S)
 
 

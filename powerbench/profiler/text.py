@@ -9,7 +9,7 @@ from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
-from powerbench.workloads.protocol import Section, Summary
+from powerbench.results.summary import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
 _MOST_ROWS, _NOTABLE, _CLOCKS_DIFFER = 15, 0.1, 0.02

@@ -16,7 +16,8 @@ from powerbench.core.percentages import percentage
 from powerbench.pytest_plugin.saved import SavedTest, folder_name, is_left_out_by_path, saved_tests, write_note
 from powerbench.report import comparison, comparison_text, text
 from powerbench.report.gate import STATUS, GateVerdict, allowed_flags, gate
-from powerbench.results.loading import LoadedRun, load_run
+from powerbench.results.loading import load_run
+from powerbench.results.records import LoadedRun
 
 _MARGIN = 0.05
 _MOST_LISTED = 50

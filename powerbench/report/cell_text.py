@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from powerbench.core.cell import Cell, OpAxes, Stage
+from powerbench.core.cell import Cell, Stage
 from powerbench.core.formats import change, half_width, quantity
 from powerbench.report import text
 from powerbench.results.records import CellResult, RunResult
@@ -19,7 +19,7 @@ def cells_table(cells: Sequence[CellResult], swept: bool) -> text.Table:
     parts = [str(cell.sms or "all") if cell.regime else "" for cell in cells]
     mixed = len(set(parts) - {""}) > 1
     names = [each.cell.label(swept) for each in cells]
-    ops = {(each.workload, op_summary(each, with_regime=False)) for each in cells if each.regime}
+    ops = {(each.workload, each.op_name) for each in cells if each.regime}
     others = {(each.cell.tag, each.cell.op_label()) for each in cells if not each.regime}
     is_told_by_part = mixed and len(ops) == 1 and len(others) == len({tag for tag, _ in others})
     if not is_told_by_part or len(set(zip(names, parts, strict=True))) < len(cells):
@@ -58,13 +58,3 @@ def cell_names(cells: Collection[Cell], numbered: bool = False, short: bool = Fa
         return f"{cell.label(numbered)} ({op.rstrip(',')})" if len(ops[cell.tag]) > 1 else cell.label(numbered)
 
     return list(map(name, cells))
-
-
-def op_summary(op: OpAxes, with_regime: bool = True) -> str:
-    """An op's axes in a few words. Empty if it has none."""
-    size = f"{op.size}³" if op.size else op.m and f"{op.m}×{op.n}×{op.k}"
-    words = " ".join(filter(None, (size or "", op.dtype, op.unit, op.kernel)))
-    words += " fp16 sums" if op.accumulate == "fp16" else ""
-    if not (with_regime and op.regime):
-        return words
-    return f"{words}, {f'{op.sms} multiprocessors' if op.sms else 'whole chip'}"

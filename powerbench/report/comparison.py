@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -190,14 +190,14 @@ def _errors(row: _Row, usual: Mapping[str, float]) -> dict[str, tuple[float, flo
 
 
 def _compared(row: _Row, changes: Mapping[str, Change]) -> Compared:
-    cell = row.a.cell
+    axes: Mapping[str, Any] = row.a.cell.columns() if row.a.cell else {}
     return Compared(
         name=row.a.name,
-        workload=cell.workload if cell else None,
-        experiment=cell.experiment if cell else None,
-        parameter=cell.parameter if cell else None,
-        dtype=cell.dtype if cell else None,
-        unit=cell.unit if cell else None,
+        workload=axes.get("workload"),
+        experiment=axes.get("experiment"),
+        parameter=axes.get("parameter"),
+        dtype=axes.get("dtype"),
+        unit=axes.get("unit"),
         per=row.per,
         power=changes.get("power"),
         time=changes.get("time"),

@@ -9,7 +9,7 @@ from powerbench.report import documents, text
 from powerbench.report.comparison import FIGURES, Compared, Comparison
 from powerbench.report.gate import Gate
 from powerbench.report.summaries import failure_notes
-from powerbench.results.loading import LoadedRun
+from powerbench.results.records import LoadedRun
 from powerbench.stats.changes import Change
 
 CONFIDENCE = 0.95

@@ -1,7 +1,7 @@
 """What --json prints. Keys may be added, and none may be removed or renamed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,13 +12,20 @@ from powerbench.core.imported import LoggedEnergy
 from powerbench.core.response import SensorModel
 from powerbench.energy.windows import in_parallel, in_series
 from powerbench.report import job_text
+from powerbench.report.columns import OP_COLUMNS, with_standard_axes
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
 from powerbench.results.recordings import command_of
-from powerbench.results.records import CommandResult, RunResult, WindowTotal
+from powerbench.results.records import (
+    CommandResult,
+    ExperimentResult,
+    ReferenceResult,
+    RunResult,
+    WindowTotal,
+    figure_names,
+)
 from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import mean_interval
-from powerbench.workloads.table import by_workload
 
 Document = dict[str, Any]
 
@@ -65,13 +72,12 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         "device": device(manifest.devices[0]),
         "sensor": sensor(manifest.devices[0]),
         "backend": manifest.backend,
-        "cells": [each.columns() for each in result.cells.values()],
-        "experiments": [asdict(each) for each in result.experiments],
-        "references": [asdict(each) for each in result.references],
+        "cells": [with_standard_axes(cell, cell.columns()) for cell in result.cells.values()],
+        "experiments": list(map(experiment, result.experiments)),
+        "references": list(map(_reference, result.references)),
         "scalings": [],
         "failures": failures(result),
-        **{key: list(map(asdict, found)) for key, found in result.analyses.items()},
-        **own(result),
+        **{key: _plain(value) for key, value in result.details.items()},
     }
     if manifest.plan is not None:
         document["notes"] = plan_notes(manifest.plan)
@@ -101,10 +107,21 @@ def failures(result: RunResult) -> list[Document]:
     return [{"name": failure.label, "message": failure.message} for failure in result.manifest.failures]
 
 
-def own(result: RunResult) -> Document:
-    """The keys that a run's workloads add."""
-    workloads = by_workload(result.manifest.plan.cells if result.manifest.plan else ())
-    return {key: value for workload in workloads for key, value in workload.document(result).items()}
+def experiment(sweep: ExperimentResult) -> Document:
+    """Describe a sweep: what it ran, its largest effect and its trend."""
+    return with_standard_axes(sweep, {name: getattr(sweep, name) for name in figure_names(ExperimentResult)})
+
+
+def _reference(reference: ReferenceResult) -> Document:
+    figures = {name: getattr(reference, name) for name in figure_names(ReferenceResult)}
+    return {**dict.fromkeys(OP_COLUMNS), **reference.op, **figures}
+
+
+def _plain(detail: Any) -> Any:
+    """Turn the dataclasses in a workload's own list of results into dicts."""
+    if not isinstance(detail, list):
+        return detail
+    return [asdict(item) if is_dataclass(item) and not isinstance(item, type) else item for item in detail]
 
 
 def window_total(total: WindowTotal) -> Document:

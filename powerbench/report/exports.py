@@ -9,8 +9,7 @@ import pandas as pd
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.report import tables, text
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import RunResult
+from powerbench.results.records import LoadedRun, RunResult
 
 TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "cells": lambda run: tables.cells(run.result),

@@ -10,7 +10,7 @@ from powerbench.core.trace import Channel
 from powerbench.report import documents
 from powerbench.report.documents import Document
 from powerbench.report.traces import POWER, plotted
-from powerbench.results.loading import LoadedRun
+from powerbench.results.records import LoadedRun
 from powerbench.stats.thinning import thinned
 
 _COUNTERS: dict[int, tuple[str, str]] = {

@@ -8,8 +8,8 @@ from powerbench.core.run import Manifest
 from powerbench.report import study_text, text
 from powerbench.report.cell_text import cells_table, has_sweeps
 from powerbench.report.summaries import common_cells, failure_notes, plan_notes, summary_of
+from powerbench.results.analysis import analysis_of
 from powerbench.results.records import RunResult
-from powerbench.workloads.table import workload_of
 
 IMPORTED_STUDY = "Power is the mean of each log's rows after its ramp. Logs tell no op's time, so effects are on power."
 
@@ -60,7 +60,7 @@ def _unfinished(result: RunResult, plan: Plan) -> list[str]:
     # Where every trial is flagged, the manifest or all readings are damaged, and there is nothing to resume.
     if result.complete or result.manifest.imported or (result.trials and not done):
         return []
-    cure = " `--resume` runs the rest." if workload_of(plan.cells[0]).cells_are_results else ""
+    cure = " `--resume` runs the rest." if analysis_of(plan.cells[0]).cells_are_results else ""
     return [f"INCOMPLETE: {done} of {plan.trials} trials are done.{cure}"]
 
 
@@ -68,7 +68,7 @@ def legend(result: RunResult) -> str:
     """What the columns of the table of cells mean."""
     cells = common_cells(result)
     timed = (each.cell for each in cells if each.time_per_op_s and each.cell.op_label())
-    ops = dict.fromkeys(f"{workload_of(cell).op_phrase} {cell.op_label()}" for cell in timed)
+    ops = dict.fromkeys(f"{analysis_of(cell).op_phrase} {cell.op_label()}" for cell in timed)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
     if result.manifest.devices[0].sensor is not None and result.cells:
         notes.append(f"± is a 95% interval. Method: {listing(dict.fromkeys(c.method for c in result.cells.values()))}.")

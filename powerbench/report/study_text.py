@@ -2,19 +2,20 @@
 
 from powerbench.core.formats import change, half_width, quantity
 from powerbench.report import text
-from powerbench.report.cell_text import op_summary
+from powerbench.results.analysis import analysis_of
 from powerbench.results.records import ExperimentResult, ReferenceResult, RunResult
-from powerbench.workloads.table import workload_of
 
 
 def experiments_table(result: RunResult) -> text.Table:
-    several = len({op_summary(each) for each in result.experiments} - {""}) > 1
-    varied = {x.experiment_label: workload_of(x.cell).varied(x.experiment_label) for x in result.cells.values()}
+    several = len({each.op_summary for each in result.experiments} - {""}) > 1
+    varied = {
+        x.experiment_label: analysis_of(x.cell).experiments.get(x.experiment_label) for x in result.cells.values()
+    }
     header = ("experiment", "op", "varies", "values", "largest effect", "at", "trend", "energy follows")
     rows = [
         (
             each.experiment_label,
-            op_summary(each) if several else "",
+            each.op_summary if several else "",
             found.parameter if (found := varied.get(each.experiment_label)) else "",
             str(each.cells),
             change(each.effect, each.effect_ci),
@@ -53,7 +54,7 @@ def _best_metric(each: ExperimentResult) -> str:
 
 
 def _reference(each: ReferenceResult, several: bool) -> str:
-    op = f" ({op_summary(each)})" if several else ""
+    op = f" ({each.op_summary})" if several else ""
     sentence = (
         f"As a reference, one random input{op} was measured {each.trials} times through the run, and its energy has a "
         f"standard deviation of {each.energy_sd:.2%}."

@@ -14,11 +14,11 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.run import run_label
 from powerbench.report.cell_text import cell_names
+from powerbench.results.analysis import analyses_of
 from powerbench.results.cells import by_cell
 from powerbench.results.records import CellResult, MeasuredResult, RunResult, TrialResult, WindowTotal
 from powerbench.results.run_counts import counts_by_unit, without_repeats
 from powerbench.stats.ratios import batch_sums, per_unit
-from powerbench.workloads.table import by_workload
 
 WHOLE = "all"
 """The name of a recording from end to end."""
@@ -75,8 +75,8 @@ class Subject:
 
 def has_comparable_cells(result: RunResult) -> bool:
     """Whether a run is a plan whose cells are its results, and not a means to other figures."""
-    workloads = by_workload(cell.cell for cell in result.cells.values())
-    return result.manifest.plan is not None and all(workload.cells_are_results for workload in workloads)
+    analyses = analyses_of(cell.cell for cell in result.cells.values())
+    return result.manifest.plan is not None and all(analysis.cells_are_results for analysis in analyses)
 
 
 def subjects_of(result: RunResult, other: RunResult) -> dict[int, Subject]:
@@ -112,17 +112,16 @@ def _cells(result: RunResult) -> dict[int, Subject]:
 
 def _parts(result: RunResult) -> Iterator[Subject]:
     counts = {unit: count for cell in result.cells.values() for unit, count in cell.cell.traits.counts}
-    for workload in by_workload(cell.cell for cell in result.cells.values()):
-        for part in workload.parts(result):
-            if part.trials:
-                yield Subject(
-                    name=part.name,
-                    pace="host" if _pace(result, part.trials) == "host" else "gpu",
-                    trials=_known(**part.figures),
-                    energies=[trial.energy for trial in part.trials],
-                    counted=counts,
-                    shared_error=part.error,
-                )
+    for part in result.parts:
+        if part.trials:
+            yield Subject(
+                name=part.name,
+                pace="host" if _pace(result, part.trials) == "host" else "gpu",
+                trials=_known(**part.figures),
+                energies=[trial.energy for trial in part.trials],
+                counted=counts,
+                shared_error=part.error,
+            )
 
 
 def _pace(result: RunResult, trials: Sequence[TrialResult]) -> Pace:

@@ -8,16 +8,16 @@ from powerbench.core.formats import half_width, joules, quantity, shortened
 from powerbench.core.plan import Plan
 from powerbench.energy.windows import in_parallel
 from powerbench.report import job_text
+from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, RunResult
+from powerbench.results.summary import Summary
 from powerbench.stats.intervals import known_mean, mean_interval
-from powerbench.workloads.protocol import Summary
-from powerbench.workloads.table import by_workload, workload_of
 
 
 def plan_notes(plan: Plan) -> list[str]:
     """What a reader of a plan's figures must know first."""
-    return [note for workload, cells in by_workload(plan.cells).items() for note in workload.notes(cells)]
+    return list(dict.fromkeys(note for cell in plan.cells for note in cell.notes()))
 
 
 def failure_notes(result: RunResult) -> list[str]:
@@ -31,8 +31,8 @@ def failure_notes(result: RunResult) -> list[str]:
 def summary_of(result: RunResult) -> Summary:
     """What all of a run's workloads have to say of it."""
     total = Summary()
-    for workload in by_workload(each.cell for each in result.cells.values()):
-        own = workload.summary(result, [each for each in result.cells.values() if workload_of(each.cell) is workload])
+    for analysis in analyses_of(each.cell for each in result.cells.values()):
+        own = analysis.summary(result, [each for each in result.cells.values() if analysis_of(each.cell) is analysis])
         total.findings += own.findings
         total.highlights += own.highlights
         total.sections += own.sections

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import fields
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,15 @@ from powerbench.core.energy import Energy
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import FIRST_COLUMN, Channel
 from powerbench.report import documents
-from powerbench.results.records import CellResult, ExperimentResult, MeasuredResult, RunResult
+from powerbench.report.columns import AXIS_COLUMNS, PI_COLUMNS, with_standard_axes
+from powerbench.results.records import CELL_FIGURES, ExperimentResult, MeasuredResult, RunResult, figure_names
 from powerbench.store.stored_run import StoredRun
-from powerbench.workloads.table import WORKLOADS, workload
 
 _OF_TRIAL = ("round", "seed", "ops")
 _OF_RESULT = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
 _OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
-_NUMBERS = {"parameter", "busy", "samples", "size", "m", "n", "k", "sms", "size_bytes", "effect", "time_effect"}
-_NUMBERS |= {"calls", "share"}
+_NUMBERS = {name for name, kind in (AXIS_COLUMNS | PI_COLUMNS).items() if kind is float}
+_NUMBERS |= {"busy", "effect", "time_effect", "calls", "share"}
 _NUMBERS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
 _UNITS = ("_s", "_w", "_j", "_mhz", "_c", "_active")
 _OF_TOTAL = (
@@ -47,29 +47,44 @@ _OF_TOTAL = (
 _ENERGY_COLUMNS = tuple(documents.energy(Energy(1.0)))
 
 
+class CellsFrame(pd.DataFrame):
+    """The table of a run's cells. It is displayed without the columns that only other workloads fill."""
+
+    def __repr__(self) -> str:
+        return repr(self._filled())
+
+    def _repr_html_(self) -> str | None:
+        html: str | None = cast(Any, self._filled())._repr_html_()
+        return html
+
+    def _filled(self) -> pd.DataFrame:
+        empty = [name for name in (*AXIS_COLUMNS, *PI_COLUMNS, *METRICS) if name in self and self[name].isna().all()]
+        return pd.DataFrame(self).drop(columns=empty)
+
+
 def cells(result: RunResult) -> pd.DataFrame:
-    """It has every workload's own columns, so that the tables of any two runs can be joined."""
-    common = [field.name for field in fields(CellResult) if field.name not in ("bits", "cell", "own", "user_axes")]
-    own = {name: kind for tag in WORKLOADS for name, kind in workload(tag).columns.items()}
-    rows = [dict.fromkeys(own) | cell.columns() | (cell.bits or {}) for cell in result.cells.values()]
-    more = dict.fromkeys(name for row in rows for name in row if name not in (*common, *own, *METRICS, "bits"))
-    table = _table(result, rows, (*common, *own, *more, *METRICS))
-    return table.astype({name: "float64" for name, kind in own.items() if kind is float})
+    """Return a row for each cell. It has every standard column, so that the tables of any two runs can be joined."""
+    common = (*AXIS_COLUMNS, *(name for name in CELL_FIGURES if name != "bits"), *PI_COLUMNS)
+    rows = [cell.columns() | (cell.bits or {}) for cell in result.cells.values()]
+    more = dict.fromkeys(name for row in rows for name in row if name not in (*common, *METRICS, "bits"))
+    return CellsFrame(_table(result, [dict.fromkeys(common) | row for row in rows], (*common, *more, *METRICS)))
 
 
 def experiments(result: RunResult) -> pd.DataFrame:
-    """A metric's column holds its correlation with energy."""
-    columns = [field.name for field in fields(ExperimentResult) if field.name != "correlations"]
-    return _table(result, [asdict(each) | each.correlations for each in result.experiments], (*columns, *METRICS))
+    """Return a row for each sweep. A bit metric's column holds its correlation with energy."""
+    rows = [documents.experiment(sweep) | sweep.correlations for sweep in result.experiments]
+    columns = (*AXIS_COLUMNS, *figure_names(ExperimentResult, "correlations"), *METRICS)
+    return _table(result, rows, (*columns, *_more_axes(result.experiments)))
 
 
 def trials(result: RunResult) -> pd.DataFrame:
+    """Return a row for each trial, in the order in which they ran."""
     manifest, rows = result.manifest, []
     origin_ns = manifest.stretches[0].start_ns
-    axes = [vars(cell.axes(manifest.settings)) for cell in (manifest.plan.cells if manifest.plan else ())]
+    axes = [cell.axes(manifest.settings) for cell in (manifest.plan.cells if manifest.plan else ())]
     for each in result.trials:
         trial, bits = each.trial, each.trial.bits
-        row = axes[trial.cell] | documents.energy(each.energy)
+        row = with_standard_axes(axes[trial.cell], documents.energy(each.energy))
         row |= {name: getattr(trial, name) for name in _OF_TRIAL} | {name: getattr(each, name) for name in _OF_RESULT}
         if manifest.imported is None:
             row |= {"start_s": (trial.start_ns - origin_ns) / NS, "end_s": (trial.end_ns - origin_ns) / NS}
@@ -77,8 +92,12 @@ def trials(result: RunResult) -> pd.DataFrame:
             row |= {f"{name}_{side}": value for side in "ab" for name, value in vars(getattr(bits, side)).items()}
             row |= {"alignment": bits.alignment, "output_non_finite_share": trial.non_finite_share}
         rows.append(row)
-    columns = (*(field.name for field in fields(Axes)), *_OF_TRIAL, "start_s", "end_s", *_OF_RESULT)
-    table = _table(result, rows, (*columns, *_ENERGY_COLUMNS, "alignment", *_OF_OPERANDS, "output_non_finite_share"))
+    columns = (*AXIS_COLUMNS, *_OF_TRIAL, "start_s", "end_s", *_OF_RESULT)
+    table = _table(
+        result,
+        rows,
+        (*columns, *_ENERGY_COLUMNS, "alignment", *_OF_OPERANDS, "output_non_finite_share", *_more_axes(axes)),
+    )
     return table.rename(columns={"mean_power_w": "power_w"})
 
 
@@ -129,7 +148,7 @@ def window_totals(result: RunResult) -> pd.DataFrame:
 
 def own(result: RunResult, key: str) -> pd.DataFrame:
     """A workload's own table, by its key in --json. It is empty for a run that has none."""
-    rows = documents.own(result).get(key, [])
+    rows = result.details.get(key, [])
     return _table(result, rows, list(rows[0]) if rows else ["name", "flags"])
 
 
@@ -171,6 +190,11 @@ def interval_columns(table: pd.DataFrame, result: RunResult) -> list[str]:
     of_units = {interval_column(unit) for unit in result.units} - _unit_numbers(result)
     chosen = _axes(result) | _unit_numbers(result)
     return [name for name in table.columns if name in of_units or (name not in chosen and re.search("_ci(_|$)", name))]
+
+
+def _more_axes(axes: Sequence[Axes]) -> list[str]:
+    """Name the axes that some cells have beyond the standard ones."""
+    return list(dict.fromkeys(name for of_cell in axes for name in of_cell.axis_columns() if name not in AXIS_COLUMNS))
 
 
 def _axes(result: RunResult) -> set[str]:

@@ -4,7 +4,6 @@ import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from rich.cells import cell_len
 
@@ -13,21 +12,9 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import printable
 from powerbench.core.imported import Imported
 from powerbench.core.run import Manifest
+from powerbench.results.summary import Table as Table
 
 SIMULATED = "SIMULATED: these figures come from a model, and say nothing about any hardware."
-
-
-class Table(NamedTuple):
-    """Rows of text under a header, for a terminal or a page."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    left: Sequence[int] = (0,)
-    """The columns that are aligned on the left."""
-
-    def shown(self) -> list[int]:
-        """The columns that have anything in them."""
-        return [at for at in range(len(self.header)) if at == 0 or any(row[at] not in ("", "-") for row in self.rows)]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:

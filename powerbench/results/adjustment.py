@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from powerbench.core.cell import OpAxes
+from powerbench.core.cell import Axes
 from powerbench.core.clock import NS
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.trace import Floats
@@ -36,7 +36,7 @@ def adjusted(trials: Sequence[TrialResult], drift: Drift | None) -> list[TrialRe
     ]
 
 
-def summarize_reference(op: OpAxes, trials: Sequence[TrialResult], drift: Drift | None) -> ReferenceResult:
+def summarize_reference(op: Axes, trials: Sequence[TrialResult], drift: Drift | None) -> ReferenceResult:
     def scatter(figures: Sequence[float | None], lost_degrees: int = 1) -> float | None:
         values = np.array(figures, float)
         enough = len(values) > lost_degrees and not np.isnan(values).any()

@@ -1,7 +1,6 @@
 """From a plan's trials to one result for each cell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from powerbench.core.bits import METRICS
 from powerbench.core.cell import Axes, Cell, Setting, Stage
@@ -11,7 +10,6 @@ from powerbench.energy.windows import least_sure, mean_conditions
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
 from powerbench.stats.intervals import known_mean, mean_interval
-from powerbench.workloads.table import workload_of
 
 _Idle = tuple[str | None, float]
 """An idle state's name, and its power."""
@@ -66,7 +64,7 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
     methods = dict.fromkeys(r.energy.method for r in results if r.energy.method != NOT_MEASURED)
     bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
     phases = [result.trial.phases for result in results if result.trial.phases]
-    summary = CellResult(
+    return CellResult(
         **vars(axes),
         cell=results[0].cell,
         trials=len(results),
@@ -91,4 +89,3 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         host_time_per_op_s=known_mean([each.host_s for each in phases]),
         transfer_s=known_mean([each.transfer_s for each in phases]),
     )
-    return replace(summary, own=workload_of(summary.cell).own_columns(summary.cell, summary, results))

@@ -1,7 +1,6 @@
 """Every figure of a stored run, from its readings and marks."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -12,15 +11,15 @@ from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_parallel
+from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.cells import summarize_cells
 from powerbench.results.damage import sound_recording, sound_trials, spared_windows
 from powerbench.results.experiments import study
 from powerbench.results.imported import imported_recording, imported_trials
 from powerbench.results.recordings import live_recording
-from powerbench.results.records import RunResult
+from powerbench.results.records import ResultPart, RunResult
 from powerbench.results.trials import trial_results
 from powerbench.store.stored_run import StoredRun
-from powerbench.workloads.table import by_workload, workload_of
 
 _LOG = logging.getLogger("powerbench")
 
@@ -50,13 +49,16 @@ def _planned(stored: StoredRun, plan: Plan, per: str | None) -> RunResult:
     else:
         trials = imported_trials(stored, plan, manifest.imported)
     found = study(manifest.settings, sound_trials(stored.damage, trials))
-    analyses: dict[str, Sequence[Any]] = {}
     cells = summarize_cells(manifest.settings, found.trials, found.effects)
-    for workload in by_workload(plan.cells):
-        own_trials = [each for each in found.trials if workload_of(each.cell) is workload]
-        own = {at: each for at, each in cells.items() if workload_of(each.cell) is workload}
-        cells |= zip(own, workload.compared(list(own.values()), own_trials, per), strict=True)
-        analyses |= workload.analyses(own_trials)
+    details: dict[str, Any] = {}
+    parts: list[ResultPart] = []
+    for analysis in analyses_of(plan.cells):
+        own_trials = [trial for trial in found.trials if analysis_of(trial.cell) is analysis]
+        own_cells = {index: result for index, result in cells.items() if analysis_of(result.cell) is analysis}
+        derived = analysis.derive(list(own_cells.values()), own_trials, manifest, per)
+        cells |= zip(own_cells, derived.cells, strict=True)
+        details |= derived.details
+        parts += derived.parts
     starts_ns = [stretch.start_ns for stretch in manifest.stretches]
     wall_ns = sum(
         max((trial.end_ns for trial in stored.trials if start_ns < trial.end_ns < next_ns), default=start_ns) - start_ns
@@ -70,7 +72,8 @@ def _planned(stored: StoredRun, plan: Plan, per: str | None) -> RunResult:
         cells=cells,
         experiments=tuple(found.experiments),
         references=tuple(found.references),
-        analyses=analyses,
+        details=details,
+        parts=tuple(parts),
         trials=tuple(found.trials),
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from powerbench.core.bits import METRICS
-from powerbench.core.cell import Axes, Setting
+from powerbench.core.cell import Setting
 from powerbench.core.flags import in_order
 from powerbench.core.trace import Floats
 from powerbench.results import adjustment, cells
@@ -56,16 +56,16 @@ def _compare(
     baseline = next(
         iter([at for at, trials in by_cell.items() if trials[0].cell.traits.is_baseline] + references), None
     )
-    sweeps: dict[Axes, list[int]] = {}
+    sweeps: dict[Hashable, list[int]] = {}
     for index, named in axes.items():
         if index in references:
-            found.references.append(adjustment.summarize_reference(named.op_axes, by_cell[index], drift))
+            found.references.append(adjustment.summarize_reference(named, by_cell[index], drift))
         elif baseline is not None and baseline != index:
             found.effects[index] = effect(values[index], values[baseline], drift)
         if named.parameter is not None:
-            sweeps.setdefault(replace(named, parameter=None), []).append(index)
+            sweeps.setdefault(tuple(replace(named, parameter=None).axis_columns().items()), []).append(index)
 
-    for named, sweep in sweeps.items():
+    for sweep in sweeps.values():
         if len(sweep) < _LEAST_SWEEP:
             continue
         sweep.sort(key=lambda index: axes[index].parameter or 0.0)
@@ -76,7 +76,7 @@ def _compare(
         means = np.array([values[index].values.mean() for index in sweep])
         found.experiments.append(
             ExperimentResult(
-                **vars(named if top is None else axes[top]),
+                **vars(replace(axes[sweep[0]], parameter=None) if top is None else axes[top]),
                 cells=len(sweep),
                 adjusted=drift is not None,
                 effect=None if top is None else effects[top].change,

@@ -1,32 +1,17 @@
 """Opens runs and derives their results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from powerbench.core.counts import require_counted
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.results.derive import derive
-from powerbench.results.records import RunResult
+from powerbench.results.records import LoadedRun
 from powerbench.store.reader import open_run
 from powerbench.store.run_sets import is_crossover, open_crossover
-from powerbench.store.stored_run import StoredRun
 
 MOST_RUNS = 12
-
-
-@dataclass(frozen=True)
-class LoadedRun:
-    """A stored run with its results, and its name in a report."""
-
-    label: str
-    stored: StoredRun
-    result: RunResult
-
-    @property
-    def simulated(self) -> bool:
-        return any(device.simulated for device in self.stored.manifest.devices)
 
 
 def load_runs(paths: Sequence[Path], per: str | None = None) -> list[LoadedRun]:

@@ -1,39 +1,55 @@
 """Finds the cell of one run that stands for a cell of another."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Iterator, Mapping
 
-from powerbench.core.cell import Axes, UnknownCell
+from powerbench.results.analysis import analysis_of
 from powerbench.results.records import CellResult
-from powerbench.workloads.table import by_workload, workload_of
 
-_AXES = [field.name for field in fields(Axes)]
+_Cells = Mapping[int, CellResult]
 
 
-def match_cells(a: Mapping[int, CellResult], b: Mapping[int, CellResult]) -> list[tuple[int, int]]:
-    """Pairs of indices, in A's order. What must agree is eased step by step, and a cell with a rival has no match."""
+def match_cells(a: _Cells, b: _Cells) -> list[tuple[int, int]]:
+    """Return pairs of indices, in A's order.
+
+    What must agree is eased step by step. A cell with two equally good matches gets none.
+    """
     pairs: dict[int, int] = {}
-    for workload in by_workload(each.cell for each in a.values()):
-        ours, theirs = ({at: x for at, x in run.items() if workload_of(x.cell) is workload} for run in (a, b))
-        for ignored in (set(), *workload.may_differ(list(ours.values()), list(theirs.values()))):
-            names = [name for name in (*_AXES, *workload.own_axes) if name not in ignored]
-            left, right = _keys(ours, set(pairs), names), _keys(theirs, set(pairs.values()), names)
-            pairs |= {at: right[key] for key, at in left.items() if key in right}
+    for tag in dict.fromkeys(result.cell.tag for result in a.values()):
+        in_a, in_b = ({index: result for index, result in run.items() if result.cell.tag == tag} for run in (a, b))
+        for ignored in _axes_to_ignore(list(in_a.values()), list(in_b.values())):
+            free_in_a = _by_unique_key(in_a, pairs.keys(), ignored)
+            free_in_b = _by_unique_key(in_b, set(pairs.values()), ignored)
+            pairs |= {index: free_in_b[key] for key, index in free_in_a.items() if key in free_in_b}
     return sorted(pairs.items())
 
 
 def differing_axes(a: CellResult, b: CellResult) -> list[str]:
     """Name the axes in which two cells that were matched still differ."""
-    columns_a, columns_b = a.columns(), b.columns()
-    return [name for name in (*_AXES, *workload_of(a.cell).own_axes) if columns_a.get(name) != columns_b.get(name)]
+    axes_a, axes_b = a.axis_columns(), b.axis_columns()
+    return [name for name in axes_a | axes_b if axes_a.get(name) != axes_b.get(name)]
 
 
-def _keys(cells: Mapping[int, CellResult], taken: set[int], names: Sequence[str]) -> dict[object, int]:
+def _axes_to_ignore(a: list[CellResult], b: list[CellResult]) -> Iterator[set[str]]:
+    """Yield ever larger sets of axes that the cells of one workload need not agree in."""
+    yield set()
+    yield from analysis_of(a[0].cell).loose_axes
+    told_by_a, told_by_b = ({name for result in cells for name in result.op} for cells in (a, b))
+    # An imported cell tells only a part of its op.
+    yield told_by_a ^ told_by_b
+    if all(len({result.op_key for result in cells}) == 1 for cells in (a, b)):
+        # Two runs of one op each are there to set those ops against each other.
+        yield told_by_a | told_by_b
+
+
+def _by_unique_key(cells: _Cells, taken: Collection[int], ignored: set[str]) -> dict[object, int]:
+    """Return the indices of the cells that are not taken and that no other is like, by their axes' values."""
     keys = {
-        at: each.cell if isinstance(each.cell, UnknownCell) else tuple(map(each.columns().get, names))
-        for at, each in cells.items()
-        if at not in taken
+        index: frozenset(
+            (name, value) for name, value in result.axis_columns().items() if name not in ignored and value is not None
+        )
+        for index, result in cells.items()
+        if index not in taken
     }
     counts = Counter(keys.values())
-    return {key: at for at, key in keys.items() if counts[key] == 1}
+    return {key: index for index, key in keys.items() if counts[key] == 1}

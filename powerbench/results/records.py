@@ -1,11 +1,11 @@
 """Figures derived from a run. Their field names are the keys of --json and the columns of the tables."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from powerbench.core.cell import Axes, Cell, OpAxes
+from powerbench.core.cell import Axes, Cell
 from powerbench.core.counts import UnitCost, unit_columns
 from powerbench.core.device import Device
 from powerbench.core.energy import Energy
@@ -15,7 +15,7 @@ from powerbench.core.trace import Floats, Ints
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import Trend
 from powerbench.store.measured import MeasuredWindows
-from powerbench.store.stored_run import Missing
+from powerbench.store.stored_run import Missing, StoredRun
 
 WindowPath = tuple[str, ...]
 """The names of the windows around a window, outermost first, and then its own."""
@@ -92,8 +92,18 @@ class CellResult(Axes):
         }
 
     def columns(self) -> dict[str, Any]:
-        common = {name: value for name, value in vars(self).items() if name not in ("cell", "own", "user_axes")}
-        return common | self.own | self.user_axes | unit_columns(self.costs.values())
+        """Return its axes and its figures, by their keys in --json."""
+        figures = {name: getattr(self, name) for name in CELL_FIGURES}
+        return self.axis_columns() | figures | self.own | self.user_axes | unit_columns(self.costs.values())
+
+
+def figure_names(record: type[Axes], *others: str) -> tuple[str, ...]:
+    """Name the fields that a kind of result has beyond its axes, apart from `others`."""
+    left_out = {*others, *(axis.name for axis in fields(Axes))}
+    return tuple(figure.name for figure in fields(record) if figure.name not in left_out)
+
+
+CELL_FIGURES = figure_names(CellResult, "cell", "own", "user_axes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +121,7 @@ class ExperimentResult(Axes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReferenceResult(OpAxes):
+class ReferenceResult(Axes):
     """How a reference cell repeated, and the drift that it shows. Standard deviations are shares of the mean."""
 
     trials: int
@@ -124,6 +134,19 @@ class ReferenceResult(OpAxes):
     w_per_s: float | None
     w_per_s_ci: Interval | None
     flags: tuple[Flag, ...]
+
+
+@dataclass(frozen=True)
+class ResultPart:
+    """A result that is made from several cells, and that `compare` sets against its namesake in another run."""
+
+    name: str
+    figures: Mapping[str, Sequence[float]]
+    """Its power, time and energy in each round."""
+    trials: Sequence[TrialResult]
+    """Those that it rests on."""
+    error: float = 0.0
+    """A standard error that all rounds share, as a share of its energy."""
 
 
 @dataclass(frozen=True)
@@ -177,8 +200,9 @@ class RunResult:
     """By index in the plan, without the references."""
     experiments: tuple[ExperimentResult, ...] = ()
     references: tuple[ReferenceResult, ...] = ()
-    analyses: dict[str, Sequence[Any]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     """The workloads' own results, by their key in --json."""
+    parts: tuple[ResultPart, ...] = ()
     trials: tuple[TrialResult, ...] = ()
     totals: tuple[Energy, ...] = ()
     """A recording from end to end, for each device."""
@@ -219,6 +243,19 @@ class RunResult:
             for identity, energy in zip(self.manifest.ids, each.energies, strict=True)
             if not (self.manifest.imported and Flag.NO_SENSOR in energy.flags)
         ]
+
+
+@dataclass(frozen=True)
+class LoadedRun:
+    """A stored run with its results, and its name in a report."""
+
+    label: str
+    stored: StoredRun
+    result: RunResult
+
+    @property
+    def simulated(self) -> bool:
+        return any(device.simulated for device in self.stored.manifest.devices)
 
 
 @dataclass(frozen=True)

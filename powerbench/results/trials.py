@@ -9,17 +9,17 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest, Trial
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import is_settled
+from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.records import TrialResult
-from powerbench.workloads.table import by_workload, workload_of
 
 _BUSY = 0.98
 
 
 def trial_results(estimator: Estimator, manifest: Manifest, plan: Plan, trials: Sequence[Trial]) -> list[TrialResult]:
     results = {trial.step: _result(estimator, manifest, plan.cells[trial.cell], trial) for trial in trials}
-    for workload in by_workload(plan.cells):
-        own = [each for each in results.values() if workload_of(each.cell) is workload]
-        for flagged, flag in workload.flags(own, manifest):
+    for analysis in analyses_of(plan.cells):
+        own = [each for each in results.values() if analysis_of(each.cell) is analysis]
+        for flagged, flag in analysis.flags(own, manifest):
             step = flagged.trial.step
             results[step] = replace(flagged, energy=results[step].energy.flagged(flag))
     return list(results.values())

@@ -1,68 +1,38 @@
-"""Ends a call that runs for too long, unless it is compiling."""
+"""Tells the user of a call that is taking long, and refuses an op whose calls are too long to repeat."""
 
 import logging
-import re
-import signal
-import sys
 import threading
 import time
-import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from powerbench.core.errors import PowerbenchError
 
 _LOG = logging.getLogger("powerbench")
-_COMPILERS = re.compile(
-    r"importlib|torch\._dynamo\.convert_frame|torch\._inductor\.(compile_fx|runtime\.triton_heuristics|async_compile)"
-    r"|torch\.utils\.cpp_extension|triton\.(compiler|runtime\.(autotuner|build))|(cupy\.cuda|pycuda|numba\.core|jax\._src)"
-    r"\.compiler|pyopencl\.cache"
-)
-
-
-class _Overdue(BaseException):
-    """It passes through the user's `except Exception`."""
 
 
 @contextmanager
-def time_limit(label: str, limit_s: float) -> Iterator[None]:
-    """Says so once the block has run for `limit_s` besides compiling, and raises as soon as Python has control."""
-    caller, ended, overdue = threading.get_ident(), threading.Event(), threading.Event()
-    problem = (
+def warning_if_slow(label: str, limit_s: float) -> Iterator[None]:
+    """Log a warning if the block is still running after `limit_s`. It is not stopped, since it may be compiling."""
+    message = "powerbench: a call of %s has run for %g s. It may be compiling, so it is waited for. Ctrl-C stops it."
+    timer = threading.Timer(limit_s, _LOG.warning, (message, label, limit_s))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def require_repeatable(label: str, call: Callable[[], object], limit_s: float) -> None:
+    """Make a call, and raise PowerbenchError if it takes over `limit_s` twice in a row. One alone may have compiled."""
+    for _ in range(2):
+        began_s = time.monotonic()
+        with warning_if_slow(label, limit_s):
+            call()
+        if time.monotonic() - began_s <= limit_s:
+            return
+    raise PowerbenchError(
         f"one call takes over {limit_s:g} s, which is too long to repeat. Give it less work, raise max_s to ten times "
-        "its length, or put it in `with powerbench.measure():`. If only its first call is slow, make that beforehand."
+        "its length, or put it in `with powerbench.measure():`."
     )
-    # Unlike other signals, SIGURG does no harm if it arrives late.
-    can_interrupt = hasattr(signal, "SIGURG") and threading.current_thread() is threading.main_thread()
-
-    def interrupt(*_: object) -> None:
-        if overdue.is_set() and not ended.is_set():
-            raise _Overdue
-
-    def watch() -> None:
-        since_s = time.monotonic()
-        while not ended.wait(limit_s / 20):
-            frames = traceback.walk_stack(sys._current_frames()[caller])
-            if any(_COMPILERS.match(str(frame.f_globals.get("__name__"))) for frame, _ in frames):
-                since_s = time.monotonic()
-            elif time.monotonic() - since_s > limit_s:
-                overdue.set()
-                if can_interrupt:
-                    signal.pthread_kill(caller, signal.SIGURG)
-                if not ended.wait(1.0):
-                    _LOG.warning("powerbench: %s: %s Waiting for that call to end.", label, problem)
-                return
-
-    with ExitStack() as exits:
-        if can_interrupt:
-            exits.callback(signal.signal, signal.SIGURG, signal.signal(signal.SIGURG, interrupt) or signal.SIG_DFL)
-        (thread := threading.Thread(target=watch, name="powerbench-watchdog", daemon=True)).start()
-        try:
-            yield
-        except _Overdue:
-            pass
-        finally:
-            ended.set()
-            thread.join()
-    if overdue.is_set():
-        raise PowerbenchError(problem) from None

@@ -1,71 +1,73 @@
-"""Every workload, by the tag of its cells. Each is imported only when it is needed."""
+"""Every kind of cell that a run can hold, by its tag, with the classes that run it and that report on it."""
 
-from collections.abc import Iterable, Sequence
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from powerbench.core.cell import Cell, UnknownCell
-from powerbench.core.formats import listing
-from powerbench.workloads.protocol import Workload
 
-WORKLOADS = {
-    "idle": "powerbench.workloads.idle.workload:IdleWorkload",
-    "hold": "powerbench.workloads.memory.workload:HoldWorkload",
-    "pi": "powerbench.workloads.pi.workload:PiWorkload",
-    "gemm": "powerbench.workloads.gemm.workload:GemmWorkload",
-    "flip": "powerbench.workloads.memory.workload:FlipWorkload",
+
+class Plugin(NamedTuple):
+    """Where a workload's classes are, each as `module:name`. A module is imported only when its class is needed."""
+
+    cell: str
+    workload: str | None = None
+    """A `campaign.workload.Workload`. `bench` and `profile` have none, since no plan can name them."""
+    analysis: str | None = None
+    """A `results.analysis.Analysis`. Without one, the cells get the common columns, findings and figures."""
+
+
+PLUGINS = {
+    "idle": Plugin(
+        cell="powerbench.workloads.idle.cell:IdleCell",
+        workload="powerbench.workloads.idle.workload:IdleWorkload",
+        analysis="powerbench.workloads.idle.analysis:IdleAnalysis",
+    ),
+    "hold": Plugin(
+        cell="powerbench.workloads.memory.cell:HoldCell",
+        workload="powerbench.workloads.memory.workload:HoldWorkload",
+        analysis="powerbench.workloads.memory.analysis:HoldAnalysis",
+    ),
+    "pi": Plugin(
+        cell="powerbench.workloads.pi.cell:PiCell",
+        workload="powerbench.workloads.pi.workload:PiWorkload",
+        analysis="powerbench.workloads.pi.analysis:PiAnalysis",
+    ),
+    "gemm": Plugin(
+        cell="powerbench.workloads.gemm.cell:GemmCell",
+        workload="powerbench.workloads.gemm.workload:GemmWorkload",
+        analysis="powerbench.workloads.gemm.analysis:GemmAnalysis",
+    ),
+    "flip": Plugin(
+        cell="powerbench.workloads.memory.cell:FlipCell",
+        workload="powerbench.workloads.memory.workload:FlipWorkload",
+        analysis="powerbench.workloads.memory.analysis:FlipAnalysis",
+    ),
+    "own": Plugin(
+        cell="powerbench.benchmarking.cell:BenchCell",
+        analysis="powerbench.benchmarking.analysis:BenchAnalysis",
+    ),
+    "profile": Plugin(
+        cell="powerbench.profiler.cell:ProfileCell",
+        analysis="powerbench.profiler.analysis:ProfileAnalysis",
+    ),
 }
 """A tag is also the name of a plan's tables. A plan's cells are in this order, and their seeds depend on it."""
-_UNPLANNED = {
-    "own": "powerbench.benchmarking.workload:OwnWorkload",
-    "profile": "powerbench.profiler.workload:ProfileWorkload",
-}
-"""These have no table in plans."""
-
-
-class _UnknownWorkload(Workload[UnknownCell]):
-    """Stands in for a stored run's workloads that are not in the table. They can be read, and not run."""
-
-    title = "unknown workloads"
-
-    def cells(self, *_: object) -> list[UnknownCell]:
-        return []
-
-    def work(self, cell: UnknownCell, seed: int) -> None:
-        return None
-
-    def notes(self, cells: Sequence[UnknownCell]) -> list[str]:
-        names = listing(dict.fromkeys(f"`{cell.tag}`" for cell in cells))
-        return [f"This powerbench does not know the workload {names}, so only its common columns are shown."]
-
-
-_UNKNOWN = _UnknownWorkload()
 
 
 @cache
-def workload(tag: str) -> Workload[Any]:
-    found: Workload[Any] = resolve_name((WORKLOADS | _UNPLANNED)[tag])()
-    return found
-
-
-def workload_of(cell: Cell) -> Workload[Any]:
-    return _UNKNOWN if isinstance(cell, UnknownCell) else workload(cell.tag)
-
-
-def by_workload(cells: Iterable[Cell]) -> dict[Workload[Any], list[Cell]]:
-    found: dict[Workload[Any], list[Cell]] = {}
-    for cell in cells:
-        found.setdefault(workload_of(cell), []).append(cell)
-    return found
+def instance_of(class_name: str) -> Any:
+    """Return the one instance of the class `module:name`."""
+    return resolve_name(class_name)()
 
 
 def stored_cell(stored: dict[str, Any]) -> Cell:
-    """A cell from its JSON. Raises msgspec.ValidationError if it is damaged."""
-    if (tag := msgspec.convert(stored.get("workload"), str)) in WORKLOADS | _UNPLANNED:
-        cell: Cell = msgspec.convert(stored, workload(tag).cell_type)
+    """Decode a cell from its JSON. Raise msgspec.ValidationError if it is damaged."""
+    tag = msgspec.convert(stored.get("workload"), str)
+    if tag in PLUGINS:
+        cell: Cell = msgspec.convert(stored, resolve_name(PLUGINS[tag].cell))
         return cell
     values = (f"{key}={value}" for key, value in stored.items() if key != "workload" and value is not None)
     return UnknownCell(name=tag[:40], values=", ".join(values))

@@ -15,9 +15,10 @@ import pytest
 import powerbench
 from powerbench import PowerbenchError
 from powerbench.benchmarking import paired, variants
+from powerbench.benchmarking.analysis import BenchAnalysis
 from powerbench.results.loading import load_run
 from powerbench.sim.gpu import AWAKE_W
-from powerbench.workloads.table import workload
+from powerbench.stats.stopping import PILOT_TRIALS, trials_needed
 from tests.rates import assert_rate_is
 from tests.support import cli, cli_json, python
 
@@ -113,9 +114,9 @@ def test_an_op_against_itself_is_called_different_once_in_twenty_though_the_card
         for at in count():
             for place, each in enumerate(draw.sample([a, b], 2)):
                 each[at] = (1 + 0.002 * (2 * at + place)) * draw.gauss(1, 0.005)
-            if at + 1 == paired.PILOT_ROUNDS:
-                needed = paired.rounds_needed(paired.log_ratios(b, a), 0.004)
-            if at + 1 >= paired.PILOT_ROUNDS and at + 1 >= needed:
+            if at + 1 == PILOT_TRIALS:
+                needed = trials_needed(paired.log_ratios(b, a), 0.004)
+            if at + 1 >= PILOT_TRIALS and at + 1 >= needed:
                 break
         low, high = paired.change(b, a).interval
         different.append(not low <= 0 <= high)
@@ -210,7 +211,7 @@ def test_an_experiment_runs_on_the_users_op_with_its_bits_and_its_figures():
     assert cells.zero_share["11-sparsity=0.5"] == pytest.approx(0.5, abs=0.05)
     assert cells.alignment.isna().all()
     assert list(run.experiments.experiment) == ["11-sparsity"]
-    panels = {panel.name for group in workload("own").figures([load_run(run.path)]) for panel in group.panels}
+    panels = {panel.name for group in BenchAnalysis().figures([load_run(run.path)]) for panel in group.panels}
     assert {"op-pattern-11-sparsity", "op-bits-toggle-k"} <= panels
 
 

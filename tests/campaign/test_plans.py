@@ -9,13 +9,13 @@ import pytest
 from powerbench.campaign.order import trial_order
 from powerbench.campaign.plan_file import read_plan
 from powerbench.campaign.plans import resolve
-from powerbench.campaign.prepare import prepare
 from powerbench.core.device import Source
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.response import DEFAULT_MODEL, SensorModel
+from powerbench.starting import prepare
 from powerbench.store.calibrations import save_model
 from powerbench.workloads.gemm.cell import GemmCell
-from powerbench.workloads.memory.workload import FlipCell, HoldCell
+from powerbench.workloads.memory.cell import FlipCell, HoldCell
 from powerbench.workloads.options import with_options
 from tests.support import ROOT
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import powerbench
-from powerbench.campaign.prepare import prepare
 from powerbench.campaign.rig import sim_rig
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.spec import SimSpec
+from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from tests.support import true_j
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import powerbench
-from powerbench.campaign.prepare import prepare
 from powerbench.campaign.rig import sim_rig
 from powerbench.core.device import Source
 from powerbench.sim.backend import SimJob
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.spec import SimSpec
+from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.work import Gemm
 from tests.support import cli, started, true_j, wait_until

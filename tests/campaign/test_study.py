@@ -15,8 +15,8 @@ from scipy import stats
 import powerbench
 from powerbench.campaign import order
 from powerbench.campaign.order import trial_order
-from powerbench.campaign.prepare import prepare
 from powerbench.results.experiments import study
+from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.work import Gemm
 from scripts import bench_false_findings

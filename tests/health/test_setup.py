@@ -8,9 +8,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from powerbench.campaign.prepare import prepare
 from powerbench.health.history import History
 from powerbench.health.setup import setup_of, work_key
+from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from tests.support import DATA, ROOT, cli_json
 

@@ -72,6 +72,20 @@ def test_without_it_a_run_shows_the_common_columns_and_says_so(stored):
     assert "cannot run" in cli("run", "--resume", run, status=1).stderr
 
 
+def test_a_second_axis_tells_rows_apart_and_matches_them():
+    Path("plan.toml").write_text("rounds = 2\nshort_trials = true\n[[scale]]\nfactor = [1, 3]\nlength = [4096, 8192]\n")
+    found = json.loads(toy("run", "plan.toml", "--device", "sim", "--out", "run", "--no-report", "--json").stdout)
+    expected = [(length, factor) for length in (4096, 8192) for factor in (1, 3)]
+    assert [(cell["length"], cell["parameter"]) for cell in found["cells"]] == expected
+    assert [sweep["length"] for sweep in found["experiments"]] in ([], [4096, 8192])
+    assert all(f"{length:,} floats" in toy("show", "run").stdout for length in (4096, 8192))
+    compared = json.loads(toy("compare", "run", "run", "--json").stdout)["cells"]
+    assert len({cell["name"] for cell in compared}) == 4
+    assert [cell["energy"]["change"] for cell in compared] == [0] * 4
+    toy("export", "run", "--out", "cells.csv")
+    assert list(pd.read_csv("cells.csv")[["length", "parameter"]].itertuples(index=False, name=None)) == expected
+
+
 def test_its_wrong_result_is_a_failure():
     Path("plan.toml").write_text(PLAN)
     assert "differs" in toy("run", "plan.toml", "--device", "sim", status=1, sim={"wrong_results": True}).stderr
@@ -90,5 +104,5 @@ def test_it_runs_on_a_real_backend(backend):
 def test_reading_a_run_loads_no_driver():
     code = f"import sys, powerbench; powerbench.load({str(DATA / 'format-1' / 'plan')!r}).cells; print(*sys.modules)"
     loaded = set(python(code).split())
-    assert "powerbench.workloads.gemm.workload" in loaded
+    assert "powerbench.workloads.gemm.analysis" in loaded
     assert not loaded & {"pynvml", "cuda", "nvmath", "pyopencl", "pycuda", "matplotlib", "powerbench.sensors.nvml"}

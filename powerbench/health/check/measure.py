@@ -109,11 +109,11 @@ def _values(result: RunResult) -> dict[str, Value]:
         elif cell.workload == "memory":
             keep("memory_j", cell.energy_per_op_j, cell)
             # Each word is read and written.
-            keep("bytes_per_s", 2 * (cell.size_bytes or 0) * rate, cell)
+            keep("bytes_per_s", 2 * cell.columns()["size_bytes"] * rate, cell)
         elif cell.regime == "uncapped":
             keep("gemm_j", cell.energy_per_op_j, cell)
         elif cell.regime == "full":
-            keep("capped_flops", 2 * math.prod(side or 0 for side in (cell.m, cell.n, cell.k)) * rate, cell)
+            keep("capped_flops", 2 * math.prod(cell.columns()[side] for side in "mnk") * rate, cell)
 
     idle, load = ([each for each in result.trials if bool(each.trial.ops) == loaded] for loaded in (False, True))
     (cool_c, idle_w), (warm_c, load_w) = _temp_and_power(idle), _temp_and_power(load)

@@ -15,8 +15,8 @@ from powerbench.report.documents import Document
 from powerbench.report.figures.every import groups_of
 from powerbench.report.pages.runs import page
 from powerbench.results.derive import derive
-from powerbench.results.loading import MOST_RUNS, LoadedRun
-from powerbench.results.records import RunResult, TrialResult
+from powerbench.results.loading import MOST_RUNS
+from powerbench.results.records import LoadedRun, RunResult, TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_interval
 from powerbench.workloads.gemm.cell import GemmCell
 

@@ -8,11 +8,12 @@ from itertools import count, pairwise
 from pathlib import Path
 
 from powerbench.campaign.plan_check import plan_from
-from powerbench.campaign.prepare import prepare, prepare_on
+from powerbench.campaign.prepare import prepare_on
 from powerbench.campaign.rig import choose_rig
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.plan import Plan
 from powerbench.health.slurm.fleet import Fleet, Task
+from powerbench.starting import prepare
 from powerbench.store.files import MANIFEST
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun

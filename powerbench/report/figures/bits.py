@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import FigureBase
 
 from powerbench.core.trace import Floats
-from powerbench.report.figures.panels import Group, Panel, SeriesStyle
 from powerbench.report.figures.sweeps import Family, scale_of
+from powerbench.results.charts import Group, Panel, SeriesStyle
 from powerbench.stats.trends import metric_correlation
 
 _METRICS = {

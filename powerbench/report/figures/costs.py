@@ -9,9 +9,9 @@ from matplotlib.figure import FigureBase
 
 from powerbench.core.cell import BASELINE
 from powerbench.core.trace import Floats
-from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, logarithmic
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import CellResult
+from powerbench.report.figures.panels import INK, logarithmic
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import CellResult, LoadedRun
 
 Curves = dict[SeriesStyle, tuple[dict[int, list[float]], Sequence[tuple[str, str, Floats, Floats]]]]
 """For each series, its trials' costs by count, and its fitted laws, best first: label, line style, x and y."""

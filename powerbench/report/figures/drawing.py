@@ -13,7 +13,8 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from powerbench.core.formats import shortened
-from powerbench.report.figures.panels import GRID, INK, Group, Panel
+from powerbench.report.figures.panels import GRID, INK
+from powerbench.results.charts import Group, Panel
 
 COLUMN_IN, PAGE_IN = 3.4, 7.0
 """The widths of a paper's column and of its page."""

@@ -12,12 +12,12 @@ from powerbench.core.cell import Stage
 from powerbench.core.counts import chosen_unit
 from powerbench.core.formats import shortened
 from powerbench.report.cell_text import cell_names
-from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, errors, prefixed
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import CellResult
+from powerbench.report.figures.panels import INK, errors, prefixed
+from powerbench.results.analysis import analysis_of
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import CellResult, LoadedRun
 from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import Interval
-from powerbench.workloads.table import workload_of
 
 _Bar = tuple[float | None, Interval | None]
 _Bars = dict[SeriesStyle, dict[str, _Bar]]
@@ -27,7 +27,7 @@ _MOST_ROWS = 16
 def levels(runs: Sequence[LoadedRun]) -> Group:
     """Bars of power; of energy, for each workload whose cells can be compared; and of time, where power is unknown."""
     cells = [each.cell for run in runs for each in run.result.cells.values()]
-    comparable = {cell.tag: workload_of(cell).title for cell in cells if cell.traits.family is not None}
+    comparable = {cell.tag: analysis_of(cell).title for cell in cells if cell.traits.family is not None}
     charts: list[tuple[str, str, str, str, Callable[[CellResult], _Bar]]] = [
         ("power", "Mean power", "power", "W", lambda x: (x.power_w, x.power_ci_w)),
         *(
@@ -81,12 +81,12 @@ def _energy(tag: str, cell: CellResult) -> _Bar:
 
 def _rows(run: LoadedRun, bar: Callable[[CellResult], _Bar]) -> dict[str, _Bar]:
     """Where a workload has a sweep, or too many cells to list, its lowest and its highest stand for them."""
-    cells = [each for each in run.result.cells.values() if bar(each)[0] and workload_of(each.cell).cells_are_results]
+    cells = [each for each in run.result.cells.values() if bar(each)[0] and analysis_of(each.cell).cells_are_results]
     swept = Counter((each.cell.tag, each.experiment) for each in cells if each.parameter is not None)
     single = [each for each in cells if swept[each.cell.tag, each.experiment] < 3][:_MOST_ROWS]
     named = dict(zip(cell_names([each.cell for each in single], short=True), map(bar, single), strict=True))
     listed = {each.cell for each in single}
-    for tag, title in {x.cell.tag: workload_of(x.cell).title for x in cells if x.cell not in listed}.items():
+    for tag, title in {x.cell.tag: analysis_of(x.cell).title for x in cells if x.cell not in listed}.items():
         bars = [bar(each) for each in cells if each.cell.tag == tag]
         named |= {f"{title}, lowest": min(bars, key=itemgetter(0)), f"{title}, highest": max(bars, key=itemgetter(0))}
     return named

@@ -13,13 +13,11 @@ from matplotlib.figure import FigureBase
 from powerbench.core.cell import BASELINE
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.trace import Floats
-from powerbench.report.cell_text import op_summary
-from powerbench.report.figures.panels import INK, Group, Panel, SeriesStyle, errors, logarithmic, prefixed
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import CellResult
+from powerbench.report.figures.panels import INK, errors, logarithmic, prefixed
+from powerbench.results.analysis import Analysis, Varied, analysis_of
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import CellResult, LoadedRun
 from powerbench.stats.intervals import Interval
-from powerbench.workloads.protocol import Varied, Workload
-from powerbench.workloads.table import workload_of
 
 _HOLLOW = {Flag.POWER_CAPPED, Flag.THERMALLY_THROTTLED, Flag.CLOCK_DIFFERS, Flag.NON_FINITE_OUTPUT}
 _DASHED: dict[str, Any] = {"linestyle": (0, (4, 3)), "linewidth": 0.8}
@@ -64,19 +62,19 @@ class Scale:
         return 1.1 * max(float(self.of(family, family.cells)[0].max()) for family in families)
 
 
-def families(runs: Sequence[LoadedRun], workload: Workload[Any]) -> list[Family]:
+def families(runs: Sequence[LoadedRun], analysis: Analysis) -> list[Family]:
     """A workload's families that have a sweep. Runs with no power are left out, unless no run has any."""
     found: dict[tuple[int, object], list[CellResult]] = {}
     measured = any(cell.power_w for run in runs for cell in run.result.cells.values())
     for at, run in enumerate(runs):
         for each in run.result.cells.values():
-            if workload_of(each.cell) is workload and (each.power_w or not measured):
-                found.setdefault((at, (each.op_axes, each.size_bytes)), []).append(each)
+            if analysis_of(each.cell) is analysis and (each.power_w or not measured):
+                found.setdefault((at, each.op_key), []).append(each)
     swept = {key: cells for key, cells in found.items() if any(len(x) > 2 for x in _by_experiment(cells).values())}
-    several_ops = len({op_summary(cells[0]) for cells in swept.values()}) > 1
+    several_ops = len({cells[0].op_summary for cells in swept.values()}) > 1
     one_a_run, named = len({at for at, _ in swept}) == len(swept), []
     for number, ((at, _), cells) in enumerate(list(swept.items())[:_MOST_SERIES]):
-        name, op = runs[at].label, op_summary(cells[0])
+        name, op = runs[at].label, cells[0].op_summary
         label = name if not several_ops else op if len(runs) == 1 else f"{name}: {op}"
         named.append(Family(SeriesStyle(label, at if one_a_run else number), cells, runs[at].simulated))
     return named
@@ -100,8 +98,8 @@ def sweep_group(name: str, heading: str, found: Sequence[Family], op: str) -> li
     if not found:
         return []
     scale, by_name = scale_of(found, op), [_by_experiment(family.cells) for family in found]
-    workload, top = workload_of(found[0].cells[0].cell), scale.top(found)
-    varied = {each: workload.varied(each) for own in by_name for each, cells in own.items() if len(cells) > 2}
+    analysis, top = analysis_of(found[0].cells[0].cell), scale.top(found)
+    varied = {each: analysis.experiments.get(each) for own in by_name for each, cells in own.items() if len(cells) > 2}
     names = sorted(varied, key=lambda each: int(each.partition("-")[0]) if varied[each] and each[0].isdigit() else 99)
     panels = []
     for at, each in enumerate(names[:_MOST_PANELS], 1):

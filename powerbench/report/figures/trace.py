@@ -10,9 +10,10 @@ from powerbench.core.clock import NS
 from powerbench.core.formats import shortened
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import Channel, Floats, Series
-from powerbench.report.figures.panels import INK, SHADE, Group, Panel, SeriesStyle
+from powerbench.report.figures.panels import INK, SHADE
 from powerbench.report.traces import POWER, TimeAxis, plotted
-from powerbench.results.loading import LoadedRun
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import LoadedRun
 from powerbench.stats.thinning import thinned
 
 _ROWS: dict[int, str] = {POWER: "power (W)", Channel.SM_MHZ: "clock (MHz)", Channel.TEMP_C: "temp. (°C)"}

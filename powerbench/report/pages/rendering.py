@@ -11,7 +11,7 @@ from powerbench.report import text
 from powerbench.report.figures.workers import drawn_in_forks
 
 if TYPE_CHECKING:
-    from powerbench.report.figures.panels import Panel
+    from powerbench.results.charts import Panel
 
 _PICTURE = Markup("<!--picture-->")
 """Holds a picture's place. No escaped text can look like it."""

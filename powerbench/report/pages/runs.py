@@ -8,11 +8,10 @@ from powerbench.report.cell_text import cells_table, has_sweeps
 from powerbench.report.facts import facts
 from powerbench.report.pages.rendering import render
 from powerbench.report.text import Table, first_few, sensor_notes
-from powerbench.results.loading import LoadedRun
-from powerbench.results.records import RunResult
+from powerbench.results.records import LoadedRun, RunResult
 
 if TYPE_CHECKING:
-    from powerbench.report.figures.panels import Group
+    from powerbench.results.charts import Group
 
 MOST_ROWS = 2000
 

@@ -9,13 +9,15 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from powerbench.core.cell import BASELINE, UNKNOWN_SIZE, Axes, Cell, Regime, Setting, Traits
+from powerbench.core.cell import BASELINE, UNKNOWN_SIZE, Axes, AxisValue, Cell, Regime, Setting, Traits
 from powerbench.workloads.gemm.engines import SUM_TYPES, Engine, KernelName, Sum, Unit
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
 
 Shape = tuple[int, int, int]
 """M, N and K."""
 REFERENCE = "reference"
+ONE_CLOCK = 0.01
+"""Clocks that differ by no more than this share count as one."""
 _SEARCH_S = {"uncapped": 7.0, "full": 3.5}
 _HOST_BYTES_AN_ELEMENT = 24
 
@@ -37,6 +39,24 @@ class GemmOp:
         shape = f"{self.shape[0]}³" if len(set(self.shape)) == 1 else "×".join(map(str, self.shape))
         part = f"{self.sms} multiprocessors" if self.sms else "part of the chip"
         return f"{shape} in {self.engine.label}, using {'the whole chip' if self.regime == 'full' else part}"
+
+    @property
+    def short_name(self) -> str:
+        """Its shape and engine in a few words, without its share of the chip."""
+        engine, (m, n, k) = self.engine, self.shape
+        if UNKNOWN_SIZE in self.shape:
+            return f"{engine.dtype} {engine.unit}"
+        shape = f"{m}³" if m == n == k else f"{m}×{n}×{k}"
+        sums = " fp16 sums" if engine.accumulate == "fp16" else ""
+        return f"{shape} {engine.dtype} {engine.unit} {engine.kernel}{sums}"
+
+    def columns(self) -> dict[str, AxisValue]:
+        """Return its axes, by their columns' names. An imported op tells only its type and its unit."""
+        if UNKNOWN_SIZE in self.shape:
+            return {"dtype": self.engine.dtype, "unit": self.engine.unit}
+        m, n, k = self.shape
+        shape = {"size": m if m == n == k else None, "m": m, "n": n, "k": k}
+        return {**vars(self.engine), **shape, "regime": self.regime, "sms": self.sms}
 
     def stored(self) -> dict[str, Any]:
         """As a Setting holds it."""
@@ -109,14 +129,20 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
         )
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        named: dict[str, Any] = {"workload": "gemm", "experiment": self.experiment, "parameter": self.parameter}
-        if self.size == UNKNOWN_SIZE:
-            return Axes(**named, dtype=self.dtype, unit=self.unit)
         op = self.op.as_run(settings)
-        m, n, k = op.shape
-        named |= {"a": _inputs(self.a_file, self.a), "b": _inputs(self.b_file, self.b)}
-        named["size"] = m if m == n == k else None
-        return Axes(**named, **vars(op.engine), m=m, n=n, k=k, regime=op.regime, sms=op.sms)
+        a, b = _inputs(self.a_file, self.a), _inputs(self.b_file, self.b)
+        return Axes(
+            workload="gemm",
+            experiment=self.experiment,
+            parameter=self.parameter,
+            inputs={"a": a, "b": b},
+            inputs_name=_both_inputs(a, b),
+            op=op.columns(),
+            op_name=op.short_name,
+        )
+
+    def notes(self) -> list[str]:
+        return [file.conversion for file in (self.a_file, self.b_file) if file and file.conversion]
 
     def label(self, numbered: bool = False) -> str:
         swept, name, share = super().label(), self.axes().experiment_label, self.parameter or 0.0
@@ -141,3 +167,10 @@ def _inputs(file: OwnOperand | None, steps: str | None) -> str | None:
     if file is None:
         return steps
     return f"{PurePath(file.source).name}, {steps}" if steps else PurePath(file.source).name
+
+
+def _both_inputs(a: str | None, b: str | None) -> str:
+    """Name the user's own files or patterns of A and B, and only once if they are the same."""
+    if a == b:
+        return a or ""
+    return "; ".join(f"{side}: {inputs or 'random'}" for side, inputs in (("A", a), ("B", b)) if inputs is not None)

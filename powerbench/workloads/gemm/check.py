@@ -1,7 +1,7 @@
 """Whether a matrix is the product of two others, allowing for what their types can lose."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,34 +9,32 @@ from numpy.typing import NDArray
 from powerbench.core.errors import WrongResultError
 from powerbench.workloads.gemm.engines import SUM_TYPES, Engine
 from powerbench.workloads.gemm.number_formats import FORMATS
-
-if TYPE_CHECKING:
-    from powerbench.workloads.gemm.work import Gemm
+from powerbench.workloads.gemm.product import Product
 
 _CHECKED_ENTRIES = 256
 
 
-def check_product(work: "Gemm", output: NDArray[Any], rng: np.random.Generator, exact: bool = False) -> float:
+def check_product(product: Product, output: NDArray[Any], rng: np.random.Generator, exact: bool = False) -> float:
     """Raises unless `output` is right, and returns its non-finite share. With `exact`, no rounding is allowed for."""
     with np.errstate(all="ignore"):
-        share = _check_places(work, output)
-        _check_sample(work, output, rng, exact)
+        share = _check_places(product, output)
+        _check_sample(product, output, rng, exact)
     return share
 
 
-def _check_places(work: "Gemm", output: NDArray[Any]) -> float:
+def _check_places(product: Product, output: NDArray[Any]) -> float:
     """Checks where the output is non-finite: where an input is, and otherwise only where a sum can overflow."""
-    form = FORMATS[work.engine.dtype]
-    known_finite = work.bits is not None and not (work.bits.a.non_finite_share or work.bits.b.non_finite_share)
+    form = FORMATS[product.engine.dtype]
+    known_finite = product.bits is not None and not (product.bits.a.non_finite_share or product.bits.b.non_finite_share)
     # The usual case, told in a tenth of the time. Both extremes are NaN if any entry is.
     if known_finite and np.isfinite([output.min(), output.max()]).all():
         return 0.0
     found = ~np.isfinite(output)
-    spoiled = np.logical_or.outer(form.non_finite(work.a).any(axis=1), form.non_finite(work.b).any(axis=1))
+    spoiled = np.logical_or.outer(form.non_finite(product.a).any(axis=1), form.non_finite(product.b).any(axis=1))
     wrong = found != spoiled
     if (found & wrong).any():
-        a_norm, b_norm = (_norms(operand) for operand in (work.a, work.b))
-        wrong &= spoiled | (a_norm[:, None] * b_norm < _largest(work.engine) / 2)
+        a_norm, b_norm = (_norms(operand) for operand in (product.a, product.b))
+        wrong &= spoiled | (a_norm[:, None] * b_norm < _largest(product.engine) / 2)
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         raise WrongResultError(
@@ -46,15 +44,15 @@ def _check_places(work: "Gemm", output: NDArray[Any]) -> float:
     return float(found.mean())
 
 
-def _check_sample(work: "Gemm", output: NDArray[Any], rng: np.random.Generator, exact: bool) -> None:
+def _check_sample(product: Product, output: NDArray[Any], rng: np.random.Generator, exact: bool) -> None:
     """The corners and a random sample must match float64."""
-    rows = np.append(rng.integers(len(work.a), size=_CHECKED_ENTRIES), (0, 0, -1, -1)) % len(work.a)
-    columns = np.append(rng.integers(len(work.b), size=_CHECKED_ENTRIES), (0, -1, 0, -1)) % len(work.b)
-    a, b, found = (part.astype(np.float64) for part in (work.a[rows], work.b[columns], output[rows, columns]))
+    rows = np.append(rng.integers(len(product.a), size=_CHECKED_ENTRIES), (0, 0, -1, -1)) % len(product.a)
+    columns = np.append(rng.integers(len(product.b), size=_CHECKED_ENTRIES), (0, -1, 0, -1)) % len(product.b)
+    a, b, found = (part.astype(np.float64) for part in (product.a[rows], product.b[columns], output[rows, columns]))
     products = a * b
     expected, size = products.sum(axis=1), np.abs(products).sum(axis=1)
-    allowed = 0.0 if exact else _allowed(work.engine, a, b, size)
-    overflowed = ~np.isfinite(found) & (size + allowed >= _largest(work.engine) / 2)
+    allowed = 0.0 if exact else _allowed(product.engine, a, b, size)
+    overflowed = ~np.isfinite(found) & (size + allowed >= _largest(product.engine) / 2)
     for at in np.flatnonzero(np.isfinite(size) & ~overflowed & ~(np.abs(found - expected) <= allowed))[:1]:
         raise WrongResultError(
             f"GEMM gave {found[at]:.7g} at [{rows[at]}, {columns[at]}], where the reference is {expected[at]:.7g}"

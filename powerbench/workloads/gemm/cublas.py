@@ -17,7 +17,8 @@ from powerbench.backends.protocol import closed_on_failure
 from powerbench.core.clock import NS
 from powerbench.core.errors import DeviceError
 from powerbench.workloads.gemm.engines import SUM_TYPES, Engine
-from powerbench.workloads.gemm.work import DeviceGemm, Gemm
+from powerbench.workloads.gemm.jobs import DeviceGemm
+from powerbench.workloads.gemm.product import Product
 
 _WORKSPACE_BYTES = 32 << 20
 """What cuBLAS recommends for Hopper."""
@@ -45,7 +46,7 @@ _FP32_INPUTS = 0x08 << 16
 """Hopper's tf32 kernels carry the flag of the plain unit, so tf32 is told by its inputs' flag instead."""
 
 
-def cublas_job(backend: KernelBackend, work: Gemm) -> DeviceGemm:
+def cublas_job(backend: KernelBackend, work: Product) -> DeviceGemm:
     assert isinstance(backend, CudaBackend)
     stream = backend.queue(work.sms, stirred=work.a.nbytes + work.b.nbytes >= _STIRRED_BYTES)
     with closed_on_failure(DeviceGemm(stream, work)) as job:
@@ -67,7 +68,7 @@ class _Cublas:
             self._handle = cublasLt.create()
         self._workspace = int(call(driver.cuMemAlloc, _WORKSPACE_BYTES))
 
-    def product(self, work: Gemm, stream: CudaStream, c: int, a: int, b: int) -> Callable[[], None]:
+    def product(self, work: Product, stream: CudaStream, c: int, a: int, b: int) -> Callable[[], None]:
         """A function that queues the product. cuBLAS is column-major, so it is asked for the transpose, b·aᵀ."""
         engine, (m, n, k) = work.engine, work.padded_shape
         inputs, sums = _TYPES[engine.dtype], _TYPES[engine.accumulate]

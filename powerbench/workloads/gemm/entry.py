@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from powerbench.campaign.plan_schema import Axis, Iterations, Points
+from powerbench.campaign.plan_schema import Axis, FileName, Iterations, Points
 from powerbench.core.cell import Regime
 from powerbench.core.errors import PowerbenchError
 from powerbench.workloads.gemm.engines import KernelName, Sum, Unit
@@ -15,7 +15,6 @@ from powerbench.workloads.gemm.patterns import LONGEST_PATTERN
 
 _Name = Annotated[str, Meta(min_length=1, max_length=80)]
 _PatternText = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
-_File = Annotated[str, Meta(min_length=1, max_length=4096, pattern="^[^\0]*$")]
 _Side = Annotated[int, Meta(ge=1, le=16384)]
 _Share = Literal["eighth", "quarter", "three-eighths", "three-quarters"]
 SHARES = dict(zip(get_args(_Share), (1 / 8, 1 / 4, 3 / 8, 3 / 4), strict=True))
@@ -29,8 +28,8 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     pattern: _PatternText | None = None
     a: _PatternText | None = None
     b: _PatternText | None = None
-    a_file: _File | None = None
-    b_file: _File | None = None
+    a_file: FileName | None = None
+    b_file: FileName | None = None
     transpose_a: bool = False
     transpose_b: bool = False
     dtype: Axis[Dtype] = None

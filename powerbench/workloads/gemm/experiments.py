@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from powerbench.core.cell import BASELINE
+from powerbench.results.analysis import Varied
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype, NumberFormat
 from powerbench.workloads.gemm.patterns import RANDOM, Pattern, parse_pattern
-from powerbench.workloads.protocol import Varied
 
 
 @dataclass(frozen=True)

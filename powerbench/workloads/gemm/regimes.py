@@ -1,4 +1,4 @@
-"""Finds, by measuring, how an op must run to be in its regime, and flags the trials that left it."""
+"""Finds, by measuring, how an op must run to be in its regime."""
 
 import dataclasses
 import math
@@ -7,36 +7,29 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from statistics import median
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import sm_counts
 from powerbench.campaign.drive import BATCH_S, Feed, size_batch
+from powerbench.campaign.lengths import USUAL_CAP_PERIOD_S, measure_cap_period_s
+from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import evenly_spaced
 from powerbench.core.cell import Probe, Setting
+from powerbench.core.clock import Span
 from powerbench.core.flags import Flag
-from powerbench.core.plan import USUAL_SWING_S
 from powerbench.core.trace import Channel
-from powerbench.energy.windows import recent, swing_period_s
-from powerbench.results.records import TrialResult
-from powerbench.workloads.gemm.cell import GemmCell, GemmOp
+from powerbench.energy.estimator import Estimator
+from powerbench.energy.windows import recent
+from powerbench.workloads.gemm.cell import ONE_CLOCK, GemmCell
 from powerbench.workloads.gemm.work import Gemm
 
-if TYPE_CHECKING:
-    from powerbench.campaign.runner import Runner
-
-_ONE_CLOCK = 0.01
-"""Clocks that differ by no more than this share count as one."""
 _LONGEST_PROBE_S = 3.0
 """A chip that is partly used still has hot spots, which can take seconds to slow it down."""
 _RECOVERY_S = 0.6
 """The clock needs this long to climb back from an earlier probe."""
 _CALM_S = 0.1
 _JUDGED_EVERY_S = 0.25
-_SWINGS_S = (3.1, 4.6)
-"""How long power is watched at the cap, and how long if that showed no period."""
 _ROOMY = 0.8
 """The share of the limit that the hungriest input may draw. A server can warm by 10 °C before its fans answer."""
 
@@ -45,16 +38,16 @@ def _holds(probe: Probe, most_w: float) -> bool:
     return not probe.limited and (probe.power_w or 0.0) <= most_w
 
 
-def find_setting(runner: "Runner", cells: Sequence[GemmCell]) -> Setting:
+def find_setting(pipeline: Pipeline, cells: Sequence[GemmCell]) -> Setting:
     """The setting of the one op that `cells` share."""
-    op, sensor = cells[0].op, runner.rig.device.sensor
+    op, sensor = cells[0].op, pipeline.rig.device.sensor
     if sensor is None or op.sms is not None:
         return Setting(op.stored(), op.regime, op.sms)
-    runner.tell(f"probing {op.label}", None)
-    search = _Search(runner, cells)
+    pipeline.tell(f"probing {op.label}", None)
+    search = _Search(pipeline, cells)
     if op.regime == "full":
         return search.full()
-    return search.uncapped(runner.backend.multiprocessors, sensor.power_limit_w)
+    return search.uncapped(pipeline.backend.multiprocessors, sensor.power_limit_w)
 
 
 def cap_period_s(setting: Setting, limit_w: float | None) -> float | None:
@@ -64,30 +57,14 @@ def cap_period_s(setting: Setting, limit_w: float | None) -> float | None:
     """
     if setting.period_s is not None or setting.regime != "full" or not setting.probes:
         return setting.period_s
-    return None if _holds(setting.probes[-1], _ROOMY * (limit_w or math.inf)) else USUAL_SWING_S
-
-
-def regime_flags(trials: Sequence[TrialResult], settings: Sequence[Setting]) -> Iterator[tuple[TrialResult, Flag]]:
-    """Flags the trials that were to run uncapped at one clock, and did not."""
-    by_op: dict[GemmOp, list[TrialResult]] = {}
-    for each in trials:
-        if isinstance(each.cell, GemmCell) and each.cell.regime == "uncapped":
-            by_op.setdefault(each.cell.op, []).append(each)
-    for op, own in by_op.items():
-        usual_mhz = median([each.energy.sm_mhz for each in own if each.energy.sm_mhz] or [0.0])
-        gave_up = op.as_run(settings).regime == "full"
-        for each in own:
-            if gave_up:
-                yield each, Flag.NOT_UNCAPPED
-            elif each.energy.sm_mhz and abs(each.energy.sm_mhz / usual_mhz - 1) > _ONE_CLOCK:
-                yield each, Flag.CLOCK_DIFFERS
+    return None if _holds(setting.probes[-1], _ROOMY * (limit_w or math.inf)) else USUAL_CAP_PERIOD_S
 
 
 class _Search:
     """The probes of one op."""
 
-    def __init__(self, runner: "Runner", cells: Sequence[GemmCell]) -> None:
-        self._runner, self._cells, self._op = runner, cells, cells[0].op
+    def __init__(self, pipeline: Pipeline, cells: Sequence[GemmCell]) -> None:
+        self._pipeline, self._cells, self._op = pipeline, cells, cells[0].op
         self._probes: list[Probe] = []
         self._top_mhz, self._is_hot = 0.0, False
         self._random = cells[0].on_random_inputs()
@@ -95,17 +72,20 @@ class _Search:
     def full(self) -> Setting:
         """The whole chip, and the period with which its power swings at the cap, which is the same for any op."""
         period_s = None
-        known_s = next((each.period_s for each in self._runner.writer.manifest.settings if each.period_s), None)
+        known_s = next(
+            (each.period_s for each in self._pipeline.session.writer.manifest.settings if each.period_s), None
+        )
         with self._feed(Gemm.of(self._random, 0), None) as feed:
-            feed.queue_seconds(max(self._runner.plan.settle_s, _RECOVERY_S) + 2 * _JUDGED_EVERY_S)
+            feed.queue_seconds(max(self._pipeline.plan.settle_s, _RECOVERY_S) + 2 * _JUDGED_EVERY_S)
             self._probes.append(self._so_far(self._random, None, feed, 0))
-            if self._probes[-1].limited:
-                period_s = known_s
-            for seconds in _SWINGS_S if self._probes[-1].limited and not known_s else ():
+
+            def load(seconds: float) -> tuple[Span, Estimator]:
                 feed.queue_seconds(seconds)
-                estimator = self._runner.monitor.estimator()
-                if period_s := swing_period_s(estimator, feed.spans[0].start_ns, feed.spans[-1].end_ns):
-                    break
+                estimator = self._pipeline.session.monitor.estimator()
+                return Span(feed.spans[0].start_ns, feed.spans[-1].end_ns), estimator
+
+            if self._probes[-1].limited:
+                period_s = known_s or measure_cap_period_s(load)
         return Setting(self._op.stored(), "full", None, period_s, tuple(self._probes))
 
     def uncapped(self, multiprocessors: int, limit_w: float | None) -> Setting:
@@ -146,14 +126,14 @@ class _Search:
         """Runs one input for so long, or until it is limited or draws over `most_w`."""
         if self._is_hot:
             # Or a smaller part would be blamed for the heat of the last.
-            self._runner.rig.clock.sleep(_LONGEST_PROBE_S)
+            self._pipeline.rig.clock.sleep(_LONGEST_PROBE_S)
         is_calm = bool(self._probes) and not self._probes[-1].limited
-        run_s = settle_s = max(self._runner.plan.settle_s, _CALM_S if is_calm else _RECOVERY_S)
+        run_s = settle_s = max(self._pipeline.plan.settle_s, _CALM_S if is_calm else _RECOVERY_S)
         with self._feed(gemm, sms) as feed:
             feed.queue_seconds(settle_s)
             first = feed.submitted
             while True:
-                run_s += max(_JUDGED_EVERY_S, self._runner.plan.count_s / 2)
+                run_s += max(_JUDGED_EVERY_S, self._pipeline.plan.count_s / 2)
                 feed.queue_seconds(run_s - settle_s, first)
                 if run_s >= seconds:
                     feed.drain()
@@ -164,19 +144,19 @@ class _Search:
 
     @contextmanager
     def _feed(self, gemm: Gemm, sms: int | None) -> Iterator[Feed]:
-        with closing(self._runner.backend.load(dataclasses.replace(gemm, sms=sms))) as job:
-            yield (feed := self._runner.feed(job, size_batch(job, BATCH_S)))
+        with closing(self._pipeline.backend.load(dataclasses.replace(gemm, sms=sms))) as job:
+            yield (feed := self._pipeline.feed(job, size_batch(job, BATCH_S)))
             feed.drain()
 
     def _so_far(self, cell: GemmCell, sms: int | None, feed: Feed, first: int) -> Probe:
         if len(feed.spans) <= first:
             feed.drain()
-        estimator, spans = self._runner.monitor.estimator(), feed.spans[first:]
+        estimator, spans = self._pipeline.session.monitor.estimator(), feed.spans[first:]
         start_ns, end_ns = spans[0].start_ns, spans[-1].end_ns
         energy = estimator.energy(start_ns, end_ns)
         mhz = recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
         self._top_mhz = max(self._top_mhz, float(mhz.max(initial=0.0)))
-        slowed = bool((mhz < (1 - _ONE_CLOCK) * self._top_mhz).any())
+        slowed = bool((mhz < (1 - ONE_CLOCK) * self._top_mhz).any())
         self._is_hot = Flag.THERMALLY_THROTTLED in energy.flags
         limited = slowed or self._is_hot or Flag.POWER_CAPPED in energy.flags
         time_per_op_s = sum(span.seconds for span in spans) / len(spans) / feed.ops

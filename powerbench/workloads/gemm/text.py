@@ -1,15 +1,15 @@
 """What a run's GEMMs showed, in sentences."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
-from powerbench.core.cell import BASELINE, Axes, OpAxes, Setting
+from powerbench.core.cell import BASELINE, Axes, Setting
 from powerbench.core.formats import change, half_width, listing, quantity, shortened
-from powerbench.report.cell_text import cell_names, has_sweeps, op_summary
+from powerbench.report.cell_text import cell_names, has_sweeps
 from powerbench.results.records import CellResult, ExperimentResult, RunResult
+from powerbench.results.summary import Summary
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
-from powerbench.workloads.protocol import Summary
 
 _MOST_OPS = 8
 
@@ -24,18 +24,18 @@ def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
             "them, and bears the whole board's idle power for that time. Its joules compare inputs, and are not what "
             f"it costs in use{_in_use(cells)}"
         )
-    by_op: dict[OpAxes, list[CellResult]] = {}
+    by_op: dict[Hashable, list[CellResult]] = {}
     for cell in cells:
-        by_op.setdefault(cell.op_axes, []).append(cell)
+        by_op.setdefault(cell.op_key, []).append(cell)
     for op, own in list(by_op.items())[:_MOST_OPS]:
-        if swept := [each for each in result.experiments if each.workload == "gemm" and each.op_axes == op]:
+        if swept := [each for each in result.experiments if each.workload == "gemm" and each.op_key == op]:
             found.highlights += _sweeps([cell for cell in own if cell.power_w], swept)
     ops = dict.fromkeys(each.cell.op for each in cells if isinstance(each.cell, GemmCell))
     settings = {op: setting for op in ops if (setting := op.setting(result.manifest.settings)) and setting.probes}
     found.controls = [_control(op, setting) for op, setting in list(settings.items())[:_MOST_OPS]]
-    regimes = (f"{op.regime} on {op.sms} SMs" if op.sms else op.regime for op in by_op)
+    regimes = (f"{cell.regime} on {cell.sms} SMs" if cell.sms else cell.regime for cell in cells)
     found.facts = {
-        "GEMM": listing(dict.fromkeys(op_summary(op, with_regime=False) for op in by_op), between="; "),
+        "GEMM": listing(dict.fromkeys(cell.op_name for cell in cells), between="; "),
         "regime": listing(filter(None, dict.fromkeys(regimes)), between="; "),
     }
     return found
@@ -43,15 +43,15 @@ def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
 
 def _in_use(cells: Sequence[CellResult]) -> str:
     """The end of a sentence: what the whole chip gave for an op that also ran on a part of it, or how to find out."""
-    parts = {op_summary(cell, False): cell for cell in cells if cell.sms and cell.experiment == BASELINE}
+    parts = {cell.op_name: cell for cell in cells if cell.sms and cell.experiment == BASELINE}
     whole = [cell for cell in cells if cell.regime == "full" and cell.energy_per_op_j and cell.ops_per_s]
-    random = next((cell for cell in whole if cell.experiment == BASELINE and op_summary(cell, False) in parts), None)
+    random = next((cell for cell in whole if cell.experiment == BASELINE and cell.op_name in parts), None)
     if random is None:
         return ": for that, run with `--regime full`."
-    part = parts[op_summary(random, False)]
+    part = parts[random.op_name]
     said = f". On the whole chip, random inputs cost {quantity(random.energy_per_op_j, 'J')}"
     said += f", against {quantity(part.energy_per_op_j, 'J')} on {part.sms}."
-    others = [cell for cell in whole if cell.op_axes == random.op_axes and cell.effect is not None]
+    others = [cell for cell in whole if cell.op_key == random.op_key and cell.effect is not None]
     changes = (
         f"{_inputs(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
         f"{(cell.ops_per_s or 0.0) / (random.ops_per_s or 1.0) - 1:+.0%} in speed"
@@ -67,7 +67,7 @@ def _changes(cells: Sequence[CellResult]) -> str:
         effect = cell.effect or 0.0
         clear = abs(effect) > (half_width(cell.effect_ci) or 0.0)
         amount = f"{abs(effect):.0%} {'less' if effect < 0 else 'more'}" if clear else "no clear change"
-        own_name = cell.a and cell.experiment not in (*EXPERIMENTS, "custom") and named[cell.experiment] == 1
+        own_name = cell.inputs["a"] and cell.experiment not in (*EXPERIMENTS, "custom") and named[cell.experiment] == 1
         said[f"{cell.experiment if own_name else shortened(name.removeprefix('GEMM, '), 60)}, {amount}"] = abs(effect)
     return listing(said if len(said) <= 5 else sorted(said, key=said.__getitem__, reverse=True), 5, "; ")
 
@@ -78,7 +78,7 @@ def _sweeps(cells: Sequence[CellResult], swept: Sequence[ExperimentResult]) -> l
     least, *_, most = sorted(cells, key=lambda cell: getattr(cell, figure))
     low, high = (f"{quantity(getattr(cell, figure), unit)} ({_inputs(cell)})" for cell in (least, most))
     verb = "costs" if unit == "J" else "draws"
-    found = [f"By its inputs alone, one GEMM ({op_summary(cells[0])}) {verb} from {low} to {high}."]
+    found = [f"By its inputs alone, one GEMM ({cells[0].op_summary}) {verb} from {low} to {high}."]
     if compared := [each for each in swept if each.effect is not None and each.effect_ci is not None]:
         clear = [each for each in compared if abs(each.effect or 0) > (half_width(each.effect_ci) or 0)]
         clear.sort(key=lambda each: -abs(each.effect or 0))

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob, Queue
 from powerbench.backends.protocol import Job
+from powerbench.campaign.work import Work
 from powerbench.core.clock import Clock, Span
 from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
 from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
-from powerbench.workloads.protocol import Work
 
 KERNEL = Kernel("flip", ("flip.c",))
 _GROUP_SIZE, _WORDS_AN_ITEM = 256, 4

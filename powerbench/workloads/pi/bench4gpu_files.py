@@ -29,7 +29,7 @@ def files(result: RunResult, time: Cost, curves: bool) -> dict[str, bytes]:
     np.savez(packed, rows)
     found = {"": text.getvalue(), ".npz": packed.getvalue()}
     if curves:
-        fits = [fit for each in result.analyses["scalings"] for fit in each.time_fits]
+        fits = [fit for each in result.details["scalings"] for fit in each.time_fits]
         found[".png"] = _plot(rows, fits, result.manifest.devices[0].name)
     return found
 

@@ -60,7 +60,8 @@ class PiCell(Cell, frozen=True, tag="pi"):
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         jobs = float(self.jobs) if self.style else None
-        return Axes(workload="pi", experiment=self.style, parameter=jobs, dtype=self.dtype, unit="simt")
+        op = {name: getattr(self, name) for name in ("dtype", "samples", "generator", "groups", "group_size")}
+        return Axes(workload="pi", experiment=self.style, parameter=jobs, op=op | {"unit": "simt"})
 
     def label(self, numbered: bool = False) -> str:
         return f"Pi, {self.style} {self.jobs}" if self.style else "Pi"

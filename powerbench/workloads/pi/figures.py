@@ -7,8 +7,8 @@ from operator import attrgetter
 import numpy as np
 
 from powerbench.report.figures.costs import COSTS, Curves, cost_group, draw_costs, size_group
-from powerbench.report.figures.panels import Group, Panel, SeriesStyle
-from powerbench.results.loading import LoadedRun
+from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.records import LoadedRun
 from powerbench.workloads.pi.laws import predicted
 from powerbench.workloads.pi.scaling import SweepKey, costs_by_jobs, sweeps
 
@@ -21,7 +21,7 @@ def pi_figures(runs: Sequence[LoadedRun]) -> list[Group]:
     for cost, attribute, unit in COSTS:
         for at, run in enumerate(runs):
             by_key = sweeps(run.result.trials)
-            for each in run.result.analyses.get("scalings", ()):
+            for each in run.result.details.get("scalings", ()):
                 key = each.style, each.generator, each.dtype, each.samples
                 if costs := costs_by_jobs(by_key[key], attrgetter(attribute)):
                     jobs = np.geomspace(min(costs), max(costs), 120)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from powerbench.core.formats import half_width, listing, quantity
 from powerbench.report import text
 from powerbench.results.records import CellResult, RunResult
+from powerbench.results.summary import Section, Summary
 from powerbench.stats.intervals import Interval
+from powerbench.workloads.pi.cell import PiCell
 from powerbench.workloads.pi.laws import LawFit
 from powerbench.workloads.pi.scaling import Scaling
-from powerbench.workloads.protocol import Section, Summary
 
 _LAWS = (
     "Laws: amdahl is C₁(1 − p + p/N), mylq adds c₁N, and mylq2 adds c₂N² too. They are fitted to medians, and ranked "
@@ -20,7 +22,7 @@ _LAWS = (
 def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
     """One cell gets a sentence, and several a table of their own."""
     found = Summary([_finding(cells[0])]) if len(cells) == 1 else Summary(sections=[_cells(cells)], listed=[*cells])
-    scalings: Sequence[Scaling] = result.analyses["scalings"]
+    scalings: Sequence[Scaling] = result.details["scalings"]
     varied = [name for name in ("generator", "dtype", "samples") if len({getattr(x, name) for x in scalings}) > 1]
     for each in scalings:
         name = ", ".join([each.style.capitalize(), *(str(getattr(each, name)) for name in varied)])
@@ -54,11 +56,12 @@ def _finding(cell: CellResult) -> str:
 
 def _cells(cells: Sequence[CellResult]) -> Section:
     """What all cells share is said once, above their table."""
-    choices = {
-        "generator": [cell.own["generator"] for cell in cells],
-        "type": [str(cell.dtype) for cell in cells],
-        "points": [f"{cell.own['samples']:,}" for cell in cells],
-        "style": [cell.experiment or "" for cell in cells],
+    ops = [cast(PiCell, cell.cell) for cell in cells]
+    choices: dict[str, list[str]] = {
+        "generator": [op.generator for op in ops],
+        "type": [op.dtype for op in ops],
+        "points": [f"{op.samples:,}" for op in ops],
+        "style": [op.style or "" for op in ops],
     }
     varied = {name: column for name, column in choices.items() if len(set(column)) > 1}
     shared = ", ".join(f"{name} {column[0]}" for name, column in choices.items() if name not in varied and column[0])
@@ -66,19 +69,17 @@ def _cells(cells: Sequence[CellResult]) -> Section:
     rows = [
         (
             *(column[at] for column in varied.values()),
-            str(cell.own["groups"] * cell.own["group_size"]),
-            f"{cell.own['groups']}×{cell.own['group_size']}",
+            str(op.jobs),
+            f"{op.groups}×{op.group_size}",
             quantity(cell.time_per_op_s, "s"),
             quantity(cell.host_time_per_op_s, "s"),
             f"{cell.own['samples_per_s']:.2e}" if cell.own["samples_per_s"] else "-",
             quantity(cell.power_w, "W", half_width(cell.power_ci_w)),
-            quantity(
-                cell.own["energy_per_sample_j"], "J", (half_width(cell.energy_per_op_ci_j) or 0) / cell.own["samples"]
-            ),
+            quantity(cell.own["energy_per_sample_j"], "J", (half_width(cell.energy_per_op_ci_j) or 0) / op.samples),
             _estimate(cell),
             text.flag_names(cell.flags),
         )
-        for at, cell in enumerate(cells)
+        for at, (cell, op) in enumerate(zip(cells, ops, strict=True))
     ]
     left = [at for at, name in enumerate(header) if name in ("generator", "type", "style", "π ± its error", "flags")]
     title = f"Pi: {shared}." if shared else "Pi."

@@ -7,25 +7,23 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from powerbench.campaign.drive import time_phases
 from powerbench.campaign.order import Step
+from powerbench.campaign.pipeline import Pipeline
+from powerbench.campaign.trials import loaded_trial
 from powerbench.core.clock import NS, Clock, Span
 from powerbench.workloads.pi.cell import PointRange
 from powerbench.workloads.pi.work import CHECKED_POINTS, Pi, PiJob
-
-if TYPE_CHECKING:
-    from powerbench.campaign.runner import Runner
 
 _LAUNCH_S, _TELL_S = 0.05, 5.0
 _GROWTH, _MOST_POINTS = 8, 2**30
 _PROOF_POINTS = 2**14
 
 
-def pi_trial(runner: "Runner", step: Step, pi: Pi, job: PiJob) -> None:
+def pi_trial(pipeline: Pipeline, step: Step, pi: Pi, job: PiJob) -> None:
     """The device must be free: each trial first times the op on the host's clock."""
-    whole, clock, timer = pi.cell.all_points, runner.rig.clock, runner.timer(step)
+    whole, clock, timer = pi.cell.all_points, pipeline.rig.clock, pipeline.timer(step)
     points = points_a_launch(job, whole.points)
     if whole.points > CHECKED_POINTS:
         # The estimate is too long for NumPy to count again, so the same job must get a short launch exactly right.
@@ -34,29 +32,31 @@ def pi_trial(runner: "Runner", step: Step, pi: Pi, job: PiJob) -> None:
         pi.short_launch = job.output(), short
     if points == whole.points:
         job.set_range(whole)
-        runner.play(step, pi, job, phased=True)
+        pipeline.play(step, pi, job, phased=True)
         return
 
     def load_for(seconds: float) -> list[Span]:
         job.set_range(PointRange(0, points))
-        feed = runner.feed(job, (1, _LAUNCH_S))
+        feed = pipeline.feed(job, (1, _LAUNCH_S))
         if seconds:
             feed.queue_seconds(seconds)
         feed.drain()
         return feed.spans
 
-    runner.store()
+    pipeline.store()
     pi.check_short_launch()
-    settling = load_for(timer.settle_s)
+    settling = load_for(timer.lengths.settle_s)
     counted: list[Span] = []
     ops, began_ns = 0, clock.now_ns()
-    while not counted or (counted[-1].end_ns - counted[0].start_ns) / NS * (1 + 0.5 / ops) < timer.count_s:
-        counted += estimate(job, whole, points, _progress(clock, runner.tell), None if runner.rig.is_small else clock)
+    while not counted or (counted[-1].end_ns - counted[0].start_ns) / NS * (1 + 0.5 / ops) < timer.lengths.count_s:
+        counted += estimate(
+            job, whole, points, _progress(clock, pipeline.tell), None if pipeline.rig.is_small else clock
+        )
         ops += 1
     host_s, output = (clock.now_ns() - began_ns) / NS / ops, job.output()
-    load_for(timer.overrun_s)
-    trial = timer.counted((settling or counted)[0], counted, ops)
-    runner.add(replace(trial, phases=time_phases(job, clock, host_s)), partial(pi.check, output), job)
+    load_for(timer.trailing_s)
+    trial = loaded_trial(step, (settling or counted)[0], counted, ops)
+    pipeline.add(replace(trial, phases=time_phases(job, clock, host_s)), partial(pi.check, output), job)
 
 
 def points_a_launch(job: PiJob, each: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob
 from powerbench.backends.protocol import Job
+from powerbench.campaign.work import Work
 from powerbench.core.clock import Clock
 from powerbench.core.errors import DeviceError, WrongResultError
 from powerbench.core.run import Outcome
@@ -16,7 +17,6 @@ from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.pi.cell import PiCell, PiDtype, PointRange
 from powerbench.workloads.pi.generators import GENERATORS, GeneratorName, Words
 from powerbench.workloads.pi.reference import count_inside, counts_of, end_states, launch_output
-from powerbench.workloads.protocol import Work
 
 _CHECKED_ITEMS, CHECKED_POINTS = 64, 2**16
 """NumPy counts again for so many items, if each drew no more points than this."""

@@ -1,0 +1,52 @@
+"""What a report says of a run of `bench`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
+
+from powerbench.benchmarking import columns, text
+from powerbench.benchmarking.cell import BenchCell
+from powerbench.core.flags import Flag
+from powerbench.core.run import Manifest
+from powerbench.results.analysis import Analysis, Derived
+from powerbench.results.charts import Group
+from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
+from powerbench.results.summary import Summary
+from powerbench.workloads.gemm.analysis import GemmAnalysis
+
+
+class BenchAnalysis(Analysis):
+    """Sets the user's ops against their baselines, round by round."""
+
+    title = "your ops"
+    experiments = GemmAnalysis.experiments
+
+    def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
+        short = columns.short_of_precision(trials)
+        for trial in trials:
+            yield from ((trial, flag) for flag in cast(BenchCell, trial.cell).flags)
+            if trial.cell in short:
+                yield trial, Flag.PRECISION_NOT_REACHED
+
+    def derive(
+        self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
+    ) -> Derived:
+        return Derived(columns.compared(cells, trials, per))
+
+    def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
+        return text.summary(cells, result.per)
+
+    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+        from powerbench.benchmarking import figures
+        from powerbench.report.figures.bits import bits_group
+        from powerbench.report.figures.sweeps import families, sweep_group
+
+        swept = families(runs, self)
+        of_patterns = [*sweep_group("patterns", "Input patterns", swept, "op"), *bits_group(swept, "op")]
+        return [figures.sweep_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
+
+
+def _renamed_for_ops(group: Group) -> Group:
+    """Prefix the names of a group and its panels, since a report may have the same figures of GEMMs."""
+    panels = [replace(panel, name=f"op-{panel.name}") for panel in group.panels]
+    return replace(group, name=f"op-{group.name}", panels=panels)

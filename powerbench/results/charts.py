@@ -1,0 +1,64 @@
+"""What a workload's charts are made of. Describing them loads no Matplotlib, and drawing them does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import FigureBase
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+"""Okabe and Ito's, which the colour-blind can tell apart. pages/page.css has their dark twins."""
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "p": "⬟"}
+
+
+@dataclass(frozen=True)
+class SeriesStyle:
+    """The label, colour and marker of one series. Its marker tells it apart without colour."""
+
+    label: str
+    number: int
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.number % len(COLOURS)]
+
+    @property
+    def marker(self) -> str:
+        return list(MARKERS)[self.number % len(MARKERS)]
+
+    @property
+    def glyph(self) -> str:
+        return MARKERS[self.marker]
+
+    @property
+    def points(self) -> dict[str, Any]:
+        return {"color": self.colour, "marker": self.marker, "markersize": 3.8, "markeredgewidth": 0.9}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One chart, which is drawn when it is needed."""
+
+    name: str
+    """For its file. It has no text of a user's that is not safe there."""
+    title: str
+    draw: Callable[["FigureBase"], object]
+    height_in: float = 2.5
+    wide: bool = False
+    fitted: bool = False
+    """Whether its labels are names, whose room must be measured. That doubles the time to draw it."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Panels under one heading, caption and legend."""
+
+    name: str
+    heading: str
+    caption: str
+    panels: Sequence[Panel]
+    legend: Sequence[SeriesStyle] = ()
+    simulated: bool = False
+    keys: Sequence[tuple[str, dict[str, Any]]] = ()
+    """What else a legend must explain where the caption is not at hand: labels, with the style of their lines."""

@@ -1,0 +1,22 @@
+"""What a report says of the idle states."""
+
+from collections.abc import Sequence
+
+from powerbench.results.analysis import Analysis
+from powerbench.results.records import CellResult, RunResult
+from powerbench.results.summary import Summary
+
+
+class IdleAnalysis(Analysis):
+    """Sets idle power against that of the run's loads."""
+
+    title = "idle"
+
+    def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
+        idle_w = [cell.power_w for cell in cells if cell.power_w is not None]
+        load_w = [cell.power_w for cell in result.cells.values() if cell.time_per_op_s and cell.power_w is not None]
+        return Summary([f"Idle draws {_range(idle_w)}, and load {_range(load_w)}."] if idle_w and load_w else [])
+
+
+def _range(watts: list[float]) -> str:
+    return " to ".join(dict.fromkeys((f"{min(watts):.0f}", f"{max(watts):.0f}"))) + " W"
