@@ -19,7 +19,11 @@ _Variant = Callable[[], object] | tuple[Callable[[], object], Mapping[str, float
 
 
 class Run:
-    """A stored run, as pandas tables. `load`, `run` and `bench` make it. What is unknown is NaN, never 0."""
+    """A stored run, as pandas tables. Printing it gives what `powerbench show` prints.
+
+    `load`, `run` and `bench` make one. A column's name ends in its unit: `_j` for joules, `_w` for watts and `_s` for
+    seconds. `_ci` marks a 95% interval, as a pair. What is unknown is NaN, never 0. docs/runs.md lists the columns.
+    """
 
     def __init__(self, path: Path, *, per: str | None = None) -> None:
         self._stored = open_run(path)
@@ -28,6 +32,7 @@ class Run:
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._stored.path
 
     @property
@@ -37,6 +42,7 @@ class Run:
 
     @property
     def complete(self) -> bool:
+        """Whether the run ended as it should, with all its trials."""
         return self._result.complete
 
     @property
@@ -84,6 +90,11 @@ class Run:
 
         return notebook(LoadedRun(printable(self.path.name), self._stored, self._result))
 
+    def __str__(self) -> str:
+        from powerbench.report.run_text import render_result
+
+        return render_result(self._result)
+
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r} on {self.device['name']}{'' if self.complete else ', incomplete'}>"
 
@@ -108,7 +119,7 @@ class Profile(Run):
 
     @property
     def step_energy_j(self) -> float | None:
-        """Of one step, as it really ran."""
+        """The joules of one step, as it really ran."""
         return cast(float | None, self._totals["step_energy_j"])
 
     @property
@@ -135,15 +146,26 @@ class Profile(Run):
     def _totals(self) -> dict[str, Any]:
         return self._result.details
 
-    def __str__(self) -> str:
-        from powerbench.report.plan_text import render_run
-
-        assert self._result.manifest.plan is not None
-        return render_run(self._result, self._result.manifest.plan)
-
 
 def load(path: str | os.PathLike[str], *, per: str | None = None) -> Run:
-    """Open a run directory. It needs no GPU. A profile comes back as a `Profile`."""
+    """Open a stored run. It needs no GPU.
+
+    Args:
+        path: The run's folder.
+        per: The unit of work that changes and findings go by, such as "tokens". The default is the first one counted.
+
+    Returns:
+        The run, or a `Profile` if it is one.
+
+    Raises:
+        PowerbenchError: The folder holds no run, or the run counted nothing in the unit `per`.
+
+    Example:
+        >>> with powerbench.recording("runs/job", device="sim"), powerbench.measure("step", device="sim"):
+        ...     time.sleep(0.3)
+        >>> list(powerbench.load("runs/job").window_totals.name)
+        ['step']
+    """
     run = Run(Path(path), per=per)
     if (plan := run._result.manifest.plan) is not None and any(cell.tag == "profile" for cell in plan.cells):
         # It only adds views of the same results, which need not be derived again.
@@ -160,9 +182,27 @@ def run(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
 ) -> Run:
-    """Carry out a plan, as `powerbench run` does, and return the stored run.
+    """Measure a plan of built-in workloads, as `powerbench run` does.
 
-    `plan` is a built-in plan's name, a TOML file, or a dict with a file's keys. The default is `quick`.
+    Args:
+        plan: A built-in plan's name, a TOML file, or a dict with a file's keys. The default is "quick".
+        device: An index from `powerbench devices`, a UUID, a PCI address, "cpu" or "sim". The default is the first GPU.
+        backend: What runs the kernels: "cuda", "pycuda", "opencl" or "cpu". The default suits the device.
+        sensor: What reads the power, such as "nvml" or "dcgm". The default is the device's own.
+        out: The run's folder, which must be new or empty. The default is a dated one under runs/.
+        resume: Whether to finish the stopped run in `out`.
+
+    Returns:
+        The stored run. Its `cells` have the watts, and the joules and seconds of one op.
+
+    Raises:
+        PowerbenchError: The plan is not valid or cannot run on the device, or a kernel's result was wrong.
+
+    Example:
+        >>> plan = {"rounds": 2, "short_trials": True, "gemm": [{"size": [256, 512]}]}
+        >>> joules = powerbench.run(plan, device="sim").cells.groupby("size").energy_per_op_j.mean()
+        >>> round(joules[512] / joules[256])
+        8
     """
     from powerbench.starting import prepare
 
@@ -189,10 +229,32 @@ def bench(
     rotate: bool = False,
     resume: bool = False,
 ) -> Run:
-    """Measure your own ops in turns, and return the stored run. docs/bench.md explains each argument.
+    """Measure the time and energy of your own callables, which take turns on the device.
 
-    `ops` is a function of no arguments, a dict of them whose first is the baseline, a `benchmark`, or a list of
-    benchmarks. An op that raises or fails its check is in the run's `failures`, and the others are measured.
+    Args:
+        ops: A function of no arguments, a dict of such variants, a `benchmark`, or a list of benchmarks.
+        device: An index from `powerbench devices`, a UUID, a PCI address, "cpu" or "sim". By default, the one in use.
+        out: The run's folder, which must be new or empty. The default is a dated one under runs/.
+        precision: The 95% interval to aim for, on either side, as a share: 0.005 is ±0.5%.
+        max_s: The seconds to measure for, at most. The default is 10, and 2.5 more for each cell.
+        counts: The work of one call, such as {"tokens": 512}, or a dict with the counts of each variant.
+        per: The unit of work that variants are compared by. The default is the first one counted.
+        baseline: The variant or benchmark that the others are set against. The default is the first variant.
+        check: Whether each variant must return what its baseline does. A number is the tolerance, as a share.
+        graph: Whether to replay each op in a CUDA graph, which leaves out the time that Python takes.
+        rotate: Whether to take several copies of a benchmark's inputs in turn, so that they are not in the cache.
+        resume: Whether to finish the stopped run in `out`.
+
+    Returns:
+        The stored run. Its `cells` have the joules and seconds of one call, and the change from the baseline.
+        An op that raises or fails its check is in the run's `failures`, and the others are measured.
+
+    Example:
+        >>> a = numpy.ones((128, 128))
+        >>> variants = {"product": lambda: numpy.trace(a @ a.T), "diagonal": lambda: numpy.vdot(a, a)}
+        >>> run = powerbench.bench(variants, device="sim", check=True, max_s=2)
+        >>> run.cells.set_index("name").energy_per_op_j.idxmin()
+        'diagonal'
     """
     from powerbench.benchmarking import preparing
 
@@ -223,10 +285,27 @@ def profile(
     counts: Mapping[str, float] | None = None,
     per: str | None = None,
 ) -> Profile:
-    """Find which operators and modules spend the energy of a PyTorch step, and return the stored profile.
+    """Find which operators and modules spend the energy of a PyTorch step.
 
-    `step` takes no arguments, and is called 9 + 12 × `calls` times. By default, `calls` fill half a second.
-    Nothing else touches its tensors. `model` is the module that names the rows. See docs/profile.md.
+    Args:
+        step: A function of no arguments. It is called many times, and nothing else touches its tensors.
+        model: The module whose submodules name the rows.
+        device: An index from `powerbench devices`, a UUID, a PCI address or "sim". The default is the one in use.
+        out: The run's folder, which must be new or empty. The default is a dated one under runs/.
+        calls: The calls in each of the step's 12 turns, after 9 to warm up and trace it. By default they fill half a
+            second, or whole periods of the power's oscillation for a step that reaches the power limit.
+        counts: The work of one step, such as {"tokens": 512}.
+        per: The unit of work that the tables go by. The default is the first one counted.
+
+    Returns:
+        The stored profile. Its tables give joules for one step. docs/profile.md lists the columns.
+
+    Example:
+        >>> import torch
+        >>> model, x = torch.nn.Linear(512, 512), torch.ones(512, 512)
+        >>> profile = powerbench.profile(lambda: model(x), model=model, device="sim", counts={"rows": 512})
+        >>> round(profile.step_energy_j / profile.joules_per["rows"])
+        512
     """
     from powerbench.profiler.request import Request
 

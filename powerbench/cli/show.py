@@ -46,9 +46,7 @@ def show(
 def print_result(result: "RunResult", as_json: bool, rates: "Rates | None" = None) -> None:
     from powerbench.report import documents
     from powerbench.report.cost import NO_RATES
-    from powerbench.report.meter_text import render_recording
-    from powerbench.report.plan_text import render_run
+    from powerbench.report.run_text import render_result
 
-    plan, rates = result.manifest.plan, rates or NO_RATES
-    render = partial(render_recording, result, rates) if plan is None else partial(render_run, result, plan)
-    print(rendered(as_json, partial(documents.run, result, rates), render), flush=True)
+    rates = rates or NO_RATES
+    print(rendered(as_json, partial(documents.run, result, rates), partial(render_result, result, rates)), flush=True)

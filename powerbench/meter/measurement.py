@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from itertools import repeat as times
 from types import TracebackType
-from typing import Any, Self, SupportsFloat, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, SupportsFloat, TypeVar, cast, overload
 
 from powerbench.campaign.lengths import default_lengths
 from powerbench.core.clock import NS, Span
@@ -26,6 +26,10 @@ from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import CURRENT, Devices, device_names
 from powerbench.meter.window import LiveWindow, Request
 
+_Arguments = ParamSpec("_Arguments")
+_AfterSelf = ParamSpec("_AfterSelf")
+_Returned = TypeVar("_Returned", covariant=True)
+_Owner = TypeVar("_Owner")
 Sync = bool | Callable[[], object]
 _RECORD_KEYS = ("duration_s", "energy_j", "energy_low_j", "energy_high_j", "share_j", "power_w", "simulated")
 _TAKEN, _SMALL, _ONE_DEVICE = frozenset(_RECORD_KEYS), 1 << 53, (int, str, type(None))
@@ -72,12 +76,12 @@ class Measurement:
         if (window := self._window).end_ns is None:
             window.close()
 
-    def __call__(self, function: Callable[..., Any]) -> Any:
+    def __call__(self, function: Callable[_Arguments, _Returned]) -> "MeasuredFunction[_Arguments, _Returned]":
         """As a decorator: each call gets its own window, added to the function's `measurements` list."""
         if isinstance(function, staticmethod | classmethod):
             method: Any = type(function)(measured_method := self(function.__func__))
             method.measurements = measured_method.measurements
-            return method
+            return cast(MeasuredFunction[_Arguments, _Returned], method)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise PowerbenchError("a generator runs after its call returns. Put `with measure():` around its loop.")
         name, request = self.name or getattr(function, "__name__", None), self._window.request
@@ -98,13 +102,13 @@ class Measurement:
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             measurement = begin()
             try:
-                return await function(*args, **kwargs)
+                return await cast(Any, function)(*args, **kwargs)
             finally:
                 measurement._close_into(latest)
 
         wrapper: Any = functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else measured)
         wrapper.measurements = measurements
-        return wrapper
+        return cast(MeasuredFunction[_Arguments, _Returned], wrapper)
 
     def count(self, /, **amounts: SupportsFloat) -> Self:
         """Add to the work done in this window, in any units: `window.count(tokens=512)`. It may have closed."""
@@ -124,7 +128,16 @@ class Measurement:
         return self
 
     def repeat(self, function: Callable[[], object], *, precision: float = 0.01, max_s: float = 30.0) -> Repeated:
-        """Call `function` until its joules per call are known to ± `precision`, or `max_s` have passed."""
+        """Measure one call of a function that is too short for the sensor, by calling it over and over.
+
+        Args:
+            function: A function of no arguments.
+            precision: The 95% interval to aim for, on either side, as a share: 0.01 is ±1%.
+            max_s: The seconds to measure for, at most.
+
+        Returns:
+            The joules and seconds of one call.
+        """
         request = self._window.request
 
         def run(calls: int) -> CallWindow:
@@ -278,6 +291,22 @@ class Measurement:
                 self._index, self._held = index, latest[0]
 
 
+class MeasuredFunction(Protocol[_Arguments, _Returned]):
+    """A function under `measure`, as a type checker sees it: the same arguments and result, and its windows."""
+
+    measurements: list[Measurement]
+    __name__: str
+
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "MeasuredFunction[Concatenate[_Owner, _AfterSelf], _Returned]", instance: _Owner, owner: type, /
+    ) -> "MeasuredFunction[_AfterSelf, _Returned]": ...
+
+
 def _amount(unit: str, amount: SupportsFloat) -> float:
     if unit in _RECORD_KEYS:
         raise PowerbenchError(f"{unit} is a figure of the window. Give the unit another name.")
@@ -293,13 +322,26 @@ def _amount(unit: str, amount: SupportsFloat) -> float:
 @overload
 def measure(name: str | None = None, *, device: Devices = None, sync: Sync = True) -> Measurement: ...
 @overload
-def measure(name: Callable[..., Any], /) -> Any: ...
+def measure(name: Callable[_Arguments, _Returned], /) -> MeasuredFunction[_Arguments, _Returned]: ...
 def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = None, sync: Sync = True) -> Any:
     """Measure the GPUs' energy during a `with` block, or during each call of a decorated function.
 
-    `device` is an index from `powerbench devices`, a UUID, a PCI address, a list of them, or "current" for
-    the one that this process uses. The default is every visible GPU. `sync` is called at both ends of the window,
-    to wait for queued GPU work: True waits for PyTorch and CuPy if they are in use, and False for nothing.
+    Args:
+        name: The window's name in a recording. A decorated function's own name is the default.
+        device: An index from `powerbench devices`, a UUID, a PCI address, "sim", a list of them, or "current" for the
+            GPU that this process uses. The default is every visible GPU.
+        sync: What is called at both ends of the window, to wait for queued GPU work. True waits for PyTorch and CuPy if
+            they are in use, and False waits for nothing.
+
+    Returns:
+        A `Measurement`, with `energy_j` in joules, `power_w` in watts and `duration_s` in seconds. A decorated function
+        keeps one for each of its calls in its list `measurements`.
+
+    Example:
+        >>> with powerbench.measure("decode", device="sim") as window:
+        ...     time.sleep(0.5)
+        >>> window.count(tokens=100).joules_per["tokens"] == window.energy_j / 100
+        True
     """
     if type(name) is str and type(device) in _ONE_DEVICE and type(sync) is bool:
         return Measurement(LiveWindow(name, _request(device, sync)))

@@ -23,9 +23,23 @@ _LONGEST_REASON = 400
 def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = None) -> Iterator[Path]:
     """Store the GPUs' readings, and every `measure` window of this process and its new children, as they come.
 
-    `out` is a new or empty directory, and by default a dated one under runs/. The ranks of a job may all name the
-    same one. `device` is as in `measure`. The block gets the run's path, for `powerbench.load`.
     If an exception leaves the block, the run is stored as failed.
+
+    Args:
+        out: The run's folder, which must be new or empty. The default is a dated one under runs/. The ranks of a job
+            may all name the same one.
+        device: The GPUs to read, as in `measure`. The default is every visible GPU.
+
+    Yields:
+        The run's path, for `powerbench.load`.
+
+    Example:
+        >>> with powerbench.recording(device="sim") as path:
+        ...     for _ in range(3):
+        ...         with powerbench.measure("step", device="sim"):
+        ...             time.sleep(0.2)
+        >>> list(powerbench.load(path).window_totals["count"])
+        [3]
     """
     targets, wanted = find_targets(device_names(device)), None if out is None else Path(out)
     task = this_task(wanted) if wanted else None

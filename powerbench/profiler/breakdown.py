@@ -196,6 +196,9 @@ class Breakdown:
 
     def _power_limit(self) -> dict[str, Amount]:
         """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
+        if self.replay_mhz and self.step_mhz and self.step_mhz >= self.replay_mhz:
+            # The step came near the limit but kept its clock. The replays, with no waits between them, may not.
+            return {}
         for at, each in self._cells.items():
             if each.cell.role == "together":
                 in_graphs = {cell for cell, other in self._cells.items() if not other.cell.paced_by_host}

@@ -47,6 +47,8 @@ _STEP_BATCHES = Batches(warm_up=1, measured=2, trailing=1)
 """A turn of the step. Its trailing batch is one call, so that no measurement ends in idle time."""
 _NEAR_LIMIT = 0.85
 """A replay that draws over this share of the power limit gets pauses. One short turn is only a rough measure."""
+_FULL_CLOCK = 0.98
+"""So does one whose clock fell below this share: its turn was in a trough of the power's oscillation at the limit."""
 _ROOM = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
 
@@ -212,16 +214,21 @@ class Measuring:
         if not limit_w or not replays:
             return {}
         jobs = {index: self._player.replay_job(of_cell, paused=False) for index, of_cell in replays.items()}
-        half_s = self._lengths.count_s / 2
-        turns = {
-            index: self._turns.run(job, self._turns.batches(job, Lengths(half_s, half_s)))
-            for index, job in jobs.items()
-        }
+        lengths = Lengths(self._lengths.count_s / 2, self._lengths.count_s / 2)
+        pause = cast(BatchedJob, self._player.pause_job())
+        at_full_clock, *turns = (
+            self._turns.run(job, self._turns.batches(job, lengths)) for job in (pause, *jobs.values())
+        )
         self._turns.finish()
-        monitor.catch_up(max(turn.measured[-1].end_ns for turn in turns.values()))
+        monitor.catch_up(turns[-1].measured[-1].end_ns)
         estimator = monitor.estimator()
-        powers_w = {index: turn.energy(estimator).power_w or math.inf for index, turn in turns.items()}
-        safe = [index for index, power_w in powers_w.items() if power_w < _NEAR_LIMIT * limit_w]
+        least_mhz = _FULL_CLOCK * (at_full_clock.energy(estimator).sm_mhz or 0.0)
+        energies = {index: turn.energy(estimator) for index, turn in zip(jobs, turns, strict=True)}
+        safe = [
+            index
+            for index, energy in energies.items()
+            if (energy.power_w or math.inf) < _NEAR_LIMIT * limit_w and (energy.sm_mhz or math.inf) >= least_mhz
+        ]
         self._revise(*safe, paused=False)
         return {index: jobs[index] for index in safe}
 

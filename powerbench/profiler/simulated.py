@@ -85,7 +85,7 @@ class SimPlayer(Player):
 
 
 class _Charged:
-    """Runs a batch as one op at its mean power, which is all that the power controller sees."""
+    """Runs a batch in short pieces at its mean power, which is all that the power controller sees."""
 
     def __init__(self, gpu: SimGpu, cost: Cost, batch_s: float, really: Callable[[int], None] = lambda _: None) -> None:
         self._gpu, self._cost, self._really = gpu, cost, really
@@ -95,7 +95,10 @@ class _Charged:
     def submit(self, ops: int) -> Callable[[], Span]:
         self._really(ops)
         seconds, added_j = self._cost
-        return SimJob(self._gpu, ops * seconds, added_j / seconds, np.empty(0)).submit(1)
+        pieces = max(round(ops * seconds / BATCH_S), 1)
+        job = SimJob(self._gpu, ops * seconds / pieces, added_j / seconds, np.empty(0))
+        waits = [job.submit(1) for _ in range(pieces)]
+        return lambda: Span(waits[0]().start_ns, waits[-1]().end_ns)
 
 
 def _cost(replays: Sequence[Replay]) -> Cost:

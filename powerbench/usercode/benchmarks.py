@@ -94,10 +94,25 @@ def benchmark(function: Callable[..., object], /) -> Benchmark: ...
 @overload
 def benchmark(**axes: object) -> Callable[[Callable[..., object]], Benchmark]: ...
 def benchmark(function: Callable[..., object] | None = None, /, **axes: object) -> Any:
-    """Mark a function that sets up an op and returns it, for `bench`. Each keyword is an axis: a list of values.
+    """Mark a function that sets up an op and returns it, for `bench`. The set-up is not measured.
 
-    The function returns a callable of no arguments, or a dict of them whose first is the baseline. To have joules
-    for each unit of work, it returns a pair: `op, {"flops": 2 * n**3}`. A variant may be such a pair too.
+    The function returns a callable of no arguments, or a dict of them whose first is the baseline. To have joules for
+    each unit of work, it returns a pair: `op, {"flops": 2 * n**3}`. A variant may be such a pair too.
+
+    Args:
+        function: The function, when the decorator is used without axes.
+        **axes: A list of values for each of the function's arguments. It is called with every combination.
+
+    Returns:
+        A benchmark, which `bench` takes and `powerbench bench FILE` finds. Calling it calls the function.
+
+    Example:
+        >>> @powerbench.benchmark(n=[64, 128])
+        ... def matmul(n):
+        ...     a = numpy.ones((n, n))
+        ...     return (lambda: a @ a), {"flops": 2 * n**3}
+        >>> list(powerbench.bench(matmul, device="sim", max_s=2).cells.count_flops)
+        [524288.0, 4194304.0]
     """
     if function is None:
         return lambda function: benchmark(function, **axes)

@@ -95,7 +95,9 @@ def test_one_percent_is_told_within_its_seconds_below_the_cap_and_at_it(watts, m
     assert 0 < low < high < 0.01 + 2 * within
     assert 0.8 * max_s < run.trials.end_s.max() <= max_s + 0.1
     assert ("power-capped" in b["flags"], "precision-not-reached" in b["flags"]) == (watts == 800, True)
-    assert (settings(run), run.complete) == ((0.04, 1.0 if watts == 800 else 0.1), True)
+    assert run.complete
+    # The simulated card's power oscillates with a period of 1.07 s at its cap.
+    assert settings(run) == (0.04, pytest.approx(1.07, abs=0.02) if watts == 800 else 0.1)
 
 
 def test_an_op_at_the_cap_sits_out_the_overshoot_that_follows_a_lighter_one():
@@ -187,10 +189,11 @@ def test_inputs_that_change_are_flagged_in_every_op_that_holds_them_and_outputs_
     assert ["inputs-change" in flags for flags in cells["flags"]] == [True, True, False, False]
 
 
-def test_an_op_that_never_ends_is_given_up(monkeypatch):
-    monkeypatch.setattr(variants, "LONGEST_CALL_S", 0.2)
-    with pytest.raises(PowerbenchError, match=r"^no op can be measured. op failed: one call takes over 0.2 s"):
-        bench(threading.Event().wait)
+def test_an_op_that_is_too_slow_to_repeat_is_refused_after_a_warning(monkeypatch, caplog):
+    monkeypatch.setattr(variants, "LONGEST_CALL_S", 0.05)
+    with pytest.raises(PowerbenchError, match=r"^no op can be measured. op failed: one call takes over 0.05 s"):
+        bench(lambda: threading.Event().wait(0.3), max_s=0.1)
+    assert "Ctrl-C stops it" in caplog.text
 
 
 def test_a_cpu_with_no_sensor_is_timed_and_no_energy_is_made_up():

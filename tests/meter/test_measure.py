@@ -208,17 +208,18 @@ def test_repeat_gives_joules_per_call_of_something_tiny():
 def test_repeat_runs_until_the_precision_or_says_that_it_did_not(max_s, reached):
     import random
 
+    from powerbench.core.clock import Span
     from powerbench.core.energy import Energy
     from powerbench.core.flags import Flag
-    from powerbench.meter.repeat import repeat
+    from powerbench.meter.repeat import SHORTEST_TRIAL, CallWindow, repeat
 
     draw = random.Random(3)
 
     def trial(calls):
         joules = calls * draw.gauss(2e-3, 6e-5)
-        return calls * 1e-5, lambda: Energy(calls * 1e-5, joules, 0.1, "samples")
+        return CallWindow(calls, Span(0, calls * 10_000), lambda: Energy(calls * 1e-5, joules, 0.1, "samples"), None)
 
-    found = repeat(trial, 0.25, 0.1, 0.01, max_s, simulated=True)
+    found = repeat(trial, SHORTEST_TRIAL, 0.1, 0.01, max_s, simulated=True)
     low_j, high_j = found.energy_per_call_ci_j
     assert found.energy_per_call_j == pytest.approx(2e-3, abs=high_j - low_j)
     assert ((high_j - low_j) / 2 <= 0.0102 * found.energy_per_call_j) == reached
@@ -226,34 +227,34 @@ def test_repeat_runs_until_the_precision_or_says_that_it_did_not(max_s, reached)
     assert found.trials * 0.25 <= max_s
 
 
-@pytest.mark.parametrize(("watts", "trial_s"), [(200, 0.25), (800, 1.0)])
-def test_repeat_counts_whole_swings_at_the_cap_and_so_reaches_one_percent_in_eight_seconds(watts, trial_s):
+@pytest.mark.parametrize(
+    ("watts", "period_s", "max_s", "trial_s"), [(200, 1, 8, 0.25), (800, 1, 8, 1), (800, 0.8, 30, 0.8)]
+)
+def test_repeat_measures_whole_periods_at_the_cap_and_so_reaches_one_percent(watts, period_s, max_s, trial_s):
+    from powerbench.core.clock import Span
     from powerbench.core.flags import Flag
     from powerbench.core.trace import Trace
     from powerbench.energy.estimator import Estimator
-    from powerbench.meter.repeat import repeat
+    from powerbench.meter.repeat import SHORTEST_TRIAL, CallWindow, repeat
     from powerbench.sim.sensor import sim_device
     from tests.support import Simulation
 
-    sim = Simulation(swing_s=1.0, heating_w_per_c=0)
+    sim = Simulation(swing_s=period_s, heating_w_per_c=0)
+
+    def estimator():
+        sim.sampler.refresh()
+        return Estimator(Trace.from_readings(sim.readings), device=sim_device(sim.gpu.spec))
 
     def trial(calls):
         spans = [sim.work(0.005, watts) for _ in range(calls)]
-        start_ns, end_ns = spans[0][0], spans[-1][1]
+        span = Span(spans[0][0], spans[-1][1])
+        return CallWindow(calls, span, lambda: estimator().energy(span.start_ns, span.end_ns), estimator)
 
-        def energy():
-            sim.sampler.refresh()
-            return Estimator(Trace.from_readings(sim.readings), device=sim_device(sim.gpu.spec)).energy(
-                start_ns, end_ns
-            )
-
-        return (end_ns - start_ns) / 1e9, energy
-
-    found = repeat(trial, 0.25, 0.1, 0.01, 8, simulated=True)
+    found = repeat(trial, SHORTEST_TRIAL, 0.1, 0.01, max_s, simulated=True)
     assert found.time_per_call_s * found.calls / found.trials == pytest.approx(trial_s, rel=0.05)
     assert found.energy_per_call_j == pytest.approx(min(123 + watts, 700) * found.time_per_call_s, rel=0.01)
     assert Flag.PRECISION_NOT_REACHED not in found.flags
-    assert sim.gpu.now_s() <= 8
+    assert sim.gpu.now_s() <= max_s
 
 
 def test_work_done_gives_joules_for_each_and_a_flat_record():

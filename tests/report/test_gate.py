@@ -57,7 +57,10 @@ def test_what_was_not_measured_alike_cannot_pass():
 
 def test_cells_that_were_matched_though_they_ran_other_ops_cannot_pass():
     run = quick()
-    smaller = {at: replace(cell, sms=8) if cell.workload == "gemm" else cell for at, cell in run.cells.items()}
+    smaller = {
+        at: replace(cell, op={**cell.op, "sms": 8}) if cell.workload == "gemm" else cell
+        for at, cell in run.cells.items()
+    }
     assert "A and B differ in sms" in judged(run, replace(run, cells=smaller), 0.1).reason
 
 

@@ -68,7 +68,7 @@ def families(runs: Sequence[LoadedRun], analysis: Analysis) -> list[Family]:
     measured = any(cell.power_w for run in runs for cell in run.result.cells.values())
     for at, run in enumerate(runs):
         for each in run.result.cells.values():
-            if analysis_of(each.cell) is analysis and (each.power_w or not measured):
+            if type(analysis_of(each.cell)) is type(analysis) and (each.power_w or not measured):
                 found.setdefault((at, each.op_key), []).append(each)
     swept = {key: cells for key, cells in found.items() if any(len(x) > 2 for x in _by_experiment(cells).values())}
     several_ops = len({cells[0].op_summary for cells in swept.values()}) > 1

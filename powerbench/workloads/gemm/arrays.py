@@ -34,12 +34,23 @@ def pattern(
     operand: Literal["a", "b"] = "a",
     parameter: float | None = None,
 ) -> NDArray[Any]:
-    """The array that `gemm` multiplies, bit for bit.
+    """Return an input matrix with a chosen pattern: bit for bit the one that `powerbench gemm` multiplies.
 
-    `pattern` is steps, such as "sparsity=0.5", or an experiment's name, and `parameter` is its x, which
-    "11-sparsity=0.5" also gives. Operand "a" is M by K and "b" is N by K, with a draw of its own, and the product is
-    `a @ b.T`. `dtype` is a name such as "bf16", or NumPy's or PyTorch's type. `seed` is a trial's, as in `Run.trials`,
-    and not a plan's.
+    Args:
+        pattern: Steps, such as "sparsity=0.5", or an experiment's name. docs/patterns.md lists both.
+        shape: The array's shape. Its last axis is k, along which a product is summed.
+        dtype: A name such as "bf16", or NumPy's or PyTorch's type.
+        seed: A trial's seed, as in `Run.trials`. It is not a plan's seed.
+        operand: "a" is M by K, and "b" is N by K with a draw of its own. The product is `a @ b.T`.
+        parameter: The value of the pattern's `x`. "11-sparsity=0.5" gives it too.
+
+    Returns:
+        A NumPy array of that shape and type.
+
+    Example:
+        >>> a = powerbench.pattern("sparsity=0.5", (256, 256), "fp16")
+        >>> a.dtype.name, round(float((a == 0).mean()), 1)
+        ('float16', 0.5)
     """
     sides = _sides(shape)
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -55,9 +66,19 @@ def pattern(
 
 
 def bit_metrics(array: NDArray[Any], dtype: object = None) -> dict[str, float | None]:
-    """An array's Hamming weight, toggle rates and shares of zeros and non-finite values, as a trial stores them.
+    """Describe the bits of an array, with the metrics that a GEMM trial stores for its inputs.
 
-    Its last axis is k. Only "tf32" needs a `dtype`, since it is held in float32.
+    Args:
+        array: A NumPy array. Its last axis is k, along which a product is summed.
+        dtype: Needed only for "tf32", which is held in float32.
+
+    Returns:
+        The Hamming weight, the toggle rates, and the shares of zeros and of non-finite values, by name.
+        docs/patterns.md defines each.
+
+    Example:
+        >>> powerbench.bit_metrics(numpy.eye(4, dtype="float32"))["zero_share"]
+        0.75
     """
     if not isinstance(array, np.ndarray):
         raise PowerbenchError(f"bit_metrics takes a NumPy array, not a {type(array).__name__}. Convert it first.")
