@@ -25,13 +25,6 @@ UNKNOWN_INSTANT = Response(0.1, 0.06, 0.002, 0.0, 0.04)
 """Between the architectures that see a quarter of each period and those that see all of it."""
 _OTHER_AVERAGE = Response(0.1, 1.0, 0.002, 0.025, 0.05)
 """Between an H100's average and that of the survey's RTX 3090, which comes nearly a period later."""
-_TOLERANCE = 0.07
-"""The survey's recordings of five cards read from 6.8% below its wattmeter to 2.8% above."""
-
-
-def sensor_tolerance(device: Device | None) -> float | None:
-    """The share by which the device's sensor may read high or low, which no software sees. None if not known."""
-    return _TOLERANCE if device is not None and device.has_nvml_power else None
 
 
 def capability(device: Device) -> int | None:

@@ -8,6 +8,8 @@ from itertools import pairwise
 
 from powerbench.core.trace import Channel
 
+RELAY_DELAY_S = 0.05
+"""DCGM samples NVML every 100 ms at its own phase, so what dcgmi prints is older by half of that on average."""
 STATUS_TAGS = {
     "smclk": Channel.SM_MHZ,
     "tmptr": Channel.TEMP_C,

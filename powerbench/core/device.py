@@ -23,6 +23,27 @@ POWER_SOURCES = (Source.BUFFER, Source.COUNTER, Source.AVERAGE, Source.INSTANT)
 
 
 @dataclass(frozen=True)
+class SensorFacts:
+    """What a sensor or a log format states about its own readings. Nothing is inferred from its name."""
+
+    tolerance: float | None = None
+    """The share by which it may read high or low, which no software sees. None if that is not known."""
+    default_limit_w: float | None = None
+    """The power limit that readings are screened against if the device tells none. None allows 10 kW."""
+    reads_nvml: bool = False
+    """Whether its readings are NVML's, which are never 0 W and have the timings of the card's architecture."""
+    counter_only: bool = False
+    """Whether its power readings cover less hardware than its counter does, so that they must not be used."""
+
+
+NVML_FACTS = SensorFacts(tolerance=0.07, default_limit_w=2000.0, reads_nvml=True)
+"""The facts of NVML's readings, whether first hand, through one of NVIDIA's tools, or simulated.
+
+In the survey by Yang, Adamek and Armour, five cards read from 6.8% below a wattmeter to 2.8% above.
+"""
+
+
+@dataclass(frozen=True)
 class SensorInfo:
     """What a sensor offers on one device. Runs store it."""
 
@@ -44,6 +65,7 @@ class SensorInfo:
     """The PCI address of the card that it reads, if that card's dies or partitions are devices of their own."""
     slow_buffer_s: float | None = field(default=None, compare=False)
     """The sample buffer's period, if it was slow when the sensor was opened. On some cards it varies with the load."""
+    facts: SensorFacts = SensorFacts()
 
 
 @dataclass(frozen=True)
@@ -90,7 +112,12 @@ class Device:
     @property
     def has_nvml_power(self) -> bool:
         """Whether its readings are NVML's, first hand, through one of NVIDIA's tools, or simulated."""
-        return self.sensor is not None and self.sensor.name.startswith(("nvml", "nvidia-smi", "dcgm", "sim"))
+        return self.sensor is not None and self.sensor.facts.reads_nvml
+
+    @property
+    def sensor_tolerance(self) -> float | None:
+        """The share by which its sensor may read high or low, or None if that is not known."""
+        return self.sensor.facts.tolerance if self.sensor else None
 
     def is_same(self, other: "Device") -> bool:
         """Whether two interfaces' descriptions are of one piece of hardware."""

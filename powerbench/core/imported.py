@@ -19,6 +19,14 @@ _COVERS: dict[Scope | None, str] = {
 }
 
 
+def heading_says_averaged(heading: str | None) -> bool | None:
+    """Return whether a power column's heading calls it an average (True), instant (False), or neither (None)."""
+    words = (heading or "").lower()
+    if "inst" in words:
+        return False
+    return True if "average" in words else None
+
+
 @dataclass(frozen=True)
 class Part:
     """The rows of one file under one kind of header. Parts follow one another on the run's clock."""
@@ -35,6 +43,10 @@ class Part:
     """Whether lines among its rows were skipped."""
     scope: Scope | None = "board"
     """None if the log does not tell."""
+    delay_s: float = 0.0
+    """How much older than NVML's own readings the rows are, on average, because the tool relays them."""
+    column_averaged: bool | None = None
+    """Whether the power column is a moving average, as opposed to instant power. None if its heading does not tell."""
 
 
 @dataclass(frozen=True)

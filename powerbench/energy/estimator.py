@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from powerbench.core.architectures import sensor_tolerance
 from powerbench.core.clock import NS
 from powerbench.core.device import Device
 from powerbench.core.energy import Energy
@@ -50,7 +49,8 @@ class Estimator:
                 found = self._read_off(reconstruction, start_s, end_s)
                 flags.update(found.flags)
                 if found.energy_j is not None:
-                    result = replace(found, duration_s=result.duration_s, sensor_tolerance=sensor_tolerance(device))
+                    tolerance = device.sensor_tolerance if device else None
+                    result = replace(found, duration_s=result.duration_s, sensor_tolerance=tolerance)
                     break
         flags.update(fault.flag for fault in faults if fault.touches(start_s, end_s))
         if result.energy_j is None:

@@ -139,6 +139,7 @@ def _device(gpus: list[GpuId], tool: str) -> Device:
 
     name = first("name") or next(each.device for each in FORMATS if each.name == tool)
     sensor = SensorInfo(tool, (), first("scope") or "unknown", driver=first("driver") and printable(first("driver")))
+    sensor = replace(sensor, facts=next(each.sensor_facts for each in FORMATS if each.name == tool))
     mig = printable(gpus[0].label) if gpus[0].is_slice else None
     return Device(printable(from_ascii(name)), "gpu", first("uuid"), sensor=sensor, mig_uuid=mig)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from powerbench.core.device import SensorFacts
 from powerbench.core.imported import Scope
 from powerbench.core.trace import Channel
 from powerbench.importers.columns import Column, parse_column
@@ -48,6 +49,10 @@ class LogFormat:
     """Whether its signature may as well be in the title of a table, which then goes first."""
     refusal: str | None = None
     """Why this format is known, and yet not imported."""
+    sensor_facts: SensorFacts = field(default_factory=SensorFacts)
+    """What is known of the sensor that the tool reads."""
+    delay_s: float = 0.0
+    """How much older than the sensor's own readings the tool's rows are, on average."""
 
 
 @dataclass(frozen=True)

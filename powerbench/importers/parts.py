@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from powerbench.core.clock import NS
 from powerbench.core.errors import LogError
 from powerbench.core.formats import printable
-from powerbench.core.imported import Part
+from powerbench.core.imported import Part, heading_says_averaged
 from powerbench.core.trace import Channel, Floats, Ints
 from powerbench.importers.columns import Column, listed
 from powerbench.importers.formats import table as any_table
@@ -106,6 +106,7 @@ def read_part(file: str, log: Log, table: LogTable, hints: Hints) -> LogPart:
     column = printable(from_ascii(", ".join(dict.fromkeys(each.column.name for each in layout.powers)))) or None
     damaged = log.first_damaged is not None
     part = Part(file, layout.header.format.name, column, timing, 0, end_ns, started, damaged, layout.scope)
+    part = replace(part, delay_s=layout.header.format.delay_s, column_averaged=heading_says_averaged(column))
     steady = stamped and not any(each.back.any() for each in timed.values())
     origins_s = tuple(dict.fromkeys((origin_s, origin_s + other_s))) if steady else ()
     return LogPart(part, gpus, kind, origins_s, slice_rows, left_out, remarks)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from powerbench.core.clock import NS, Clock
 from powerbench.core.dcgmi import STATUS_TAGS
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, Device, SensorInfo, Source
 from powerbench.core.errors import SensorError, SensorLostError
 from powerbench.core.response import Response, SensorModel
 from powerbench.core.trace import FIRST_COLUMN, Channel, Reading
@@ -60,7 +60,7 @@ class DcgmiSensor(Sensor):
             "totec": (Channel.COUNTER_J, 1e-3),
             "powinst": (Channel.INSTANT_W, 1.0),
         }
-        own = device.sensor if device.sensor and device.sensor.name == "nvml" else SensorInfo("", ())
+        own = device.sensor if device.sensor and device.has_nvml_power else SensorInfo("", ())
         tags, note = seen.columns, seen.note
         if is_superchip(device) or own.note == MODULE_NOTE or own.scope == "module":
             # TOTEC is NVML's counter, and is stored as a plain column.
@@ -76,7 +76,14 @@ class DcgmiSensor(Sensor):
         sources = (best, Source.PROCESSES) if self._nvml else (best,)
         columns = tuple(f"{tag}_s" if tag in _VIOLATIONS_NS else tag for tag in others)
         self.info = replace(
-            own, name=self.name, sources=sources, scope="board", note=note, fields=seen.fields, columns=columns
+            own,
+            name=self.name,
+            sources=sources,
+            scope="board",
+            note=note,
+            fields=seen.fields,
+            columns=columns,
+            facts=NVML_FACTS,
         )
 
     def read(self, source: Source) -> list[Reading]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from powerbench.core.clock import NS, Clock, wall_offset_ns
-from powerbench.core.device import POWER_SOURCES, Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, POWER_SOURCES, Device, SensorInfo, Source
 from powerbench.core.errors import SensorError, UnsupportedSensorError
 from powerbench.core.response import slow_period_s
 from powerbench.core.trace import Channel, Reading
@@ -189,6 +189,7 @@ class NvmlSensor(Sensor):
             vbios=ask("DeviceGetVbiosVersion", handle),
             note=note,
             slow_buffer_s=slow_period_s([t_ns for t_ns, _, _ in samples or ()]),
+            facts=NVML_FACTS,
         )
 
     def _module_draws_more(self) -> bool:

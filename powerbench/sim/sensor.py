@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 from functools import cached_property
 
-from powerbench.core.device import POWER_SOURCES, Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, POWER_SOURCES, Device, SensorInfo, Source
 from powerbench.core.errors import SensorError
 from powerbench.core.response import SLOW_BUFFER_S
 from powerbench.core.trace import Channel, Reading
@@ -23,7 +23,9 @@ def sim_device(spec: SimSpec) -> Device:
 
 
 def _info(spec: SimSpec) -> SensorInfo:
-    info = SensorInfo("sim", spec.sources, power_limit_w=spec.limit_w, driver=spec.driver, vbios=spec.vbios)
+    info = SensorInfo(
+        "sim", spec.sources, power_limit_w=spec.limit_w, driver=spec.driver, vbios=spec.vbios, facts=NVML_FACTS
+    )
     period_s = spec.responses[Source.BUFFER].period_s
     return replace(info, slow_buffer_s=period_s) if Source.BUFFER in spec.sources and period_s > SLOW_BUFFER_S else info
 

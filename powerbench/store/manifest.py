@@ -11,6 +11,7 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.run import FORMAT_VERSION, DeviceSpan, Manifest
 from powerbench.store import checksums
 from powerbench.store.files import MANIFEST, read_json_bytes, replace_file, writing
+from powerbench.store.migrations.sensor_facts import with_sensor_facts
 from powerbench.workloads.table import stored_cell
 
 _MOST_TRIALS = 2_000_000
@@ -66,7 +67,7 @@ def read_manifest(folder: Path) -> StoredManifest:
                 f"{folder} has format {version}, from a later powerbench{or_damaged}. Upgrade to read it."
             )
         outline = msgspec.convert(document, _Outline)
-        manifest = _with_cells(document, outline.plan)
+        manifest = with_sensor_facts(_with_cells(document, outline.plan), document)
     except checksums.JSON_ERRORS as error:
         raise PowerbenchError(f"{path} is damaged: {error}") from error
     named = len(manifest.ids) if manifest.plan is None else 1

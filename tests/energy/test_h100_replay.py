@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from powerbench.core.clock import Span
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, Device, SensorInfo, Source
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Channel, Series, Trace
 from powerbench.energy.calibration import fit_responses
@@ -79,7 +79,7 @@ def test_every_phase_adds_up_to_the_counter(trace):
 
 
 def test_the_cap_reason_counts_only_near_the_limit(trace):
-    card = Device("H100", "gpu", sensor=SensorInfo("nvml", tuple(Source), power_limit_w=700))
+    card = Device("H100", "gpu", sensor=SensorInfo("nvml", tuple(Source), power_limit_w=700, facts=NVML_FACTS))
     estimator = Estimator(trace, device=card)
     loads = PHASES[PHASES.phase.str.startswith("gemm")]
     capped = [Flag.POWER_CAPPED in estimator.energy(row.start_ns, row.end_ns).flags for row in loads.itertuples()]

@@ -8,7 +8,7 @@ import pytest
 from bench_sim_cards import CARDS, is_covered, trials
 
 from powerbench.core.architectures import UNKNOWN_INSTANT, architecture_model, capability
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, Device, SensorInfo, Source
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
@@ -180,7 +180,7 @@ def test_a_logs_name_for_a_card_tells_its_architecture(name, level):
 
 
 def nvidia_card(level, driver):
-    sensor = SensorInfo("nvml", tuple(Source), driver=driver)
+    sensor = SensorInfo("nvml", tuple(Source), driver=driver, facts=NVML_FACTS)
     return Device("Card", "gpu", "GPU-1", sensor=sensor, capability=level)
 
 

@@ -1,26 +1,31 @@
 """Readings that cannot be true, and sensors that have frozen or only look it."""
 
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, Device, SensorFacts, SensorInfo, Source
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.core.trace import Channel, Series, Trace
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import Accumulator
 from powerbench.sim.sensor import sim_device
-from tests.support import Simulation
+from powerbench.store.manifest import read_manifest
+from tests.support import DATA, Simulation
 
 POWERS = [Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W]
 WINDOW = 3 * 10**9, 7 * 10**9
 T_S = np.arange(0, 10, 0.01)
 
 
-def card(limit_w=160.0, name="nvml", **sensor):
-    return Device("Card", "gpu", sensor=SensorInfo(name, tuple(Source), power_limit_w=limit_w, **sensor), capability=90)
+def card(limit_w=160.0, facts=NVML_FACTS, **sensor):
+    info = SensorInfo("card", tuple(Source), power_limit_w=limit_w, facts=facts, **sensor)
+    return Device("Card", "gpu", sensor=info, capability=90)
 
 
 def series(values, t_s=T_S):
@@ -101,13 +106,18 @@ def test_a_limit_that_was_raised_counts_and_a_modules_does_not():
 @pytest.mark.parametrize("seconds", [0.3, 4])
 def test_a_gh200s_run_in_format_1_is_the_module_at_every_length(seconds):
     trace = Trace(played(Channel.SAMPLE_W, 100) | played(Channel.COUNTER_J, 300))
-    found = Estimator(trace, DEFAULT_MODEL, card(scope="module")).energy(WINDOW[0], WINDOW[0] + round(seconds * 1e9))
+    run = shutil.copytree(DATA / "format-1" / "h100-quick", Path("run"))
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["devices"][0]["sensor"]["scope"] = "module"
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    (module,) = read_manifest(run).manifest.devices
+    found = Estimator(trace, DEFAULT_MODEL, module).energy(WINDOW[0], WINDOW[0] + round(seconds * 1e9))
     assert (found.power_w, found.method) == (pytest.approx(300, rel=0.01), "counter")
 
 
 def test_other_sensors_are_screened_too_but_may_sleep_at_zero():
     model = SensorModel({Source.INSTANT: Response(0.05, 0.0, 0.05, 0.0, 0.1)}, timing="on-demand")
-    amd = card(name="amdgpu")
+    amd = card(facts=SensorFacts())
     for fault, flag in ((0, Flag.SENSOR_GAP), (65_535, Flag.IMPOSSIBLE_READING)):
         found = measured(played(Channel.INSTANT_W, 29, fault, lambda update: update % 5 == 1), amd, model)
         assert (found.power_w, found.flags) == (pytest.approx(29, rel=0.002), (flag,))

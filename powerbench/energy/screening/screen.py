@@ -6,15 +6,15 @@ import numpy as np
 
 from powerbench.core.architectures import is_driver_530
 from powerbench.core.clock import NS
-from powerbench.core.device import Device, Source
+from powerbench.core.device import Device
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Bools, Channel, Floats, Ints, Series, Trace
 from powerbench.energy.screening.flagged_spans import Caveat
 
 _BRIEFLY, _LASTING = 2.0, 1.3
 """How many times its limit a card can draw for a moment, and for a second. An H100 swings by 15% at its limit."""
-_NVIDIA_LIMIT_W, _ANY_LIMIT_W, _WALL_LIMIT_W = 2000.0, 10_000.0, 1e8
-"""Stand for the limit of a card that tells none, of any other device, and of what a meter at the wall sees."""
+_ANY_LIMIT_W, _WALL_LIMIT_W = 10_000.0, 1e8
+"""Stand for the limit of a device whose sensor states none, and of what a meter at the wall sees."""
 _POWERS = (Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W, Channel.LOGGED_W)
 _RANGES = {Channel.SM_MHZ: (-1, 20_000), Channel.TEMP_C: (-200, 200), Channel.POWER_LIMIT_W: (0, _ANY_LIMIT_W)}
 
@@ -56,7 +56,7 @@ def most_energy_j(limit_w: float, seconds: Floats) -> Floats:
 
 def screen(trace: Trace, device: Device | None, timed: bool = True) -> Screened:
     """Screens every channel. Without `timed`, the trace's times only count a log's rows."""
-    if _mixes_scopes(device):
+    if device and device.sensor and device.sensor.facts.counter_only:
         trace = Trace({channel: each for channel, each in trace.series.items() if channel not in _POWERS})
     series = dict(trace.series)
     for channel, (low, high) in _RANGES.items():
@@ -99,19 +99,13 @@ def within(firsts: Ints, ends: Ints, count: int) -> Bools:
     return np.cumsum(np.bincount(firsts, minlength=count + 1) - np.bincount(ends, minlength=count + 1))[:count] > 0
 
 
-def _mixes_scopes(device: Device | None) -> bool:
-    """Whether it is a GH200's run in format 1, which names the module, and holds its counter but its GPU's power."""
-    sensor = device.sensor if device else None
-    return sensor is not None and (sensor.name, sensor.scope) == ("nvml", "module") and Source.COUNTER in sensor.sources
-
-
 def _limit_w(trace: Trace, device: Device | None) -> float:
     """The highest limit that was in force. A module's sensor covers more than its GPU's limit does."""
     if device is None or device.sensor is None or device.sensor.scope == "module":
         return _ANY_LIMIT_W
     if device.sensor.scope == "wall":
         return _WALL_LIMIT_W
-    return _told_limit_w(trace, device) or (_NVIDIA_LIMIT_W if device.has_nvml_power else _ANY_LIMIT_W)
+    return _told_limit_w(trace, device) or device.sensor.facts.default_limit_w or _ANY_LIMIT_W
 
 
 def _told_limit_w(trace: Trace, device: Device | None) -> float:

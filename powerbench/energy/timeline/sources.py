@@ -179,8 +179,9 @@ def _expected_timings(model: SensorModel, device: Device | None) -> dict[Source,
     table = DEFAULT_MODEL if device is None else architecture_model(device)
     known = device is None or is_measured(device)
     found = {source: Timings(each, "known" if known else "assumed") for source, each in table.responses.items()}
-    if device is None or model.calibrated_at:
+    calibrated = device is None or model.calibrated_at is not None
+    if calibrated or (device is not None and not device.has_nvml_power):
         for source, response in model.responses.items():
             if response not in (table.responses[source], DEFAULT_MODEL.responses[source]):
-                found[source] = Timings(response, "calibrated")
+                found[source] = Timings(response, "calibrated" if calibrated else "assumed")
     return found

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from powerbench.core.architectures import sensor_tolerance
 from powerbench.core.device import Device
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.imported import LoggedEnergy, Part
@@ -32,7 +31,7 @@ class LogEstimator:
 
     def total_energy(self, part_energies: Sequence[LoggedEnergy]) -> LoggedEnergy:
         """Return the sum of what `part_energy` gave for every part."""
-        return replace(over_parts(part_energies), sensor_tolerance=sensor_tolerance(self._device))
+        return replace(over_parts(part_energies), sensor_tolerance=self._device.sensor_tolerance)
 
     def mark_energy(self, part: Part, start_ns: int, end_ns: int) -> LoggedEnergy:
         """Return the energy of a mark that lies in this part."""
@@ -51,5 +50,5 @@ class LogEstimator:
             if faults:
                 # A GPU whose every row was left out has a sensor all the same.
                 energy = replace(energy, flags=in_order({*energy.flags, *faults} - {Flag.NO_SENSOR}))
-        energy = replace(energy, sensor_tolerance=sensor_tolerance(self._device))
+        energy = replace(energy, sensor_tolerance=self._device.sensor_tolerance)
         return energy.flagged(Flag.SHARED_CARD) if self._device.mig_uuid else energy

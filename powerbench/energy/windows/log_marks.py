@@ -22,8 +22,6 @@ from powerbench.energy.windows.log_energy import plain_mean, read_log
 
 _SLOWEST_ROWS_S = 0.3
 _SHARPEST_FIRST = (Channel.INSTANT_W, Channel.AVERAGE_W)
-_DCGM_DELAY_NS = NS // 20
-"""DCGM samples NVML at its own phase, so what dcgmi prints is older by so much on average."""
 
 
 class MarkedLog:
@@ -99,15 +97,14 @@ class MarkedLog:
         columns = {each: each for each, watts in others.items() if len(watts) > len(main) / 2}
         repeated = any(np.array_equal(others[each], main.values) for each in columns)
         if self._device.has_nvml_power and not repeated:
-            name = (self._part.column or "").lower()
-            instant = "inst" in name or ("average" not in name and power_draw_is_instant(self._device))
+            averaged = self._part.column_averaged
+            instant = power_draw_is_instant(self._device) if averaged is None else not averaged
             columns.setdefault(Channel.INSTANT_W if instant else Channel.AVERAGE_W, Channel.LOGGED_W)
         return columns
 
     def _estimator(self, column: Channel, read_as: Channel, model: SensorModel) -> Estimator:
         rows, screened = self._rows(column), self._screened
-        if self._part.tool.startswith("dcgm"):
-            rows = Series(rows.t_ns - _DCGM_DELAY_NS, rows.values)
+        rows = Series(rows.t_ns - round(self._part.delay_s * NS), rows.values)
         others = set(screened.trace.series) - {Channel.AVERAGE_W, Channel.INSTANT_W, Channel.COUNTER_J}
         trace = Trace({**{channel: self._rows(channel) for channel in others}, read_as: rows})
         caveats: dict[int, list[Caveat]] = {read_as: screened.caveats.get(column, [])}

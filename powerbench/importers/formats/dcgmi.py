@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from powerbench.core import dcgmi
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.log_format import ENTITY, Header, LogFormat, header_of
 
@@ -21,4 +22,6 @@ FORMAT = LogFormat(
     filler=dcgmi.FILLER.pattern,
     channels={"totec": Channel.COUNTER_J, "powinst": Channel.INSTANT_W, **dcgmi.STATUS_TAGS},
     device="NVIDIA GPU",
+    sensor_facts=NVML_FACTS,
+    delay_s=dcgmi.RELAY_DELAY_S,
 )

@@ -2,6 +2,7 @@
 
 import re
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.log_format import Header, LogFormat, header_of, split_fields
 
@@ -25,4 +26,5 @@ FORMAT = LogFormat(
     filler=r"#\s*(Idx|YYYYMMDD|HH:MM:SS)\b",
     channels={"pclk": Channel.SM_MHZ, "gtemp": Channel.TEMP_C, "temp": Channel.TEMP_C},
     device="NVIDIA GPU",
+    sensor_facts=NVML_FACTS,
 )

@@ -2,6 +2,7 @@
 
 import re
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.log_format import Lines, LogFormat, Records
 from powerbench.importers.timestamps import without_prefix
@@ -49,4 +50,5 @@ FORMAT = LogFormat(
         "gpu current temp": Channel.TEMP_C,
     },
     device="NVIDIA GPU",
+    sensor_facts=NVML_FACTS,
 )

@@ -1,5 +1,6 @@
 """`nvidia-smi --query-gpu`, as CSV."""
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.log_format import LogFormat
 
@@ -24,4 +25,5 @@ FORMAT = LogFormat(
         **dict.fromkeys(("clocks_event_reasons.active", "clocks_throttle_reasons.active"), Channel.EVENT_REASONS),
     },
     device="NVIDIA GPU",
+    sensor_facts=NVML_FACTS,
 )

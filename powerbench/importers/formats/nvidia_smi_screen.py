@@ -2,6 +2,7 @@
 
 import re
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.log_format import Lines, LogFormat, Records
 from powerbench.importers.timestamps import split_prefix
@@ -37,4 +38,5 @@ FORMAT = LogFormat(
     records=_records,
     channels={"temp": Channel.TEMP_C, "cap": Channel.POWER_LIMIT_W},
     device="NVIDIA GPU",
+    sensor_facts=NVML_FACTS,
 )
