@@ -50,7 +50,7 @@ def total(estimator: Estimator, marks_ns: Sequence[Sequence[int]], sources: tupl
         EnergyCurve(np.sort(marks.ravel())),
     )
     curve.extend(estimator, int(marks.max()))
-    return many.energy(curve, [estimator.energy(*each) for each in many.stretches], 700.0)
+    return many.energy(curve, [estimator.energy(*each) for each in many.clusters], 700.0)
 
 
 def simulated(seed: int, shape: str, sources: tuple[Source, ...], seconds: float = 10.0) -> tuple[Energy, float]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from powerbench.core.flags import Flag, in_order
 
@@ -57,3 +57,6 @@ class Energy:
     @property
     def power_w(self) -> float | None:
         return None if self.energy_j is None else self.energy_j / self.duration_s
+
+
+AnyEnergy = TypeVar("AnyEnergy", bound=Energy)

@@ -1,4 +1,4 @@
-"""How a sensor's sources follow the true power."""
+"""Describes how a sensor's sources follow the true power."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,28 +9,42 @@ from typing import Literal
 from powerbench.core.clock import NS
 from powerbench.core.device import POWER_SOURCES, Source
 
+NVML_PERIOD_S = 0.1
+"""NVML updates its counter and its polled power this often on most cards."""
+NVML_AVERAGE_S = 1.0
+"""NVML's averaged power is the mean over this long."""
+SEVERAL_PERIODS = 1.5
+"""An average or a smoothing that is longer than this many periods spreads a step over several readings."""
 LONGEST_POLLED_S = 0.15
-"""The longest burst through which the energy counter is polled rapidly."""
+"""The energy counter is polled rapidly through a burst of up to this length."""
 SLOW_BUFFER_S = 0.06
 """A sample buffer with a longer period tells less than the sources that are polled."""
+_STAMPS_FOR_PERIOD, _LONGEST_BUFFER_PERIOD_S = 10, 3.0
+"""A buffer's period is judged from this many of its latest stamps, and is taken to be at most this long."""
 
 
 def slow_period_s(stamps_ns: Sequence[int]) -> float | None:
-    """The period of a sample buffer's latest stamps, if it is slow."""
-    steps_s = [(later - earlier) / NS for earlier, later in pairwise(stamps_ns[-10:])]
-    return round(min(median(steps_s), 3.0), 2) if steps_s and median(steps_s) > SLOW_BUFFER_S else None
+    """Return the period of a sample buffer's latest stamps if it is slow, and otherwise None."""
+    steps_s = [(later - earlier) / NS for earlier, later in pairwise(stamps_ns[-_STAMPS_FOR_PERIOD:])]
+    if not steps_s or median(steps_s) <= SLOW_BUFFER_S:
+        return None
+    return round(min(median(steps_s), _LONGEST_BUFFER_PERIOD_S), 2)
 
 
 @dataclass(frozen=True)
 class Response:
-    """One source's timings: it smooths power exponentially, averages it, delays it and publishes it periodically."""
+    """How one source follows true power: it smooths it, averages it, delays it and publishes it periodically."""
 
     period_s: float
+    """The time between two updates."""
     window_s: float
+    """The time over which an update is a mean, or 0 if it is a point."""
     smoothing_s: float
+    """The time constant of the exponential smoothing."""
     delay_s: float
+    """How long after the end of its window an update appears."""
     edge_error_s: float
-    """A window's edge at a step of P watts is wrong by P times this, in joules (standard deviation)."""
+    """The standard error in the time of a step: at a step of P watts, a window is off by P times this in joules."""
     exact_stamps: bool = False
     """Whether a buffer's samples were read when they were stamped. An H100 stamps some well after that."""
 
@@ -41,10 +55,15 @@ class Response:
     @property
     def is_averaged(self) -> bool:
         """Whether a reading is a mean over more time than lies between two."""
-        return self.window_s > 1.5 * self.period_s
+        return self.window_s > SEVERAL_PERIODS * self.period_s
 
     @property
-    def unseen(self) -> float:
+    def is_smoothed(self) -> bool:
+        """Whether its exponential smoothing is slower than the time between two readings."""
+        return self.smoothing_s > SEVERAL_PERIODS * self.period_s
+
+    @property
+    def unseen_share(self) -> float:
         """The share of each period that leaves no mark on any reading."""
         return max(1 - (self.window_s + self.smoothing_s) / self.period_s, 0.0)
 
@@ -55,7 +74,7 @@ class Response:
 
     @property
     def shortest_s(self) -> float:
-        """The shortest burst that fills one reading and whose 95% interval is within about a third."""
+        """The length of the shortest burst that fills one reading and whose 95% interval is within about a third."""
         return max(0.9 * self.period_s, 0.9 * self.window_s, 8 * self.edge_error_s)
 
     @property
@@ -77,22 +96,22 @@ class SensorModel:
     calibrated_at: str | None = None
     """When `calibrate` measured it, in ISO 8601. None for the defaults."""
     timing: Literal["grid", "on-demand", "relayed"] = "grid"
-    """When a value is from: the sensor's last update, the moment of asking, or some time before it was passed on."""
+    """Whether a value is from the sensor's last update, from the moment of asking, or from before it was passed on."""
 
     def best(self, sources: tuple[Source, ...]) -> Response:
-        """The response of the source that the estimator prefers among these."""
-        found = [source for source in POWER_SOURCES if source in sources]
+        """Return the response of the source that the estimator prefers among these."""
+        offered = [source for source in POWER_SOURCES if source in sources]
         # Only a slow buffer that was not calibrated is given a window.
-        slow = found[0] is Source.BUFFER and self.responses[Source.BUFFER].window_s > 0
-        return self.responses[found[1] if slow and len(found) > 1 else found[0]]
+        buffer_is_slow = offered[0] is Source.BUFFER and self.responses[Source.BUFFER].window_s > 0
+        return self.responses[offered[1] if buffer_is_slow and len(offered) > 1 else offered[0]]
 
 
 DEFAULT_MODEL = SensorModel(
     {
-        # Timings as measured on H100s. The errors are wider than theirs, to allow for other cards.
-        Source.BUFFER: Response(0.02, 0.0, 0.013, 0.003, 0.002),
-        Source.COUNTER: Response(0.1, 0.1, 0.013, -0.004, 0.012),
-        Source.AVERAGE: Response(0.1, 1.0, 0.013, 0.005, 0.04),
-        Source.INSTANT: Response(0.1, 0.0, 0.013, 0.008, 0.04),
+        # These timings were measured on H100s. The errors are wider than theirs, to allow for other cards.
+        Source.BUFFER: Response(period_s=0.02, window_s=0.0, smoothing_s=0.013, delay_s=0.003, edge_error_s=0.002),
+        Source.COUNTER: Response(period_s=0.1, window_s=0.1, smoothing_s=0.013, delay_s=-0.004, edge_error_s=0.012),
+        Source.AVERAGE: Response(period_s=0.1, window_s=1.0, smoothing_s=0.013, delay_s=0.005, edge_error_s=0.04),
+        Source.INSTANT: Response(period_s=0.1, window_s=0.0, smoothing_s=0.013, delay_s=0.008, edge_error_s=0.04),
     }
 )

@@ -8,12 +8,9 @@ such an error can be the same in every window and on every GPU, and must not ave
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from powerbench.core.energy import Z95, Energy
+from powerbench.core.energy import Z95, AnyEnergy, Energy
 from powerbench.core.flags import Flag
-
-_AnyEnergy = TypeVar("_AnyEnergy", bound=Energy)
 
 DISAGREEMENT = 0.05
 """Two sources that differ by more than this share are flagged."""
@@ -26,21 +23,22 @@ _DISAGREEMENT_REACH = 1.4
 
 Printing rounds the value and the half-width, which can turn a reach of 3.5 units into one of 2.5.
 """
-_UNSEEN_SIGMA = 0.5
+UNSEEN_SIGMA = 0.5
 """The standard error of unseen power, as a share of the most that it can be. Two of them span all that it can be."""
 
 
-def allow_for_disagreement(energy: _AnyEnergy, other_j: float, largest_share: float) -> _AnyEnergy:
+def allow_for_disagreement(energy: AnyEnergy, other_ratio: float, *, largest_share: float) -> AnyEnergy:
     """Widen the interval to cover a second source's joules, unless the two agree, and flag a difference over 5%.
 
-    `largest_share` is the most by which the sources differ anywhere in the window.
+    `other_ratio` is the second source's joules over these. `largest_share` is the most by which the counter and the
+    power readings differ anywhere in the window.
     """
     if energy.energy_j is None or energy.sigma_j is None:
         return energy
-    difference_j = abs(other_j - energy.energy_j)
+    difference_j = abs(other_ratio - 1) * energy.energy_j
     if largest_share > DISAGREEMENT:
         energy = energy.flagged(Flag.SOURCES_DISAGREE)
-    elif difference_j <= _AGREEMENT * (energy.energy_j or 0.0):
+    elif abs(other_ratio - 1) <= _AGREEMENT:
         return energy
     return _widened(energy, _DISAGREEMENT_REACH * difference_j / Z95)
 
@@ -55,17 +53,17 @@ def unexplained_ratio(energy: Energy, reference: Energy) -> float:
     return energy.energy_j / reference.energy_j
 
 
-def allow_for_gap(energy: _AnyEnergy, unseen_s: float, ceiling_w: float) -> _AnyEnergy:
+def allow_for_gap(energy: AnyEnergy, unseen_s: float, ceiling_w: float) -> AnyEnergy:
     """Flag missing readings, and widen the interval for any power from 0 to `ceiling_w` during `unseen_s`.
 
     `unseen_s` is 0 where another source saw all of the gap.
     """
     mean_w = energy.energy_j / energy.duration_s if energy.energy_j and energy.duration_s else 0.0
     most_w = max(ceiling_w, energy.peak_power_w or 0.0, mean_w)
-    return _widened(energy, _UNSEEN_SIGMA * most_w * unseen_s).flagged(Flag.SENSOR_GAP)
+    return _widened(energy, UNSEEN_SIGMA * most_w * unseen_s).flagged(Flag.SENSOR_GAP)
 
 
-def allow_for_aliasing(energy: _AnyEnergy, sigma_j: float, *, confirmed: bool = False) -> _AnyEnergy:
+def allow_for_aliasing(energy: AnyEnergy, sigma_j: float, *, confirmed: bool = False) -> AnyEnergy:
     """Widen the interval by the standard error of aliasing, and flag it if large or `confirmed` by a second source."""
     if confirmed or sigma_j > WORTH_A_FLAG * (energy.energy_j or math.inf):
         energy = energy.flagged(Flag.ALIASING)
@@ -73,8 +71,8 @@ def allow_for_aliasing(energy: _AnyEnergy, sigma_j: float, *, confirmed: bool = 
 
 
 def allow_for_assumed_timings(
-    energy: _AnyEnergy, edge_ranges_w: Sequence[float], lag_sigma_s: float, reach_s: float
-) -> _AnyEnergy:
+    energy: AnyEnergy, edge_ranges_w: Sequence[float], *, lag_sigma_s: float, reach_s: float
+) -> AnyEnergy:
     """Widen the interval for a sensor lag that was not measured, and flag it if that could move the energy by 1%.
 
     `edge_ranges_w` tells how far power moves within `reach_s` of each end of the window.
@@ -104,7 +102,7 @@ def shared_sigma_of_sum_j(parts: Sequence[Energy]) -> float:
     return math.fsum(part.shared_sigma_j for part in parts)
 
 
-def _widened(energy: _AnyEnergy, sigma_j: float) -> _AnyEnergy:
+def _widened(energy: AnyEnergy, sigma_j: float) -> AnyEnergy:
     """Add a standard error that sums must keep in full. An energy with no interval stays without one."""
     if energy.sigma_j is None or not sigma_j:
         return energy

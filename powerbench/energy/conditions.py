@@ -1,56 +1,68 @@
-"""The state of the GPU and of the sampler during a window."""
+"""Describes the state of the GPU and of the sampler during a window."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from powerbench.core.clock import NS
-from powerbench.core.energy import Energy
+from powerbench.core.energy import AnyEnergy
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Channel, Floats, Trace
 
-_AnyEnergy = TypeVar("_AnyEnergy", bound=Energy)
+# These are bits of NVML's clock event reasons.
 IDLE_REASON = 0x1
 _POWER_CAP_REASON = 0x4
 _THERMAL_REASONS = 0x8 | 0x20 | 0x40 | 0x80
-_STALE_NS = 2 * NS
-ACTIVITIES = (Channel.SM_ACTIVE, Channel.TENSOR_ACTIVE, Channel.MEMORY_ACTIVE)
+"""These stand for a hardware slowdown, two kinds of thermal slowdown, and the power brake."""
+
+_AT_LIMIT, _AT_LIMIT_WITH_REASON = 0.99, 0.93
+"""A card is capped if its peak reaches the first share of its limit, or the second while the driver says so.
+
+The driver's word alone is not enough: an H100 has reported the cap at 348 W of its 700.
+"""
+_VALID_BEFORE_NS, _VALID_AFTER_NS = 2 * NS, NS // 2
+"""A window with no reading of its own takes one from this long before it, or else from this long after it."""
 
 
-def recent(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> Floats:
-    """A polled channel's readings in a window; with none, the last before it or the first just after."""
-    if not len(series := trace[channel]):
+def recent_values(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> Floats:
+    """Return a polled channel's values in a window, or if it has none, the last before it or the first just after."""
+    series = trace[channel]
+    if len(series) == 0:
         return series.values
-    if len(inside := series.between(start_ns, end_ns)):
+    inside = series.between(start_ns, end_ns)
+    if len(inside):
         return inside.values
-    if len(before := series.between(start_ns - _STALE_NS, end_ns)):
+    before = series.between(start_ns - _VALID_BEFORE_NS, end_ns)
+    if len(before):
         return before.values[-1:]
-    return series.between(end_ns, end_ns + NS // 2).values[:1]
+    return series.between(end_ns, end_ns + _VALID_AFTER_NS).values[:1]
 
 
-def mean(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
-    values = recent(trace, channel, start_ns, end_ns)
+def recent_mean(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
+    """Return the mean of a polled channel in a window or just beside it, or None if it has no reading there."""
+    values = recent_values(trace, channel, start_ns, end_ns)
     return float(values.sum()) / len(values) if len(values) else None
 
 
-def _activity(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
-    """The mean of an activity over a window. Each reading tells of the time before it, so the first is left out."""
-    if len(inside := trace[channel].between(start_ns, end_ns)) < 2:
-        return None
-    weights = np.diff(inside.t_ns)
-    return float(np.average(inside.values[1:], weights=weights)) if weights.any() else None
+def most_processes(trace: Trace, start_ns: int, end_ns: int) -> int:
+    """Return the largest number of processes that held a context on the GPU during a window, or 0 if unknown."""
+    return int(recent_values(trace, Channel.PROCESSES, start_ns, end_ns).max(initial=0))
 
 
-def with_conditions(energy: _AnyEnergy, trace: Trace, start_ns: int, end_ns: int) -> _AnyEnergy:
-    """`energy` with the window's mean clock, temperature and activities."""
-    sm, tensor, memory = (_activity(trace, channel, start_ns, end_ns) for channel in ACTIVITIES)
-    sm_mhz, temp_c = (mean(trace, channel, start_ns, end_ns) for channel in (Channel.SM_MHZ, Channel.TEMP_C))
-    return replace(energy, sm_mhz=sm_mhz, temp_c=temp_c, sm_active=sm, tensor_active=tensor, memory_active=memory)
+def with_conditions(energy: AnyEnergy, trace: Trace, start_ns: int, end_ns: int) -> AnyEnergy:
+    """Return a copy of `energy` with its window's mean clock, temperature and activities."""
+    return replace(
+        energy,
+        sm_mhz=recent_mean(trace, Channel.SM_MHZ, start_ns, end_ns),
+        temp_c=recent_mean(trace, Channel.TEMP_C, start_ns, end_ns),
+        sm_active=_mean_activity(trace, Channel.SM_ACTIVE, start_ns, end_ns),
+        tensor_active=_mean_activity(trace, Channel.TENSOR_ACTIVE, start_ns, end_ns),
+        memory_active=_mean_activity(trace, Channel.MEMORY_ACTIVE, start_ns, end_ns),
+    )
 
 
 def sampler_flags(trace: Trace, start_ns: int, end_ns: int) -> set[Flag]:
-    """The flags for the sampler's stalls and death."""
+    """Return the flags of a window during which the sampler or dcgmi stalled, or before whose end the sampler died."""
     flags = set()
     for channel, flag in ((Channel.STALL_S, Flag.SAMPLER_STALLED), (Channel.DCGMI_SILENT_S, Flag.DCGMI_STALLED)):
         stalls = trace[channel]
@@ -64,18 +76,31 @@ def sampler_flags(trace: Trace, start_ns: int, end_ns: int) -> set[Flag]:
     return flags
 
 
-def throttle_flags(trace: Trace, start_ns: int, end_ns: int, peak_w: float | None, limit_w: float | None) -> set[Flag]:
-    """The flags for heat and the power cap. The driver also reports the cap far below the limit, which is ignored."""
+def throttle_flags(
+    trace: Trace, start_ns: int, end_ns: int, *, peak_w: float | None = None, limit_w: float | None = None
+) -> set[Flag]:
+    """Return the flags of a window in which heat or the power limit slowed the GPU down.
+
+    Without both `peak_w` and `limit_w`, only the driver's word tells whether it was at its limit.
+    """
+    all_reasons = recent_values(trace, Channel.EVENT_REASONS, start_ns, end_ns).astype(np.int64)
+    reasons = int(np.bitwise_or.reduce(all_reasons))
     flags = set()
-    reasons = int(np.bitwise_or.reduce(recent(trace, Channel.EVENT_REASONS, start_ns, end_ns).astype(np.int64)))
     if reasons & _THERMAL_REASONS:
         flags.add(Flag.THERMALLY_THROTTLED)
-    cap_reason = bool(reasons & _POWER_CAP_REASON)
-    near_limit = 0.93 if cap_reason else 0.99
-    if cap_reason if peak_w is None or limit_w is None else peak_w >= near_limit * limit_w:
+    capped = bool(reasons & _POWER_CAP_REASON)
+    if peak_w is not None and limit_w is not None:
+        capped = peak_w >= (_AT_LIMIT_WITH_REASON if capped else _AT_LIMIT) * limit_w
+    if capped:
         flags.add(Flag.POWER_CAPPED)
     return flags
 
 
-def most_processes(trace: Trace, start_ns: int, end_ns: int) -> int:
-    return int(recent(trace, Channel.PROCESSES, start_ns, end_ns).max(initial=0))
+def _mean_activity(trace: Trace, channel: Channel, start_ns: int, end_ns: int) -> float | None:
+    """Return the share of a window in which a part of the chip was busy, or None with fewer than two readings."""
+    inside = trace[channel].between(start_ns, end_ns)
+    if len(inside) < 2:
+        return None
+    # Each reading tells of the time before it, so the first is left out.
+    weights = np.diff(inside.t_ns)
+    return float(np.average(inside.values[1:], weights=weights)) if weights.any() else None

@@ -1,6 +1,5 @@
-"""From a trace and a window to joules. docs/method.md explains each step."""
+"""The one way from a sensor's readings and a window to joules. docs/method.md explains each step."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,89 +11,74 @@ from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy import conditions
-from powerbench.energy.allowances import allow_for_aliasing, allow_for_assumed_timings, allow_for_gap, without_figure
-from powerbench.energy.screening.screen import Screened, most_energy_j, screen
-from powerbench.energy.timeline.sources import Reconstruction, Sources
+from powerbench.energy.screening.screen import ScreenedTrace, screen
+from powerbench.energy.timeline.sources import Sources
 
-_HIDDEN_SWING = 0.1
-"""A load that repeats within a period looks level, and leaves this share of a period's energy at a window's ends."""
+_SHORTEST_WINDOW_S = 1e-6
+"""An empty window is given this length, so that a source can be asked whether it saw that moment."""
 
 
 class Estimator:
-    """Reads windows off the best source that saw them. `device` tells the card's limit and its usual timings."""
+    """Gives the energy of any window in one device's readings, from the best source that saw it.
+
+    `model` holds the sensor's timings. `device` tells its power limit, and the timings that are usual for such a card.
+    """
 
     def __init__(
-        self, trace: Trace | Screened, model: SensorModel = DEFAULT_MODEL, device: Device | None = None
+        self, trace: Trace | ScreenedTrace, model: SensorModel = DEFAULT_MODEL, device: Device | None = None
     ) -> None:
         self._device = device
-        self._screened = trace if isinstance(trace, Screened) else screen(trace, device)
+        self._screened = trace if isinstance(trace, ScreenedTrace) else screen(trace, device)
         self._sources = Sources(self._screened, model, device)
         self.trace = self._screened.trace
         """The readings that can be true."""
 
     def energy(self, start_ns: int, end_ns: int, own_processes: int | None = None) -> Energy:
-        """The energy of one window. With `own_processes`, any more than that on the GPU are flagged as foreign."""
+        """Return one window's joules, with their interval, method and flags, and the GPU's state during it.
+
+        If `own_processes` is given, a window with more processes than that on the GPU is flagged.
+        """
         end_ns = max(end_ns, start_ns + 1)
-        start_s, end_s = ((each - self._screened.origin_ns) / NS for each in (start_ns, end_ns))
         device, trace = self._device, self.trace
-        result = Energy((end_ns - start_ns) / NS)
         if device is not None and device.sensor is None:
-            return result.flagged(Flag.NO_SENSOR)
+            return Energy((end_ns - start_ns) / NS, flags=(Flag.NO_SENSOR,))
+        energy = self._from_best_source(start_ns, end_ns)
 
-        flags = conditions.sampler_flags(trace, start_ns, end_ns)
-        faults = self._sources.counter_faults
-        for source_faults, reconstruction in self._sources.best_first():
-            faults += source_faults
-            if reconstruction is not None:
-                found = self._read_off(reconstruction, start_s, end_s)
-                flags.update(found.flags)
-                if found.energy_j is not None:
-                    tolerance = device.sensor_tolerance if device else None
-                    result = replace(found, duration_s=result.duration_s, sensor_tolerance=tolerance)
-                    break
-        flags.update(fault.flag for fault in faults if fault.touches(start_s, end_s))
-        if result.energy_j is None:
-            flags.add(Flag.SENSOR_GAP)
-
-        limit_w = conditions.mean(trace, Channel.POWER_LIMIT_W, start_ns, end_ns)
+        limit_w = conditions.recent_mean(trace, Channel.POWER_LIMIT_W, start_ns, end_ns)
         limit_w = limit_w or (device.power_limit_w if device else None)
-        flags |= conditions.throttle_flags(trace, start_ns, end_ns, result.peak_power_w, limit_w)
+        flags = conditions.sampler_flags(trace, start_ns, end_ns)
+        flags |= conditions.throttle_flags(trace, start_ns, end_ns, peak_w=energy.peak_power_w, limit_w=limit_w)
         if own_processes is not None and conditions.most_processes(trace, start_ns, end_ns) > own_processes:
             flags.add(Flag.FOREIGN_PROCESS)
         if device is not None and device.shares_card:
             flags.add(Flag.SHARED_CARD)
-        return conditions.with_conditions(result.flagged(*flags), trace, start_ns, end_ns)
+        return conditions.with_conditions(energy.flagged(*flags), trace, start_ns, end_ns)
 
     def cumulative_j(self, t_ns: Ints, unseen_w: float = 1.0) -> Floats:
-        """The joules from the first of some rising times to each, to divide an energy by. It checks nothing."""
+        """Return the joules from the first of some sorted times up to each, or `unseen_w` throughout if none was seen.
+
+        They have no interval and no flags, and serve only to divide a window's energy among its parts.
+        """
         t_s = (t_ns - self._screened.origin_ns) / NS
-        for _, found in self._sources.best_first():
-            if found is not None and found.timeline.energy(t_s[0], max(t_s[-1], t_s[0] + 1e-6)).energy_j is not None:
-                return found.timeline.cumulative_j(t_s)
+        end_s = max(t_s[-1], t_s[0] + _SHORTEST_WINDOW_S)
+        for _, reconstruction in self._sources.best_first():
+            if reconstruction is not None and reconstruction.has_seen(t_s[0], end_s):
+                return reconstruction.timeline.cumulative_j(t_s)
         return np.asarray(unseen_w * (t_s - t_s[0]))
 
-    def _read_off(self, source: Reconstruction, start_s: float, end_s: float) -> Energy:
-        """One source's figure, with the doubts that its timeline does not know of."""
-        timeline, timings = source.timeline, source.timings
-        found = timeline.energy(start_s, end_s, self._screened.ceiling_w)
-        if found.energy_j is None or found.sigma_j is None:
-            return found
-        if found.energy_j > most_energy_j(self._screened.limit_w, np.array(found.duration_s)):
-            return without_figure(found).flagged(Flag.IMPOSSIBLE_READING)
-        if timings.basis == "assumed":
-            response = timings.response
-            reach_s = max(response.period_s, response.window_s / 2, 2 * response.smoothing_s, 2 * timings.lag_error_s)
-            swings_w = [timeline.swing_w(mark_s, reach_s) for mark_s in (start_s, end_s)]
-            hidden_j = _HIDDEN_SWING * found.energy_j * min(response.period_s / found.duration_s, 1.0)
-            found = replace(found, sigma_j=math.hypot(found.sigma_j, hidden_j))
-            found = allow_for_assumed_timings(found, swings_w, timings.lag_error_s, reach_s)
-        if source.beating is not None:
-            found = allow_for_aliasing(found, source.beating.sigma_j(start_s, end_s))
-        if source.channel is not None and Flag.SENSOR_GAP not in found.flags:
-            # These dropouts are too short to be gaps in the timeline. An average sees across some of each.
-            firsts_s, lasts_s = self._screened.dropouts_s(source.channel)
-            overlaps_s = np.minimum(lasts_s, end_s) - np.maximum(firsts_s, start_s)
-            if np.any(overlaps_s > 0):
-                unseen_s = np.minimum(overlaps_s, lasts_s - firsts_s - timings.response.window_s).clip(0).sum()
-                found = allow_for_gap(found, float(unseen_s), self._screened.ceiling_w)
-        return replace(found, timings=timings.basis)
+    def _from_best_source(self, start_ns: int, end_ns: int) -> Energy:
+        """Return a window's energy from the first source that has it, with the faults of every source tried."""
+        duration_s = (end_ns - start_ns) / NS
+        start_s = (start_ns - self._screened.origin_ns) / NS
+        end_s = (end_ns - self._screened.origin_ns) / NS
+        flags = {fault.flag for fault in self._sources.counter_faults if fault.touches(start_s, end_s)}
+        for faults, reconstruction in self._sources.best_first():
+            flags.update(fault.flag for fault in faults if fault.touches(start_s, end_s))
+            if reconstruction is None:
+                continue
+            energy = reconstruction.energy(start_s, end_s)
+            if energy.energy_j is not None:
+                tolerance = self._device.sensor_tolerance if self._device else None
+                return replace(energy, duration_s=duration_s, sensor_tolerance=tolerance).flagged(*flags)
+            flags.update(energy.flags)
+        return Energy(duration_s).flagged(Flag.SENSOR_GAP, *flags)

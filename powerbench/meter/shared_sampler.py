@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
-from powerbench.core.architectures import is_measured
+from powerbench.core.architectures import has_known_timings
 from powerbench.core.clock import NS, Clock, HostClock
 from powerbench.core.device import Device, Source
 from powerbench.core.trace import POWER_CHANNELS, Reading, Trace
@@ -72,7 +72,7 @@ class SharedSampler:
             info is not None and {Source.BUFFER, Source.COUNTER} <= set(info.sources) and not info.slow_buffer_s
         )
         # What rapid polls do to the counter is known only of the cards that we have measured.
-        self._poller = BurstPoller(target.model, clock) if fits_bursts and is_measured(target.device) else None
+        self._poller = BurstPoller(target.model, clock) if fits_bursts and has_known_timings(target.device) else None
 
     def open(self, alone: bool) -> Page:
         """Open a window, and give the first page that may hold its readings. `alone` says it is on no other device."""

@@ -7,7 +7,7 @@ from powerbench.core.bits import METRICS
 from powerbench.core.cell import Axes, Cell, Setting, Stage
 from powerbench.core.energy import NOT_MEASURED
 from powerbench.core.flags import in_order
-from powerbench.energy.windows import least_sure, mean_conditions
+from powerbench.energy.windows import mean_conditions, worst_timings_and_tolerance
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
 from powerbench.stats.intervals import known_mean, mean_interval
@@ -84,7 +84,7 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         baseline=baseline[0] if baseline and dynamic_j else None,
         busy=known_mean([r.trial.busy_ns / 1e9 / r.energy.duration_s for r in results if r.trial.ops]),
         **mean_conditions([result.energy for result in results]),
-        **least_sure([result.energy for result in results if result.energy.power_w is not None]),
+        **worst_timings_and_tolerance([result.energy for result in results if result.energy.power_w is not None]),
         method=", ".join(methods) or NOT_MEASURED,
         flags=in_order(flag for result in results for flag in result.energy.flags),
         bits={name: known_mean([each[name] for each in bits]) for name in METRICS} if bits else None,

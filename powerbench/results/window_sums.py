@@ -15,7 +15,7 @@ from powerbench.energy.windows import (
     EnergyCurve,
     ManyWindows,
     RunningTotal,
-    holders,
+    enclosing_windows,
     in_parallel,
     shares_j,
 )
@@ -52,7 +52,7 @@ class WindowSums:
             for path, pieces in paths.items():
                 rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
                 many = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], response, most)
-                asked[path] = rows, many, [accumulators[device].open(*each) for each in many.stretches]
+                asked[path] = rows, many, [accumulators[device].open(*each) for each in many.clusters]
             rows = np.concatenate([rows for rows, *_ in asked.values()])
             accumulators[device].curve = EnergyCurve(np.sort(np.append(windows.start_ns[rows], windows.end_ns[rows])))
             self._asked[device] = asked
@@ -87,21 +87,21 @@ class WindowSums:
         assert curve is not None
         curve.extend(accumulator.estimator, int(curve.t_ns[-1]))
         counted = windows.are_on(device)
-        holder = holders(windows.parent, windows.start_ns, windows.end_ns, counted)[counted]
+        holder = enclosing_windows(windows.parent, windows.start_ns, windows.end_ns, counted)[counted]
         places = np.cumsum(counted) - 1
         marks_ns = np.column_stack((windows.start_ns[counted], windows.end_ns[counted]))
         marks_j = curve.at(marks_ns)
         own_j = marks_j[:, 1] - marks_j[:, 0]
         shared_j = shares_j(np.where(holder >= 0, places[holder], -1), marks_ns, marks_j)
         for path, (rows, many, running) in self._asked[device].items():
-            spans = zip(running, many.stretches, strict=True)
+            spans = zip(running, many.clusters, strict=True)
             stretches = [sound_energy(damage, accumulator.energy(total), device, *span) for total, span in spans]
             gains = many.gains(curve, stretches, windows.start_ns[rows])
             own, shared = own_j[places[rows]] * gains, shared_j[places[rows]] * gains
             energy_j[rows] += own
             share_j[rows] += shared
             energy = many.energy(curve, stretches, sensor.power_limit_w if sensor else None)
-            if any(damage.touches(device, *span) for span in many.stretches):
+            if any(damage.touches(device, *span) for span in many.clusters):
                 energy = Energy(energy.duration_s, flags=(Flag.DAMAGED,))
             if np.nansum(shared) < (1 - 1e-6) * np.nansum(own):
                 yield path, (energy.flagged(Flag.OVERLAPPING), float(np.nansum(shared)) / many.seen_j(curve, stretches))

@@ -39,9 +39,9 @@ class DcgmiSensor(Sensor):
     model = SensorModel(
         {
             # NVML's sources, which DCGM samples and dcgmi prints, each every 100 ms or slower and at its own phase.
-            Source.COUNTER: Response(1.0, 1.0, 0.013, 0.1, 0.1),
-            Source.AVERAGE: Response(0.1, 1.0, 0.013, 0.105, 0.08),
-            Source.INSTANT: Response(0.1, 0.0, 0.013, 0.108, 0.08),
+            Source.COUNTER: Response(period_s=1.0, window_s=1.0, smoothing_s=0.013, delay_s=0.1, edge_error_s=0.1),
+            Source.AVERAGE: Response(period_s=0.1, window_s=1.0, smoothing_s=0.013, delay_s=0.105, edge_error_s=0.08),
+            Source.INSTANT: Response(period_s=0.1, window_s=0.0, smoothing_s=0.013, delay_s=0.108, edge_error_s=0.08),
         },
         timing="relayed",
     )

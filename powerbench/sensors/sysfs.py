@@ -87,8 +87,8 @@ class SysfsSensor(Sensor):
     model = SensorModel(
         {
             # The period is that of our polls. Firmware averages power for a time that it does not tell.
-            Source.COUNTER: Response(0.05, 0.05, 0.001, 0.0, 0.008),
-            Source.INSTANT: Response(0.05, 0.0, 0.05, 0.0, 0.1),
+            Source.COUNTER: Response(period_s=0.05, window_s=0.05, smoothing_s=0.001, delay_s=0.0, edge_error_s=0.008),
+            Source.INSTANT: Response(period_s=0.05, window_s=0.0, smoothing_s=0.05, delay_s=0.0, edge_error_s=0.1),
         },
         timing="on-demand",
     )

@@ -94,7 +94,7 @@ def test_sources_that_agree_keep_a_narrow_interval():
 
 @given(energy_j=st.floats(1e-3, 1e9), ratio=st.floats(0.1, 0.949) | st.floats(1.051, 10))
 def test_the_printed_interval_covers_both_sources_however_it_is_rounded(energy_j, ratio):
-    energy = allow_for_disagreement(Energy(1.0, energy_j, 0.0), ratio * energy_j, abs(ratio - 1))
+    energy = allow_for_disagreement(Energy(1.0, energy_j, 0.0), ratio, largest_share=abs(ratio - 1))
     assert covers(printed_interval_j(joules(energy)), energy_j, ratio * energy_j)
 
 
@@ -253,7 +253,7 @@ def test_a_sum_of_many_windows_covers_both_sources():
     many = ManyWindows(*marks_ns.T, DEFAULT_MODEL.responses[Source.BUFFER], 200)
     curve = EnergyCurve(marks_ns.ravel())
     curve.extend(estimator, windows[-1][1])
-    total = many.energy(curve, [estimator.energy(*span) for span in many.stretches], 700)
+    total = many.energy(curve, [estimator.energy(*span) for span in many.clusters], 700)
     true_j = sum(sim.true_j(*window) for window in windows)
     assert Flag.SOURCES_DISAGREE in total.flags
     assert covers(total.energy_ci_j, true_j, 0.8 * true_j)

@@ -13,7 +13,8 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.sensor_model.timings import Timings, counter_timings, polled_timings
+from powerbench.energy.sensor_model.periods import counter_timings, polled_timings
+from powerbench.energy.sensor_model.timings import Timings
 from powerbench.sim.sensor import sim_device
 from powerbench.store.calibrations import calibration_path, model_for, save_model
 from tests.support import Simulation, cli_json

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from powerbench.core.errors import LogError
-from powerbench.energy.windows import log_energy
+from powerbench.energy.windows.logs import rows as log_rows
 from powerbench.importers import lines
 from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
@@ -138,9 +138,9 @@ def test_marks_that_are_no_times_are_refused(imported, header, message):
 
 
 def test_a_mark_costs_its_own_rows_and_not_the_logs(imported, monkeypatch):
-    rows, joined = [], log_energy._joined
+    rows, joined = [], log_rows.joined_pairs
     monkeypatch.setattr(
-        log_energy, "_joined", lambda series, starts: rows.append(len(series)) or joined(series, starts)
+        log_rows, "joined_pairs", lambda series, starts: rows.append(len(series)) or joined(series, starts)
     )
     # Too slow for the estimator, whose timeline is built once.
     imported(log_of(range(6000)), "a,300,310\n")

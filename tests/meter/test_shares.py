@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from powerbench.energy.windows import holders, shares_j
+from powerbench.energy.windows import enclosing_windows, shares_j
 from powerbench.meter import nesting
 from tests.meter.test_measure import check
 
@@ -58,7 +58,7 @@ def test_live_and_stored_shares_follow_the_definition(monkeypatch):
 
 def test_a_stored_window_is_held_by_the_nearest_that_covers_it_on_its_device():
     parent, start_ns, end_ns = np.array([(-1, 0, 9), (0, 1, 5), (1, 2, 4), (1, 3, 7), (2, 3, 4), (1, 4, 12)]).T
-    assert holders(parent, start_ns, end_ns, np.arange(6) != 2).tolist() == [-1, 0, 1, 0, 1, -1]
+    assert enclosing_windows(parent, start_ns, end_ns, np.arange(6) != 2).tolist() == [-1, 0, 1, 0, 1, -1]
 
 
 def test_shares_add_up_to_the_board_for_tasks_and_threads():

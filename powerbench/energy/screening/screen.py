@@ -1,4 +1,4 @@
-"""Takes readings that cannot be true out of a trace. Every figure, live, stored or imported, is from what is left."""
+"""Takes the readings that cannot be true out of a trace. Live, stored and imported figures use what is left."""
 
 from dataclasses import dataclass
 
@@ -8,187 +8,114 @@ from powerbench.core.architectures import is_driver_530
 from powerbench.core.clock import NS
 from powerbench.core.device import Device
 from powerbench.core.flags import Flag
-from powerbench.core.trace import Bools, Channel, Floats, Ints, Series, Trace
-from powerbench.energy.screening.flagged_spans import Caveat
+from powerbench.core.trace import Bools, Channel, Floats, Series, Trace
+from powerbench.energy.arrays import true_runs
+from powerbench.energy.screening import false_readings
+from powerbench.energy.screening.flagged_spans import FlaggedSpans
+from powerbench.energy.screening.limits import ANY_DEVICE_LIMIT_W, reported_limit_w, screening_limit_w
 
-_BRIEFLY, _LASTING = 2.0, 1.3
-"""How many times its limit a card can draw for a moment, and for a second. An H100 swings by 15% at its limit."""
-_ANY_LIMIT_W, _WALL_LIMIT_W = 10_000.0, 1e8
-"""Stand for the limit of a device whose sensor states none, and of what a meter at the wall sees."""
 _POWERS = (Channel.SAMPLE_W, Channel.AVERAGE_W, Channel.INSTANT_W, Channel.LOGGED_W)
-_RANGES = {Channel.SM_MHZ: (-1, 20_000), Channel.TEMP_C: (-200, 200), Channel.POWER_LIMIT_W: (0, _ANY_LIMIT_W)}
+_STATUS_RANGES = {
+    Channel.SM_MHZ: (-1, 20_000),
+    Channel.TEMP_C: (-200, 200),
+    Channel.POWER_LIMIT_W: (0, ANY_DEVICE_LIMIT_W),
+}
+"""A reading of the device's state is kept only if it lies strictly between these bounds."""
+_END_MARGIN_S = 1e-3
+"""A fault at either end of a trace reaches this far beyond it, so that its span is not empty."""
 
 
 @dataclass(frozen=True)
-class Screened:
-    """The readings that can be true, and where the others were."""
+class ScreenedTrace:
+    """The readings of a trace that can be true, and where the others were."""
 
     trace: Trace
     origin_ns: int
-    """The caveats' times are seconds since this, which keeps their nanoseconds in a float64."""
-    caveats: dict[int, list[Caveat]]
-    """By channel."""
+    """Times in seconds count from this, which keeps their nanoseconds in a float64."""
+    faults: dict[int, list[FlaggedSpans]]
+    """Where each channel was faulty."""
     limit_w: float
+    """The power limit that the readings were screened against."""
     ceiling_w: float
-    """The most that the device is taken to draw unseen: the limit that it tells, or else its highest reading."""
+    """The most that the device is taken to draw unseen: the limit that it reported, or else its highest reading."""
 
-    def flags(self, channel: int, start_ns: int, end_ns: int) -> set[Flag]:
-        start_s, end_s = (start_ns - self.origin_ns) / NS, (end_ns - self.origin_ns) / NS
-        return {caveat.flag for caveat in self.caveats.get(channel, ()) if caveat.touches(start_s, end_s)}
+    def fault_flags(self, channel: int, start_ns: int, end_ns: int) -> set[Flag]:
+        """Return the flags of a channel's faults that overlap a window."""
+        start_s = (start_ns - self.origin_ns) / NS
+        end_s = (end_ns - self.origin_ns) / NS
+        return {fault.flag for fault in self.faults.get(channel, ()) if fault.touches(start_s, end_s)}
 
     def dropouts_s(self, channel: int) -> tuple[Floats, Floats]:
-        """Return the times of the readings before and after each run of a channel's readings that read 0."""
-        for caveat in self.caveats.get(channel, ()):
-            if caveat.flag is Flag.SENSOR_GAP:
-                return caveat.starts_s, caveat.ends_s
+        """Return the times of the readings before and after each run of a channel's false readings of 0."""
+        for fault in self.faults.get(channel, ()):
+            if fault.flag is Flag.SENSOR_GAP:
+                return fault.starts_s, fault.ends_s
         return np.empty(0), np.empty(0)
 
-    def seconds(self, channel: int) -> tuple[Floats, Floats]:
-        """A channel's times since the origin, and its values."""
+    def readings(self, channel: int) -> tuple[Floats, Floats]:
+        """Return a channel's times, in seconds since `origin_ns`, and its values."""
         series = self.trace[channel]
         return (series.t_ns - self.origin_ns) / NS, series.values
 
 
-def most_energy_j(limit_w: float, seconds: Floats) -> Floats:
-    """The most that a card with this limit can draw in so long."""
-    return limit_w * np.minimum(_BRIEFLY * seconds, _LASTING * np.maximum(seconds, 1.0))
+def screen(trace: Trace, device: Device | None, *, timed: bool = True) -> ScreenedTrace:
+    """Leave out every reading that cannot be true, and note where each was.
 
-
-def screen(trace: Trace, device: Device | None, timed: bool = True) -> Screened:
-    """Screens every channel. Without `timed`, the trace's times only count a log's rows."""
-    if device and device.sensor and device.sensor.facts.counter_only:
-        trace = Trace({channel: each for channel, each in trace.series.items() if channel not in _POWERS})
+    Pass `timed=False` for a log whose times only count its rows.
+    """
     series = dict(trace.series)
-    for channel, (low, high) in _RANGES.items():
+    if device and device.sensor and device.sensor.facts.counter_only:
+        series = {channel: readings for channel, readings in series.items() if channel not in _POWERS}
+    origin_ns = Trace(series).start_ns
+    for channel, (low, high) in _STATUS_RANGES.items():
         if channel in series:
-            series[channel] = _kept(series[channel], (series[channel].values > low) & (series[channel].values < high))
-    limit_w, origin_ns = _limit_w(Trace(series), device), trace.start_ns
-    caveats: dict[int, list[Caveat]] = {}
+            values = series[channel].values
+            series[channel] = _subset(series[channel], (values > low) & (values < high))
+    limit_w = screening_limit_w(Trace(series), device)
+
+    faults: dict[int, list[FlaggedSpans]] = {}
     for channel in (*_POWERS, Channel.COUNTER_J):
-        if len(readings := trace[channel]) == 0:
+        readings = series.get(channel)
+        if not readings:
             continue
         t_s = (readings.t_ns - origin_ns) / NS
-        if channel == Channel.COUNTER_J:
-            missing, impossible = _screen_counter(t_s, readings.values, limit_w if timed else _ANY_LIMIT_W)
-        else:
-            missing, impossible = _screen_power(t_s, readings.values, limit_w, device is None or device.has_nvml_power)
-        if channel == Channel.AVERAGE_W and timed and not (device and is_driver_530(device)):
-            rest = np.flatnonzero(~(missing | impossible))
-            impossible[rest] = _too_quick_for_an_average(t_s[rest], readings.values[rest], limit_w)
-        if (keep := ~(missing | impossible)).all():
+        dropouts, impossible = _false_readings(channel, t_s, readings.values, device, limit_w, timed=timed)
+        valid = ~(dropouts | impossible)
+        if valid.all():
             continue
-        caveats[channel] = [_around(Flag.SENSOR_GAP, t_s, missing), _around(Flag.IMPOSSIBLE_READING, t_s, impossible)]
-        series[channel] = _kept(readings, keep)
-        if channel == Channel.COUNTER_J and len(trace[Channel.COUNTER_CALL_S]) == len(keep):
-            series[Channel.COUNTER_CALL_S] = _kept(trace[Channel.COUNTER_CALL_S], keep)
+        faults[channel] = [_spans(Flag.SENSOR_GAP, t_s, dropouts), _spans(Flag.IMPOSSIBLE_READING, t_s, impossible)]
+        series[channel] = _subset(readings, valid)
+        if channel == Channel.COUNTER_J and len(trace[Channel.COUNTER_CALL_S]) == len(valid):
+            series[Channel.COUNTER_CALL_S] = _subset(trace[Channel.COUNTER_CALL_S], valid)
+
     kept = Trace(series)
     highest_w = max(float(kept[channel].values.max(initial=0.0)) for channel in _POWERS)
-    return Screened(kept, origin_ns, caveats, limit_w, _told_limit_w(kept, device) or highest_w)
+    return ScreenedTrace(kept, origin_ns, faults, limit_w, ceiling_w=reported_limit_w(kept, device) or highest_w)
 
 
-def runs(mask: Bools) -> tuple[Ints, Ints]:
-    """The first index of each run of True, and the index after its last."""
-    firsts, ends = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
-    return firsts, ends
+def _false_readings(
+    channel: Channel, t_s: Floats, values: Floats, device: Device | None, limit_w: float, *, timed: bool
+) -> tuple[Bools, Bools]:
+    """Return which of a channel's readings are dropouts, and which are impossible."""
+    if channel == Channel.COUNTER_J:
+        dropouts = false_readings.counter_dropouts(values)
+        counter_limit_w = limit_w if timed else ANY_DEVICE_LIMIT_W
+        return dropouts, false_readings.impossible_counts(t_s, values, dropouts, counter_limit_w)
+    dropouts = false_readings.power_dropouts(values, can_read_zero=device is not None and not device.has_nvml_power)
+    impossible = false_readings.power_out_of_range(t_s, values, limit_w)
+    if channel == Channel.AVERAGE_W and timed and not (device and is_driver_530(device)):
+        usable = ~(dropouts | impossible)
+        impossible[usable] = false_readings.spikes_in_average(t_s[usable], values[usable], limit_w)
+    return dropouts, impossible
 
 
-def within(firsts: Ints, ends: Ints, count: int) -> Bools:
-    """The mask of the indices that lie in any of these ranges."""
-    if len(firsts) == 0:
-        return np.zeros(count, bool)
-    return np.cumsum(np.bincount(firsts, minlength=count + 1) - np.bincount(ends, minlength=count + 1))[:count] > 0
+def _spans(flag: Flag, t_s: Floats, faulty: Bools) -> FlaggedSpans:
+    """Return a flag that holds from the reading before each run of faulty readings to the reading after it."""
+    firsts, ends = true_runs(faulty)
+    padded_s = np.concatenate((t_s[:1] - _END_MARGIN_S, t_s, t_s[-1:] + _END_MARGIN_S))
+    return FlaggedSpans(flag, padded_s[firsts], padded_s[ends + 1])
 
 
-def _limit_w(trace: Trace, device: Device | None) -> float:
-    """The highest limit that was in force. A module's sensor covers more than its GPU's limit does."""
-    if device is None or device.sensor is None or device.sensor.scope == "module":
-        return _ANY_LIMIT_W
-    if device.sensor.scope == "wall":
-        return _WALL_LIMIT_W
-    return _told_limit_w(trace, device) or device.sensor.facts.default_limit_w or _ANY_LIMIT_W
-
-
-def _told_limit_w(trace: Trace, device: Device | None) -> float:
-    """Return the highest power limit that the device reported, or 0 if none bounds what its sensor covers."""
-    if device is None or device.sensor is None or device.sensor.scope in ("module", "wall"):
-        return 0.0
-    return float(trace[Channel.POWER_LIMIT_W].values.max(initial=device.sensor.power_limit_w or 0.0))
-
-
-def _screen_power(t_s: Floats, power_w: Floats, limit_w: float, never_zero: bool) -> tuple[Bools, Bools]:
-    """The readings that stand for no reading, and those out of the card's range."""
-    missing = power_w == 0
-    if not never_zero and missing.any():
-        # Other devices read 0 while they sleep, but not for one reading amid steady power.
-        firsts, ends = _level_runs(power_w)
-        before_w, level_w, after_w = power_w[firsts[:-2]], power_w[firsts[1:-1]], power_w[firsts[2:]]
-        brief = (ends - firsts)[1:-1] <= max(2 * np.median(ends - firsts), 2)
-        dropped = (level_w == 0) & brief & (np.abs(after_w - before_w) < 0.2 * before_w) & (before_w > 5.0)
-        missing = within(firsts[1:-1][dropped], ends[1:-1][dropped], len(power_w))
-    firsts, ends = runs(power_w > _LASTING * limit_w)
-    lasting = (t_s[ends - 1] - t_s[firsts] > 1.0) | (ends - firsts == len(t_s))
-    possible = (power_w >= 0) & (power_w <= _BRIEFLY * limit_w)
-    return missing, ~possible | within(firsts[lasting], ends[lasting], len(t_s))
-
-
-def _too_quick_for_an_average(t_s: Floats, power_w: Floats, limit_w: float) -> Bools:
-    """Values that leave their neighbours' level and return to it faster than a mean over a second can."""
-    firsts, ends = _level_runs(power_w)
-    rise_w, fall_w = np.diff(power_w[firsts])[:-1], -np.diff(power_w[firsts])[1:]
-    # The updates on either side came at most a period before they were read.
-    around_s = t_s[firsts[2:]] - t_s[ends[:-2] - 1] + 0.1
-    most_w = _LASTING * min(limit_w, 1000.0) * around_s / 2
-    spike = (np.minimum(rise_w, fall_w) > most_w) | (np.maximum(rise_w, fall_w) < -most_w)
-    # Between two spikes, the true level looks like one too.
-    usual_w = np.median(power_w) if spike.any() else 0.0
-    off_w = np.abs(power_w[firsts] - usual_w)
-    spike &= (off_w[1:-1] > np.minimum(off_w[:-2], off_w[2:])) | ~(np.roll(spike, 1) | np.roll(spike, -1))
-    return within(firsts[1:-1][spike], ends[1:-1][spike], len(t_s))
-
-
-def _screen_counter(t_s: Floats, energy_j: Floats, limit_w: float) -> tuple[Bools, Bools]:
-    """The readings that stand for no reading, and those that are out of order or rise too fast."""
-    impossible = ~((energy_j >= 0) & np.isfinite(energy_j))
-    # A counter that was reset does not come back to where it was.
-    firsts, ends = runs(energy_j == 0)
-    padded_j = np.append(energy_j, 0.0)
-    back = (firsts > 0) & (padded_j[ends] >= padded_j[firsts - 1])
-    missing = within(firsts[back], ends[back], len(t_s))
-    rest = np.flatnonzero(~(missing | impossible))
-    firsts, ends = _level_runs(energy_j[rest])
-    before_j, level_j, after_j = (energy_j[rest[each]] for each in (firsts[:-2], firsts[1:-1], firsts[2:]))
-    stray = (before_j < after_j) & ((level_j < before_j) | (level_j > after_j))
-    # A stray value's neighbour can look stray too, but only the stray one is far from both of its own.
-    apart_j = np.minimum(np.abs(level_j - before_j), np.abs(level_j - after_j))
-    stray &= (apart_j >= np.append(0.0, apart_j * stray)[:-1]) & (apart_j >= np.append(apart_j * stray, 0.0)[1:])
-    impossible[rest] = within(firsts[1:-1][stray], ends[1:-1][stray], len(rest))
-
-    rest = np.flatnonzero(~(missing | impossible))
-    new = rest[_level_runs(energy_j[rest])[0]]
-    if len(new) > 3:
-        # A single jump is a reset, which is dealt with where the counter is read. Here it must keep rising too fast.
-        width_s = np.diff(t_s[new])
-        firsts, ends = runs(np.diff(energy_j[new]) > _LASTING * limit_w * width_s / 2)
-        seconds = t_s[new[ends]] - t_s[new[firsts]] + np.median(width_s) + 0.1
-        rises_j = np.minimum(np.diff(energy_j[new]), 10 * limit_w * width_s).clip(0)
-        total_j = np.append(0.0, np.cumsum(rises_j))
-        fast = (total_j[ends] - total_j[firsts] > most_energy_j(limit_w, seconds)) & (ends - firsts > 2)
-        impossible |= within(new[firsts[fast]], np.append(new, len(t_s))[ends[fast] + 1], len(t_s))
-    return missing, impossible
-
-
-def _level_runs(values: Floats) -> tuple[Ints, Ints]:
-    """The first index of each run of one value, and the index after its last."""
-    firsts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    return firsts, np.append(firsts, len(values))[1:]
-
-
-def _around(flag: Flag, t_s: Floats, mask: Bools) -> Caveat:
-    """A flag from the reading before each run of `mask` to the reading after it."""
-    firsts, ends = runs(mask)
-    padded_s = np.concatenate((t_s[:1] - 1e-3, t_s, t_s[-1:] + 1e-3))
-    return Caveat(flag, padded_s[firsts], padded_s[ends + 1])
-
-
-def _kept(series: Series, keep: Bools) -> Series:
+def _subset(series: Series, keep: Bools) -> Series:
+    """Return the readings of a series for which `keep` is True."""
     return series if keep.all() else Series(series.t_ns[keep], series.values[keep])

@@ -1,14 +1,14 @@
 """Stage 4: works with the estimator's windows. It sums and shares them, judges them, and finds them in logs."""
 
-from powerbench.energy.conditions import most_processes, recent
+from powerbench.energy.conditions import most_processes, recent_values
 from powerbench.energy.windows.accumulator import Accumulator, EnergyCurve, RunningTotal
-from powerbench.energy.windows.log_energy import long_gaps
-from powerbench.energy.windows.log_estimator import LogEstimator
+from powerbench.energy.windows.logs.log_estimator import LogEstimator
+from powerbench.energy.windows.logs.rows import long_gaps
 from powerbench.energy.windows.many_windows import ManyWindows
-from powerbench.energy.windows.oscillation import swing_period_s
+from powerbench.energy.windows.oscillation import oscillation_period_s
 from powerbench.energy.windows.settling import SETTLED_WITHIN, is_far_below_cap, is_settled
-from powerbench.energy.windows.shares import holders, shares_j
-from powerbench.energy.windows.totals import in_parallel, in_series, least_sure, mean_conditions
+from powerbench.energy.windows.shares import enclosing_windows, shares_j
+from powerbench.energy.windows.totals import in_parallel, in_series, mean_conditions, worst_timings_and_tolerance
 
 __all__ = [
     "SETTLED_WITHIN",
@@ -17,16 +17,16 @@ __all__ = [
     "LogEstimator",
     "ManyWindows",
     "RunningTotal",
-    "holders",
+    "enclosing_windows",
     "in_parallel",
     "in_series",
     "is_far_below_cap",
     "is_settled",
-    "least_sure",
     "long_gaps",
     "mean_conditions",
     "most_processes",
-    "recent",
+    "oscillation_period_s",
+    "recent_values",
     "shares_j",
-    "swing_period_s",
+    "worst_timings_and_tolerance",
 ]

@@ -1,4 +1,4 @@
-"""Energy over windows of any length in constant memory: old readings are folded into totals and dropped."""
+"""Measures windows of any length in constant memory, by folding old readings into totals and dropping them."""
 
 from dataclasses import dataclass
 
@@ -15,39 +15,47 @@ from powerbench.energy.windows.totals import in_series
 _MARGIN_NS = 5 * NS
 """Folds stay this far from the newest reading, and from a window's ends."""
 _CONTEXT_NS = 15 * NS
-"""The estimator needs so much of the readings before a window."""
+"""The estimator needs the readings of this long before a window."""
 _FOLD_EVERY_NS = 60 * NS
+"""Readings are folded into the totals once this long a time of them is held."""
 
 
 @dataclass
 class RunningTotal:
-    """A window's energy so far. The window is open while `end_ns` is None."""
+    """The energy of one window so far. The window is open while `end_ns` is None."""
 
     from_ns: int
-    """Where the part that is not yet folded starts."""
+    """The start of the part of the window that is not yet folded."""
     end_ns: int | None = None
     folded: Energy | None = None
 
 
 class EnergyCurve:
-    """The joules from the first of some rising times to each, worked out as the readings come."""
+    """A device's cumulative joules at some sorted times, which is filled in as the readings come."""
 
     def __init__(self, t_ns: Ints) -> None:
-        self.t_ns, self.joules = t_ns, np.zeros(len(t_ns))
-        self._done, self._at_ns, self._at_j = 0, int(t_ns[0]), 0.0
+        self.t_ns = t_ns
+        self.joules = np.zeros(len(t_ns))
+        self._filled = 0
+        self._reached_ns = int(t_ns[0])
+        self._reached_j = 0.0
 
     def extend(self, estimator: Estimator, until_ns: int) -> None:
+        """Fill in the joules at the curve's times up to `until_ns`, from the readings that an estimator holds."""
         until_ns = min(until_ns, int(self.t_ns[-1]))
-        if until_ns <= self._at_ns:
+        if until_ns <= self._reached_ns:
             return
-        new = slice(self._done, int(np.searchsorted(self.t_ns, until_ns, side="right")))
-        mean_w = self._at_j * NS / (self._at_ns - int(self.t_ns[0])) if self._at_j else 1.0
-        t_ns = np.concatenate([[self._at_ns], self.t_ns[new], [until_ns]])
-        joules = self._at_j + estimator.cumulative_j(t_ns, mean_w)
-        self.joules[new], self._done, self._at_ns, self._at_j = joules[1:-1], new.stop, until_ns, float(joules[-1])
+        new = slice(self._filled, int(np.searchsorted(self.t_ns, until_ns, side="right")))
+        mean_w = self._reached_j * NS / (self._reached_ns - int(self.t_ns[0])) if self._reached_j else 1.0
+        t_ns = np.concatenate([[self._reached_ns], self.t_ns[new], [until_ns]])
+        joules = self._reached_j + estimator.cumulative_j(t_ns, mean_w)
+        self.joules[new] = joules[1:-1]
+        self._filled = new.stop
+        self._reached_ns = until_ns
+        self._reached_j = float(joules[-1])
 
     def at(self, t_ns: Ints) -> Floats:
-        """The joules at some of its times."""
+        """Return the cumulative joules at times that are among the curve's own."""
         return self.joules[np.searchsorted(self.t_ns, t_ns)]
 
 
@@ -60,17 +68,19 @@ class Accumulator:
         self._traces: list[Trace] = []
         self._totals: list[RunningTotal] = []
         self.curve: EnergyCurve | None = None
-        """Extended before any readings are dropped."""
+        """If it is set, it is extended before any readings are dropped."""
         self._estimator: Estimator | None = None
         self._folded_ns: int | None = None
 
     def open(self, start_ns: int, end_ns: int | None = None) -> RunningTotal:
-        """Starts a window. `start_ns` must be no earlier than a few seconds before the newest reading."""
+        """Start a window's running total. `start_ns` may be at most a few seconds before the newest reading."""
         self._totals.append(RunningTotal(start_ns, end_ns))
         return self._totals[-1]
 
     def add(self, trace: Trace) -> None:
-        if (newest_ns := trace.end_ns) is None:
+        """Take the device's next readings, and fold the old ones into the totals if enough have built up."""
+        newest_ns = trace.end_ns
+        if newest_ns is None:
             return
         self._traces.append(trace)
         self._estimator = None
@@ -80,10 +90,11 @@ class Accumulator:
             self._fold(newest_ns - _MARGIN_NS)
 
     def energy(self, total: RunningTotal, now_ns: int = 0) -> Energy:
-        """A window's energy. An open one is counted up to `now_ns`."""
-        return self._until(total, now_ns if total.end_ns is None else total.end_ns)
+        """Return a window's energy. One that is still open is measured up to `now_ns`."""
+        return self._energy_until(total, now_ns if total.end_ns is None else total.end_ns)
 
-    def _until(self, total: RunningTotal, end_ns: int) -> Energy:
+    def _energy_until(self, total: RunningTotal, end_ns: int) -> Energy:
+        """Return a window's energy up to a time: its folded part, plus the rest from the readings that are held."""
         if total.folded is not None and end_ns <= total.from_ns:
             return total.folded
         part = self.estimator.energy(total.from_ns, end_ns)
@@ -98,6 +109,7 @@ class Accumulator:
         return self._estimator
 
     def _fold(self, until_ns: int) -> None:
+        """Add the energy up to `until_ns` to every window's total, and drop the readings that are no longer needed."""
         if self.curve is not None:
             self.curve.extend(self.estimator, until_ns)
         for total in self._totals:
@@ -106,7 +118,7 @@ class Accumulator:
             elif total.from_ns <= until_ns - _MARGIN_NS:
                 cut_ns = until_ns if total.end_ns is None else min(until_ns, total.end_ns - _MARGIN_NS)
                 if cut_ns - total.from_ns >= _MARGIN_NS:
-                    total.folded, total.from_ns = self._until(total, cut_ns), cut_ns
+                    total.folded, total.from_ns = self._energy_until(total, cut_ns), cut_ns
         self._totals = [total for total in self._totals if total.from_ns != total.end_ns]
         self._traces = [Trace.join(self._traces).since(until_ns - _MARGIN_NS - _CONTEXT_NS)]
         self._estimator, self._folded_ns = None, until_ns

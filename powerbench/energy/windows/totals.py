@@ -1,4 +1,4 @@
-"""Adds energies: of the parts of one window, and of one window on several devices."""
+"""Adds energies: of the consecutive parts of one window, and of one window on several devices."""
 
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -10,39 +10,40 @@ from powerbench.stats.intervals import known_mean
 
 
 def in_series(parts: Sequence[Energy]) -> Energy:
-    """The sum of consecutive parts. Unseen parts take the others' mean power, unless they are most of the time."""
+    """Return the sum of one device's consecutive windows.
+
+    Parts with no joules take the mean power of the others. If they are most of the time, the sum has no joules either.
+    """
     duration_s = sum(part.duration_s for part in parts)
     flags = in_order(flag for part in parts for flag in part.flags)
     seen = [part for part in parts if part.energy_j is not None]
     seen_s = sum(part.duration_s for part in seen)
     if seen_s < duration_s / 2:
         return Energy(duration_s, flags=flags)
-    seen_j = sum(part.energy_j or 0.0 for part in seen)
     peak_w = max(part.peak_power_w or 0.0 for part in seen)
     summed = list(seen)
     if len(seen) < len(parts):
         unseen_s = duration_s - seen_s
-        guess = Energy(unseen_s, seen_j * unseen_s / seen_s, sigma_j=0.0)
-        summed.append(allow_for_gap(guess, unseen_s, peak_w))
-    means: dict[str, Any] = {
-        name: _weighted([(getattr(part, name), part.duration_s) for part in parts]) for name in CONDITIONS
-    }
+        guessed_j = sum(part.energy_j or 0.0 for part in seen) * unseen_s / seen_s
+        guess = allow_for_gap(Energy(unseen_s, guessed_j, sigma_j=0.0), unseen_s, ceiling_w=peak_w)
+        summed.append(guess)
+        flags = in_order((*flags, *guess.flags))
     return Energy(
-        duration_s,
-        sum(part.energy_j or 0.0 for part in summed),
-        # Parts share their sensor's errors, so these add in full.
-        sum(part.sigma_j or 0.0 for part in summed),
-        _methods(seen),
-        in_order((*flags, *summed[-1].flags)),
-        peak_w,
+        duration_s=duration_s,
+        energy_j=sum(part.energy_j or 0.0 for part in summed),
+        # The parts share their sensor's errors, so these add in full.
+        sigma_j=sum(part.sigma_j or 0.0 for part in summed),
         shared_sigma_j=shared_sigma_of_sum_j(summed),
-        **means,
-        **least_sure(seen),
+        method=joined_methods(seen),
+        flags=flags,
+        peak_power_w=peak_w,
+        **weighted_conditions(parts, [part.duration_s for part in parts]),
+        **worst_timings_and_tolerance(seen),
     )
 
 
 def in_parallel(devices: Sequence[Energy]) -> Energy:
-    """The sum of one window over several devices. If one has no figure, neither has the sum. Peaks do not add."""
+    """Return the sum of one window over several devices. It has no peak, and no joules if any device has none."""
     if len(devices) == 1:
         return devices[0]
     flags = in_order(flag for device in devices for flag in device.flags)
@@ -50,35 +51,46 @@ def in_parallel(devices: Sequence[Energy]) -> Energy:
     if any(device.energy_j is None for device in devices):
         return Energy(duration_s, flags=flags)
     return Energy(
-        duration_s,
-        sum(device.energy_j or 0.0 for device in devices),
-        sigma_of_sum_j(devices),
-        _methods(devices),
-        flags,
+        duration_s=duration_s,
+        energy_j=sum(device.energy_j or 0.0 for device in devices),
+        sigma_j=sigma_of_sum_j(devices),
         shared_sigma_j=shared_sigma_of_sum_j(devices),
+        method=joined_methods(devices),
+        flags=flags,
         **mean_conditions(devices),
-        **least_sure(devices),
+        **worst_timings_and_tolerance(devices),
     )
 
 
 def mean_conditions(energies: Sequence[Energy]) -> dict[str, Any]:
-    return {name: known_mean([getattr(each, name) for each in energies]) for name in CONDITIONS}
+    """Return the mean clock, temperature and activities of some windows, by the names of those fields."""
+    return {name: known_mean([getattr(energy, name) for energy in energies]) for name in CONDITIONS}
 
 
-def least_sure(parts: Sequence[Energy]) -> dict[str, Any]:
-    """The worst of the parts' timings, and the widest of their sensors' tolerances if all are known."""
-    tolerances = [part.sensor_tolerance for part in parts if part.sensor_tolerance is not None]
-    bases = [part.timings for part in parts if part.timings]
+def weighted_conditions(energies: Sequence[Energy], weights: Sequence[float]) -> dict[str, Any]:
+    """Return the weighted mean clock, temperature and activities of some windows, by the names of those fields."""
+    return {name: _weighted_mean([getattr(energy, name) for energy in energies], weights) for name in CONDITIONS}
+
+
+def worst_timings_and_tolerance(energies: Sequence[Energy]) -> dict[str, Any]:
+    """Return the least certain `timings` of some windows, and their widest `sensor_tolerance` if all have one."""
+    tolerances = [energy.sensor_tolerance for energy in energies if energy.sensor_tolerance is not None]
+    bases = [energy.timings for energy in energies if energy.timings]
     return {
         "timings": max(bases, key=get_args(TimingsBasis).index, default=None),
-        "sensor_tolerance": max(tolerances, default=None) if len(tolerances) == len(parts) else None,
+        "sensor_tolerance": max(tolerances, default=None) if len(tolerances) == len(energies) else None,
     }
 
 
-def _methods(parts: Sequence[Energy]) -> str:
-    return ", ".join(dict.fromkeys(name for part in parts for name in part.method.split(", "))) or NOT_MEASURED
+def joined_methods(energies: Sequence[Energy]) -> str:
+    """Return the names of the methods behind some energies, each once and separated by commas."""
+    names = (name for energy in energies for name in energy.method.split(", "))
+    return ", ".join(dict.fromkeys(names)) or NOT_MEASURED
 
 
-def _weighted(values: list[tuple[float | None, float]]) -> float | None:
-    known = [(value, seconds) for value, seconds in values if value is not None]
-    return sum(value * seconds for value, seconds in known) / sum(s for _, s in known) if known else None
+def _weighted_mean(values: Sequence[float | None], weights: Sequence[float]) -> float | None:
+    """Return the weighted mean of the values that are not None, or None if there are none."""
+    known = [(value, weight) for value, weight in zip(values, weights, strict=True) if value is not None]
+    if not known:
+        return None
+    return sum(value * weight for value, weight in known) / sum(weight for _, weight in known)

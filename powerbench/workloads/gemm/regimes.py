@@ -19,7 +19,7 @@ from powerbench.core.cell import Probe, Setting
 from powerbench.core.flags import Flag
 from powerbench.core.plan import USUAL_SWING_S
 from powerbench.core.trace import Channel
-from powerbench.energy.windows import recent, swing_period_s
+from powerbench.energy.windows import oscillation_period_s, recent_values
 from powerbench.results.records import TrialResult
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.work import Gemm
@@ -104,7 +104,7 @@ class _Search:
             for seconds in _SWINGS_S if self._probes[-1].limited and not known_s else ():
                 feed.queue_seconds(seconds)
                 estimator = self._runner.monitor.estimator()
-                if period_s := swing_period_s(estimator, feed.spans[0].start_ns, feed.spans[-1].end_ns):
+                if period_s := oscillation_period_s(estimator, feed.spans[0].start_ns, feed.spans[-1].end_ns):
                     break
         return Setting(self._op.stored(), "full", None, period_s, tuple(self._probes))
 
@@ -174,7 +174,7 @@ class _Search:
         estimator, spans = self._runner.monitor.estimator(), feed.spans[first:]
         start_ns, end_ns = spans[0].start_ns, spans[-1].end_ns
         energy = estimator.energy(start_ns, end_ns)
-        mhz = recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
+        mhz = recent_values(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
         self._top_mhz = max(self._top_mhz, float(mhz.max(initial=0.0)))
         slowed = bool((mhz < (1 - _ONE_CLOCK) * self._top_mhz).any())
         self._is_hot = Flag.THERMALLY_THROTTLED in energy.flags

@@ -1,0 +1,142 @@
+"""The energy of marks on a log. In a fast log they go through the same estimator as live readings."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from powerbench.core.architectures import power_draw_is_instant
+from powerbench.core.clock import NS
+from powerbench.core.device import Device, Source
+from powerbench.core.energy import Z95, Energy
+from powerbench.core.flags import Flag
+from powerbench.core.imported import LoggedEnergy, Part
+from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
+from powerbench.core.trace import Channel, Series, Trace
+from powerbench.energy.allowances import DISAGREEMENT, allow_for_aliasing, allow_for_disagreement, unexplained_ratio
+from powerbench.energy.estimator import Estimator
+from powerbench.energy.screening.screen import ScreenedTrace
+from powerbench.energy.sensor_model.averaging import rise_time_s
+from powerbench.energy.sensor_model.periods import POINT_EDGE_ERROR_PERIODS
+from powerbench.energy.windows.logs.integrals import COUNTER_METHOD
+from powerbench.energy.windows.logs.plain import mean_of_rows, plain_mark_energy, whole_log_energy
+
+_SLOWEST_ROW_S, _FEWEST_ROWS = 0.3, 10
+"""A log goes through the estimator only if it has a row this often, and this many rows."""
+_SHARPEST_FIRST = (Channel.INSTANT_W, Channel.AVERAGE_W)
+_POINT_SMOOTHING_PERIODS = 0.01
+"""A response must have some smoothing, so rows that are points are given next to none."""
+
+
+class MarkedLog:
+    """Gives the energy of marks in one GPU's rows of one part of a log. Its timelines are built once, for all marks."""
+
+    def __init__(self, screened: ScreenedTrace, part: Part, device: Device) -> None:
+        self._screened = screened
+        self._part = part
+        self._device = device
+
+    def energy(self, start_ns: int, end_ns: int) -> LoggedEnergy:
+        """Return a mark's figures. Joules that come from power allow for what the counter shows of the whole log."""
+        energy = self._from_best_source(start_ns, end_ns)
+        if energy.energy_j is None or energy.method == COUNTER_METHOD:
+            return energy
+        return allow_for_disagreement(energy, self._log_gain, largest_share=abs(self._log_gain - 1))
+
+    def _from_best_source(self, start_ns: int, end_ns: int) -> LoggedEnergy:
+        """Return a mark's figures from the log's counter, or else from the estimator, or else from the plain rows."""
+        trace, part = self._screened.trace, self._part
+        estimate = self._estimate(start_ns, end_ns)
+        if estimate is None or estimate.energy_j is None or len(trace[Channel.COUNTER_J]):
+            plain = plain_mark_energy(self._screened, part, start_ns, end_ns)
+            if estimate is None or plain.method == COUNTER_METHOD:
+                return plain
+            if estimate.energy_j is None:
+                return plain.flagged(Flag.FROZEN_SENSOR) if Flag.FROZEN_SENSOR in estimate.flags else plain
+        rows = mean_of_rows(trace, start_ns, end_ns)
+        energy = LoggedEnergy(**vars(estimate), samples=rows.samples, mean_w=estimate.power_w, least_w=rows.least_w)
+        return energy.flagged(Flag.LINES_SKIPPED) if part.damaged else energy
+
+    def _estimate(self, start_ns: int, end_ns: int) -> Energy | None:
+        """Return the estimator's energy for a mark, or None if the log is too slow, or ends or pauses inside it."""
+        inside = self._part.start_ns <= start_ns and end_ns <= self._part.end_ns
+        if not inside or len(self._screened.trace[Channel.LOG_START].between(start_ns + 1, end_ns)):
+            return None
+        estimates = [estimator.energy(start_ns, end_ns) for estimator in self._estimators]
+        measured = [estimate for estimate in estimates if estimate.energy_j is not None]
+        if len(measured) == 2:
+            return _better_of(*measured)
+        return next(iter(measured or estimates), None)
+
+    @cached_property
+    def _log_gain(self) -> float:
+        """The counter's energy over the integral of power in the whole part, or 1 unless they clearly differ."""
+        return whole_log_energy(self._screened, self._part).gain if len(self._rows(Channel.COUNTER_J)) else 1.0
+
+    @cached_property
+    def _estimators(self) -> list[Estimator]:
+        """An estimator for each usable column of power, sharpest first. A slow or unstamped log has none."""
+        rows = self._rows(Channel.LOGGED_W)
+        if self._part.timing != "timestamps" or len(rows) < _FEWEST_ROWS:
+            return []
+        row_s = float(np.median(np.diff(rows.t_ns))) / NS
+        if not 0 < row_s <= _SLOWEST_ROW_S:
+            return []
+        columns = self._nvml_columns(rows)
+        if columns:
+            present = [channel for channel in _SHARPEST_FIRST if channel in columns]
+            return [self._estimator(columns[channel], channel, DEFAULT_MODEL) for channel in present]
+
+        # Nothing tells this sensor's timings, so its rows must show that they are not averages.
+        if rise_time_s((rows.t_ns - rows.t_ns[0]) / NS, rows.values, row_s, self._screened.limit_w) != 0:
+            return []
+        points = Response(
+            period_s=row_s,
+            window_s=0.0,
+            smoothing_s=_POINT_SMOOTHING_PERIODS * row_s,
+            delay_s=0.0,
+            edge_error_s=POINT_EDGE_ERROR_PERIODS * row_s,
+        )
+        model = SensorModel({Source.INSTANT: points}, timing="on-demand")
+        return [self._estimator(Channel.LOGGED_W, Channel.INSTANT_W, model)]
+
+    def _nvml_columns(self, main: Series) -> dict[Channel, Channel]:
+        """Return the channel of the log that holds NVML's instant power, and that of its average, where it has them."""
+        columns = {}
+        # The user may have chosen a column of another quantity, such as a module's power.
+        if self._part.scope == "board":
+            columns = {channel: channel for channel in _SHARPEST_FIRST if len(self._rows(channel)) > len(main) / 2}
+        main_is_among_them = any(np.array_equal(self._rows(channel).values, main.values) for channel in columns)
+        if self._device.has_nvml_power and not main_is_among_them:
+            averaged = self._part.column_averaged
+            if averaged is None:
+                averaged = not power_draw_is_instant(self._device)
+            columns.setdefault(Channel.AVERAGE_W if averaged else Channel.INSTANT_W, Channel.LOGGED_W)
+        return columns
+
+    def _estimator(self, column: Channel, read_as: Channel, model: SensorModel) -> Estimator:
+        """Return an estimator whose only source is one of the log's columns, read as instant or averaged power."""
+        screened, rows = self._screened, self._rows(column)
+        others = set(screened.trace.series) - {*_SHARPEST_FIRST, Channel.COUNTER_J}
+        series = {channel: self._rows(channel) for channel in others}
+        series[read_as] = Series(rows.t_ns - round(self._part.delay_s * NS), rows.values)
+        one_source = replace(screened, trace=Trace(series), faults={read_as: screened.faults.get(column, [])})
+        return Estimator(one_source, model, self._device)
+
+    def _rows(self, channel: int) -> Series:
+        """Return a channel's rows in this part of the log."""
+        return self._screened.trace[channel].between(self._part.start_ns, self._part.end_ns)
+
+
+def _better_of(instant: Energy, averaged: Energy) -> Energy:
+    """Return a mark's energy from instant power, unless its average, which misses nothing, shows that to be misled."""
+    instant_j, instant_sigma_j = instant.energy_j or 0.0, instant.sigma_j or 0.0
+    averaged_j, averaged_sigma_j = averaged.energy_j or 0.0, averaged.sigma_j or 0.0
+    if Flag.ALIASING in instant.flags and averaged_sigma_j < instant_sigma_j:
+        return allow_for_aliasing(averaged, instant_sigma_j / 2, confirmed=True)
+    ratio = unexplained_ratio(instant, averaged)
+    explained_j = Z95 * math.hypot(instant_sigma_j, averaged_sigma_j)
+    if abs(instant_j - averaged_j) > explained_j + DISAGREEMENT / 2 * averaged_j:
+        return allow_for_disagreement(averaged, ratio, largest_share=abs(ratio - 1))
+    return allow_for_disagreement(instant, 1 / ratio, largest_share=abs(ratio - 1))
