@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import asdict
 
 from powerbench.backends.discovery import all_devices
-from powerbench.backends.protocol import Backend
+from powerbench.backends.program import Backend
 from powerbench.campaign.drive import size_batch
 from powerbench.campaign.rig import choose_rig
 from powerbench.workloads.gemm.cell import GemmCell

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from powerbench.backends.protocol import Backend
+from powerbench.backends.program import Backend
 from powerbench.campaign.drive import size_batch
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.work import Gemm

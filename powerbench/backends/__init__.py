@@ -1,1 +1,1 @@
-"""Ways to compile, launch and time an op, and which devices offer them. They know no workload."""
+"""Compiles, launches and times an op on each kind of device, and finds the devices. Nothing here knows a workload."""

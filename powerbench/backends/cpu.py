@@ -1,4 +1,4 @@
-"""NumPy on the host: the reference backend."""
+"""The reference backend, which runs ops in NumPy on the host."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from powerbench.backends.protocol import AnyJob, Program
+from powerbench.backends.program import Program
+from powerbench.backends.protocol import AnyJob
 from powerbench.core.clock import Clock, Span
 from powerbench.core.device import Device
 
@@ -22,6 +23,7 @@ class CpuJob:
         self._output: NDArray[Any] = np.empty(0)
 
     def submit(self, ops: int) -> Callable[[], Span]:
+        """Return a function that runs `ops` repeats and tells when they ran. Nothing runs until it is called."""
         compute = self._compute
 
         def run() -> Span:
@@ -36,23 +38,26 @@ class CpuJob:
         return self._output
 
     def transfer(self) -> None:
-        """Its data is where it is computed on."""
+        """Do nothing, since the data is already on the host."""
 
     def close(self) -> None:
         self._output = np.empty(0)
 
 
 class CpuBackend:
+    """The backend that runs programs in NumPy on the host."""
+
     multiprocessors = 0
 
     def __init__(self, _device: Device, clock: Clock) -> None:
         self._clock = clock
 
     def load(self, program: Program[AnyJob]) -> AnyJob:
+        """Load a program as a NumPy job on the host."""
         return program.on_host(self._clock)
 
     def clear_kernels(self) -> None:
-        """It compiles nothing."""
+        """Do nothing, since this backend compiles nothing."""
 
     def close(self) -> None:
-        """The host has no context to release."""
+        """Do nothing, since the host has no context to release."""

@@ -1,4 +1,4 @@
-"""CUDA from wheels alone: our kernels through NVRTC, and streams for NVIDIA's libraries."""
+"""The CUDA backend, from wheels alone. NVRTC compiles our kernels, and NVIDIA's libraries run on its streams."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from powerbench.backends.cuda_partition import Partitions
+from powerbench.backends.cuda_partition import ConfinedStreams
 from powerbench.backends.cuda_stream import CudaDevice, CudaStream, call
 from powerbench.backends.kernel_jobs import KernelBackend
 from powerbench.backends.nvrtc import compile_cubin
@@ -16,7 +16,7 @@ from powerbench.core.device import Device
 
 
 class CudaBackend(KernelBackend):
-    """The device's primary context, for the thread that opened it. Closing it restores the caller's."""
+    """Holds the device's primary context for the thread that opened it. Closing it restores the caller's context."""
 
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)
@@ -26,28 +26,33 @@ class CudaBackend(KernelBackend):
         self._stream, self._side = (call(driver.cuStreamCreate, flag) for _ in range(2))
         self._modules: list[Any] = []
         self._libraries: dict[object, Any] = {}
-        self._partitions = Partitions(self._device.handle)
+        self._confined_streams = ConfinedStreams(self._device.handle)
         self.multiprocessors = self._device.multiprocessors
 
     def queue(self, sms: int | None = None, stirred: bool = False) -> CudaStream:
-        """With `sms`, it is confined to so many multiprocessors, where the driver can do that."""
-        part = self._partitions.stream(sms) if sms else None
+        """Return a queue for one job, confined to `sms` multiprocessors if that is given and the driver can do it.
+
+        With `stirred`, an empty kernel runs between some repeats, as `CudaStream` explains.
+        """
+        confined = self._confined_streams.stream(sms) if sms else None
         stirrer = self._stirrer if stirred else None
-        return CudaStream(self._stream if part is None else part, self._side, self.clock, stirrer, part is not None)
+        handle = self._stream if confined is None else confined
+        return CudaStream(handle, self._side, self.clock, stirrer=stirrer, is_confined=confined is not None)
 
     def library(self, open_library: Callable[[], AnyClosable]) -> AnyClosable:
-        """The one handle of a library in this context. It is closed with the backend."""
+        """Return this context's one handle of a library, opening it on the first call. It closes with the backend."""
         if open_library not in self._libraries:
             self._libraries[open_library] = open_library()
         library: AnyClosable = self._libraries[open_library]
         return library
 
     def close(self) -> None:
+        """Close the libraries, kernels and streams, and release the context."""
         for library in self._libraries.values():
             library.close()
         for module in self._modules:
             driver.cuModuleUnload(module)
-        self._partitions.close()
+        self._confined_streams.close()
         for stream in (self._stream, self._side):
             driver.cuStreamDestroy(stream)
         driver.cuCtxPopCurrent()
@@ -55,6 +60,7 @@ class CudaBackend(KernelBackend):
 
     @cached_property
     def _stirrer(self) -> Any:
+        """The empty kernel that is launched between repeats, to change which tiles each multiprocessor gets."""
         return self._compile('extern "C" __global__ void stir() {}', "stir")
 
     def _compile(self, source: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Streams that are confined to part of the chip, through CUDA's green contexts. They affect this process alone."""
+"""Confines streams to part of the chip, through CUDA's green contexts. They affect this process alone."""
 
 from typing import Any
 
@@ -7,18 +7,19 @@ from cuda.bindings import driver
 from powerbench.backends.cuda_stream import call
 
 _FIRST_DRIVER = 12050
+"""Streams in green contexts need a driver for CUDA 12.5."""
 
 
-class Partitions:
-    """A device's confined streams. cuBLAS's own count of multiprocessors is a hint, which some kernels ignore."""
+class ConfinedStreams:
+    """Makes and keeps a device's confined streams. cuBLAS's own count of multiprocessors is only a hint."""
 
     def __init__(self, device: Any) -> None:
         self._device = device
-        self._made: dict[int, tuple[Any, Any]] = {}
+        self._contexts_and_streams: dict[int, tuple[Any, Any]] = {}
 
     def stream(self, sms: int) -> Any | None:
-        """A stream on `sms` multiprocessors, which the driver may round up. None where it cannot divide this GPU."""
-        if sms not in self._made:
+        """Return a stream on `sms` multiprocessors, which the driver may round up, or None if it cannot confine one."""
+        if sms not in self._contexts_and_streams:
             if call(driver.cuDriverGetVersion) < _FIRST_DRIVER:
                 return None
             kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
@@ -31,10 +32,11 @@ class Partitions:
             flag = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
             context = call(driver.cuGreenCtxCreate, description, self._device, flag)
             flag = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-            self._made[sms] = context, call(driver.cuGreenCtxStreamCreate, context, flag, 0)
-        return self._made[sms][1]
+            self._contexts_and_streams[sms] = context, call(driver.cuGreenCtxStreamCreate, context, flag, 0)
+        return self._contexts_and_streams[sms][1]
 
     def close(self) -> None:
-        for context, stream in self._made.values():
+        """Destroy every confined stream and its green context."""
+        for context, stream in self._contexts_and_streams.values():
             driver.cuStreamDestroy(stream)
             driver.cuGreenCtxDestroy(context)

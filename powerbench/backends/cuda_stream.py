@@ -1,4 +1,4 @@
-"""The few CUDA driver calls that the backends need: finding a device, and memory, graphs and timing on one stream."""
+"""Makes the CUDA driver calls that the backends need: to find a device, and for memory, graphs and timing."""
 
 import ctypes
 import random
@@ -17,11 +17,14 @@ from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
 
 _STIRS, _FEWEST_UNSTIRRED = 12, 16
-"""In a batch, and the fewest ops between two. Each takes 1.4 µs, so together they add 0.1% to a batch of 20 ms."""
+"""A batch is stirred this many times, with at least this many ops between two stirs.
+
+Each stir takes 1.4 µs, so together they add 0.1% to a batch of 20 ms.
+"""
 
 
 def call(function: Callable[..., tuple[Any, ...]], *args: object) -> Any:
-    """A driver call's value. Raises DeviceError in place of its status."""
+    """Call a function of the CUDA driver and return its value. Raises DeviceError if its status is not success."""
     answer = function(*args)
     if answer[0]:
         raise DeviceError(f"CUDA failed in {function.__name__}: {answer[0].name}")
@@ -29,7 +32,7 @@ def call(function: Callable[..., tuple[Any, ...]], *args: object) -> Any:
 
 
 class CudaDevice:
-    """Found by UUID, since CUDA's ordinals change with CUDA_VISIBLE_DEVICES."""
+    """CUDA's handle and attributes of a device. It is found by UUID, since CUDA_VISIBLE_DEVICES moves ordinals."""
 
     def __init__(self, device: Device) -> None:
         try:
@@ -49,6 +52,7 @@ class CudaDevice:
         self.capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
 
     def _attribute(self, name: str) -> int:
+        """Return one of CUDA's attributes of the device, by the end of its name."""
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(driver.cuDeviceGetAttribute, attribute, self.handle))
 
@@ -63,7 +67,10 @@ class CudaStream(EventStream):
 
     def __init__(self, handle: Any, side: Any, clock: Clock, stirrer: Any = None, is_confined: bool = False) -> None:
         super().__init__(clock)
-        self.handle, self._side, self._stirrer, self._is_confined = handle, side, stirrer, is_confined
+        self.handle = handle
+        self._side = side
+        self._stirrer = stirrer
+        self._is_confined = is_confined
         self.exits = ExitStack()
         self._graphs: dict[tuple[Launch, int], Any] = {}
 
@@ -85,7 +92,8 @@ class CudaStream(EventStream):
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[int], numbers: Sequence[np.generic]) -> Launch:
         values = (*buffers, *(number.item() for number in numbers))
         kinds = [ctypes.c_uint if number.itemsize == 4 else ctypes.c_ulonglong for number in numbers]
-        types, sizes = (*[ctypes.c_void_p] * len(buffers), *kinds), (grid[0], 1, 1, grid[1], 1, 1)
+        types = (*[ctypes.c_void_p] * len(buffers), *kinds)
+        sizes = (grid[0], 1, 1, grid[1], 1, 1)
         return lambda: call(driver.cuLaunchKernel, kernel, *sizes, 0, self.handle, (values, types), 0)
 
     def close(self) -> None:
@@ -94,16 +102,18 @@ class CudaStream(EventStream):
         self.exits.close()
 
     def _copy(self, function: Callable[..., tuple[Any, ...]], target: int, source: int, size: int) -> None:
+        """Wait for this job's work, and then copy bytes on the side stream and wait for them."""
         self._finish()
         call(function, target, source, size, self._side)
         call(driver.cuStreamSynchronize, self._side)
 
     def _repeated(self, launch: Launch, ops: int) -> Launch:
+        """Return a launch of a CUDA graph that holds `ops` repeats, capturing the graph on first use."""
         if (launch, ops) not in self._graphs:
             mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
             call(driver.cuStreamBeginCapture, self.handle, mode)
             try:
-                self._stirred(launch, ops)
+                self._launch_stirred(launch, ops)
             finally:
                 graph = call(driver.cuStreamEndCapture, self.handle)
             self._graphs[launch, ops] = self._instantiated(graph)
@@ -113,19 +123,22 @@ class CudaStream(EventStream):
         return lambda: call(driver.cuGraphLaunch, self._graphs[launch, ops], self.handle)
 
     def _instantiated(self, graph: Any) -> Any:
-        """The driver sends a confined graph a kernel at a time, and makes the host spin once 512 are queued.
+        """Return the executable form of a captured graph, which is launchable from the device if it is confined.
 
-        One that could be launched from the device is sent whole. Not every graph and driver allows that.
+        Otherwise the driver sends a confined graph a kernel at a time, and makes the host spin once 512 are queued.
+        Not every graph and driver allows it.
         """
         if self._is_confined:
             whole = driver.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH
-            failed, made = driver.cuGraphInstantiate(graph, int(whole))
+            failed, executable = driver.cuGraphInstantiate(graph, int(whole))
             if not failed:
-                return made
+                return executable
         return call(driver.cuGraphInstantiate, graph, 0)
 
-    def _stirred(self, launch: Launch, ops: int) -> None:
-        every, grids = max(ops // _STIRS, _FEWEST_UNSTIRRED), random.Random(0)
+    def _launch_stirred(self, launch: Launch, ops: int) -> None:
+        """Launch `ops` repeats, with the empty stirring kernel on a grid of random size after every so many."""
+        every = max(ops // _STIRS, _FEWEST_UNSTIRRED)
+        grids = random.Random(0)
         for done in range(1, ops + 1):
             launch()
             if self._stirrer is not None and done % every == 0:

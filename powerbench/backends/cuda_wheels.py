@@ -18,11 +18,15 @@ _CUDA_12_FILES = {
 
 
 def preload(library: Literal["nvrtc", "cublasLt"]) -> None:
-    """Call before a library's first use. NVIDIA's loader takes one that is loaded already, or else the newest."""
+    """Load CUDA 12's copy of a library, if the bindings are CUDA 12's. Call this before the library's first use.
+
+    NVIDIA's loader takes a copy that is loaded already, or else the newest.
+    """
     if driver.CUDA_VERSION // 1000 != 12:
         return
     for pattern in _CUDA_12_FILES[library]:
-        if path := next((path for folder in sys.path for path in Path(folder, "nvidia").glob(pattern)), None):
+        path = next((path for folder in sys.path for path in Path(folder, "nvidia").glob(pattern)), None)
+        if path:
             # If it is damaged, NVIDIA's loader looks elsewhere, and says so if it finds none.
             with suppress(OSError):
                 ctypes.CDLL(str(path))

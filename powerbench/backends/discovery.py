@@ -16,45 +16,50 @@ from powerbench.sensors.registry import SENSORS, open_sensor
 
 
 def nvidia_devices(environment: Mapping[str, str] = os.environ) -> list[Device]:
-    """The visible NVIDIA cards, which `all_devices` lists first. This starts neither CUDA nor OpenCL."""
+    """Return the visible NVIDIA cards, with their sensors and CUDA backends. This starts neither CUDA nor OpenCL."""
     cards = visible_cards(environment)
     backends = tuple(filter(is_installed, CUDA_BACKENDS)) if cards and cuda_driver_version() else ()
     return [_with_sensor(replace(card, backends=backends)) for card in cards]
 
 
 def other_gpus(environment: Mapping[str, str] = os.environ) -> list[Device]:
-    """The visible devices that sensors find, such as AMD's and Intel's GPUs. `all_devices` lists them next."""
-    groups = filter(None, (kind.devices(environment) for kind in SENSORS if not kind.on_request))
-    found = [gpu for group in sorted(groups, key=lambda group: group[0].pci or "") for gpu in group]
-    return [gpu for gpu in map(_with_sensor, found) if gpu.sensor]
+    """Return the visible devices that sensors other than NVML find, such as AMD's and Intel's GPUs."""
+    groups = filter(None, (sensor.devices(environment) for sensor in SENSORS if not sensor.on_request))
+    gpus = [gpu for group in sorted(groups, key=lambda group: group[0].pci or "") for gpu in group]
+    return [gpu for gpu in map(_with_sensor, gpus) if gpu.sensor]
 
 
 def all_devices() -> list[Device]:
-    """NVIDIA cards, other GPUs and accelerators, then the CPU."""
-    devices, cpu = nvidia_devices() + other_gpus(), cpu_device()
+    """Return every visible device once: NVIDIA cards, then other GPUs and accelerators, and last the CPU."""
+    devices = nvidia_devices() + other_gpus()
+    cpu = cpu_device()
     hidden = [card for card in nvml_cards()[0] + other_gpus({}) if not any(card.is_same(device) for device in devices)]
-    for found in _opencl_devices():
-        known = next((index for index, device in enumerate(devices) if device.is_same(found)), None)
-        if found.kind == "cpu":
-            cpu = replace(cpu, backends=("cpu", "opencl"), lanes=found.lanes, group_limit=found.group_limit)
+    for opencl in _opencl_devices():
+        known = next((index for index, device in enumerate(devices) if device.is_same(opencl)), None)
+        if opencl.kind == "cpu":
+            cpu = replace(cpu, backends=("cpu", "opencl"), lanes=opencl.lanes, group_limit=opencl.group_limit)
         elif known is not None and not devices[known].is_nvidia:
-            devices[known] = replace(found, sensor=devices[known].sensor)
+            devices[known] = replace(opencl, sensor=devices[known].sensor)
         elif known is not None:
             backends = tuple(dict.fromkeys((*devices[known].backends, "opencl")))
             devices[known] = replace(devices[known], backends=backends)
-        elif not any(card.is_same(found) for card in hidden):
-            devices.append(found)
+        elif not any(card.is_same(opencl) for card in hidden):
+            devices.append(opencl)
     return [*devices, cpu]
 
 
 def find_device(wanted: str, devices: list[Device], what: str = "visible device") -> Device:
-    """The device that an index, a UUID or a unique start of one, a PCI address, or `cpu` names."""
+    """Return the one device that an index, a UUID or its start, a PCI address or `cpu` names.
+
+    Raises DeviceError if none or several match. `what` says in that message what the devices are.
+    """
     text = wanted.strip().lower()
+    address = pci_address(text)
     if text.isdecimal() and len(text) < 8:
         matches = devices[int(text) : int(text) + 1]
     elif text == "cpu":
         matches = [device for device in devices if device.kind == "cpu"]
-    elif (address := pci_address(text)) is not None:
+    elif address is not None:
         matches = [device for device in devices if device.pci == address]
     else:
         start = text.removeprefix("gpu-").removeprefix("mig-")
@@ -73,6 +78,7 @@ def find_device(wanted: str, devices: list[Device], what: str = "visible device"
 
 
 def _with_sensor(device: Device) -> Device:
+    """Return a device with the description of its own sensor, or as it is if no sensor can be opened."""
     try:
         return replace(device, sensor=open_sensor(device, HostClock()).info)
     except SensorError:
@@ -81,6 +87,7 @@ def _with_sensor(device: Device) -> Device:
 
 
 def _opencl_devices() -> list[Device]:
+    """Return OpenCL's devices, or none if PyOpenCL is not installed."""
     try:
         from powerbench.backends.opencl_devices import opencl_devices
     except ImportError:
@@ -89,7 +96,7 @@ def _opencl_devices() -> list[Device]:
 
 
 def cpu_device() -> Device:
-    """The host's CPUs, as one device."""
+    """Return the host's CPUs as one device, with their sensor if they have one."""
     try:
         lines = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace").splitlines()
     except OSError:

@@ -11,7 +11,7 @@ from powerbench.core.extras import pip_command
 
 
 def compile_cubin(source: str, architecture: int) -> bytes:
-    """Machine code for `architecture`, such as 90. Unlike PTX, it loads on a driver older than NVRTC."""
+    """Compile CUDA source to machine code for an architecture, such as 90. Unlike PTX, it loads on older drivers."""
     preload("nvrtc")
     try:
         _check_version(nvrtc.nvrtcVersion()[1], architecture)
@@ -34,6 +34,7 @@ def compile_cubin(source: str, architecture: int) -> bytes:
 
 
 def _check_version(major: int, architecture: int) -> None:
+    """Raise DeviceError if this major version of NVRTC has dropped the card, or is newer than the driver."""
     driver = cuda_driver_version()
     if major >= 13 and architecture < OLDEST_FOR_CUDA_13:
         reason = f"which has dropped this card (sm_{architecture})"
@@ -45,6 +46,7 @@ def _check_version(major: int, architecture: int) -> None:
 
 
 def _checked(answer: tuple[Any, ...]) -> Any:
+    """Return the value in the answer of a call to NVRTC. Raises DeviceError if its status is not success."""
     if answer[0]:
         raise DeviceError(f"NVRTC failed: {answer[0].name}")
     return answer[-1]

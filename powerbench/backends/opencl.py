@@ -1,4 +1,4 @@
-"""Our kernels through PyOpenCL."""
+"""The backend that runs our kernels through PyOpenCL."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +20,7 @@ _TOO_LARGE_A_GROUP = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT
 
 @contextmanager
 def _opencl_errors() -> Iterator[None]:
+    """Turn any of PyOpenCL's errors in the block into a DeviceError of one line."""
     try:
         yield
     except cl.Error as error:
@@ -29,16 +30,21 @@ def _opencl_errors() -> Iterator[None]:
 
 
 class OpenclQueue:
-    """Jobs share the queue that their ops run on. Their copies take a side queue, so they wait for no other job."""
+    """Holds one job's OpenCL buffers, and runs its launches.
+
+    Jobs share the queue that their ops run on. Their copies take a side queue, so they wait for no other job.
+    """
 
     def __init__(self, queue: Any, side: Any, clock: Clock) -> None:
-        self._queue, self._side = queue, side
+        self._queue = queue
+        self._side = side
         self._last_event: Any = None
         self._clock = clock
         self._buffers: list[Any] = []
 
     def allocate(self, size: int) -> Any:
-        if size > (limit := self._queue.device.max_mem_alloc_size):
+        limit = self._queue.device.max_mem_alloc_size
+        if size > limit:
             raise DeviceError(f"this device allocates at most {limit} bytes at once, not {size}")
         with _opencl_errors():
             self._buffers.append(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size))
@@ -70,7 +76,7 @@ class OpenclQueue:
         return launch
 
     def tie_clocks(self) -> None:
-        """Find the device's time on the host's clock. The host sees events late, so the earliest of a few counts."""
+        """Measure the host's clock against the device's. Events are seen late, so the earliest of five counts."""
         with _opencl_errors():
             byte = cl.Buffer(self._side.context, cl.mem_flags.READ_WRITE, 1)
             self._offset_ns = min(self._clock_offset_ns(byte) for _ in range(5))
@@ -97,6 +103,7 @@ class OpenclQueue:
                 self._buffers.pop().release()
 
     def _copy(self, target: Any, source: Any, **place: int) -> None:
+        """Wait for this job's work, and then copy between the host and the device on the side queue."""
         with _opencl_errors():
             if self._last_event is not None:
                 self._last_event.wait()
@@ -104,20 +111,25 @@ class OpenclQueue:
             cl.enqueue_copy(self._side, target, source, **place).wait()
 
     def _clock_offset_ns(self, byte: Any) -> int:
+        """Return the host's time less the device's, from the end of a copy of one byte."""
         event = cl.enqueue_copy(self._side, np.empty(1, np.uint8), byte)
         return self._clock.now_ns() - int(event.profile.end)
 
 
 class OpenclBackend(KernelBackend):
+    """Holds an OpenCL context on one device, with a queue for ops and another for copies."""
+
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)
-        handle = next((handle for found, handle in opencl_devices().items() if found.is_same(device)), None)
+        handle = next((handle for listed, handle in opencl_devices().items() if listed.is_same(device)), None)
         if handle is None:
             raise DeviceError(f"OpenCL does not see {device.name}. Run `powerbench doctor`.")
         with _opencl_errors():
-            context, timed = cl.Context([handle]), cl.command_queue_properties.PROFILING_ENABLE
+            context = cl.Context([handle])
+            timed = cl.command_queue_properties.PROFILING_ENABLE
             self._commands, self._side = (cl.CommandQueue(context, properties=timed) for _ in range(2))
-            self.multiprocessors, self.has_fp64 = handle.max_compute_units, "cl_khr_fp64" in handle.extensions.split()
+            self.multiprocessors = handle.max_compute_units
+            self.has_fp64 = "cl_khr_fp64" in handle.extensions.split()
 
     def close(self) -> None:
         self.clear_kernels()

@@ -16,12 +16,12 @@ _LANES_PER_UNIT = 64
 
 
 def opencl_devices() -> dict[Device, Any]:
-    """Each device once, though a platform may be listed twice, with PyOpenCL's handle for it."""
+    """Return PyOpenCL's handle for each device. Each is listed once, though its platform may be listed twice."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
         return {}
-    found: dict[Device, Any] = {}
+    handles_by_device: dict[Device, Any] = {}
     seen = set()
     for platform in platforms:
         if (platform.name, platform.version) in seen:
@@ -33,30 +33,33 @@ def opencl_devices() -> dict[Device, Any]:
             continue
         names = [handle.name.strip() for handle in handles]
         for index, handle in enumerate(handles):
-            identity, pci = _uuid(handle), _pci(handle)
-            twin = identity is None and pci is None and names.count(names[index]) > 1
-            name = f"{names[index]} #{index}" if twin else names[index]
+            identity = _uuid(handle)
+            pci = _pci(handle)
+            indistinguishable = identity is None and pci is None and names.count(names[index]) > 1
+            name = f"{names[index]} #{index}" if indistinguishable else names[index]
             device = Device(
-                name,
-                _kind(handle),
-                identity,
-                pci,
-                ("opencl",),
+                name=name,
+                kind=_kind(handle),
+                uuid=identity,
+                pci=pci,
+                backends=("opencl",),
                 memory_bytes=handle.global_mem_size,
                 lanes=handle.max_compute_units * _LANES_PER_UNIT,
                 group_limit=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             )
-            found.setdefault(device, handle)
-    return found
+            handles_by_device.setdefault(device, handle)
+    return handles_by_device
 
 
 def _kind(handle: Any) -> Literal["gpu", "cpu", "accelerator"]:
+    """Return whether an OpenCL device is a GPU, a CPU or an accelerator."""
     if handle.type & cl.device_type.GPU:
         return "gpu"
     return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
 
 
 def _uuid(handle: Any) -> str | None:
+    """Return an OpenCL device's UUID, spelled as NVML does for an NVIDIA card, or None if it has none."""
     raw = _query(handle, "cl_khr_device_uuid", _DEVICE_UUID_KHR)
     if raw is None or not any(raw):
         return None
@@ -64,6 +67,7 @@ def _uuid(handle: Any) -> str | None:
 
 
 def _pci(handle: Any) -> str | None:
+    """Return an OpenCL device's PCI address, or None if it does not tell one."""
     raw = _query(handle, "cl_khr_pci_bus_info", _PCI_BUS_INFO_KHR)
     if raw is not None:
         return "{:04x}:{:02x}:{:02x}.{:x}".format(*memoryview(raw).cast("I"))
@@ -78,7 +82,7 @@ def _pci(handle: Any) -> str | None:
 
 
 def _query(handle: Any, extension: str, name: int) -> bytes | None:
-    """A 16-byte device property that PyOpenCL has no name for, from the loader that it links."""
+    """Return a 16-byte device property that PyOpenCL has no name for, or None without its extension."""
     if extension not in handle.extensions.split():
         return None
     loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)

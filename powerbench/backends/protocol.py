@@ -1,33 +1,32 @@
-"""What a backend does, and what it is given to run. All of it raises DeviceError when the device fails."""
+"""Defines the job that every backend runs. All of its methods raise DeviceError when the device fails."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from powerbench.core.clock import Clock, Span
-
-if TYPE_CHECKING:
-    from powerbench.backends.kernel_jobs import KernelBackend
-    from powerbench.sim.gpu import SimGpu
+from powerbench.core.clock import Span
 
 
 class Closable(Protocol):
-    def close(self) -> None: ...
+    """Anything that holds resources until it is closed."""
+
+    def close(self) -> None:
+        """Release what it holds."""
 
 
 class Job(Closable, Protocol):
     """One op, loaded on the device, that can run any number of times."""
 
     compile_s: float
-    """What loading it spent on building code. Next to nothing, if the backend had that code already."""
+    """The time that loading it spent on compiling, which is next to nothing if the backend had the code already."""
 
     def submit(self, ops: int) -> Callable[[], Span]:
-        """Queue `ops` repeats. The function returned waits, and tells when they ran, on the run's clock."""
+        """Queue `ops` repeats, and return a function that waits for them and tells when they ran."""
 
-    def output(self) -> NDArray[Any]: ...
+    def output(self) -> NDArray[Any]:
+        """Return the op's latest output, as an array on the host."""
 
     def transfer(self) -> None:
         """Copy the inputs to the device and the output back once more, and do nothing else."""
@@ -37,43 +36,15 @@ AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
 AnyClosable = TypeVar("AnyClosable", bound=Closable)
 
 
-class Program(ABC, Generic[AnyJob]):
-    """One op and its inputs, which can load itself as a job on each kind of backend."""
-
-    @abstractmethod
-    def on_device(self, backend: "KernelBackend") -> AnyJob:
-        """As a kernel, for CUDA, PyCUDA and OpenCL."""
-
-    @abstractmethod
-    def on_host(self, clock: Clock) -> AnyJob:
-        """In NumPy."""
-
-    @abstractmethod
-    def on_sim(self, gpu: "SimGpu") -> AnyJob:
-        """As its output, and the time and power that it takes."""
-
-
-class Backend(Closable, Protocol):
-    """An open context on one device."""
-
-    multiprocessors: int
-    """0 on the host."""
-
-    def load(self, program: Program[AnyJob]) -> AnyJob: ...
-
-    def clear_kernels(self) -> None:
-        """Have the next job compile its kernel anew."""
-
-
 def sm_counts(multiprocessors: int) -> Sequence[int]:
-    """The parts of a chip that an op can be held to: in steps of eight multiprocessors, or of two on a small one."""
+    """Return the numbers of multiprocessors that an op can be confined to: steps of 8, or of 2 on a small chip."""
     step = 8 if multiprocessors > 40 else 2
     return range(step, multiprocessors, step)
 
 
 @contextmanager
 def closed_on_failure(held: AnyClosable) -> Iterator[AnyClosable]:
-    """Closes `held` if the block raises, and otherwise leaves it open."""
+    """Close `held` if the block raises, and otherwise leave it open."""
     try:
         yield held
     except BaseException:

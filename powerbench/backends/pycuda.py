@@ -1,4 +1,4 @@
-"""Our kernels through PyCUDA. NVRTC compiles them, so no nvcc is needed."""
+"""The backend that runs our kernels through PyCUDA. NVRTC compiles them, so no nvcc is needed."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +18,7 @@ from powerbench.core.errors import DeviceError
 
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call one of PyCUDA's functions and return its value. Raises DeviceError if it fails."""
     try:
         return function(*arguments)
     except driver.Error as error:
@@ -25,9 +26,12 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 class PycudaStream(EventStream):
+    """Holds one job's PyCUDA buffers, and runs and times its launches on a shared stream."""
+
     def __init__(self, stream: Any, side: Any, clock: Clock) -> None:
         super().__init__(clock)
-        self._stream, self._side = stream, side
+        self._stream = stream
+        self._side = side
         self._buffers: list[Any] = []
 
     def allocate(self, size: int) -> int:
@@ -57,6 +61,7 @@ class PycudaStream(EventStream):
                 self._buffers.pop().free()
 
     def _copy(self, function: Callable[..., Any], target: object, source: object) -> None:
+        """Wait for this job's work, and then copy bytes on the side stream and wait for them."""
         self._finish()
         _call(function, target, source, self._side)
         _call(self._side.synchronize)
@@ -72,7 +77,7 @@ class PycudaStream(EventStream):
 
 
 class PycudaBackend(KernelBackend):
-    """A context of its own, for the thread that opened it."""
+    """Holds a CUDA context of its own through PyCUDA, for the thread that opened it."""
 
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)

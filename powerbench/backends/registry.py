@@ -1,9 +1,9 @@
-"""The backends by name. Each is imported only when it is opened."""
+"""Opens the backends by name. Each is imported only when it is opened."""
 
 from importlib import import_module
 from importlib.util import find_spec
 
-from powerbench.backends.protocol import Backend
+from powerbench.backends.program import Backend
 from powerbench.core.clock import Clock
 from powerbench.core.cuda_driver import OLDEST_FOR_CUDA_13, cuda_driver_version
 from powerbench.core.device import Device
@@ -17,11 +17,12 @@ BACKENDS = {
     "opencl": ("pyopencl",),
     "cpu": (),
 }
-"""The modules that each backend needs. The backend `x` is the class `XBackend` in backends/x.py."""
+"""This lists the modules that each backend needs. The backend `x` is the class `XBackend` in backends/x.py."""
 CUDA_BACKENDS = ("cuda", "pycuda")
 
 
 def is_installed(backend: str) -> bool:
+    """Return whether the Python modules that a backend needs are installed, without loading the backend."""
     try:
         return all(find_spec(module) is not None for module in BACKENDS[backend])
     except ImportError:
@@ -29,7 +30,7 @@ def is_installed(backend: str) -> bool:
 
 
 def install_command(backend: str) -> str:
-    """The command that installs what a backend needs on this machine."""
+    """Return the pip command that installs what a backend needs on this machine."""
     if backend not in CUDA_BACKENDS:
         return pip_command(backend)
     old_card = any(card.capability and card.capability < OLDEST_FOR_CUDA_13 for card in nvml_cards()[0])
@@ -38,6 +39,7 @@ def install_command(backend: str) -> str:
 
 
 def open_backend(backend: str, device: Device, clock: Clock) -> Backend:
+    """Import a backend, and open a context on a device with it. Raises DeviceError if it does not load."""
     try:
         module = import_module(f"powerbench.backends.{backend}")
     except ImportError as error:

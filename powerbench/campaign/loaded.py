@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from powerbench.backends.protocol import Backend, Job
+from powerbench.backends.program import Backend
+from powerbench.backends.protocol import Job
 from powerbench.campaign.footprint import MOST_SPENT_BYTES
 from powerbench.core.cell import Cell
 from powerbench.workloads.protocol import Work

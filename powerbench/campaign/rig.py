@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
-from powerbench.backends.protocol import Backend
+from powerbench.backends.program import Backend
 from powerbench.backends.registry import BACKENDS, CUDA_BACKENDS, install_command, is_installed, open_backend
 from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device

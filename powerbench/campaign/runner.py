@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
-from powerbench.backends.protocol import AnyClosable, AnyJob, Backend, Job
+from powerbench.backends.program import Backend
+from powerbench.backends.protocol import AnyClosable, AnyJob, Job
 from powerbench.campaign.checker import Checker
 from powerbench.campaign.drive import BATCH_S, Batch, Feed, size_batch, time_phases
 from powerbench.campaign.footprint import SWITCH_S, trials_ahead

@@ -7,38 +7,41 @@ from dataclasses import dataclass
 from typing import Protocol
 
 NS = 1_000_000_000
-"""Nanoseconds in a second."""
+"""This is the number of nanoseconds in a second."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """When something ran."""
+    """The start and end of something that ran, on the clock of its run."""
 
     start_ns: int
     end_ns: int
 
     @property
     def seconds(self) -> float:
+        """The length of the span in seconds."""
         return (self.end_ns - self.start_ns) / NS
 
 
 class Clock(Protocol):
     """A source of time that can also wait, and repeat a step in the background."""
 
-    def now_ns(self) -> int: ...
+    def now_ns(self) -> int:
+        """Return the time in nanoseconds, from an arbitrary origin."""
 
-    def sleep(self, seconds: float) -> None: ...
+    def sleep(self, seconds: float) -> None:
+        """Wait for so many seconds, or not at all if they are negative."""
 
     def repeat(self, step: Callable[[], float | None]) -> Callable[[], None]:
-        """Call `step` in the background. It returns the seconds until its next call, or None to end.
+        """Call `step` again and again in the background, and return a function that ends the calls.
 
-        Returns a function that ends the calls.
+        `step` returns the seconds until its next call, or None to end.
         """
         ...
 
 
 class HostClock:
-    """The host's monotonic clock; `perf_counter`, since `monotonic` ticks every 16 ms on Windows."""
+    """The host's monotonic clock. It uses `perf_counter`, since `monotonic` ticks every 16 ms on Windows."""
 
     now_ns = staticmethod(time.perf_counter_ns)
 
@@ -46,6 +49,7 @@ class HostClock:
         time.sleep(max(seconds, 0.0))
 
     def repeat(self, step: Callable[[], float | None]) -> Callable[[], None]:
+        """Call `step` on a daemon thread until it returns None, and return a function that ends the calls."""
         stopped = threading.Event()
 
         def loop() -> None:
@@ -64,5 +68,5 @@ class HostClock:
 
 
 def wall_offset_ns(clock: Clock) -> int:
-    """Wall time minus `clock`. A thread switch between two readings only adds, so the least is kept."""
+    """Return wall time minus the time on `clock`. A thread switch only adds to it, so the least of three is kept."""
     return min(-clock.now_ns() + time.time_ns() for _ in range(3))

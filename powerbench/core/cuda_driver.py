@@ -1,15 +1,15 @@
-"""Which CUDA the driver and the cards can run."""
+"""Tells which versions of CUDA the driver and the cards can run."""
 
 import ctypes
 import sys
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 OLDEST_FOR_CUDA_13 = 75
-"""Turing's compute capability. CUDA 13 has dropped the cards before it."""
+"""This is Turing's compute capability. CUDA 13 has dropped the cards before it."""
 
 
 def cuda_driver_version() -> tuple[int, int] | None:
-    """The newest CUDA that the driver runs, or None with no driver. Asking does not start CUDA."""
+    """Return the newest CUDA version that the driver runs, or None with no driver. This does not start CUDA."""
     version = ctypes.c_int()
     try:
         failed = ctypes.CDLL(LIBRARY).cuDriverGetVersion(ctypes.byref(version))

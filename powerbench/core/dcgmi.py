@@ -1,4 +1,4 @@
-"""The lines that `dcgmi dmon` prints, for the live sensor and for imported logs."""
+"""Parses the lines that `dcgmi dmon` prints, for the live sensor and for imported logs."""
 
 import math
 import re
@@ -19,24 +19,25 @@ STATUS_TAGS = {
     "tenso": Channel.TENSOR_ACTIVE,
     "drama": Channel.MEMORY_ACTIVE,
 }
-"""The channel of each field that tells the GPU's state, by its tag in lower case."""
+"""This gives the channel of each field that tells the GPU's state, by its tag in lower case."""
 _ENTITY = re.compile(r"\s*([A-Za-z-]+) (\d+)( LINK \d+)?(?=\s|$)")
 FILLER = re.compile(r"\s*($|I[dD]\b|(\^C)?dmon was stopped)")
 
 
 @dataclass(frozen=True)
 class DcgmiHeader:
-    """The line that names the fields."""
+    """The line of dcgmi's table that names its fields."""
 
     tags: tuple[str, ...]
-    """In lower case, without the entity's column."""
+    """The fields' tags in lower case, without the entity's column."""
     starts: tuple[int, ...]
-    """Where each tag's column starts. Empty unless the columns are fixed and aligned on the left, as since DCGM 3."""
+    """The offset of each tag's column. There are none unless the columns are aligned on the left, as since DCGM 3."""
 
 
 def parse_header(line: str) -> DcgmiHeader | None:
-    """The header that this line is, if it is one."""
-    if (entity := re.search(r"# ?Entity\b", line)) is None:
+    """Parse a line as the header of dcgmi's table, or return None if it is not one."""
+    entity = re.search(r"# ?Entity\b", line)
+    if entity is None:
         return None
     line = line[entity.start() :]
     words = list(re.finditer(r'[^\s,;"]+', line))[len(entity[0].split()) :]
@@ -46,26 +47,30 @@ def parse_header(line: str) -> DcgmiHeader | None:
 
 
 def is_filler(line: str) -> bool:
-    """Whether a line is blank, the row of units, or dcgmi's last words."""
+    """Return whether a line is blank, the row of units, or what dcgmi prints as it stops."""
     return FILLER.match(line) is not None
 
 
 def parse_row(header: DcgmiHeader, line: str) -> tuple[str, dict[str, float]] | None:
-    """A row's GPU id and its numbers by tag, or None if the line is no row. The id is empty for any other entity."""
-    if (entity := _ENTITY.match(line)) is None:
+    """Return a row's GPU id and its numbers by tag, or None if the line is no row. Other entities give an empty id."""
+    entity = _ENTITY.match(line)
+    if entity is None:
         return None
     if entity[1] != "GPU" or entity[3]:
         return "", {}
     fields = line[entity.end() :].split()
-    if header.starts and len(line) > header.starts[0] and all(line[at - 1 : at] in " " for at in header.starts):
+    aligned = all(line[start - 1 : start] in " " for start in header.starts)
+    if header.starts and len(line) > header.starts[0] and aligned:
         # An absent value prints only spaces, and a name has spaces in it.
         sliced = [line[start:end].strip() for start, end in pairwise((*header.starts, len(line)))]
-        fields = fields if len(fields) == len(sliced) and len(line) <= header.starts[-1] else sliced
+        if len(fields) != len(sliced) or len(line) > header.starts[-1]:
+            fields = sliced
     if len(fields) != len(header.tags):
         return None
     values = {}
     for tag, field in zip(header.tags, fields, strict=True):
         with suppress(ValueError):
-            if math.isfinite(value := float(field)):
+            value = float(field)
+            if math.isfinite(value):
                 values[tag] = value
     return entity[2], values

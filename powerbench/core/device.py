@@ -1,4 +1,4 @@
-"""Compute devices and their sensors."""
+"""Describes compute devices and their sensors."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,15 +19,15 @@ class Source(StrEnum):
 
 
 POWER_SOURCES = (Source.BUFFER, Source.COUNTER, Source.AVERAGE, Source.INSTANT)
-"""The sources that tell power or energy, best first."""
+"""These sources tell power or energy. The best comes first."""
 
 
 @dataclass(frozen=True)
 class SensorFacts:
-    """What a sensor or a log format states about its own readings. Nothing is inferred from its name."""
+    """The facts that a sensor or a log format states about its own readings. Nothing is inferred from its name."""
 
     tolerance: float | None = None
-    """The share by which it may read high or low, which no software sees. None if that is not known."""
+    """The share by which it may read high or low, which no software sees, or None if that is not known."""
     default_limit_w: float | None = None
     """The power limit that readings are screened against if the device tells none. None allows 10 kW."""
     reads_nvml: bool = False
@@ -37,7 +37,7 @@ class SensorFacts:
 
 
 NVML_FACTS = SensorFacts(tolerance=0.07, default_limit_w=2000.0, reads_nvml=True)
-"""The facts of NVML's readings, whether first hand, through one of NVIDIA's tools, or simulated.
+"""These hold for NVML's readings, whether they are first hand, through one of NVIDIA's tools, or simulated.
 
 In the survey by Yang, Adamek and Armour, five cards read from 6.8% below a wattmeter to 2.8% above.
 """
@@ -45,20 +45,22 @@ In the survey by Yang, Adamek and Armour, five cards read from 6.8% below a watt
 
 @dataclass(frozen=True)
 class SensorInfo:
-    """What a sensor offers on one device. Runs store it."""
+    """The description of one sensor on one device, as runs store it."""
 
     name: str
     sources: tuple[Source, ...]
     scope: Literal["board", "module", "package", "chip", "wall", "unknown"] = "board"
-    """What its readings cover. A module includes its CPU, and a package is a chip without its memory.
-    The last three are of imported logs."""
+    """The hardware that its readings cover. A module includes its CPU, and a package is a chip without its memory.
+
+    Only imported logs have the last three.
+    """
     power_limit_w: float | None = None
     driver: str | None = None
     vbios: str | None = None
     note: str | None = None
-    """What a reader of its figures must know."""
+    """A remark that is printed above its figures."""
     fields: tuple[int, ...] = ()
-    """The ids of DCGM's fields."""
+    """The ids of the DCGM fields that it records."""
     columns: tuple[str, ...] = ()
     """The names of its readings that have no Channel. They are numbered from FIRST_COLUMN."""
     shared_card: str | None = None
@@ -70,33 +72,35 @@ class SensorInfo:
 
 @dataclass(frozen=True)
 class Device:
-    """A GPU, a CPU or an accelerator."""
+    """A GPU, a CPU or an accelerator, with its sensor and the backends that can run work on it."""
 
     name: str
     kind: Literal["gpu", "cpu", "accelerator"]
     uuid: str | None = None
-    """For an NVIDIA card, as NVML spells it: `GPU-` and 36 characters."""
+    """An NVIDIA card's is spelled as NVML does: `GPU-` and 36 characters."""
     pci: str | None = None
     backends: tuple[str, ...] = ()
-    """Best first."""
+    """The names of the backends that can run work on it, with the best first."""
     sensor: SensorInfo | None = None
     simulated: bool = False
     mig_uuid: str | None = None
-    """The slice that is visible, if the card is split. `uuid` and the sensor are the whole card's."""
+    """The UUID of the visible slice, if the card is split. `uuid` and the sensor are the whole card's."""
     capability: int | None = None
     """An NVIDIA card's compute capability, such as 90."""
     memory_bytes: int | None = None
     lanes: int | None = None
-    """The work items that it computes at once: an NVIDIA card's CUDA cores, and a guess for others."""
+    """The number of work items that it computes at once: an NVIDIA card's CUDA cores, and a guess for others."""
     group_limit: int | None = None
-    """The most work items in a group."""
+    """The largest number of work items in a group."""
 
     @property
     def is_nvidia(self) -> bool:
+        """Whether it is an NVIDIA card, which its UUID shows by having NVML's form."""
         return self.uuid is not None and self.uuid.startswith("GPU-")
 
     @property
     def power_limit_w(self) -> float | None:
+        """The power limit that its sensor reported when it was opened, or None."""
         return self.sensor.power_limit_w if self.sensor else None
 
     @property
@@ -106,7 +110,7 @@ class Device:
 
     @property
     def card(self) -> str:
-        """What identifies, on its computer, the hardware that its sensor reads."""
+        """The string that identifies, on its computer, the hardware that its sensor reads."""
         return (self.sensor and self.sensor.shared_card) or self.uuid or self.pci or self.name
 
     @property
@@ -120,7 +124,7 @@ class Device:
         return self.sensor.facts.tolerance if self.sensor else None
 
     def is_same(self, other: "Device") -> bool:
-        """Whether two interfaces' descriptions are of one piece of hardware."""
+        """Return whether two descriptions, such as those of NVML and OpenCL, are of one piece of hardware."""
         if self.kind == "cpu" or other.kind == "cpu":
             return self.kind == other.kind
         if self.uuid and other.uuid:
@@ -131,7 +135,7 @@ class Device:
 
 
 def pci_address(text: str) -> str | None:
-    """A PCI address as `0000:3b:00.0`, from any of its usual forms. None if the text is not an address."""
+    """Return a PCI address in the form `0000:3b:00.0`, from any of its usual forms, or None if the text is not one."""
     match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?", text.lower())
     if match is None:
         return None

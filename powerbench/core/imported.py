@@ -1,4 +1,4 @@
-"""What a run keeps of the logs that it was imported from."""
+"""Describes the logs that a run was imported from, and the figures derived from them."""
 
 import textwrap
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Literal
 from powerbench.core.energy import Energy
 
 Timing = Literal["timestamps", "coarse", "interval", "rows"]
-"""Where the times of a log's readings come from. With `rows` they only count rows, a second for each."""
+"""This tells where the times of a log's readings come from. With `rows` they only count rows, a second for each."""
 Scope = Literal["chip", "board", "module", "wall"]
-"""What a log's power covers."""
+"""This is the hardware that a log's power covers."""
 _COVERS: dict[Scope | None, str] = {
     "chip": "It covers the chip, and not the rest of its board.",
     "board": "It covers the board, with its memory.",
@@ -34,6 +34,7 @@ class Part:
     file: str
     tool: str
     column: str | None
+    """The heading of the column that power was read from, or None if the log has only a counter."""
     timing: Timing
     start_ns: int
     end_ns: int
@@ -42,7 +43,7 @@ class Part:
     damaged: bool = False
     """Whether lines among its rows were skipped."""
     scope: Scope | None = "board"
-    """None if the log does not tell."""
+    """The hardware that its power covers, or None if the log does not tell."""
     delay_s: float = 0.0
     """How much older than NVML's own readings the rows are, on average, because the tool relays them."""
     column_averaged: bool | None = None
@@ -51,7 +52,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Imported:
-    """Where an imported run came from, and the notes on reading it."""
+    """The logs that a run was imported from, and the notes that were made on reading them."""
 
     source: str
     parts: tuple[Part, ...]
@@ -60,21 +61,23 @@ class Imported:
 
     @property
     def power_notes(self) -> list[str]:
-        """Which column the power is from and what it covers, for the first few kinds of log."""
+        """Sentences that tell which column the power is from and what it covers, for the first few kinds of log."""
         kinds = list(dict.fromkeys((part.column, part.scope) for part in self.parts if part.column))
         return [f"Power is from {textwrap.shorten(column, 200)}. {_COVERS[scope]}" for column, scope in kinds[:6]]
 
 
 @dataclass(frozen=True)
 class LoggedEnergy(Energy):
-    """The figures of a log or a mark. Power is the plain mean of rows, and an unknown duration is 0."""
+    """The energy of a log or a mark, with the statistics of its rows. An unknown duration is 0."""
 
     samples: int = 0
+    """The number of rows that have power."""
     mean_w: float | None = None
     least_w: float | None = None
     left_out_s: float | None = None
-    """The time within its span that it does not count. None if the log does not tell."""
+    """The time within its span that it does not count, or None if the log does not tell."""
 
     @property
     def power_w(self) -> float | None:
+        """The mean power, which is the plain mean of the rows unless the estimator gave the energy."""
         return self.mean_w

@@ -1,4 +1,4 @@
-"""Raw sensor readings."""
+"""Holds a sensor's raw readings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +15,14 @@ Bools = NDArray[np.bool_]
 
 
 class Channel(IntEnum):
-    """What a reading is of. Runs store these numbers, so they never change."""
+    """The quantity that a reading measures. Runs store these numbers, so they never change."""
 
     SAMPLE_W = 1
     """Power from the driver's sample buffer, at the driver's time stamp."""
     COUNTER_J = 2
     """The energy counter, stamped when the call returned."""
     COUNTER_CALL_S = 3
-    """How long that call took."""
+    """How long the call for the counter took."""
     AVERAGE_W = 4
     INSTANT_W = 5
     MEMORY_W = 6
@@ -63,10 +63,10 @@ POWER_CHANNELS = {
     Source.AVERAGE: Channel.AVERAGE_W,
     Source.INSTANT: Channel.INSTANT_W,
 }
-"""Best first."""
+"""This gives the channel of each source of power or energy, with the best source first."""
 
 Reading = tuple[int, int, float]
-"""Time in ns, channel and value."""
+"""A reading is its time in nanoseconds, its channel and its value."""
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,20 @@ class Series:
         return len(self.t_ns)
 
     def between(self, start_ns: int, end_ns: int) -> "Series":
+        """Return the readings from `start_ns` to `end_ns`, both included, without copying them."""
         low, high = self.t_ns.searchsorted((start_ns, end_ns + 1)).tolist()
         return Series(self.t_ns[low:high], self.values[low:high])
 
     def since(self, start_ns: int) -> "Series":
-        """A copy without the readings that had been superseded by `start_ns`."""
+        """Return a copy that holds the last reading at or before `start_ns`, and all later ones."""
         first = max(int(np.searchsorted(self.t_ns, start_ns, side="right")) - 1, 0)
         return Series(self.t_ns[first:].copy(), self.values[first:].copy())
 
     @classmethod
     def join(cls, pieces: "Sequence[Series]") -> "Series":
-        return cls(np.concatenate([each.t_ns for each in pieces]), np.concatenate([each.values for each in pieces]))
+        """Return one series from several that follow one another in time."""
+        t_ns = np.concatenate([piece.t_ns for piece in pieces])
+        return cls(t_ns, np.concatenate([piece.values for piece in pieces]))
 
 
 _NO_READINGS = Series()
@@ -98,7 +101,7 @@ _NO_READINGS = Series()
 
 @dataclass(frozen=True)
 class Trace:
-    """All readings of one sensor. A channel that the sensor lacks is empty."""
+    """All readings of one sensor, by channel. A channel that the sensor lacks is empty."""
 
     series: Mapping[int, Series] = field(default_factory=dict)
 
@@ -106,34 +109,39 @@ class Trace:
         return self.series.get(channel) or _NO_READINGS
 
     def since(self, start_ns: int) -> "Trace":
+        """Return a copy that holds each channel's last reading at or before `start_ns`, and all later ones."""
         return Trace({channel: series.since(start_ns) for channel, series in self.series.items()})
 
     @property
     def start_ns(self) -> int:
+        """The time of the earliest reading, or 0 if there is none."""
         return min((int(series.t_ns[0]) for series in self.series.values() if len(series)), default=0)
 
     @property
     def end_ns(self) -> int | None:
+        """The time of the latest reading, or None if there is none."""
         return max((int(series.t_ns[-1]) for series in self.series.values() if len(series)), default=None)
 
     @classmethod
     def join(cls, traces: "Sequence[Trace]") -> "Trace":
-        """Traces that follow one another, as one."""
+        """Return one trace from several that follow one another in time."""
         channels = {channel for trace in traces for channel in trace.series}
         return cls({channel: Series.join([trace[channel] for trace in traces]) for channel in channels})
 
     @classmethod
     def from_columns(cls, t_ns: Ints, channels: NDArray[np.uint8], values: Floats) -> "Trace":
+        """Return a trace from three arrays that hold the time, channel and value of each reading, in any order."""
         series = {}
-        changes = np.append(True, channels[1:] != channels[:-1])[: len(channels)]
-        for channel in np.flatnonzero(np.bincount(channels[changes])).tolist():
+        starts_a_run = np.append(True, channels[1:] != channels[:-1])[: len(channels)]
+        for channel in np.flatnonzero(np.bincount(channels[starts_a_run])).tolist():
             rows = channels == channel
-            times_ns, found = t_ns[rows], values[rows]
+            times_ns = t_ns[rows]
             order = np.argsort(times_ns, kind="stable") if np.any(times_ns[1:] < times_ns[:-1]) else slice(None)
-            series[channel] = Series(times_ns[order], found[order])
+            series[channel] = Series(times_ns[order], values[rows][order])
         return cls(series)
 
     @classmethod
     def from_readings(cls, readings: Iterable[Reading]) -> "Trace":
+        """Return a trace from single readings, in any order."""
         table = np.fromiter(readings, dtype=[("t", np.int64), ("channel", np.uint8), ("value", np.float64)])
         return cls.from_columns(table["t"], table["channel"], table["value"])

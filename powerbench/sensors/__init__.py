@@ -1,1 +1,1 @@
-"""Power sensors, and the sampler that reads them in the background."""
+"""Holds the power sensors, and the sampler that reads them in the background."""

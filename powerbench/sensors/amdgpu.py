@@ -1,4 +1,4 @@
-"""AMD GPUs, through amdgpu's hardware monitor."""
+"""Reads AMD GPUs through amdgpu's hardware monitor."""
 
 import errno
 import re
@@ -26,30 +26,37 @@ class AmdgpuSensor(sysfs.HwmonSensor):
 
     def __init__(self, device: Device, clock: Clock) -> None:
         folders = self.folders()
-        own, pci = folders[str(device.pci)], _die_with_sensor(str(device.pci), folders)
+        own_folder = folders[str(device.pci)]
+        pci = _die_with_sensor(str(device.pci), folders)
         self._card = card = folders[pci]
-        if (power := _power(card)) is None:
+        power = _power_poll(card)
+        if power is None:
             raise UnsupportedSensorError("this card does not report its power")
         shared = _is_mi250(card) or sum(agent.pci == pci for agent in rocm.agents() if agent) > 1
         notes = [note for note, holds in ((_APU_NOTE, _is_apu(card)), (_SHARED_NOTE, shared)) if holds]
         info = SensorInfo(
-            self.name,
-            (Source.INSTANT,),
-            "module" if _is_apu(card) else "board",
+            name=self.name,
+            sources=(Source.INSTANT,),
+            scope="module" if _is_apu(card) else "board",
             power_limit_w=sysfs.optional(sysfs.poll(card / "power1_cap", 1e6)) or None,
-            vbios=sysfs.text(own / "device" / "vbios_version") or None,
+            vbios=sysfs.text(own_folder / "device" / "vbios_version") or None,
             note=" ".join(notes) or None,
             shared_card=pci if shared else None,
         )
-        status = {channel: sysfs.poll(own / name, 1e6) for channel, name in _CLOCKS.items() if (own / name).exists()}
-        super().__init__(info, clock, power, status | sysfs.temperature(own))
+        status = {
+            channel: sysfs.poll(own_folder / name, 1e6)
+            for channel, name in _CLOCKS.items()
+            if (own_folder / name).exists()
+        }
+        super().__init__(info, clock, power, status | sysfs.temperature(own_folder))
         if self._read_power() is None:
             self.info = replace(self.info, note=" ".join([*notes, _ASLEEP_NOTE]))
 
     @classmethod
     def devices(cls, environment: Mapping[str, str]) -> list[Device]:
-        """The GPUs that ROCm leaves visible, in its order; or all of them, with APUs last."""
-        folders, gpus = cls.folders(), {str(gpu.pci): gpu for gpu in super().devices(environment)}
+        """Return the GPUs that ROCm leaves visible, in its order, or else all of them with APUs last."""
+        folders = cls.folders()
+        gpus = {str(gpu.pci): gpu for gpu in super().devices(environment)}
         if not gpus:
             return []
         visible = rocm.visible_addresses([rocm.Agent(pci, _unique_id(folders[pci])) for pci in gpus], environment)
@@ -58,23 +65,24 @@ class AmdgpuSensor(sysfs.HwmonSensor):
         return [gpus[pci] for pci in visible if pci in gpus]
 
     def _is_asleep(self, error: SensorError) -> bool:
+        """Return whether a read failed only because the card is suspended."""
         # Before Linux 6.17 a sleeping card answers EPERM, so its state is asked too.
         state = sysfs.text(self._card / "device" / "power" / "runtime_status")
         return getattr(error.__cause__, "errno", None) == errno.EBUSY or state.startswith(("suspend", "resuming"))
 
 
-def _power(folder: Path) -> sysfs.Poll | None:
-    """A card has an average, an instant power or both, and may list one that it cannot read."""
+def _power_poll(folder: Path) -> sysfs.Poll | None:
+    """Return a poll of a card's average power, or else its instant power. A card may list one that it cannot read."""
     return sysfs.first_readable([folder / "power1_average", folder / "power1_input"], 1e6)
 
 
 def _die_with_sensor(pci: str, folders: dict[str, Path]) -> str:
-    """The die that reports this one's power. An MI250's two are neighbours, of which one reads 0 W or nothing."""
+    """Return the address of the die that reports this one's power. Of an MI250's two, one reads 0 W or nothing."""
     dies = [address for address, folder in folders.items() if _is_mi250(folder)]
     if pci not in dies:
         return pci
     first = dies.index(pci) // 2 * 2
-    reporting = [die for die in dies[first : first + 2] if (power := _power(folders[die])) and sysfs.optional(power)]
+    reporting = [die for die in dies[first : first + 2] if _reports_power(folders[die])]
     if pci in reporting:
         return pci
     if len(dies) % 2:
@@ -82,19 +90,28 @@ def _die_with_sensor(pci: str, folders: dict[str, Path]) -> str:
     return reporting[0] if reporting else dies[first]
 
 
+def _reports_power(folder: Path) -> bool:
+    """Return whether a monitor answers with more than 0 W."""
+    power = _power_poll(folder)
+    return bool(power and sysfs.optional(power))
+
+
 def _is_mi250(folder: Path) -> bool:
+    """Return whether a monitor is that of a die of an MI250 or an MI250X."""
     return _is_model(folder, _MI250_IDS, "MI250")
 
 
 def _is_apu(folder: Path) -> bool:
-    """Every APU but the MI300A has a northbridge's voltage."""
+    """Return whether a monitor is that of an APU. Every APU but the MI300A has a northbridge's voltage."""
     return sysfs.text(folder / "in1_label") == "vddnb" or _is_model(folder, _MI300A_IDS, "MI300A")
 
 
 def _is_model(folder: Path, ids: tuple[str, ...], name: str) -> bool:
+    """Return whether a monitor's GPU has one of these PCI device ids, or this in its product name."""
     return sysfs.text(folder / "device" / "device") in ids or name in sysfs.text(folder / "device" / "product_name")
 
 
 def _unique_id(folder: Path) -> int:
+    """Return the number that ROCm makes a GPU's UUID from, or 0 if it has none."""
     text = sysfs.text(folder / "device" / "unique_id")
     return int(text, 16) if re.fullmatch(r"(0x)?[0-9a-f]+", text) else 0

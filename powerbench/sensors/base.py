@@ -16,39 +16,40 @@ class Sensor(ABC):
 
     name: ClassVar[str]
     model: ClassVar[SensorModel | None] = None
-    """Its timings. None for NVML's, which depend on the card and can be calibrated."""
+    """The sensor's timings. NVML has None here, since its timings depend on the card and can be calibrated."""
     on_request: ClassVar[bool] = False
     """Whether it is used only when --sensor names it."""
     info: SensorInfo
+    """Its sources on this device, and the facts that it states about its readings."""
 
     def __init__(self, device: Device, clock: Clock) -> None:
         self._clock = clock
 
     @abstractmethod
     def read(self, source: Source) -> list[Reading]:
-        """Read one of `info.sources`. The buffer gives only what is new. Raises SensorError."""
+        """Return the readings of one of `info.sources`. The buffer gives only what is new. Raises SensorError."""
 
     def close(self) -> None:  # noqa: B027 - most sensors hold nothing open.
-        """End whatever reading has started. A later read starts it again."""
+        """Stop any process or monitor that reading has started. A later read starts it again."""
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
-        """Whether this is a sensor for such a device."""
+        """Return whether this kind of sensor applies to a device."""
         return False
 
     @classmethod
     def devices(cls, environment: Mapping[str, str]) -> list[Device]:
-        """The devices that it finds itself, and that a process with this environment may use."""
+        """Return the devices that this sensor finds by itself, and that a process with this environment may use."""
         return []
 
     @classmethod
     def open_all(cls, devices: Sequence[Device], clock: Clock, options: str | None) -> Sequence["Sensor"]:
-        """Open it on each device. `options` is what follows a colon in --sensor."""
+        """Open this kind of sensor on each device. `options` is what follows a colon in --sensor."""
         if options is not None:
             raise SensorError(f"--sensor {cls.name} takes no options. Leave out the colon and what follows it.")
         return [cls(device, clock) for device in devices]
 
     @classmethod
     def service_status(cls) -> str | None:
-        """What `doctor` says of a service that it needs, if that is installed. Raises SensorError if it is down."""
+        """Return a line for `doctor` on a service that the sensor needs, or None. Raises SensorError if it is down."""
         return None

@@ -12,32 +12,36 @@ from powerbench.sensors.sampler import Sampler
 QUIET_NS = round(0.3 * NS)
 """Only a window that opens so long after the last mark is polled. A loop of windows pays nothing."""
 _PAUSE_S = 0.001
-"""The time between rapid polls, in which others can use the driver."""
+"""Rapid polls are this far apart, so that others can use the driver between them."""
+_PERIODS_AFTER = 2.1
+"""Slower polls go on for this many of the counter's periods after a burst has settled, to see two more updates."""
 
 
 class BurstPoller:
-    """Follows one device's marks, and polls through the windows that may be bursts."""
+    """Follows the windows on one device, and polls its counter rapidly through those that may be short bursts."""
 
     def __init__(self, model: SensorModel, clock: Clock) -> None:
         self._clock = clock
         self._period_s = model.responses[Source.COUNTER].period_s
         self._settling_ns = round(model.responses[Source.BUFFER].settling_s * NS)
-        self._after_ns = self._settling_ns + round(2.1 * self._period_s * NS)
+        self._after_ns = self._settling_ns + round(_PERIODS_AFTER * self._period_s * NS)
         self._mark_ns = clock.now_ns() - QUIET_NS
         self._start_ns = self._rapid_until_ns = self._until_ns = 0
         self._depth = 0
 
     def opened(self, sampler: Sampler) -> None:
-        """Note that a window opens, and start to poll if it stands alone."""
-        last_ns, self._mark_ns = self._mark_ns, self._clock.now_ns()
+        """Note that a window opens now, and start to poll the counter if no other mark came just before it."""
+        last_ns = self._mark_ns
+        self._mark_ns = self._clock.now_ns()
         self._depth += 1
         if self._mark_ns - last_ns >= QUIET_NS:
-            self._start_ns, self._depth = self._mark_ns, 1
+            self._start_ns = self._mark_ns
+            self._depth = 1
             self._rapid_until_ns = self._until_ns = self._mark_ns + round(LONGEST_POLLED_S * NS)
             self._clock.repeat(lambda: self._poll(sampler))
 
     def followed(self, start_ns: int) -> None:
-        """Note that a window opened which does not stand alone."""
+        """Note that a window opened at `start_ns`, too soon after another mark to be polled."""
         self._mark_ns = max(self._mark_ns, start_ns)
         self._depth += 1
 
@@ -46,14 +50,16 @@ class BurstPoller:
         self._mark_ns = end_ns
         self._depth -= 1
         if self._depth == 0 and end_ns - self._start_ns <= LONGEST_POLLED_S * NS:
-            self._rapid_until_ns, self._until_ns = end_ns + self._settling_ns, end_ns + self._after_ns
+            self._rapid_until_ns = end_ns + self._settling_ns
+            self._until_ns = end_ns + self._after_ns
 
     def done_ns(self, start_ns: int, end_ns: int) -> int:
-        """When the last poll that bears on a window is made."""
+        """Return the time of the last poll that bears on a window, which is its end if it was not polled."""
         polled = self._start_ns <= start_ns and end_ns <= self._start_ns + LONGEST_POLLED_S * NS
         return end_ns + self._after_ns if polled else end_ns
 
     def _poll(self, sampler: Sampler) -> float | None:
+        """Read the counter once, and return the seconds until the next poll, or None if there is none."""
         sampler.refresh(Source.COUNTER)
         now_ns = self._clock.now_ns()
         if now_ns < self._rapid_until_ns:

@@ -1,4 +1,4 @@
-"""The NVIDIA cards that this process may use, and their state, found without starting CUDA in it."""
+"""Finds the NVIDIA cards that this process may use, and their state, without starting CUDA in it."""
 
 import json
 import re
@@ -16,15 +16,15 @@ from powerbench.sensors import cuda_order
 from powerbench.sensors.nvml_calls import ask, error_code, handle_of, handles, optional, pynvml, uuid_of
 
 _CORRECTED, _UNCORRECTED, _LIFETIME = 0, 1, 1
-_LOST = (15, 999)
-"""NVML's errors "GPU is lost" and "Unknown Error"."""
+_LOST_ERRORS = (15, 999)
+"""These are NVML's errors "GPU is lost" and "Unknown Error"."""
 _UNNAMED = "NVIDIA GPU"
 _GROUP_LIMIT = 1024
-"""The threads in a block, on every card that CUDA 12 runs on."""
+"""A block may have this many threads, on every card that CUDA 12 runs on."""
 
 
 def visible_cards(environment: Mapping[str, str]) -> list[Device]:
-    """The cards that CUDA_VISIBLE_DEVICES leaves, in its order, which NVML ignores; without it, all in PCI order."""
+    """Return the cards that CUDA_VISIBLE_DEVICES leaves, in its order, or without it all cards in PCI order."""
     cards, incomplete = nvml_cards()
     wanted = environment.get("CUDA_VISIBLE_DEVICES")
     # CUDA counts the fastest card first unless told otherwise, and only it knows which that is.
@@ -33,42 +33,45 @@ def visible_cards(environment: Mapping[str, str]) -> list[Device]:
         and re.match(r"\s*\d", wanted or "") is not None
         and environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
     )
-    if (not cards or incomplete or counted_by_cuda) and (seen := _ask_cuda(environment)) is not None:
-        return [_join(entry, cards) for entry in seen]
+    if not cards or incomplete or counted_by_cuda:
+        cuda_devices = _ask_cuda(environment)
+        if cuda_devices is not None:
+            return [_card_behind(entry, cards) for entry in cuda_devices]
     return select_visible(cards, environment)
 
 
 def nvml_cards() -> tuple[list[Device], bool]:
-    """Every card that NVML can open, and whether CUDA must add to that: MIG slices, or what NVML failed to tell."""
+    """Return every card that NVML can open, and whether CUDA must add MIG slices or what NVML failed to tell."""
     try:
         opened = handles()
     except SensorError:
         return [], False
-    cards = [card for card in map(_card, opened) if card.uuid]
+    cards = [card for card in map(_describe_card, opened) if card.uuid]
     split = any((ask("DeviceGetMigMode", handle) or [0])[0] == 1 for handle in opened)
     unknown = len(cards) < len(opened) or any(card.name == _UNNAMED or card.capability is None for card in cards)
     return cards, split or unknown
 
 
 def lost_cards() -> list[int]:
-    """The indices of the cards that have fallen off the bus. NVML counts them, and tells nothing else of them."""
+    """Return the indices of the cards that have fallen off the bus. NVML counts them, and tells nothing else."""
     lost = []
     for index in range(ask("DeviceGetCount") or 0):
         try:
             pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(index))
         except Exception as error:
-            if error_code(error) in _LOST:
+            if error_code(error) in _LOST_ERRORS:
                 lost.append(index)
     return lost
 
 
-def _card(handle: Any) -> Device:
+def _describe_card(handle: Any) -> Device:
+    """Return what NVML tells of the card behind a handle."""
     capability = ask("DeviceGetCudaComputeCapability", handle)
     return Device(
-        ask("DeviceGetName", handle) or _UNNAMED,
-        "gpu",
-        uuid_of(handle),
-        pci_address(optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId) or ""),
+        name=ask("DeviceGetName", handle) or _UNNAMED,
+        kind="gpu",
+        uuid=uuid_of(handle),
+        pci=pci_address(optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId) or ""),
         capability=capability and 10 * capability[0] + capability[1],
         memory_bytes=optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total),
         lanes=ask("DeviceGetNumGpuCores", handle),
@@ -77,8 +80,12 @@ def _card(handle: Any) -> Device:
 
 
 def select_visible(cards: list[Device], environment: Mapping[str, str]) -> list[Device]:
-    """Apply CUDA_VISIBLE_DEVICES: indices or UUID prefixes, up to the first that is invalid; a repeat hides all."""
-    if (wanted := environment.get("CUDA_VISIBLE_DEVICES")) is None:
+    """Return the cards that CUDA_VISIBLE_DEVICES names, by index or by the start of a UUID.
+
+    As in CUDA, the list ends at its first invalid entry, and a card that is named twice hides them all.
+    """
+    wanted = environment.get("CUDA_VISIBLE_DEVICES")
+    if wanted is None:
         return cards
     chosen: list[Device] = []
     for entry in map(str.strip, wanted.split(",")):
@@ -95,23 +102,25 @@ def select_visible(cards: list[Device], environment: Mapping[str, str]) -> list[
 
 
 def memory_errors(uuid: str) -> dict[str, int]:
-    """A card's counts of memory errors, over its lifetime. A count that it does not keep is left out."""
+    """Return a card's lifetime counts of memory errors and remapped rows, without those that it does not keep."""
     handle = handle_of(uuid)
     counts = {
         name: ask("DeviceGetTotalEccErrors", handle, kind, _LIFETIME)
         for name, kind in (("corrected", _CORRECTED), ("uncorrected", _UNCORRECTED))
     }
-    if rows := ask("DeviceGetRemappedRows", handle):
+    rows = ask("DeviceGetRemappedRows", handle)
+    if rows:
         counts |= {"remapped_rows": rows[0] + rows[1], "remap_pending": rows[2], "remap_failed": rows[3]}
     return {name: int(count) for name, count in counts.items() if count is not None}
 
 
 def utilization(uuid: str) -> int:
-    """How busy a card is, in percent. It shows work whose process a container hides."""
+    """Return how busy a card is, in percent. This shows work whose process a container hides."""
     return int(optional(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle_of(uuid)).gpu) or 0)
 
 
 def _ask_cuda(environment: Mapping[str, str]) -> list[dict[str, Any]] | None:
+    """Return the devices that CUDA sees under an environment, asked in a child process, or None if that fails."""
     if cuda_driver_version() is None:
         return None
     try:
@@ -125,9 +134,10 @@ def _ask_cuda(environment: Mapping[str, str]) -> list[dict[str, Any]] | None:
         return None
 
 
-def _join(entry: dict[str, Any], cards: list[Device]) -> Device:
-    """The card that one of CUDA's devices is, or is a MIG slice of. CUDA fills in what NVML did not tell."""
-    uuid, pci = f"GPU-{entry['uuid']}", pci_address(entry["pci"])
+def _card_behind(entry: dict[str, Any], cards: list[Device]) -> Device:
+    """Return the card that one of CUDA's devices is, or is a MIG slice of, with any gaps filled in from CUDA."""
+    uuid = f"GPU-{entry['uuid']}"
+    pci = pci_address(entry["pci"])
     same = [card for card in cards if card.uuid == uuid]
     slices = [replace(card, mig_uuid=uuid, memory_bytes=None) for card in cards if pci and card.pci == pci]
     card = next(iter(same + slices), Device(_UNNAMED, "gpu", uuid, group_limit=_GROUP_LIMIT))

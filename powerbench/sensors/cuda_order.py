@@ -9,11 +9,13 @@ import sys
 import uuid
 
 MARK = "CUDA devices: "
+"""This comes before the JSON, to tell it from any lines that the driver prints."""
 _MAJOR, _MINOR = 75, 76
-"""CUDA's names for the two parts of a compute capability."""
+"""These are CUDA's attribute numbers for the two parts of a compute capability."""
 
 
 def _devices(library: str) -> list[dict[str, object]]:
+    """Start CUDA, and return each device's name, PCI address, UUID and compute capability, in CUDA's order."""
     cuda = ctypes.CDLL(library)
     count = ctypes.c_int()
     if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):

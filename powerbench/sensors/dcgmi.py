@@ -1,4 +1,4 @@
-"""NVIDIA cards, through `dcgmi dmon`."""
+"""Reads NVIDIA cards through `dcgmi dmon`."""
 
 import shutil
 import time
@@ -21,24 +21,25 @@ STUDY_FIELDS = (
     *(100, 101, 112, 140, 150, 155, 156, 190, 191, 203, 204, 206, 207, 210, 211),
     *(*range(240, 248), 252, *range(1001, 1013)),
 )
-"""The fields that Gregersen, Patel and Choukse logged."""
+"""These are the fields that Gregersen, Patel and Choukse logged."""
 _POWER, _INSTANT_POWER = 155, 157
 _MOST_FIELDS = 127
 _PROFILING = range(1001, 1100)
 _VIOLATIONS_NS = {"pviol", "tviol", "sbvio", "blvio", "luvio", "rviol", "tapcv", "tapbc"}
-_LARGEST = 9e15
-"""A run stores thousandths in 64 bits."""
+_LARGEST_VALUE = 9e15
+"""Larger values are left out, since a run stores thousandths in 64 bits."""
 _FIRST_VALUES_S = 3.0
+"""DCGM is given this long to tell a GPU's power for the first time."""
 
 
 class DcgmiSensor(Sensor):
-    """One GPU's share of a stream. NVML, where it answers, adds the limit and the count of processes."""
+    """Reads one GPU's rows from a shared `dcgmi dmon`. NVML, where it answers, adds the limit and the processes."""
 
     name = "dcgmi"
     on_request = True
     model = SensorModel(
         {
-            # NVML's sources, which DCGM samples and dcgmi prints, each every 100 ms or slower and at its own phase.
+            # DCGM samples NVML's sources and dcgmi prints them, each every 100 ms or slower and at its own phase.
             Source.COUNTER: Response(period_s=1.0, window_s=1.0, smoothing_s=0.013, delay_s=0.1, edge_error_s=0.1),
             Source.AVERAGE: Response(period_s=0.1, window_s=1.0, smoothing_s=0.013, delay_s=0.105, edge_error_s=0.08),
             Source.INSTANT: Response(period_s=0.1, window_s=0.0, smoothing_s=0.013, delay_s=0.108, edge_error_s=0.08),
@@ -46,8 +47,8 @@ class DcgmiSensor(Sensor):
         timing="relayed",
     )
 
-    def __init__(self, device: Device, identity: str, stream: DmonStream, clock: Clock, seen: SensorInfo) -> None:
-        self._identity = identity
+    def __init__(self, device: Device, gpu_id: str, stream: DmonStream, clock: Clock, granted: SensorInfo) -> None:
+        self._gpu_id = gpu_id
         self._stream = stream
         self._clock = clock
         self._last_ns: int | None = None
@@ -61,7 +62,8 @@ class DcgmiSensor(Sensor):
             "powinst": (Channel.INSTANT_W, 1.0),
         }
         own = device.sensor if device.sensor and device.has_nvml_power else SensorInfo("", ())
-        tags, note = seen.columns, seen.note
+        tags = granted.columns
+        note = granted.note
         if is_superchip(device) or own.note == MODULE_NOTE or own.scope == "module":
             # TOTEC is NVML's counter, and is stored as a plain column.
             del self._channels["totec"]
@@ -81,30 +83,34 @@ class DcgmiSensor(Sensor):
             sources=sources,
             scope="board",
             note=note,
-            fields=seen.fields,
+            fields=granted.fields,
             columns=columns,
             facts=NVML_FACTS,
         )
 
     def read(self, source: Source) -> list[Reading]:
-        """Read the rows that have arrived. Its source of power gives every field."""
+        """Return every field of the rows that have arrived, or for the source of processes, their count from NVML."""
         if source is Source.PROCESSES and self._nvml is not None:
             return self._nvml.read(source)
-        rows, readings = self._stream.take(self._identity), list[Reading]()
+        rows = self._stream.take(self._gpu_id)
+        readings: list[Reading] = []
         for t_ns in [t_ns for t_ns, _ in rows] or [self._clock.now_ns()]:
-            if (silent_s := (t_ns - (self._last_ns or t_ns)) / NS) > STALL_S:
+            silent_s = (t_ns - (self._last_ns or t_ns)) / NS
+            if silent_s > STALL_S:
                 readings.append((t_ns, Channel.DCGMI_SILENT_S, silent_s))
-            self._last_ns = t_ns if rows else self._last_ns
+            if rows:
+                self._last_ns = t_ns
         for t_ns, values in rows:
             known = ((*self._channels[tag], value) for tag, value in values.items() if tag in self._channels)
             readings += [
-                (t_ns, number, value * scale) for number, scale, value in known if abs(value * scale) < _LARGEST
+                (t_ns, number, value * scale) for number, scale, value in known if abs(value * scale) < _LARGEST_VALUE
             ]
         return readings
 
     def close(self) -> None:
+        """Release this GPU from the stream. dcgmi is killed once no GPU uses it."""
         self._last_ns = None
-        self._stream.release(self._identity)
+        self._stream.release(self._gpu_id)
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
@@ -112,31 +118,35 @@ class DcgmiSensor(Sensor):
 
     @classmethod
     def devices(cls, environment: Mapping[str, str]) -> list[Device]:
-        """DCGM's GPUs where NVML lists none, as in a container that reaches the host engine and no driver."""
+        """Return DCGM's GPUs if NVML lists none, as in a container that reaches the host engine and no driver."""
         return [] if nvml_cards()[0] else select_visible(list(dcgm_gpus().values()), environment)
 
     @classmethod
     def open_all(cls, devices: Sequence[Device], clock: Clock, options: str | None) -> list[Sensor]:
         """Open sensors that share one dcgmi. A short one runs first, to learn which fields DCGM grants."""
         fields = STUDY_FIELDS if options is None else _parse_fields(options)
-        known = {gpu.uuid: identity for identity, gpu in dcgm_gpus().items()}
+        known = {gpu.uuid: gpu_id for gpu_id, gpu in dcgm_gpus().items()}
         for device in devices:
             if device.uuid not in known:
                 raise SensorError(f"DCGM does not list {device.name} ({device.uuid}). See `dcgmi discovery -l`.")
-        ids, note = [known[device.uuid] for device in devices], None
+        ids = [known[device.uuid] for device in devices]
+        note = None
         try:
             tags = _probe_tags(ids, fields, clock)
         except SensorLostError as refusal:
             plain = tuple(field for field in fields if field not in _PROFILING)
             if plain == fields or "error" not in str(refusal).lower():
                 raise
-            fields, tags = plain, _probe_tags(ids, plain, clock)
+            fields = plain
+            tags = _probe_tags(ids, fields, clock)
             note = f"DCGM refused its profiling fields, so they are not recorded: {refusal}"
-        seen, stream = SensorInfo(cls.name, (), note=note, fields=fields, columns=tags), DmonStream(ids, fields, clock)
-        return [cls(device, known[device.uuid], stream, clock, seen) for device in devices]
+        granted = SensorInfo(cls.name, (), note=note, fields=fields, columns=tags)
+        stream = DmonStream(ids, fields, clock)
+        return [cls(device, known[device.uuid], stream, clock, granted) for device in devices]
 
     @classmethod
     def service_status(cls) -> str | None:
+        """Return how many GPUs DCGM's host engine lists, or None without dcgmi. Raises SensorError if it is down."""
         try:
             return shutil.which("dcgmi") and f"its host engine lists {len(dcgm_gpus())} GPUs, for `--sensor dcgmi`"
         except SensorError as error:
@@ -144,27 +154,28 @@ class DcgmiSensor(Sensor):
 
 
 def _parse_fields(text: str) -> tuple[int, ...]:
-    """The field ids in a user's list, with power added if it is not there."""
+    """Return the DCGM field ids in a user's list, with power added if it is not there."""
     ids = text.replace(",", " ").split()
-    if not 0 < len(ids) <= _MOST_FIELDS or not all(each.isdecimal() and len(each) < 6 for each in ids):
+    if not 0 < len(ids) <= _MOST_FIELDS or not all(field_id.isdecimal() and len(field_id) < 6 for field_id in ids):
         raise SensorError(f"give up to {_MOST_FIELDS} field ids from `dcgmi dmon -l`, as in --sensor dcgmi:155,156")
     fields = tuple(dict.fromkeys(map(int, ids)))
     return fields if {_POWER, _INSTANT_POWER}.intersection(fields) else (*fields, _POWER)
 
 
 def _probe_tags(ids: list[str], fields: tuple[int, ...], clock: Clock) -> tuple[str, ...]:
-    """The tags of the fields, once every GPU has told its power. Its first rows are often empty."""
+    """Run dcgmi until every GPU has told its power, and return the tags of the fields. First rows are often empty."""
     stream = DmonStream(ids, fields, clock)
     try:
-        for identity in ids:
-            rows, deadline_ns = stream.take(identity), clock.now_ns() + _FIRST_VALUES_S * NS
+        for gpu_id in ids:
+            rows = stream.take(gpu_id)
+            deadline_ns = clock.now_ns() + _FIRST_VALUES_S * NS
             while not any(values.keys() & {"power", "powinst"} for _, values in rows):
                 if clock.now_ns() > deadline_ns:
-                    raise SensorError(f"DCGM gives no power for its GPU {identity}. See `dcgmi dmon -e 155`.")
+                    raise SensorError(f"DCGM gives no power for its GPU {gpu_id}. See `dcgmi dmon -e 155`.")
                 time.sleep(0.02)
-                rows = stream.take(identity)
+                rows = stream.take(gpu_id)
     finally:
-        for identity in ids:
-            stream.release(identity)
+        for gpu_id in ids:
+            stream.release(gpu_id)
     assert stream.header is not None
     return stream.header.tags

@@ -1,4 +1,4 @@
-"""How busy a card is, from NVML's performance monitor. Hopper and later cards have one."""
+"""Reads how busy a card is from NVML's performance monitor (GPM), which Hopper and later cards have."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ _APART_NS = 101_000_000
 """NVML compares only samples that are over 100 ms apart."""
 
 
-class Gpm:
-    """A card's performance monitor. Its two samples are never freed, since a stopped sampler may be in the driver."""
+class PerformanceMonitor:
+    """Reads one card's activities. Its two samples are never freed, since a stopped sampler may be in the driver."""
 
     def __init__(self, handle: Any, clock: Clock) -> None:
         self._handle = handle
@@ -22,12 +22,14 @@ class Gpm:
 
     @alone_in("GPM")
     def is_supported(self) -> bool:
+        """Return whether the card has a performance monitor."""
         return bool(pynvml.nvmlGpmQueryDeviceSupport(self._handle).isSupportedDevice)
 
     @alone_in("GPM")
     def read(self) -> list[Reading]:
-        """The means since the last reading. Nothing on the first call, or too soon after the last."""
-        before_ns, now_ns = self._sampled_ns, self._clock.now_ns()
+        """Return the mean activities since the last call, or nothing on the first call or too soon after the last."""
+        before_ns = self._sampled_ns
+        now_ns = self._clock.now_ns()
         if before_ns is not None and now_ns - before_ns < _APART_NS:
             return []
         self._samples = self._samples[::-1] or [pynvml.nvmlGpmSampleAlloc() for _ in range(2)]
@@ -37,10 +39,11 @@ class Gpm:
         if before_ns is None:
             return []
         request = pynvml.c_nvmlGpmMetricsGet_t()
-        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+        request.version = pynvml.NVML_GPM_METRICS_GET_VERSION
+        request.numMetrics = len(_METRICS)
         request.sample1, request.sample2 = self._samples
-        for at, number in enumerate(_METRICS.values()):
-            request.metrics[at].metricId = number
+        for index, metric_id in enumerate(_METRICS.values()):
+            request.metrics[index].metricId = metric_id
         return [
             (now_ns, channel, min(metric.value / 100, 1.0))
             for channel, metric in zip(_METRICS, pynvml.nvmlGpmMetricsGet(request).metrics, strict=False)
@@ -48,4 +51,5 @@ class Gpm:
         ]
 
     def restart(self) -> None:
+        """Forget the last sample, so that the next mean does not span a time in which nothing was read."""
         self._sampled_ns = None

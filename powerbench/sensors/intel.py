@@ -1,4 +1,4 @@
-"""Intel's discrete GPUs, through the hardware monitor of i915 or xe."""
+"""Reads Intel's discrete GPUs through the hardware monitor of i915 or xe."""
 
 from powerbench.core.clock import Clock
 from powerbench.core.device import Device, SensorInfo, Source
@@ -7,7 +7,7 @@ from powerbench.sensors import sysfs
 
 
 class I915Sensor(sysfs.HwmonSensor):
-    """The energy counter of a GPU that i915 drives."""
+    """Reads the energy counter of a GPU that i915 drives."""
 
     name, vendor = "i915", "Intel"
 
@@ -26,6 +26,6 @@ class I915Sensor(sysfs.HwmonSensor):
 
 
 class XeSensor(I915Sensor):
-    """The same under xe, which counts the card, its package or both. The card's counter includes the package's."""
+    """Reads the energy counter of a GPU that xe drives: the whole card's, or else its package's."""
 
     name = "xe"

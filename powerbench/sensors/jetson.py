@@ -1,4 +1,4 @@
-"""Jetson modules, through their INA3221 monitors."""
+"""Reads Jetson modules through their INA3221 monitors."""
 
 from powerbench.core.clock import Clock
 from powerbench.core.device import Device, SensorInfo, Source
@@ -10,12 +10,12 @@ _TOTAL_RAILS = (
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),
     ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"),
 )
-"""Rails that do not overlap: the input of a Nano or an NX, and the supplies of an AGX Orin and an AGX Xavier."""
+"""Each set of rails sums to a whole module: that of a Nano or an NX, of an AGX Orin, and of an AGX Xavier."""
 _NOT_ON_A_BUS = (None, "0000:00:00.0")
 
 
 class JetsonSensor(sysfs.SysfsSensor):
-    """The power of a Jetson's whole module, for its GPU and for its CPU."""
+    """Reads the power of a Jetson's whole module, as the sensor of both its GPU and its CPU."""
 
     name = "jetson"
 
@@ -31,8 +31,8 @@ class JetsonSensor(sysfs.SysfsSensor):
         }
         whole = next((names for names in _TOTAL_RAILS if rails.keys() >= set(names)), None)
         if whole is None:
-            found = ", ".join(filter(None, rails)) or "none"
-            raise UnsupportedSensorError(f"this Jetson's rails are not known: {found}")
+            labels = ", ".join(filter(None, rails)) or "none"
+            raise UnsupportedSensorError(f"this Jetson's rails are not known: {labels}")
         note = f"The sensor counts the whole module, CPU and memory included: {' + '.join(whole)}."
         polls = [rails[name] for name in whole]
         info = SensorInfo(self.name, (Source.INSTANT,), "module", note=note)

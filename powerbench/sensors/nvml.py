@@ -1,4 +1,4 @@
-"""NVIDIA cards, through NVML. NVML opens no CUDA context."""
+"""Reads NVIDIA cards through NVML, which opens no CUDA context."""
 
 import re
 from collections.abc import Callable
@@ -12,14 +12,20 @@ from powerbench.core.response import slow_period_s
 from powerbench.core.trace import Channel, Reading
 from powerbench.sensors import nvml_calls
 from powerbench.sensors.base import Sensor
-from powerbench.sensors.gpm import Gpm
+from powerbench.sensors.gpm import PerformanceMonitor
 from powerbench.sensors.nvml_calls import alone_in, ask, optional, pynvml
 
+# These are NVML's field ids, and the scopes of a field.
 _MEMORY_TEMP, _AVERAGE_POWER, _INSTANT_POWER = 82, 185, 186
 _BOARD, _MODULE, _MEMORY = 0, 1, 2
+# These are NVML's numbers for a kind of sample, two clocks and a temperature sensor.
+_POWER_SAMPLES = 0
+_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_DIE = 0
 _WALL_CLOCK_STEP_NS = 2_000_000
-_POWER_SAMPLES, _SM_CLOCK, _MEMORY_CLOCK, _DIE = 0, 1, 2, 0
+"""The wall clock has been stepped if its offset from ours changes by more than this between two reads."""
 _LEAST_CPU_W = 10.0
+"""A module holds a CPU if it draws this much more than its GPU."""
 MODULE_NOTE = (
     "The figures cover the GPU alone, and not the CPU on its module. The energy counter covers both, so it is not used."
 )
@@ -32,7 +38,7 @@ _UNSUPPORTED_CURE = (
 
 
 def is_superchip(device: Device) -> bool:
-    """Whether its name is that of a GPU on one module with a Grace CPU, such as a GH200 or a GB200."""
+    """Return whether a card's name is that of a GPU on one module with a Grace CPU, such as a GH200 or a GB200."""
     return re.search(r"\bG[HB][23]00\b", device.name) is not None
 
 
@@ -47,7 +53,7 @@ class NvmlSensor(Sensor):
         self._clock = clock
         self._last_sample_us = 0
         self._offset_ns = wall_offset_ns(clock)
-        self._gpm = Gpm(self._handle, clock)
+        self._gpm = PerformanceMonitor(self._handle, clock)
         self._polls = self._working_polls(device.capability)
         self.info = self._describe(device)
 
@@ -57,6 +63,7 @@ class NvmlSensor(Sensor):
 
     @classmethod
     def service_status(cls) -> str | None:
+        """Raise SensorError if the `pynvml` module is not nvidia-ml-py's. NVML has no service to report on."""
         nvml_calls.check_package()
         return None
 
@@ -67,9 +74,11 @@ class NvmlSensor(Sensor):
             raise SensorError(f"NVML could not read the {source} source: {error}") from error
 
     def close(self) -> None:
+        """Restart the performance monitor, so that its next mean does not span the time until the next read."""
         self._gpm.restart()
 
     def _read(self, source: Source) -> list[Reading]:
+        """Return one source's readings, and let any of NVML's exceptions through."""
         if source is Source.ACTIVITY:
             return self._gpm.read()
         if source is Source.BUFFER:
@@ -82,11 +91,13 @@ class NvmlSensor(Sensor):
         now_ns = self._clock.now_ns()
         if source is Source.STATUS:
             values = [(channel, optional(poll)) for channel, poll in self._polls[source]]
-            if readings := [(now_ns, channel, value) for channel, value in values if value is not None]:
+            readings = [(now_ns, channel, value) for channel, value in values if value is not None]
+            if readings:
                 return list(readings)
         return [(now_ns, channel, poll()) for channel, poll in self._polls[source]]
 
     def _new_samples(self) -> list[Reading]:
+        """Return the power samples that have entered the driver's buffer since the last call, on our clock."""
         offset_ns = wall_offset_ns(self._clock)
         stepped = abs(offset_ns - self._offset_ns) > _WALL_CLOCK_STEP_NS
         self._offset_ns = offset_ns
@@ -110,27 +121,30 @@ class NvmlSensor(Sensor):
                 readings.append((stamp_us * 1000 - offset_ns, Channel.SAMPLE_W, sample.sampleValue.uiVal / 1000))
         return readings
 
-    def _field(self, field: int, scope: int, per_unit: int) -> float:
+    def _read_field(self, field: int, scope: int, per_unit: int) -> float:
+        """Return one of NVML's field values for a scope, divided by `per_unit`."""
         with alone_in("fields"):
             (answer,) = pynvml.nvmlDeviceGetFieldValues(self._handle, [(field, scope)])
         if answer.nvmlReturn != pynvml.NVML_SUCCESS:
             raise pynvml.NVMLError(answer.nvmlReturn)
         return float(answer.value.uiVal / per_unit)
 
-    def _call(self, name: str, *arguments: int) -> Callable[[], Any]:
-        """A poll of `nvmlDeviceGet<name>`, which need not exist."""
+    def _poll_of(self, name: str, *arguments: int) -> Callable[[], Any]:
+        """Return a function that calls `nvmlDeviceGet<name>` on this card. That call need not exist."""
         return lambda: getattr(pynvml, f"nvmlDeviceGet{name}")(self._handle, *arguments)
 
     def _usage_w(self) -> float:
+        """Return the power from NVML's plain call, which nvidia-smi shows as `power.draw`."""
         return float(pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000)
 
-    def _processes(self, version: str) -> float:
-        return len(self._call(f"ComputeRunningProcesses{version}")())
+    def _process_count(self, version: str) -> float:
+        """Return the number of processes with a compute context, from one version of NVML's call."""
+        return len(self._poll_of(f"ComputeRunningProcesses{version}")())
 
     def _working_polls(self, capability: int | None) -> dict[Source, list[tuple[Channel, Callable[[], float]]]]:
-        """For each polled channel, the first way to read it that answers."""
-        average_w: list[Callable[[], float]] = [partial(self._field, _AVERAGE_POWER, _BOARD, 1000)]
-        instant_w: list[Callable[[], float]] = [partial(self._field, _INSTANT_POWER, _BOARD, 1000)]
+        """Return each polled source's channels, each with the first way to read it that answers."""
+        average_w: list[Callable[[], float]] = [partial(self._read_field, _AVERAGE_POWER, _BOARD, 1000)]
+        instant_w: list[Callable[[], float]] = [partial(self._read_field, _INSTANT_POWER, _BOARD, 1000)]
         # GetPowerUsage is a one-second average on Ampere (except GA100) and later, and instant before.
         if capability is None:
             average_w.append(self._usage_w)
@@ -138,9 +152,9 @@ class NvmlSensor(Sensor):
             average_w.insert(0, self._usage_w)
         else:
             instant_w.append(self._usage_w)
-        call = self._call
+        call = self._poll_of
         reasons = [call("CurrentClocksEventReasons"), call("CurrentClocksThrottleReasons")]
-        ways: list[tuple[Source, Channel, list[Callable[[], float]]]] = [
+        candidates_by_channel: list[tuple[Source, Channel, list[Callable[[], float]]]] = [
             (Source.AVERAGE, Channel.AVERAGE_W, average_w),
             (Source.INSTANT, Channel.INSTANT_W, instant_w),
             (Source.STATUS, Channel.SM_MHZ, [call("ClockInfo", _SM_CLOCK)]),
@@ -148,27 +162,30 @@ class NvmlSensor(Sensor):
             (Source.STATUS, Channel.TEMP_C, [call("Temperature", _DIE), call("TemperatureV", _DIE)]),
             (Source.STATUS, Channel.EVENT_REASONS, reasons),
             (Source.STATUS, Channel.POWER_LIMIT_W, [lambda: call("EnforcedPowerLimit")() / 1000]),
-            (Source.STATUS, Channel.MEMORY_W, [partial(self._field, _AVERAGE_POWER, _MEMORY, 1000)]),
-            (Source.STATUS, Channel.MEMORY_TEMP_C, [partial(self._field, _MEMORY_TEMP, _BOARD, 1)]),
-            (Source.PROCESSES, Channel.PROCESSES, [partial(self._processes, version) for version in ("", "_v2")]),
+            (Source.STATUS, Channel.MEMORY_W, [partial(self._read_field, _AVERAGE_POWER, _MEMORY, 1000)]),
+            (Source.STATUS, Channel.MEMORY_TEMP_C, [partial(self._read_field, _MEMORY_TEMP, _BOARD, 1)]),
+            (Source.PROCESSES, Channel.PROCESSES, [partial(self._process_count, version) for version in ("", "_v2")]),
         ]
         polls: dict[Source, list[tuple[Channel, Callable[[], float]]]] = {}
-        for source, channel, candidates in ways:
+        for source, channel, candidates in candidates_by_channel:
             poll = next((poll for poll in candidates if optional(poll) is not None), None)
             if poll is not None:
                 polls.setdefault(source, []).append((channel, poll))
         return polls
 
     def _describe(self, device: Device) -> SensorInfo:
+        """Probe the card's sources, and return the sensor's description. Raises SensorError if none tells power."""
         handle = self._handle
         sources = set(self._polls)
-        if samples := optional(self._new_samples):
+        samples = optional(self._new_samples)
+        if samples:
             sources.add(Source.BUFFER)
         self._last_sample_us = 0
         if optional(self._gpm.is_supported):
             sources.add(Source.ACTIVITY)
         # On a module the counter alone includes the CPU. The GPU's own power wins, as two GPUs may share a module.
-        on_module, has_power = is_superchip(device) or self._module_draws_more(), not sources.isdisjoint(POWER_SOURCES)
+        on_module = is_superchip(device) or self._module_draws_more()
+        has_power = not sources.isdisjoint(POWER_SOURCES)
         if not (on_module and has_power) and optional(partial(self._read, Source.COUNTER)):
             sources.add(Source.COUNTER)
         elif not has_power:
@@ -193,13 +210,15 @@ class NvmlSensor(Sensor):
         )
 
     def _module_draws_more(self) -> bool:
-        """Whether NVML reports a module that holds more than the GPU."""
+        """Return whether NVML reports a module that draws clearly more than the GPU, and so holds a CPU too."""
         for field in (_INSTANT_POWER, _AVERAGE_POWER):
-            if module_w := optional(partial(self._field, field, _MODULE, 1000)):
-                return bool(module_w > (optional(partial(self._field, field, _BOARD, 1000)) or 0) + _LEAST_CPU_W)
+            module_w = optional(partial(self._read_field, field, _MODULE, 1000))
+            if module_w:
+                return bool(module_w > (optional(partial(self._read_field, field, _BOARD, 1000)) or 0) + _LEAST_CPU_W)
         return False
 
     def _why_no_power(self) -> SensorError:
+        """Return the error for a card that gave no power: it is either unreadable or not supported."""
         try:
             self._usage_w()
         except Exception as error:

@@ -29,35 +29,38 @@ UNREADABLE_CURE = (
     "add `utility` to NVIDIA_DRIVER_CAPABILITIES."
 )
 _STUCK_S = 0.5
+"""A call that has held its lock for this long is taken to be stuck in the driver."""
 
 
 @dataclass
-class _Turn:
+class _TimedLock:
+    """A lock that remembers when it was last taken."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     taken_s: float = 0.0
 
 
-_TURNS: dict[str, _Turn] = {}
+_LOCKS: dict[str, _TimedLock] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_TURNS.clear)
+    os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 @contextmanager
 def alone_in(part: str) -> Iterator[None]:
-    """Keeps the process's other threads out of a part of NVML.
+    """Keep the process's other threads out of a part of NVML while the block runs.
 
     NVML is said to be thread-safe. But two threads in GPM crash the process, even on different cards, and two that
     read fields can get errors. A card whose call is stuck must not hold up the others, so they go without that part.
     """
-    turn = _TURNS.get(part) or _TURNS.setdefault(part, _Turn())
-    while not turn.lock.acquire(timeout=0.01):
-        if time.monotonic() - turn.taken_s > _STUCK_S:
+    guard = _LOCKS.get(part) or _LOCKS.setdefault(part, _TimedLock())
+    while not guard.lock.acquire(timeout=0.01):
+        if time.monotonic() - guard.taken_s > _STUCK_S:
             raise SensorError(f"another call for {part} is stuck in the driver")
     try:
-        turn.taken_s = time.monotonic()
+        guard.taken_s = time.monotonic()
         yield
     finally:
-        turn.lock.release()
+        guard.lock.release()
 
 
 def check_package() -> None:
@@ -71,6 +74,7 @@ def check_package() -> None:
 
 
 def start_nvml() -> None:
+    """Initialize NVML. Raises SensorError, with its cure, if that fails."""
     if pynvml is None:
         check_package()
     try:
@@ -80,12 +84,12 @@ def start_nvml() -> None:
 
 
 def ask(function: str, *arguments: object) -> Any:
-    """The answer of NVML's `nvml<function>`, or None if it gives none."""
+    """Call NVML's `nvml<function>` and return its answer, or None if it is missing or fails."""
     return optional(lambda: getattr(pynvml, f"nvml{function}")(*arguments))
 
 
 def optional(call: Callable[[], Any]) -> Any:
-    """The value of a function that uses NVML, or None if it fails. Text comes back decoded and printable."""
+    """Call a function that uses NVML and return its value, or None if it fails. Text is decoded and made printable."""
     try:
         answer = call()
     except Exception:
@@ -95,25 +99,28 @@ def optional(call: Callable[[], Any]) -> Any:
 
 
 def error_code(error: Exception) -> int | None:
+    """Return NVML's error number from an exception, or None if it has none."""
     return getattr(error, "value", None)
 
 
 def handles() -> list[Any]:
-    """The handle of every card that NVML can open, in PCI order."""
+    """Return the handle of every card that NVML can open, in PCI order."""
     start_nvml()
-    found = (ask("DeviceGetHandleByIndex", index) for index in range(ask("DeviceGetCount") or 0))
-    return [handle for handle in found if handle is not None]
+    opened = (ask("DeviceGetHandleByIndex", index) for index in range(ask("DeviceGetCount") or 0))
+    return [handle for handle in opened if handle is not None]
 
 
 def uuid_of(handle: Any) -> str | None:
-    """A card's UUID, with the `GPU-` that a Jetson's NVML leaves out."""
+    """Return a card's UUID, with the `GPU-` that a Jetson's NVML leaves out, or None if NVML does not tell it."""
     uuid = ask("DeviceGetUUID", handle)
     return f"GPU-{uuid.removeprefix('GPU-')}" if uuid else None
 
 
 def handle_of(uuid: str) -> Any:
+    """Return NVML's handle for the card with this UUID. Raises SensorError if it cannot be opened."""
     start_nvml()
-    if (handle := ask("DeviceGetHandleByUUID", uuid)) is None:
+    handle = ask("DeviceGetHandleByUUID", uuid)
+    if handle is None:
         handle = next((handle for handle in handles() if uuid_of(handle) == uuid), None)
     if handle is None:
         raise SensorError(f"NVML cannot open {uuid}", UNREADABLE_CURE)

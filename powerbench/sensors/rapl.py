@@ -1,4 +1,4 @@
-"""Intel and AMD CPUs, through RAPL's zones in powercap."""
+"""Reads Intel and AMD CPUs through RAPL's zones in powercap."""
 
 import os
 from pathlib import Path
@@ -14,12 +14,13 @@ _PERMISSION_CURE = (
 )
 _NOTE = "RAPL counts the CPU packages, with everything that runs on them. It leaves out DRAM."
 _MOST_W = 1000.0
+"""No package draws more than this, which bounds how fast a counter can rise or wrap."""
 _MIRROR_LAG_S = 0.002
 """A counter rises about every millisecond, so two reads of it may be this much further apart than they seem."""
 
 
-class _Counter:
-    """An energy counter that adds the zones' and does not wrap. A call gives its joules since it was made.
+class _PackageCounter:
+    """Adds the counters of RAPL's zones into one that does not wrap. A call returns the joules since it was made.
 
     The dies of a package may each have a counter, as on Cascade Lake-AP, or all show the package's, as on AMD's.
     """
@@ -30,33 +31,35 @@ class _Counter:
         self._ranges_j = [sysfs.poll(zone / "max_energy_range_uj", 1e6)() for zone in zones]
         packages = [sysfs.text(zone / "name").partition("-die-")[0] for zone in zones]
         firsts = {die: packages.index(package) for die, package in enumerate(packages)}
-        self._last_j, mirrors = self._read({die: first for die, first in firsts.items() if die != first})
+        self._last_j, mirrors = self._read_zones({die: first for die, first in firsts.items() if die != first})
         self._mirrors = {die: firsts[die] for die in mirrors}
-        self._last_ns, self._total_j = clock.now_ns(), 0.0
+        self._last_ns = clock.now_ns()
+        self._total_j = 0.0
 
     def __call__(self) -> float:
-        now_j, mirrors = self._read(self._mirrors)
+        now_j, mirrors = self._read_zones(self._mirrors)
         now_ns = self._clock.now_ns()
-        for zone, (now, last, span) in enumerate(zip(now_j, self._last_j, self._ranges_j, strict=True)):
+        for zone, (zone_j, last_j, range_j) in enumerate(zip(now_j, self._last_j, self._ranges_j, strict=True)):
             if zone not in mirrors:
-                self._total_j += now - last + (span if now < last else 0.0)
+                self._total_j += zone_j - last_j + (range_j if zone_j < last_j else 0.0)
         if (now_ns - self._last_ns) / NS * _MOST_W > min(self._ranges_j):
             # It may have wrapped any number of times. A fall tells the analysis not to count across this.
             self._total_j = 0.0
-        self._last_j, self._last_ns = now_j, now_ns
+        self._last_j = now_j
+        self._last_ns = now_ns
         return self._total_j
 
-    def _read(self, pairs: dict[int, int]) -> tuple[list[float], set[int]]:
-        """Each zone's joules, and the zones among the keys of `pairs` that show the same count as their partner."""
+    def _read_zones(self, pairs: dict[int, int]) -> tuple[list[float], set[int]]:
+        """Return each zone's joules, and the zones among the keys of `pairs` that show their partner's count."""
         start_ns = self._clock.now_ns()
-        now_j = [ask() for ask in self._polls]
+        now_j = [poll() for poll in self._polls]
         slack_j = _MOST_W * ((self._clock.now_ns() - start_ns) / NS + _MIRROR_LAG_S)
         apart_j = {die: abs(now_j[die] - now_j[first]) for die, first in pairs.items()}
         return now_j, {die for die, joules in apart_j.items() if min(joules, self._ranges_j[die] - joules) <= slack_j}
 
 
 class RaplSensor(sysfs.SysfsSensor):
-    """The sum of a machine's CPU packages."""
+    """Reads the sum of the energy counters of a machine's CPU packages."""
 
     name = "rapl"
 
@@ -70,7 +73,7 @@ class RaplSensor(sysfs.SysfsSensor):
             if counter.exists() and not os.access(counter, os.R_OK):
                 raise SensorError(f"only root may read {counter}", _PERMISSION_CURE, "sensor-forbidden")
         info = SensorInfo(self.name, (Source.COUNTER,), "package", note=_NOTE)
-        super().__init__(info, clock, _Counter(packages, clock))
+        super().__init__(info, clock, _PackageCounter(packages, clock))
 
     @classmethod
     def can_read(cls, device: Device) -> bool:

@@ -1,4 +1,4 @@
-"""The table of sensors, and the choice among them."""
+"""Lists the kinds of sensor, and chooses among them for a device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,40 +23,43 @@ SENSORS: list[type[Sensor]] = [
 
 def open_sensor(device: Device, clock: Clock) -> Sensor:
     """Open the device's own sensor. Raises SensorError, which says why there is none."""
-    for kind in SENSORS:
-        if not kind.on_request and kind.can_read(device):
-            return kind(device, clock)
+    for sensor_class in SENSORS:
+        if not sensor_class.on_request and sensor_class.can_read(device):
+            return sensor_class(device, clock)
     raise UnsupportedSensorError("no sensor is known for it" if device.pci else "its PCI address is unknown")
 
 
 def open_sensors(devices: Sequence[Device], clock: Clock, wanted: str | None) -> Sequence[Sensor | None]:
-    """Open the sensor that --sensor names on each device, or by default its own. None for a simulated device."""
+    """Open the sensor that --sensor names on each device, or by default its own. A simulated device gets None."""
     if wanted is None:
         return [open_sensor(device, clock) if device.sensor and not device.simulated else None for device in devices]
     name, colon, options = (part.strip() for part in wanted.lower().partition(":"))
     for device in devices:
         offered = [device.sensor.name] if device.sensor else []
-        offered += [kind.name for kind in SENSORS if kind.on_request and kind.can_read(device)]
+        offered += [other.name for other in SENSORS if other.on_request and other.can_read(device)]
         if name not in offered:
             has = f"It has: {', '.join(offered)}." if offered else "It has no sensor."
             raise SensorError(
                 f"--sensor {wanted} cannot read {device.name}. {has} `powerbench doctor` lists the visible GPUs."
             )
-    kind = _named(name)
-    return kind.open_all(devices, clock, options if colon else None) if kind else [None for _ in devices]
+    sensor_class = _class_named(name)
+    if sensor_class is None:
+        return [None for _ in devices]
+    return sensor_class.open_all(devices, clock, options if colon else None)
 
 
 def requested_devices(wanted: str | None, environment: Mapping[str, str]) -> list[Device]:
-    """The devices that a sensor finds when --sensor asks for it."""
-    kind = _named((wanted or "").lower().partition(":")[0].strip())
-    return kind.devices(environment) if kind and kind.on_request else []
+    """Return the devices that the sensor named by --sensor finds, if it is one that is used only on request."""
+    sensor_class = _class_named((wanted or "").lower().partition(":")[0].strip())
+    return sensor_class.devices(environment) if sensor_class and sensor_class.on_request else []
 
 
 def stated_model(device: Device) -> SensorModel | None:
-    """The timings that the device's sensor states for itself."""
-    kind = _named(device.sensor.name) if device.sensor else None
-    return kind.model if kind else None
+    """Return the timings that a device's sensor states for itself, or None if they depend on the card."""
+    sensor_class = _class_named(device.sensor.name) if device.sensor else None
+    return sensor_class.model if sensor_class else None
 
 
-def _named(name: str) -> type[Sensor] | None:
-    return next((kind for kind in SENSORS if kind.name == name), None)
+def _class_named(name: str) -> type[Sensor] | None:
+    """Return the kind of sensor that has exactly this name, or None."""
+    return next((sensor_class for sensor_class in SENSORS if sensor_class.name == name), None)

@@ -1,4 +1,4 @@
-"""Which AMD GPUs ROCm lets a process use, found from the kernel's compute topology (KFD) without starting ROCm."""
+"""Finds which AMD GPUs ROCm lets a process use, from the kernel's compute topology and without starting ROCm."""
 
 import re
 from collections.abc import Mapping
@@ -19,26 +19,27 @@ class Agent:
 
 
 def agents() -> list[Agent | None]:
-    """The topology's GPUs in ROCm's order, with None for each that a cgroup or a container keeps from this process."""
+    """Return the topology's GPUs in ROCm's order, with None for any that a cgroup or a container hides from us."""
     nodes = sysfs.root().glob("class/kfd/kfd/topology/nodes/[0-9]*")
     render_nodes = sysfs.root().parent / "dev" / "dri"
-    found: list[Agent | None] = []
+    gpus: list[Agent | None] = []
     for node in sorted(nodes, key=lambda node: int(node.name)):
         values = {key: int(value) for key, value in re.findall(r"(\w+) (\d+)", sysfs.text(node / "properties"))}
         if values and not values.get("simd_count"):
             continue
-        minor, location = values.get("drm_render_minor"), values.get("location_id", 0)
+        minor = values.get("drm_render_minor")
+        location = values.get("location_id", 0)
         if not values or (minor and render_nodes.exists() and not (render_nodes / f"renderD{minor}").exists()):
-            found.append(None)
+            gpus.append(None)
         else:
             # A partition's number stands in the bits of the PCI function, or above those of the bus.
             pci = f"{values.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"
-            found.append(Agent(pci, values.get("unique_id", 0)))
-    return found
+            gpus.append(Agent(pci, values.get("unique_id", 0)))
+    return gpus
 
 
 def visible_addresses(cards: list[Agent], environment: Mapping[str, str]) -> list[str] | None:
-    """The PCI addresses of the GPUs that a process may use, in HIP's order. None if nothing restricts it.
+    """Return the PCI addresses of the GPUs that a process may use, in HIP's order, or None if nothing restricts it.
 
     `cards` stand for the topology where the kernel shows none.
     """
@@ -57,17 +58,17 @@ def visible_addresses(cards: list[Agent], environment: Mapping[str, str]) -> lis
     return list(dict.fromkeys(agent.pci for agent in visible))
 
 
-def _select(among: list[Agent], wanted: str, repeat_ends: bool) -> list[Agent]:
-    """Apply a list of indices and starts of UUIDs, up to its first entry that is invalid."""
+def _select(gpus: list[Agent], wanted: str, repeat_ends: bool) -> list[Agent]:
+    """Return the GPUs that a list of indices and starts of UUIDs names, up to its first invalid entry."""
     chosen: list[int] = []
     for entry in map(str.strip, wanted.upper().split(",")):
         matches = [
             index
-            for index, agent in enumerate(among)
+            for index, agent in enumerate(gpus)
             if entry == str(index)
             or (len(entry) > 4 and agent.unique_id and f"GPU-{agent.unique_id:016X}".startswith(entry))
         ]
         if len(matches) != 1 or (repeat_ends and matches[0] in chosen):
             break
         chosen += matches
-    return [among[index] for index in dict.fromkeys(chosen)]
+    return [gpus[index] for index in dict.fromkeys(chosen)]

@@ -16,15 +16,16 @@ from powerbench.core.trace import POWER_CHANNELS, Channel, Reading
 from powerbench.sensors.base import Sensor
 
 Poll = Callable[[], float]
+"""A poll reads one value, or raises SensorError."""
 
 
 def root() -> Path:
-    """Where sysfs is. A container may have the host's mounted elsewhere."""
+    """Return the folder at which sysfs is mounted. A container may have the host's elsewhere."""
     return Path(os.environ.get("POWERBENCH_SYSFS") or "/sys")
 
 
 def text(path: Path) -> str:
-    """A file's text, or an empty string if it cannot be read."""
+    """Return a file's text, or an empty string if it cannot be read."""
     try:
         return path.read_text(encoding="ascii", errors="replace").strip()
     except OSError:
@@ -32,7 +33,7 @@ def text(path: Path) -> str:
 
 
 def poll(path: Path, per_unit: float) -> Poll:
-    """A function that reads the number in a file, and divides it by `per_unit`."""
+    """Return a function that reads the number in a file, and divides it by `per_unit`."""
 
     def read() -> float:
         try:
@@ -45,7 +46,7 @@ def poll(path: Path, per_unit: float) -> Poll:
 
 
 def optional(read: Poll) -> float | None:
-    """A poll's value, or None if it fails."""
+    """Call a poll and return its value, or None if it fails."""
     try:
         return read()
     except SensorError:
@@ -53,14 +54,14 @@ def optional(read: Poll) -> float | None:
 
 
 def first_readable(paths: Sequence[Path], per_unit: float) -> Poll | None:
-    """A poll of the first of these files that answers. None if none of them exists."""
+    """Return a poll that reads the first of these files that answers, or None if none of them exists."""
     polls = [poll(path, per_unit) for path in paths if path.exists()]
 
     def read() -> float:
         errors = []
-        for each in polls:
+        for read_file in polls:
             try:
-                return each()
+                return read_file()
             except SensorError as error:
                 errors.append(error)
         raise errors[0]
@@ -69,7 +70,7 @@ def first_readable(paths: Sequence[Path], per_unit: float) -> Poll | None:
 
 
 def temperature(folder: Path) -> dict[Channel, Poll]:
-    """A monitor's poll of its chip's temperature, if it has one: the lowest in number that is not memory's."""
+    """Return a monitor's poll of its chip's temperature, by its channel, or nothing if it has only memory's."""
     numbers = sorted(int(re.sub(r"\D", "", path.name)) for path in folder.glob("temp[0-9]*_input"))
     chips = [number for number in numbers if not re.match("mem|vram", text(folder / f"temp{number}_label"))]
     read = first_readable([folder / f"temp{number}_input" for number in chips], 1e3)
@@ -77,12 +78,12 @@ def temperature(folder: Path) -> dict[Channel, Poll]:
 
 
 def hwmons(driver: str) -> list[Path]:
-    """The folders of a driver's hardware monitors."""
+    """Return the folders of a driver's hardware monitors."""
     return [folder for folder in sorted(root().glob("class/hwmon/hwmon*")) if text(folder / "name") == driver]
 
 
 class SysfsSensor(Sensor):
-    """A sensor with one source of power, which `info` names, and whichever polls of the device's state answer."""
+    """A sensor that polls one source of power, which `info` names, and whatever it can of the device's state."""
 
     model = SensorModel(
         {
@@ -97,19 +98,22 @@ class SysfsSensor(Sensor):
         self._clock = clock
         self._power = power
         awake = self._read_power() is not None
-        self._status = {channel: ask for channel, ask in status.items() if not awake or optional(ask) is not None}
+        self._status = {channel: read for channel, read in status.items() if not awake or optional(read) is not None}
         self.info = replace(info, sources=(*info.sources, Source.STATUS)) if self._status else info
 
     def read(self, source: Source) -> list[Reading]:
-        start_ns, readings = self._clock.now_ns(), list[Reading]()
+        """Return one poll of power or of the device's state, or no reading while the device sleeps."""
+        start_ns = self._clock.now_ns()
+        readings: list[Reading] = []
         if source is Source.STATUS:
-            for channel, ask in self._status.items():
+            for channel, read in self._status.items():
                 with suppress(SensorError):
-                    readings.append((start_ns, channel, ask()))
+                    readings.append((start_ns, channel, read()))
             if not readings and self._read_power() is not None:
                 raise SensorError(f"{self.name} no longer answers")
             return readings
-        value, end_ns = self._read_power(), self._clock.now_ns()
+        value = self._read_power()
+        end_ns = self._clock.now_ns()
         if value is None:
             return []
         if source is Source.COUNTER:
@@ -117,7 +121,7 @@ class SysfsSensor(Sensor):
         return [(end_ns, POWER_CHANNELS[source], value), *readings]
 
     def _read_power(self) -> float | None:
-        """The power source's value, or None while the device sleeps."""
+        """Return the power source's value, or None while the device sleeps."""
         try:
             return self._power()
         except SensorError as error:
@@ -126,7 +130,7 @@ class SysfsSensor(Sensor):
             raise
 
     def _is_asleep(self, error: SensorError) -> bool:
-        """Whether a read failed only because the device sleeps."""
+        """Return whether a read failed only because the device sleeps."""
         return False
 
 
@@ -137,9 +141,13 @@ class HwmonSensor(SysfsSensor):
 
     @classmethod
     def folders(cls) -> dict[str, Path]:
-        """Each monitor's folder, by its GPU's PCI address, in the order of those."""
-        found = {pci: folder for folder in hwmons(cls.name) if (pci := pci_address((folder / "device").resolve().name))}
-        return dict(sorted(found.items()))
+        """Return the folder of each of the driver's monitors by its GPU's PCI address, in order of address."""
+        by_address = {}
+        for folder in hwmons(cls.name):
+            pci = pci_address((folder / "device").resolve().name)
+            if pci:
+                by_address[pci] = folder
+        return dict(sorted(by_address.items()))
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
@@ -147,6 +155,7 @@ class HwmonSensor(SysfsSensor):
 
     @classmethod
     def devices(cls, environment: Mapping[str, str]) -> list[Device]:
+        """Return a GPU for each of the driver's monitors."""
         gpus = []
         for pci, folder in cls.folders().items():
             number = text(folder / "device" / "device").removeprefix("0x")

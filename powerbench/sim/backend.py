@@ -1,4 +1,4 @@
-"""Computes each op once with NumPy, and charges the simulated GPU for its repeats."""
+"""The backend of the simulated GPU, which computes each op once with NumPy and charges the GPU for its repeats."""
 
 import threading
 from collections.abc import Callable
@@ -6,17 +6,23 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from powerbench.backends.protocol import AnyJob, Program
+from powerbench.backends.program import Program
+from powerbench.backends.protocol import AnyJob
 from powerbench.core.clock import Span
 from powerbench.core.errors import DeviceError
 from powerbench.sim.gpu import SimGpu
 
 SMS = 132
-_COMPILE_S, _LEAST_OP_S, _LEAST_COPY_S, _BYTES_PER_S = 0.05, 2e-5, 1e-4, 1e9
+"""The simulated GPU has as many multiprocessors as an H100."""
+_COMPILE_S = 0.05
+_LEAST_OP_S = 2e-5
+_LEAST_COPY_S = 1e-4
+_COPY_BYTES_PER_S = 1e9
+_WRONG_RESULT_OFFSET = 1000
 
 
 class SimJob:
-    """A job whose op takes `op_s` at full clock, and adds `dynamic_w` to the idle power."""
+    """A simulated job, whose op takes `op_s` at full clock and adds `dynamic_w` to the idle power."""
 
     compile_s = _COMPILE_S
 
@@ -27,6 +33,7 @@ class SimJob:
         self._output = output
 
     def submit(self, ops: int) -> Callable[[], Span]:
+        """Queue `ops` repeats on the simulated GPU, and return a function that waits and tells when they ran."""
         gpu = self._gpu
         start_s, end_s = gpu.work(ops * max(self._op_s, _LEAST_OP_S), self._dynamic_w)
 
@@ -41,16 +48,20 @@ class SimJob:
         return wait
 
     def output(self) -> NDArray[Any]:
-        return self._output + 1000 if self._gpu.spec.wrong_results else self._output
+        """Return the op's output, spoiled if the GPU is set to give wrong results."""
+        return self._output + _WRONG_RESULT_OFFSET if self._gpu.spec.wrong_results else self._output
 
     def transfer(self) -> None:
-        self._gpu.clock.sleep(_LEAST_COPY_S + 2 * self._output.nbytes / _BYTES_PER_S)
+        """Wait for as long as copying the data to the device and back would take."""
+        self._gpu.clock.sleep(_LEAST_COPY_S + 2 * self._output.nbytes / _COPY_BYTES_PER_S)
 
     def close(self) -> None:
-        """It holds nothing on a device."""
+        """Do nothing, since the job holds nothing on a device."""
 
 
 class SimBackend:
+    """An open context on the simulated GPU, which raises its idle power until it is closed."""
+
     multiprocessors = SMS
 
     def __init__(self, gpu: SimGpu) -> None:
@@ -58,10 +69,12 @@ class SimBackend:
         gpu.hold_contexts(1)
 
     def load(self, program: Program[AnyJob]) -> AnyJob:
+        """Load a program as a job on the simulated GPU."""
         return program.on_sim(self._gpu)
 
     def clear_kernels(self) -> None:
-        """It compiles nothing."""
+        """Do nothing, since this backend compiles nothing."""
 
     def close(self) -> None:
+        """Release the context, so that the simulated GPU goes back to sleep."""
         self._gpu.hold_contexts(0)

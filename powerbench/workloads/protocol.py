@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from numpy.typing import NDArray
 
-from powerbench.backends.protocol import AnyJob, Job, Program
+from powerbench.backends.program import Program
+from powerbench.backends.protocol import AnyJob, Job
 from powerbench.core.cell import Cell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest, Outcome
