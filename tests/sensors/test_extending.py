@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import powerbench
 from powerbench.backends.discovery import all_devices
 from powerbench.cli.main import app
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import Device, SensorFacts, SensorInfo, Source
 from powerbench.core.errors import SensorError
 from powerbench.core.response import Response, SensorModel
 from powerbench.core.trace import Channel
@@ -21,12 +21,12 @@ TOY = Device("Toy", "accelerator", "toy-0")
 
 
 class ToySensor(Sensor):
-    name = "toy"
+    name = "simple"
     model = SensorModel({Source.INSTANT: Response(0.02, 0.0, 0.001, 0.0, 0.01)}, timing="on-demand")
 
     def __init__(self, device, clock):
         super().__init__(device, clock)
-        self.info = SensorInfo(self.name, (Source.INSTANT,))
+        self.info = SensorInfo(self.name, (Source.INSTANT,), facts=SensorFacts(tolerance=0.02))
 
     @classmethod
     def can_read(cls, device):
@@ -76,14 +76,15 @@ def invoke(*arguments):
 def test_a_new_sensors_device_is_listed_measured_and_stored_with_its_timings(add, monkeypatch, tmp_path):
     add(ToySensor)
     monkeypatch.setattr("powerbench.cli.record.unwind_on_termination", lambda: None)
-    assert (all_devices()[0].name, all_devices()[0].sensor.name) == ("Toy", "toy")
+    assert (all_devices()[0].name, all_devices()[0].sensor.name) == ("Toy", "simple")
     (recorded,) = invoke("record", "--duration", "0.5", "--out", "run")["devices"]
     assert (recorded["name"], recorded["mean_power_w"]) == ("Toy", pytest.approx(42))
+    assert recorded["sensor_tolerance"] == invoke("show", "run")["devices"][0]["sensor_tolerance"] == 0.02
     assert open_run(tmp_path / "run").manifest.models == (ToySensor.model,)
     monkeypatch.setattr("powerbench.meter.shared_sampler._LINGER_NS", 10**9)
     with powerbench.measure(device="toy-0") as window:
         sum(range(10**6))
-    assert window.power_w == pytest.approx(42)
+    assert (window.power_w, window.sensor_tolerance) == (pytest.approx(42), 0.02)
 
 
 def test_a_new_sensor_on_request_serves_a_plan(add, tmp_path):
