@@ -20,7 +20,7 @@ from powerbench.campaign.plan_schema import Axis, values
 from powerbench.core.cell import Axes, Cell, Traits
 from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
-from powerbench.sim.backend import SimJob
+from powerbench.backends.sim import SimJob
 from powerbench.workloads.protocol import Summary, Work, Workload
 from powerbench.workloads.table import WORKLOADS
 

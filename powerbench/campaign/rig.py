@@ -7,12 +7,12 @@ from functools import partial
 from powerbench.backends.discovery import all_devices, find_device, nvidia_devices
 from powerbench.backends.program import Backend
 from powerbench.backends.registry import BACKENDS, CUDA_BACKENDS, install_command, is_installed, open_backend
+from powerbench.backends.sim import SimBackend
 from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
 from powerbench.sensors.base import Sensor
 from powerbench.sensors.registry import open_sensors
-from powerbench.sim.backend import SimBackend
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device

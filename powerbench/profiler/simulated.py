@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from powerbench.backends.sim import SimJob
 from powerbench.campaign.drive import BATCH_S
 from powerbench.campaign.rig import sim_rig
 from powerbench.core.clock import Span
@@ -18,7 +19,6 @@ from powerbench.profiler.players import Job, Player
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import Call, Observer
-from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.own.rigs import sim_in_use
 from powerbench.workloads.own.sites import Site

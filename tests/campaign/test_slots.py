@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import powerbench
+from powerbench.backends.sim import SimJob
 from powerbench.campaign.prepare import prepare
 from powerbench.campaign.rig import sim_rig
 from powerbench.core.device import Source
-from powerbench.sim.backend import SimJob
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.spec import SimSpec

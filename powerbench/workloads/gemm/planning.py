@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from powerbench.backends.protocol import sm_counts
+from powerbench.backends.sim import SMS as SIM_SMS
 from powerbench.campaign.plan_schema import evenly_spaced, values
 from powerbench.core.cell import BASELINE, Regime
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.spelling import suggestion
-from powerbench.sim.backend import SMS as SIM_SMS
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell
 from powerbench.workloads.gemm.engines import Engine, engines
 from powerbench.workloads.gemm.entry import SHARES, GemmEntry, fitted, own_tensors

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob, Queue
 from powerbench.backends.protocol import Job
+from powerbench.backends.sim import SMS, SimJob
 from powerbench.core.bits import Bits
 from powerbench.core.clock import Clock
 from powerbench.core.run import Outcome
-from powerbench.sim.backend import SMS, SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
 from powerbench.workloads.gemm.cell import GemmCell

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob, Queue
 from powerbench.backends.protocol import Job
+from powerbench.backends.sim import SimJob
 from powerbench.core.clock import Clock, Span
 from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
-from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.protocol import Work
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from powerbench.backends.sim import SimJob
 from powerbench.campaign.drive import BATCH_S
 from powerbench.core.clock import NS, Span
 from powerbench.core.errors import DeviceError
-from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.own.benchmarks import Op
 from powerbench.workloads.own.graphs import captured

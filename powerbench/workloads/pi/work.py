@@ -8,10 +8,10 @@ import numpy as np
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob
 from powerbench.backends.protocol import Job
+from powerbench.backends.sim import SimJob
 from powerbench.core.clock import Clock
 from powerbench.core.errors import DeviceError, WrongResultError
 from powerbench.core.run import Outcome
-from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.pi.cell import PiCell, PiDtype, PointRange
 from powerbench.workloads.pi.generators import GENERATORS, GeneratorName, Words
