@@ -35,12 +35,14 @@ class CpuJob:
         return run
 
     def output(self) -> NDArray[Any]:
+        """Return what the last call of `compute` returned."""
         return self._output
 
     def transfer(self) -> None:
         """Do nothing, since the data is already on the host."""
 
     def close(self) -> None:
+        """Let go of the output."""
         self._output = np.empty(0)
 
 

@@ -64,5 +64,6 @@ class CudaBackend(KernelBackend):
         return self._compile('extern "C" __global__ void stir() {}', "stir")
 
     def _compile(self, source: str, name: str) -> Any:
+        """Compile source for the device, and return the kernel of this name."""
         self._modules.append(call(driver.cuModuleLoadData, compile_cubin(source, self._device.capability)))
         return call(driver.cuModuleGetFunction, self._modules[-1], name.encode())

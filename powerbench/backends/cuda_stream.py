@@ -75,21 +75,26 @@ class CudaStream(EventStream):
         self._graphs: dict[tuple[Launch, int], Any] = {}
 
     def allocate(self, size: int) -> int:
+        """Allocate `size` bytes on the device until this queue closes, and return the buffer."""
         pointer = int(call(driver.cuMemAlloc, size))
         self.exits.callback(driver.cuMemFree, pointer)
         return pointer
 
     def fill(self, buffer: int, byte: int, size: int) -> None:
+        """Queue a fill of the first `size` bytes of a buffer with one byte."""
         call(driver.cuMemsetD8Async, buffer, byte, size, self.handle)
         self._mark_last()
 
     def upload(self, buffer: int, array: NDArray[Any]) -> None:
+        """Copy an array from the host into a buffer on the device."""
         self._copy(driver.cuMemcpyHtoDAsync, buffer, array.ctypes.data, array.nbytes)
 
     def download(self, array: NDArray[Any], buffer: int, offset: int) -> None:
+        """Fill an array on the host from a buffer, starting at the byte `offset`."""
         self._copy(driver.cuMemcpyDtoHAsync, array.ctypes.data, buffer + offset, array.nbytes)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[int], numbers: Sequence[np.generic]) -> Launch:
+        """Return a function that queues one launch of a kernel with these arguments."""
         values = (*buffers, *(number.item() for number in numbers))
         kinds = [ctypes.c_uint if number.itemsize == 4 else ctypes.c_ulonglong for number in numbers]
         types = (*[ctypes.c_void_p] * len(buffers), *kinds)
@@ -97,6 +102,7 @@ class CudaStream(EventStream):
         return lambda: call(driver.cuLaunchKernel, kernel, *sizes, 0, self.handle, (values, types), 0)
 
     def close(self) -> None:
+        """Wait for the queued work, and free this job's memory."""
         # Statuses are ignored: after a fault every call fails, and the first error is the one to report.
         driver.cuStreamSynchronize(self.handle)
         self.exits.close()
@@ -146,6 +152,7 @@ class CudaStream(EventStream):
                 call(driver.cuLaunchKernel, self._stirrer, grid, 1, 1, 32, 1, 1, 0, self.handle, 0, 0)
 
     def _record(self, event: Any | None, aside: bool = False) -> Any:
+        """Record an event, or with None a new one, on the main or the side stream, and return it."""
         if event is None:
             event = call(driver.cuEventCreate, 0)
             self.exits.callback(driver.cuEventDestroy, event)
@@ -153,7 +160,9 @@ class CudaStream(EventStream):
         return event
 
     def _wait(self, event: Any) -> None:
+        """Block until an event has happened on the device."""
         call(driver.cuEventSynchronize, event)
 
     def _elapsed_ms(self, start: Any, end: Any) -> float:
+        """Return the milliseconds between two events that have happened."""
         return float(call(driver.cuEventElapsedTime, start, end))

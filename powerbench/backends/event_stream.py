@@ -78,4 +78,5 @@ class EventStream(ABC):
         return self._record(self._spare_events.pop() if self._spare_events else None, aside)
 
     def _elapsed_ns(self, start: Any, end: Any) -> int:
+        """Return the nanoseconds between two events that have happened."""
         return round(self._elapsed_ms(start, end) * 1e6)

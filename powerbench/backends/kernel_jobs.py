@@ -133,6 +133,7 @@ class KernelJob:
         self.queue.download(array, self.buffers[0], offset)
 
     def close(self) -> None:
+        """Wait for the job's work, and free its memory on the device."""
         self.queue.close()
 
     def _fill_if_stale(self) -> None:
@@ -142,6 +143,7 @@ class KernelJob:
             self.queue.fill(self.buffers[0], self._fill, self._output_bytes)
 
     def _upload_inputs(self) -> None:
+        """Copy each input array into its buffer on the device."""
         for buffer, array in zip(self.buffers[1:], self._inputs, strict=True):
             self.queue.upload(buffer, array)
 

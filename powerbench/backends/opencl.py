@@ -43,6 +43,7 @@ class OpenclQueue:
         self._buffers: list[Any] = []
 
     def allocate(self, size: int) -> Any:
+        """Allocate `size` bytes on the device until this queue closes, and return the buffer."""
         limit = self._queue.device.max_mem_alloc_size
         if size > limit:
             raise DeviceError(f"this device allocates at most {limit} bytes at once, not {size}")
@@ -51,16 +52,21 @@ class OpenclQueue:
         return self._buffers[-1]
 
     def fill(self, buffer: Any, byte: int, size: int) -> None:
+        """Queue a fill of the first `size` bytes of a buffer with one byte."""
         with _opencl_errors():
             self._last_event = cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(byte), 0, size)
 
     def upload(self, buffer: Any, array: NDArray[Any]) -> None:
+        """Copy an array from the host into a buffer on the device."""
         self._copy(buffer, array.reshape(-1).view(np.uint8))
 
     def download(self, array: NDArray[Any], buffer: Any, offset: int) -> None:
+        """Fill an array on the host from a buffer, starting at the byte `offset`."""
         self._copy(array, buffer, src_offset=offset)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[Any], numbers: Sequence[np.generic]) -> Launch:
+        """Return a function that queues one launch of a kernel with these arguments."""
+
         def launch() -> Any:
             # Jobs share a kernel, and with it its arguments.
             kernel.set_args(*buffers, *numbers)
@@ -82,6 +88,7 @@ class OpenclQueue:
             self._offset_ns = min(self._clock_offset_ns(byte) for _ in range(5))
 
     def submit(self, launch: Launch, ops: int) -> Callable[[], Span]:
+        """Queue `ops` launches, and return a function that waits for them and tells when they ran."""
         with _opencl_errors():
             events = [launch() for _ in range(ops)]
             self._queue.flush()
@@ -96,6 +103,7 @@ class OpenclQueue:
         return wait
 
     def close(self) -> None:
+        """Wait for the queued work, and free this job's memory."""
         # After a fault every call fails, and the first error is the one to report.
         with suppress(cl.Error):
             self._queue.finish()
@@ -132,13 +140,16 @@ class OpenclBackend(KernelBackend):
             self.has_fp64 = "cl_khr_fp64" in handle.extensions.split()
 
     def close(self) -> None:
+        """Forget the compiled kernels, and release the context."""
         self.clear_kernels()
         self._commands = self._side = None
 
     def queue(self) -> OpenclQueue:
+        """Return a new queue for one job's memory and launches."""
         return OpenclQueue(self._commands, self._side, self.clock)
 
     def _compile(self, source: str, name: str) -> Any:
+        """Compile source for the device, and return the kernel of this name."""
         with _opencl_errors(), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return cl.Kernel(cl.Program(self._commands.context, source).build(cache_dir=False), name)

@@ -46,6 +46,7 @@ class HostClock:
     now_ns = staticmethod(time.perf_counter_ns)
 
     def sleep(self, seconds: float) -> None:
+        """Block this thread for so many seconds, or not at all if they are negative."""
         time.sleep(max(seconds, 0.0))
 
     def repeat(self, step: Callable[[], float | None]) -> Callable[[], None]:

@@ -94,7 +94,7 @@ class SensorModel:
 
     responses: dict[Source, Response]
     calibrated_at: str | None = None
-    """When `calibrate` measured it, in ISO 8601. None for the defaults."""
+    """The time at which `calibrate` measured it, in ISO 8601, or None if it was not measured."""
     timing: Literal["grid", "on-demand", "relayed"] = "grid"
     """Whether a value is from the sensor's last update, from the moment of asking, or from before it was passed on."""
 

@@ -114,6 +114,7 @@ class DcgmiSensor(Sensor):
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
+        """Return whether the device is a real NVIDIA card."""
         return device.is_nvidia and not device.simulated
 
     @classmethod

@@ -40,5 +40,6 @@ class JetsonSensor(sysfs.SysfsSensor):
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
+        """Return whether the device is the CPU or the built-in GPU of a Jetson."""
         built_in = device.kind == "cpu" or (device.is_nvidia and device.pci in _NOT_ON_A_BUS)
         return built_in and "nvidia,tegra" in sysfs.text(sysfs.root() / "firmware/devicetree/base/compatible")

@@ -59,6 +59,7 @@ class NvmlSensor(Sensor):
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
+        """Return whether the device is an NVIDIA card."""
         return device.is_nvidia
 
     @classmethod
@@ -68,6 +69,7 @@ class NvmlSensor(Sensor):
         return None
 
     def read(self, source: Source) -> list[Reading]:
+        """Return one source's readings from NVML. Raises SensorError if the call fails in any way."""
         try:
             return self._read(source)
         except Exception as error:

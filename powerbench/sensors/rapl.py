@@ -77,4 +77,5 @@ class RaplSensor(sysfs.SysfsSensor):
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
+        """Return whether the device is the CPU."""
         return device.kind == "cpu"

@@ -151,6 +151,7 @@ class HwmonSensor(SysfsSensor):
 
     @classmethod
     def can_read(cls, device: Device) -> bool:
+        """Return whether the driver has a monitor at the device's PCI address."""
         return device.pci in cls.folders()
 
     @classmethod

@@ -20,6 +20,7 @@ class SimClock:
         self._due_ns: dict[_Step, int] = {}
 
     def now_ns(self) -> int:
+        """Return the simulated time in nanoseconds."""
         return self._now_ns
 
     def sleep(self, seconds: float) -> None:

@@ -33,7 +33,7 @@ class ScreenedTrace:
     origin_ns: int
     """Times in seconds count from this, which keeps their nanoseconds in a float64."""
     faults: dict[int, list[FlaggedSpans]]
-    """Where each channel was faulty."""
+    """The spans in which each channel was faulty."""
     limit_w: float
     """The power limit that the readings were screened against."""
     ceiling_w: float

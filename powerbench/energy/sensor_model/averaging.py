@@ -161,6 +161,7 @@ class _PowerSteps:
         return bool(steepest_w > _STEEPEST_AVERAGE * min(limit_w, LARGEST_STEP_W) * self.period_s)
 
     def _updates(self, step: int) -> slice:
+        """Return the slice of the updates that make up a step."""
         return slice(self.firsts[step], self.lasts[step] + 1)
 
     def _opposite_steps(self, step: int, nearest_s: float, furthest_s: float, least_share: float) -> Ints:

@@ -26,7 +26,7 @@ _STAMPED, _READ, _READ_SIGMA = np.array(
         (0.9, 0.76, 0.08),
     ]
 ).T
-"""When a sample was stamped, when it was then read, and the standard error of that, in periods after the grid.
+"""These tell when a sample was stamped, when it was then read, and the error of that, in periods after the grid.
 
 They were measured on H100s' falling edges. A busy driver reads a sample late, and stamps it 0, 3 or 9 ms later still.
 `calibrate` tells whether a card does so.

@@ -56,11 +56,12 @@ class Sources:
 
     @property
     def counter_faults(self) -> list[FlaggedSpans]:
-        """Where the energy counter froze, was reset or gave false readings."""
+        """The spans in which the energy counter froze, was reset or gave false readings."""
         return self._counter.faults
 
     @cached_property
     def _from_buffer(self) -> Reconstruction | None:
+        """The reconstruction from a fast sample buffer and the counter, or None without such a buffer."""
         samples = self._readings(Source.BUFFER)
         timings = periods.buffer_timings(self._expected[Source.BUFFER], samples.t_s)
         if timings is None:
@@ -74,6 +75,7 @@ class Sources:
 
     @cached_property
     def _from_counter(self) -> Reconstruction | None:
+        """The reconstruction from the energy counter alone, or None if its updates cannot be dated."""
         if self._timing == "relayed":
             return None
         timings, average = self._counter_timings, self._readings(Source.AVERAGE)
@@ -82,14 +84,17 @@ class Sources:
 
     @cached_property
     def _from_average(self) -> Reconstruction | None:
+        """The reconstruction from polls of averaged power, or None with too few."""
         return self._from_polled_source(Source.AVERAGE)
 
     @cached_property
     def _from_instant(self) -> Reconstruction | None:
+        """The reconstruction from polls of instant power, or None with too few."""
         return self._from_polled_source(Source.INSTANT)
 
     @cached_property
     def _from_slow_buffer(self) -> Reconstruction | None:
+        """The reconstruction from a sample buffer that updates slowly, or None without such a buffer."""
         samples = self._readings(Source.BUFFER)
         timings = periods.slow_buffer_timings(samples.t_s)
         return None if timings is None else self._from_power(samples, timings, method="slow-samples")
@@ -145,6 +150,7 @@ class Sources:
 
     @cached_property
     def _counter_timings(self) -> Timings:
+        """The energy counter's timings, with the period that its readings show."""
         expected = self._expected[Source.COUNTER]
         if self._timing != "grid":
             return expected
@@ -152,4 +158,5 @@ class Sources:
 
     @cached_property
     def _counter(self) -> CounterReadings:
+        """The energy counter's readings, without frozen ones and split at resets."""
         return usable_counter(self._screened, self._counter_timings.response.period_s)

@@ -111,15 +111,17 @@ class LogWindow:
 
     @cached_property
     def _joined(self) -> Bools:
+        """Whether each two successive rows are of one log."""
         return joined_pairs(self.rows, self.log_starts)
 
     @cached_property
     def _gaps_s(self) -> Floats:
+        """The seconds between each two successive rows."""
         return np.diff(self.rows.t_ns) / NS
 
     @cached_property
     def _pairs_inside(self) -> Bools:
-        """For each two successive rows, this tells whether the time between them overlaps the window."""
+        """Whether the time between each two successive rows overlaps the window."""
         return (self.rows.t_ns[1:] > self.start_ns) & (self.rows.t_ns[:-1] < self.end_ns)
 
 
