@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import Kernel, KernelJob
+from powerbench.backends.sim import SimJob
 from powerbench.campaign.plan_schema import Axis, values
 from powerbench.campaign.work import Work
 from powerbench.campaign.workload import Workload
@@ -25,7 +26,6 @@ from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
 from powerbench.results.analysis import Analysis, Derived
 from powerbench.results.summary import Summary
-from powerbench.sim.backend import SimJob
 from powerbench.workloads.table import PLUGINS, Plugin
 
 SOURCE = """

@@ -12,7 +12,7 @@ from powerbench.core.clock import NS, Span
 from powerbench.core.device import Device
 from powerbench.core.response import SensorModel
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.windows import swing_period_s
+from powerbench.energy.windows import oscillation_period_s
 
 SETTLE_AFTER_PAUSE_S = 0.4
 """The least that a load settles for after a pause or another kernel, since its power still creeps for about as long."""
@@ -79,6 +79,6 @@ def measure_cap_period_s(load: Callable[[float], tuple[Span, Estimator]], most_s
         if seconds > most_s:
             break
         span, estimator = load(seconds)
-        if period_s := swing_period_s(estimator, span.start_ns, span.end_ns):
+        if period_s := oscillation_period_s(estimator, span.start_ns, span.end_ns):
             return period_s
     return None

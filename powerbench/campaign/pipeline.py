@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
-from powerbench.backends.protocol import AnyJob, Backend, Job
+from powerbench.backends.program import Backend
+from powerbench.backends.protocol import AnyJob, Job
 from powerbench.campaign.drive import BATCH_S, Batch, Feed, size_batch, time_phases
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, Lengths
 from powerbench.campaign.loaded import LoadedJobs, op_key

@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from powerbench.backends.protocol import AnyJob, Job, Program
+from powerbench.backends.program import Program
+from powerbench.backends.protocol import AnyJob, Job
 from powerbench.core.run import Outcome
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from powerbench.backends.cpu import CpuJob
 from powerbench.backends.kernel_jobs import KernelJob, Queue
 from powerbench.backends.protocol import Job
+from powerbench.backends.sim import SMS, SimJob
 from powerbench.core.clock import Clock
-from powerbench.sim.backend import SMS, SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.gemm.engines import SUM_TYPES
 from powerbench.workloads.gemm.product import Product

@@ -20,7 +20,7 @@ from powerbench.core.clock import Span
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Channel
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.windows import recent
+from powerbench.energy.windows import recent_values
 from powerbench.workloads.gemm.cell import ONE_CLOCK, GemmCell
 from powerbench.workloads.gemm.work import Gemm
 
@@ -154,7 +154,7 @@ class _Search:
         estimator, spans = self._pipeline.session.monitor.estimator(), feed.spans[first:]
         start_ns, end_ns = spans[0].start_ns, spans[-1].end_ns
         energy = estimator.energy(start_ns, end_ns)
-        mhz = recent(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
+        mhz = recent_values(estimator.trace, Channel.SM_MHZ, start_ns, end_ns)
         self._top_mhz = max(self._top_mhz, float(mhz.max(initial=0.0)))
         slowed = bool((mhz < (1 - ONE_CLOCK) * self._top_mhz).any())
         self._is_hot = Flag.THERMALLY_THROTTLED in energy.flags
