@@ -10,7 +10,7 @@ from powerbench.core.formats import listing
 from powerbench.core.run import DeviceSpan
 from powerbench.store import readings
 from powerbench.store.batches import Batch
-from powerbench.store.files import MANIFEST
+from powerbench.store.files import MANIFEST, RunFile
 
 FOREVER_NS = 2**62
 _MARGIN_NS = 2 * NS
@@ -69,7 +69,7 @@ def readings_notes(path: Path, sound: Sequence[Batch], written: int) -> list[str
 
 
 def lost_spans(
-    path: Path, sound: Sequence[Batch], written: int, indexed: Sequence[DeviceSpan], devices: int
+    file: RunFile, sound: Sequence[Batch], written: int, indexed: Sequence[DeviceSpan], devices: int
 ) -> tuple[DeviceSpan, ...]:
     """What the missing batches covered: by an import's index, or else all time between their neighbours."""
     spans: list[DeviceSpan] = []
@@ -77,8 +77,8 @@ def lost_spans(
         if len(indexed) == written:
             spans += indexed[before.number + 1 : after.number]
         else:
-            start_ns = max(times_ns(path, before), default=-FOREVER_NS)
-            end_ns = min(times_ns(path, after), default=FOREVER_NS)
+            start_ns = max(times_ns(file, before), default=-FOREVER_NS)
+            end_ns = min(times_ns(file, after), default=FOREVER_NS)
             spans += (DeviceSpan(device, start_ns, end_ns) for device in range(devices))
     return tuple(DeviceSpan(device, start_ns - _MARGIN_NS, end_ns + _MARGIN_NS) for device, start_ns, end_ns in spans)
 
@@ -89,6 +89,6 @@ def _holes(sound: Sequence[Batch], written: int) -> Iterator[tuple[Batch, Batch]
     return ((before, after) for before, after in neighbours if after.number > before.number + 1)
 
 
-def times_ns(path: Path, batch: Batch) -> list[int]:
-    decoded = readings.decode_sound(path, [batch] if batch.end else [])
+def times_ns(file: RunFile, batch: Batch) -> list[int]:
+    decoded = readings.decode_batches(file, [batch] if batch.end else [])
     return [t_ns for each in decoded for t_ns in each["t_ns"].to_pylist()]

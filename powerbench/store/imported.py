@@ -7,7 +7,7 @@ from pathlib import Path
 from powerbench.core.run import DeviceSpan, Manifest, Trial, Window
 from powerbench.core.trace import Series
 from powerbench.store import readings
-from powerbench.store.batches import sealed
+from powerbench.store.batches import with_checksum
 from powerbench.store.files import MANIFEST, READINGS, TRIALS, WINDOWS, replace_file, writing
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line
@@ -24,7 +24,7 @@ def write_imported(
         with writing(path / READINGS), (path / READINGS).open("xb") as file:
             file.write(readings.HEADER)
             for message, span in readings.encode_series(series):
-                file.write(sealed(message, len(spans)))
+                file.write(with_checksum(message, len(spans)))
                 spans.append(span)
         replace_file(marks_path, b"".join(mark_line(mark, len(spans)) for mark in marks))
         contents = Contents(len(spans), len(marks), tuple(spans))

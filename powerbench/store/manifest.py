@@ -11,6 +11,7 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.run import FORMAT_VERSION, DeviceSpan, Manifest
 from powerbench.store import checksums
 from powerbench.store.files import MANIFEST, read_json_bytes, replace_file, writing
+from powerbench.store.migrations.format_1 import with_checksum_key
 from powerbench.workloads.table import stored_cell
 
 _MOST_TRIALS = 2_000_000
@@ -31,8 +32,7 @@ class StoredManifest(NamedTuple):
     """A manifest as it was read."""
 
     manifest: Manifest
-    contents: Contents | None
-    """None in format 1, which has no checksums either."""
+    contents: Contents
     intact: bool
 
 
@@ -45,11 +45,10 @@ class _Outline(msgspec.Struct):
     contents: Contents | None = None
 
 
-def write_manifest(folder: Path, manifest: Manifest, contents: Contents | None) -> None:
+def write_manifest(folder: Path, manifest: Manifest, contents: Contents) -> None:
     with writing(folder / MANIFEST):
         document = msgspec.json.decode(msgspec.json.encode(manifest))
-    if contents is not None:
-        document = checksums.with_checksum(document | {"contents": contents})
+    document = checksums.with_checksum(document | {"contents": contents})
     # In ASCII, which no editor's choice of encoding changes.
     replace_file(folder / MANIFEST, json.dumps(document, indent=2).encode() + b"\n")
 
@@ -59,7 +58,8 @@ def read_manifest(folder: Path) -> StoredManifest:
     try:
         document = msgspec.json.decode(read_json_bytes(path))
         version = msgspec.convert(document, checksums.Versioned).format
-        intact = (version == 1 or checksums.KEY in document) and not checksums.was_changed(document)
+        document = with_checksum_key(document)
+        intact = checksums.KEY in document and not checksums.was_changed(document)
         if version > FORMAT_VERSION:
             or_damaged = "" if intact else f", or its {MANIFEST} is damaged"
             raise PowerbenchError(
@@ -76,7 +76,7 @@ def read_manifest(folder: Path) -> StoredManifest:
         raise PowerbenchError(f"{path} is damaged: its plan has {manifest.plan.trials:,} trials")
     if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == named:
         raise PowerbenchError(f"{path} is damaged: it lacks a device, a sensor model or a stretch")
-    return StoredManifest(manifest, None if version == 1 else outline.contents or Contents(), intact)
+    return StoredManifest(manifest, outline.contents or Contents(), intact)
 
 
 def _with_cells(document: dict[str, Any], plan: _Plan | None) -> Manifest:

@@ -1,61 +1,72 @@
-"""trials.jsonl and windows.jsonl: a line for each mark."""
+"""Encodes and reads trials.jsonl and windows.jsonl, which have a line for each trial or window: a mark."""
 
 import json
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from powerbench.core.errors import PowerbenchError
-from powerbench.core.run import Trial, Window
+from powerbench.core.run import Manifest, Trial, Window
 from powerbench.store import checksums
-from powerbench.store.files import read_json_bytes
+from powerbench.store.files import TRIALS, WINDOWS, RunFile, as_utf8
 
-_BATCHES = "batches_before"
-_TRIAL_KEYS = {each.name for each in fields(Trial)} | {_BATCHES, checksums.KEY}
-_LINE = json.JSONEncoder(separators=(",", ":"))
-_Mark = TypeVar("_Mark", Trial, Window)
+_BATCHES_KEY = "batches_before"
+_TRIAL_KEYS = {trial_field.name for trial_field in fields(Trial)} | {_BATCHES_KEY, checksums.KEY}
+_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"))
+_Mark = TypeVar("_Mark", bound=Trial | Window)
 
 
 @dataclass(frozen=True)
 class StoredMarks(Generic[_Mark]):
-    """What a file of marks holds."""
+    """What was read from a file of marks."""
 
-    sound: list[_Mark] = field(default_factory=list)
+    valid: list[_Mark] = field(default_factory=list)
     batches_before: list[int] = field(default_factory=list)
-    """For each, how many batches of readings were on the disk when it was stored. Format 1 gives 0."""
+    """For each valid mark, how many batches of readings were on the disk when it was stored."""
     damaged_lines: list[int] = field(default_factory=list)
+    """The numbers, from 1, of the lines that cannot be decoded or do not match their checksums."""
 
 
-def mark_line(mark: Trial | Window, batches_before: int | None) -> bytes:
-    """A mark's line. Without a number of batches it is in format 1."""
+def marks_file_name(manifest: Manifest) -> str:
+    """Return the name of a run's file of marks: a plan stores trials, and a recording stores windows."""
+    return WINDOWS if manifest.plan is None else TRIALS
+
+
+def mark_line(mark: Trial | Window, batches_before: int) -> bytes:
+    """Encode a mark as a line of JSON, with a checksum and the number of batches of readings stored before it."""
     row = msgspec.to_builtins(mark)
-    row = row.pop("own", {}) | row
-    if batches_before is None:
-        return msgspec.json.encode(row) + b"\n"
-    return _LINE.encode(checksums.with_checksum(row | {_BATCHES: batches_before})).encode() + b"\n"
+    workload_values = row.pop("own", {})
+    row = workload_values | row | {_BATCHES_KEY: batches_before}
+    return _COMPACT_JSON.encode(checksums.with_checksum(row)).encode() + b"\n"
 
 
-def read_marks(path: Path, kind: type[_Mark], has_checksums: bool) -> StoredMarks[_Mark]:
-    """Read every line but a torn last one. Without checksums no line is known to be sound, so damage is an error."""
-    found: StoredMarks[_Mark] = StoredMarks()
-    if has_checksums and not path.exists():
-        return found
-    for number, line in enumerate(read_json_bytes(path).splitlines(keepends=True), start=1):
+def read_marks(file: RunFile, kind: type[_Mark]) -> StoredMarks[_Mark]:
+    """Read a file's valid marks, and note its damaged lines. A torn last line is dropped, and is no damage."""
+    marks: StoredMarks[_Mark] = StoredMarks()
+    if not file.path.exists():
+        return marks
+    for number, line in enumerate(as_utf8(file.read_bytes()).splitlines(keepends=True), start=1):
         if not line.strip():
             continue
         try:
             row = msgspec.json.decode(line, type=dict[str, Any])
-            if has_checksums and not checksums.is_intact(row):
+            if not checksums.is_intact(row):
                 raise msgspec.DecodeError("it does not match its checksum")
-            own = {key: value for key, value in row.items() if key not in _TRIAL_KEYS} if kind is Trial else {}
-            found.sound.append(msgspec.convert(row | {"own": own}, kind))
-            found.batches_before.append(row.get(_BATCHES, 0) if has_checksums else 0)
-        except checksums.JSON_ERRORS as error:
-            if not line.endswith((b"\n", b"\r")):
-                break
-            if not has_checksums:
-                raise PowerbenchError(f"{path} is damaged on line {number}: {error}") from error
-            found.damaged_lines.append(number)
-    return found
+            marks.valid.append(decode_mark(row, kind))
+            marks.batches_before.append(row.get(_BATCHES_KEY, 0))
+        except checksums.JSON_ERRORS:
+            if not is_torn(line):
+                marks.damaged_lines.append(number)
+    return marks
+
+
+def decode_mark(row: dict[str, Any], kind: type[_Mark]) -> _Mark:
+    """Convert a line's JSON to a trial or a window. The keys that `Trial` lacks are its workload's values."""
+    if kind is Trial:
+        row = row | {"own": {key: value for key, value in row.items() if key not in _TRIAL_KEYS}}
+    return msgspec.convert(row, kind)
+
+
+def is_torn(line: bytes) -> bool:
+    """Whether a line lacks its line end, as the last one does if its writer was killed."""
+    return not line.endswith((b"\n", b"\r"))

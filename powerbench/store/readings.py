@@ -2,30 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from powerbench.core.ahead import one_ahead
-from powerbench.core.errors import PowerbenchError
 from powerbench.core.run import DeviceSpan
 from powerbench.core.trace import Series, Trace
 from powerbench.store.batches import Batch
-from powerbench.store.files import reading
+from powerbench.store.files import RunFile
 
 Row = tuple[int, int, int, float]
 """Device index, time in ns, channel and value."""
 
 # Sensors report whole milliwatts and millijoules, and integers compress far better than their fractions.
-_SCHEMA = pa.schema(
-    [("device", pa.uint8()), ("t_ns", pa.int64()), ("channel", pa.uint8()), ("thousandths", pa.int64())]
-)
-HEADER = bytes(_SCHEMA.serialize())
+SCHEMA = pa.schema([("device", pa.uint8()), ("t_ns", pa.int64()), ("channel", pa.uint8()), ("thousandths", pa.int64())])
+HEADER = bytes(SCHEMA.serialize())
 _CHUNK_ROWS, _LEAST_BATCH_ROWS = 200_000, 4096
 _READ_BYTES = 1 << 18
-_LONGEST_TORN_TAIL = 1 << 20
 
 
 class _Piece(NamedTuple):
@@ -84,12 +79,12 @@ def _encode(device: Any, t_ns: Any, channel: Any, values: Any) -> bytes:
     # From buffers, since pa.array would import pandas.
     arrays = [
         pa.Array.from_buffers(field.type, len(t_ns), [None, pa.py_buffer(np.ascontiguousarray(column))])
-        for field, column in zip(_SCHEMA, columns, strict=True)
+        for field, column in zip(SCHEMA, columns, strict=True)
     ]
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(sink, _SCHEMA, options=options) as stream:
-        stream.write_batch(pa.record_batch(arrays, schema=_SCHEMA))
+    with pa.ipc.new_stream(sink, SCHEMA, options=options) as stream:
+        stream.write_batch(pa.record_batch(arrays, schema=SCHEMA))
     _, batch = pa.ipc.MessageReader.open_stream(sink.getvalue())
     return bytes(batch.serialize())
 
@@ -111,51 +106,23 @@ def _chunks(decoded: Iterator[Any]) -> Iterator[list[Any]]:
         yield batches
 
 
-def decode_sound(path: Path, batches: Sequence[Batch]) -> Iterator[Any]:
-    """Decode batches that were found to be sound."""
+def decode_batches(readings_file: RunFile, batches: Sequence[Batch]) -> Iterator[Any]:
+    """Yield an Arrow record batch for each of these valid batches of a file."""
     if not batches:
         return
-    with reading(path), path.open("rb") as file:
+    with readings_file.open() as file:
         stream = bytearray(HEADER)
         for batch in batches:
             file.seek(batch.start)
             stream += file.read(batch.end - batch.start)
             if len(stream) >= _READ_BYTES or batch is batches[-1]:
-                yield from _open_stream(stream)
+                yield from open_stream(stream)
                 stream = bytearray(HEADER)
 
 
-def decode_unsealed(path: Path, may_be_torn: bool = True) -> Iterator[tuple[Any, int]]:
-    """Decode the batches of format 1, which have no checksums. Each comes with the offset of its end."""
-    if not path.exists():
-        raise PowerbenchError(f"{path} is missing. Copy the whole run directory.")
-    size, end = path.stat().st_size, 0
-    with reading(path), pa.OSFile(bytes(path)) as file:
-        try:
-            for batch in _open_stream(file):
-                batch.validate()
-                if batch.schema != _SCHEMA or any(column.null_count for column in batch.columns):
-                    raise pa.ArrowInvalid("its columns are not those of readings")
-                end = file.tell()
-                yield batch, end
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            if not may_be_torn or size - end > _LONGEST_TORN_TAIL or _more_follow(path, end):
-                raise PowerbenchError(f"{path} is damaged at byte {end}: {error}") from error
-
-
-def _open_stream(source: Any) -> Any:
+def open_stream(source: Any) -> Any:
+    """Return a reader of the record batches in an Arrow IPC stream, which decodes them on the calling thread."""
     return pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
-
-
-def _more_follow(path: Path, end: int) -> bool:
-    """Whether a second batch starts after the unreadable one at `end`, which a torn tail cannot have."""
-    with path.open("rb") as file:
-        head = file.read(len(HEADER) + 8)
-        file.seek(max(end, len(HEADER)) + 8)
-        rest = file.read()
-    return (end == 0 and not HEADER.startswith(head[: len(HEADER)].rstrip(b"\0"))) or (
-        len(head) > len(HEADER) and any(head[-4:]) and head[-8:] in rest
-    )
 
 
 def _traces(batches: list[Any], devices: int) -> list[Trace]:

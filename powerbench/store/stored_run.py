@@ -12,7 +12,7 @@ from powerbench.core.trace import Series, Trace
 from powerbench.store import readings
 from powerbench.store.batches import Batch
 from powerbench.store.damage import Damage, times_ns
-from powerbench.store.files import READINGS
+from powerbench.store.files import RunFile
 from powerbench.store.measured import LogFolder, MeasuredWindows
 
 
@@ -53,8 +53,9 @@ class StoredRun:
     manifest: Manifest
     trials: tuple[Trial, ...]
     windows: tuple[Window, ...]
-    batches: Sequence[Batch] | None = None
-    """None in format 1, which has no checksums."""
+    readings_file: RunFile
+    batches: Sequence[Batch] = ()
+    """The valid batches in that file."""
     batches_before: Sequence[int] = ()
     """For each mark, how many batches were on the disk when it was stored."""
     damage: Damage = field(default_factory=Damage)
@@ -80,7 +81,7 @@ class StoredRun:
         if whole := self.whole:
             return whole.start_ns, whole.end_ns
         start_ns = self.manifest.stretches[0].start_ns
-        last_ns = max(times_ns(self.path / READINGS, self.batches[-1]), default=0) if self.batches else 0
+        last_ns = max(times_ns(self.readings_file, self.batches[-1]), default=0) if self.batches else 0
         return start_ns, max(last_ns - NS // 2, start_ns + 1)
 
     @cached_property
@@ -96,12 +97,8 @@ class StoredRun:
         """The readings in order, as a trace for each device."""
         if self.parts:
             return (chunk for part in self.parts for chunk in part.chunks(len(self.manifest.devices)))
-        path = self.path / READINGS
-        if self.batches is None:
-            # An import is written at once, so no kill can have torn it.
-            decoded = (batch for batch, _ in readings.decode_unsealed(path, self.manifest.imported is None))
-            return readings.read_chunks(decoded, len(self.manifest.devices))
-        return readings.read_chunks(readings.decode_sound(path, self.batches), len(self.manifest.devices))
+        decoded = readings.decode_batches(self.readings_file, self.batches)
+        return readings.read_chunks(decoded, len(self.manifest.devices))
 
     def traces(self) -> list[Trace]:
         found: list[dict[int, list[Series]]] = [{} for _ in self.manifest.devices]

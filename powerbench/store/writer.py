@@ -16,51 +16,66 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
 from powerbench.core.trace import Reading
-from powerbench.store import readings, window_log
-from powerbench.store.batches import sealed
-from powerbench.store.files import MANIFEST, READINGS, TRIALS, WINDOWS, AppendOnly, reading, replace_file
+from powerbench.store import batches, readings, window_log
+from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
 from powerbench.store.manifest import Contents, write_manifest
-from powerbench.store.marks import mark_line
+from powerbench.store.marks import mark_line, marks_file_name
+from powerbench.store.migrations.on_disk import migrate_on_disk
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 
 _FLUSH_NS = 5 * NS
 """How often readings are written. They are also written before every mark. Small batches are slow to open."""
 _RESUME_GAP_NS = 60 * NS
+"""The least time from a run's last stored reading or trial to its resumption, on the run's clock.
+
+It keeps the readings of the two processes apart, also where the wall clock was set back or is simulated.
+"""
 _PACKAGES = ("powerbench", "numpy", "ml-dtypes", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
 _CUDA_PACKAGES = ("pycuda", "nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 
 
 class RunWriter:
-    """Starts a run in an empty directory, or resumes the run that is there. Threads may share it."""
+    """Starts a run in an empty directory, or resumes the run that is there. Threads may share it.
+
+    It resumes if `manifest` was read from a stored run, and so names an earlier invocation.
+    """
 
     def __init__(self, path: Path, manifest: Manifest, clock: Clock) -> None:
-        self.path, self.manifest = path, manifest
-        # The code that is measured may change the working directory.
-        self._folder = path.absolute()
-        self._contents: Contents | None = None
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._rows: list[readings.Row] = []
-        self._flushed_ns = clock.now_ns()
-        self._shift_ns = self._batches = self._mark_count = 0
+        self.path = path
+        self.manifest = manifest
         self.trials: tuple[Trial, ...] = ()
         """The trials that were there already."""
+        # The code that is measured may change the working directory.
+        self._folder = path.absolute()
+        self._contents = Contents()
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._unwritten: list[readings.Row] = []
+        self._flushed_ns = clock.now_ns()
+        self._shift_ns = 0
+        """From this process's clock to the run's."""
+        self._batch_count = 0
+        self._mark_count = 0
+        if manifest.stretches:
+            migrate_on_disk(path)
         self._readings = AppendOnly(path / READINGS)
         try:
             self._readings.lock()
-            self._marks = self._begin(manifest)
+            self._marks = self._begin()
         except BaseException:
             self._readings.file.close()
             raise
 
     def add_readings(self, device: int, new: Iterable[Reading]) -> None:
+        """Store readings of the device with this index. They are written with the next mark, or within seconds."""
         with self._lock:
-            self._rows += [(device, t_ns + self._shift_ns, channel, value) for t_ns, channel, value in new]
+            self._unwritten += [(device, t_ns + self._shift_ns, channel, value) for t_ns, channel, value in new]
             if self._clock.now_ns() - self._flushed_ns >= _FLUSH_NS:
                 self._flush()
 
     def add_mark(self, mark: Trial | Window) -> None:
+        """Store one trial or window."""
         self.add_marks([mark])
 
     def add_marks(self, marks: Sequence[Trial | Window]) -> None:
@@ -68,10 +83,11 @@ class RunWriter:
         with self._lock:
             self._flush()
             self._readings.sync()
-            self._marks.append(b"".join(self._line(self._shifted(mark), self._batches) for mark in marks))
+            self._marks.append(b"".join(mark_line(self._on_run_clock(mark), self._batch_count) for mark in marks))
             self._mark_count += len(marks)
 
     def add_setting(self, setting: Setting) -> None:
+        """Store in the manifest a setting that was found by measuring, so that a resumed run uses it too."""
         self.revise(settings=(*self.manifest.settings, setting))
 
     def revise(self, **changes: Any) -> None:
@@ -81,6 +97,7 @@ class RunWriter:
         self.manifest = manifest
 
     def close(self) -> None:
+        """Write the last readings, record the files' final lengths in the manifest, and release the run's lock."""
         with self._lock, self._readings.file, self._marks.file:
             self._flush()
             # A run that was moved meanwhile keeps the lengths that it had, as one that was killed does.
@@ -88,73 +105,99 @@ class RunWriter:
                 self._marks.sync()
                 self._record_contents()
 
-    def _shifted(self, mark: Trial | Window) -> Trial | Window:
+    def _on_run_clock(self, mark: Trial | Window) -> Trial | Window:
+        """Return a mark with its times moved from this process's clock to the run's."""
         mark = replace(mark, start_ns=mark.start_ns + self._shift_ns, end_ns=mark.end_ns + self._shift_ns)
         return replace(mark, began_ns=mark.began_ns + self._shift_ns) if isinstance(mark, Trial) else mark
 
     def _flush(self) -> None:
-        if self._rows:
-            self._readings.append(sealed(readings.encode(self._rows), self._batches))
-            self._batches += 1
-        self._rows, self._flushed_ns = [], self._clock.now_ns()
+        """Append the readings that wait in memory to their file, as one batch."""
+        if self._unwritten:
+            self._readings.append(batches.with_checksum(readings.encode(self._unwritten), self._batch_count))
+            self._batch_count += 1
+        self._unwritten = []
+        self._flushed_ns = self._clock.now_ns()
 
-    def _begin(self, manifest: Manifest) -> AppendOnly:
-        path, now_ns, offset_ns = self.path, self._clock.now_ns(), wall_offset_ns(self._clock)
-        marks_path = path / (TRIALS if manifest.plan else WINDOWS)
-        size, kept = 0, []
-        if manifest.stretches:
-            stored = open_run(path)
-            manifest, kept = stored.manifest, _trials_to_keep(stored)
-            # This process's clock has another zero. Its times are moved to follow the stored ones.
-            ends_ns = [trace.end_ns or 0 for chunk in stored.chunks() for trace in chunk]
-            last_ns = max(manifest.stretches[-1].start_ns, *ends_ns, *(trial.end_ns for trial in stored.trials), 0)
-            by_wall_ns = offset_ns - manifest.stretches[-1].wall_offset_ns
-            self._shift_ns = max(by_wall_ns, last_ns + _RESUME_GAP_NS - now_ns)
-            if stored.batches is None:
-                size = max((end for _, end in readings.decode_unsealed(path / READINGS)), default=0)
-            elif stored.batches:
-                size, self._batches = stored.batches[-1].end, stored.batches[-1].number + 1
-        elif (path / MANIFEST).exists():
-            raise PowerbenchError(f"{path} already holds a run, which is never overwritten. Choose another.")
-        self._readings.truncate(size)
-        if size == 0:
+    def _begin(self) -> AppendOnly:
+        """Make the run's files ready to grow, add this process to the manifest, and return the open file of marks."""
+        now_ns = self._clock.now_ns()
+        offset_ns = wall_offset_ns(self._clock)
+        valid_bytes = 0
+        kept: list[tuple[Trial, int]] = []
+        if self.manifest.stretches:
+            stored = open_run(self.path)
+            self.manifest = stored.manifest
+            kept = _trials_to_keep(stored)
+            self._shift_ns = _resume_shift_ns(stored, now_ns, offset_ns)
+            if stored.batches:
+                valid_bytes = stored.batches[-1].end
+                self._batch_count = stored.batches[-1].number + 1
+        elif (self.path / MANIFEST).exists():
+            raise PowerbenchError(f"{self.path} already holds a run, which is never overwritten. Choose another.")
+
+        self._readings.truncate(valid_bytes)
+        if valid_bytes == 0:
             self._readings.append(readings.HEADER)
+
+        self.trials = tuple(trial for trial, _ in kept)
+        self._mark_count = len(kept)
+        marks_path = self.path / marks_file_name(self.manifest)
+        lines = [mark_line(trial, min(batches_before, self._batch_count)) for trial, batches_before in kept]
+        replace_file(marks_path, b"".join(lines))
+
         invocation = this_invocation(now_ns + self._shift_ns, offset_ns - self._shift_ns)
-        self.manifest = replace(manifest, stretches=(*manifest.stretches, invocation))
-        self.trials, self._mark_count = tuple(trial for trial, _ in kept), len(kept)
-        replace_file(marks_path, b"".join(self._line(trial, min(before, self._batches)) for trial, before in kept))
+        self.manifest = replace(self.manifest, stretches=(*self.manifest.stretches, invocation))
         self._record_contents()
         return AppendOnly(marks_path)
-
-    def _line(self, mark: Trial | Window, batches_before: int) -> bytes:
-        # A run that was begun in format 1 stays in it.
-        return mark_line(mark, batches_before if self.manifest.format > 1 else None)
 
     def _record_contents(self) -> None:
         """Write the manifest, with the length of the other files. The marks must be on the disk."""
         self._readings.sync()
         with reading(self._folder):
-            contents = Contents(self._batches, self._mark_count, window_logs=window_log.sizes(self._folder))
-        self._contents = contents if self.manifest.format > 1 else None
+            log_sizes = window_log.sizes(self._folder)
+        self._contents = Contents(batches=self._batch_count, marks=self._mark_count, window_logs=log_sizes)
         write_manifest(self._folder, self.manifest, self._contents)
 
 
 def _trials_to_keep(stored: StoredRun) -> list[tuple[Trial, int]]:
-    """The trials that need not run again, each with the number of batches before it."""
+    """Return the trials that a resumed run need not measure again, each with the number of batches before it."""
     if stored.damage.in_manifest:
         raise PowerbenchError(f"{stored.path / MANIFEST} has changed since it was written. Start a new run.")
-    trials = zip(stored.trials, stored.batches_before, strict=True)
-    return [(trial, before) for trial, before in trials if not stored.damage.touches(0, trial.start_ns, trial.end_ns)]
+    return [
+        (trial, batches_before)
+        for trial, batches_before in zip(stored.trials, stored.batches_before, strict=True)
+        if not stored.damage.touches(0, trial.start_ns, trial.end_ns)
+    ]
+
+
+def _resume_shift_ns(stored: StoredRun, now_ns: int, offset_ns: int) -> int:
+    """Return what a resuming process adds to its times, whose clock has another zero, so that they follow the run's.
+
+    `now_ns` is the time on the process's clock, and `offset_ns` leads from that clock to wall time.
+    """
+    last_invocation = stored.manifest.stretches[-1]
+    reading_ends_ns = [trace.end_ns or 0 for chunk in stored.chunks() for trace in chunk]
+    trial_ends_ns = [trial.end_ns for trial in stored.trials]
+    last_ns = max(0, last_invocation.start_ns, *reading_ends_ns, *trial_ends_ns)
+    by_wall_clock_ns = offset_ns - last_invocation.wall_offset_ns
+    return max(by_wall_clock_ns, last_ns + _RESUME_GAP_NS - now_ns)
 
 
 def this_invocation(start_ns: int, offset_ns: int) -> Invocation:
+    """Describe this process for a manifest: its host, its packages' versions and, for a command, its arguments."""
     program = Path(sys.argv[0] if sys.argv else "")
-    by_command = "powerbench" in (program.stem, program.parent.name if program.stem == "__main__" else "")
-    arguments = tuple(map(printable, sys.argv[1:])) if by_command else None
-    return Invocation(start_ns, offset_ns, platform.node(), _versions(), arguments)
+    program_name = program.parent.name if program.stem == "__main__" else program.stem
+    return Invocation(
+        start_ns=start_ns,
+        wall_offset_ns=offset_ns,
+        host=platform.node(),
+        versions=_versions(),
+        arguments=tuple(map(printable, sys.argv[1:])) if program_name == "powerbench" else None,
+    )
 
 
 def _versions() -> dict[str, str]:
+    """Return the versions of Python, the system, and the installed packages that bear on a measurement."""
     versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.release()}"}
     for name in _PACKAGES + _CUDA_PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -147,13 +147,6 @@ def test_a_manifest_may_be_edited_on_purpose():
     assert (run.device["name"], run.damage) == ("mine", ())
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_resumed_run_stays_in_its_format(version):
-    run = powerbench.run(resume=True, out=copied("unfinished", version))
-    assert (run.complete, run.damage) == (True, ())
-    assert json.loads((run.path / MANIFEST).read_text())["format"] == version
-
-
 @pytest.mark.parametrize("name", ["plan", "recording", "import", "study"])
 @pytest.mark.parametrize("harm", [bench_damage.flip, bench_damage.cut])
 def test_damage_to_format_1_is_never_a_traceback(name, harm):
