@@ -62,7 +62,7 @@ def execute(
             # Better to fail now than after the command has run.
             with writing(out):
                 out.open("a").close()
-        task = this_task(save) if save else None
+        task = this_task() if save else None
         path = save and claim_directory(save, "exec", task)
         with launcher.passing_signals(), Recorder(targets, HostClock(), path, command, task) as recorder:
             idle, done = measure_command(recorder, launcher, runs, flags)

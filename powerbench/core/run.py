@@ -49,8 +49,6 @@ class JobTask:
     node: str
     nodes: tuple[str, ...] = ()
     """All of the job's nodes, where the launcher tells them."""
-    own_folder: bool = False
-    """Its folder is named after its number or its node, so the other tasks are not expected there."""
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,12 @@
 import os
 import platform
 import re
-from pathlib import Path
 
 from powerbench.core.run import JobTask
 
 _LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _LOCAL_SIZE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 """The innermost launcher comes first: `srun` often starts torchrun."""
-_ENDS_IN_ANOTHER_NUMBER = re.compile(r"(\d{4}-\d\d-\d\d([-_T]\d\d(-\d\d){1,2})?|\de-\d+)$")
-"""A date, or an exponent as in a learning rate."""
 
 
 def local_rank() -> int:
@@ -32,8 +29,8 @@ def ranks_may_share_gpus() -> bool:
     return node < len(tasks) and tasks[node] > 1
 
 
-def this_task(folder: Path) -> JobTask | None:
-    """This process as one of a job's several tasks, which all store their parts in `folder`. None if it is alone."""
+def this_task() -> JobTask | None:
+    """This process as one of a job's several tasks. None if it is alone."""
     variables, nodes = os.environ, tuple[str, ...]()
     if "TORCHELASTIC_RUN_ID" in variables and _number("WORLD_SIZE") != 1:
         job, number, tasks = variables["TORCHELASTIC_RUN_ID"], _number("RANK"), _number("WORLD_SIZE")
@@ -44,15 +41,7 @@ def this_task(folder: Path) -> JobTask | None:
     if number is None or tasks is None or tasks < 2:
         return None
     node = variables.get("SLURMD_NODENAME") or platform.node()
-    return JobTask(job, number, tasks, node, nodes, _named_after(folder, number, node))
-
-
-def _named_after(folder: Path, number: int, node: str) -> bool:
-    """Whether a folder's name ends in a task's number, or its path names the task's node, as a word of its own."""
-    ending = re.search(rf"(^|[-_=]|\D\.|rank|task)0*{number}$", folder.name, re.IGNORECASE)
-    if ending and not _ENDS_IN_ANOTHER_NUMBER.search(folder.name):
-        return True
-    return re.search(rf"(?<![^\W_]){re.escape(node.partition('.')[0])}(?![^\W_])", str(folder)) is not None
+    return JobTask(job, number, tasks, node, nodes)
 
 
 def host_names(hostlist: str) -> list[str]:

@@ -28,7 +28,7 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
     If an exception leaves the block, the run is stored as failed.
     """
     targets, wanted = find_targets(device_names(device)), None if out is None else Path(out)
-    task = this_task(wanted) if wanted else None
+    task = this_task() if wanted else None
     path, pid = claim_directory(wanted, "recording", task), os.getpid()
     with ExitStack() as exits:
         recorder = exits.enter_context(Recorder(targets, POOL.clock, path, task=task, sampling=POOL.feeding))

@@ -22,7 +22,7 @@ def missing(parts: Sequence[StoredRun]) -> Missing:
     nodes, numbers = {task.node for task in tasks}, {task.number for task in tasks}
     absent = tuple(node for node in tasks[0].nodes if node not in nodes)
     # A lone part may be all that was meant: the first rank often records for its node.
-    expected = len(tasks) > 1 or (bool(absent) and not tasks[0].own_folder)
+    expected = len(tasks) > 1 or bool(absent)
     return Missing(absent, tuple(each for each in range(tasks[0].tasks) if each not in numbers), expected)
 
 

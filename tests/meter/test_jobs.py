@@ -1,5 +1,6 @@
 """One run from a job's several tasks. tests/fleet/test_slurm.py has the same under a real Slurm."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 import powerbench
 from powerbench.meter import launchers
+from powerbench.store import checksums
 from tests.support import DATA, cli, cli_json, environment, wait_until
 
 TWO = [{"watts": 100}, {"watts": 250}]
@@ -20,7 +22,8 @@ TWO = [{"watts": 100}, {"watts": 250}]
 def task(number, folder="run", seconds=0.1, status=0, **variables):
     """One of three tasks, of which the first two share a node. The variables are as srun's manual gives them."""
     variables |= {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "3", "SLURM_PROCID": str(number)}
-    variables |= {"SLURM_STEP_NODELIST": "gpu[09-10]", "SLURMD_NODENAME": "gpu09" if number < 2 else "gpu10"}
+    variables |= {"SLURMD_NODENAME": "gpu09" if number < 2 else "gpu10"}
+    variables.setdefault("SLURM_STEP_NODELIST", "gpu[09-10]")
     cli("exec", "--save", folder, "--", "sleep", seconds, cards=TWO, status=status, **variables)
 
 
@@ -44,25 +47,36 @@ def test_each_gpu_counts_once_and_a_missing_node_is_named():
     assert {x["name"]: x["energy_j"] for x in found["nodes"]} == {"gpu09": sum(joules[:2]), "gpu10": sum(joules[2:])}
 
 
-@pytest.mark.parametrize(("folder", "complete"), [("run", False), ("run-2", True), ("gpu10/run", True)])
-def test_a_lone_part_is_an_ordinary_run_that_is_whole_if_its_folder_was_its_own(folder, complete):
+@pytest.mark.parametrize("folder", ["run", "run-2", "gpu10/run"])
+def test_a_lone_part_that_lacks_a_node_is_incomplete_whatever_its_folder_is_called(folder):
     task(2, folder)
-    found = cli_json("show", folder)
-    assert ([each["id"] for each in found["devices"]], found["complete"]) == (["0", "1"], complete)
-    assert found["missing"]["nodes"] == ["gpu09"]
+    shown = cli_json("show", folder)
+    assert ([device["id"] for device in shown["devices"]], shown["complete"]) == (["0", "1"], False)
+    assert shown["missing"]["nodes"] == ["gpu09"]
 
 
-@pytest.mark.parametrize(
-    ("folder", "own"),
-    [
-        *((each, True) for each in ("1", "run-1", "job-77_001", "rank1", "out.1", "n1/run", "run-n1", "n1.site/a")),
-        *((each, False) for each in ("run1", "n10/a", "train1/a", "run-11", "lr0.1", "lr1e-1", "2026-03-01", "1/a")),
-    ],
-)
-def test_a_folder_is_a_tasks_own_only_if_it_has_its_number_or_its_node_as_a_word(monkeypatch, folder, own):
-    variables = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURMD_NODENAME": "n1"}
-    monkeypatch.setattr(launchers.os, "environ", variables)
-    assert launchers.this_task(Path(folder)).own_folder == own
+def test_a_lone_part_that_lacks_no_node_is_complete():
+    task(0, SLURM_STEP_NODELIST="gpu09")
+    shown = cli_json("show", "run")
+    assert (shown["complete"], shown["missing"]) == (True, {"nodes": [], "tasks": [1, 2]})
+
+
+def test_a_task_that_is_not_told_its_number_stores_an_ordinary_run():
+    variables = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NODELIST": "gpu[09-10]", "SLURMD_NODENAME": "gpu10"}
+    cli("exec", "--save", "run", "--", "true", cards=TWO, **variables)
+    assert cli_json("show", "run")["complete"]
+
+
+def test_a_stored_part_that_called_its_folder_its_own_still_opens():
+    run = Path(shutil.copytree(DATA / "format-2" / "job" / "job-1.0" / "task-2", "run-2"))
+    before = powerbench.load(run)
+    manifest = json.loads((run / "manifest.json").read_text())
+    del manifest["crc32"]
+    manifest["task"]["own_folder"] = True
+    (run / "manifest.json").write_bytes(checksums.as_file(manifest))
+    after = powerbench.load(run)
+    assert (after.damage, after.complete) == ((), False)
+    assert list(after.windows.energy_j) == list(before.windows.energy_j)
 
 
 def test_a_stored_job_opens_and_survives_the_loss_of_its_first_part():
