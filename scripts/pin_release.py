@@ -1,4 +1,4 @@
-"""Writes the files of tests/data/released that are missing, from what tests/test_released.py observes now.
+"""Writes the files of tests/data/released that are missing, from what tests/released observes now.
 
 Run it on a release. A file that exists is what an earlier release promised, and is left alone.
 """
@@ -9,7 +9,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.test_released import FLEETS, OBSERVATIONS, RELEASED
+from tests.released.observations import FLEETS, OBSERVATIONS, RELEASED
 
 
 def main() -> None:

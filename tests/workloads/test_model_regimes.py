@@ -18,7 +18,7 @@ from powerbench.workloads.gemm.model.chip_fitting import with_chip
 from powerbench.workloads.gemm.model.prediction import predict
 from powerbench.workloads.gemm.model.stored import model_for
 from powerbench.workloads.gemm.model.training import Example, examples_of
-from tests.test_released import invoke
+from tests.released.observations import invoke
 
 FP16 = model_for("fp16", None)
 CUBE, LAYER = (2048, 2048, 2048), (1024, 3072, 768)

@@ -1,7 +1,7 @@
-"""What was released still holds: commands, exit codes, the Python API, JSON, and stored files.
+"""Ways to look at the released interface: commands, the Python API, JSON, and stored files.
 
-Each function in `OBSERVATIONS` looks at one part of the interface. scripts/pin_release.py stored what it saw of the
-release in tests/data/released. More may be there now, but nothing may be missing or different.
+Each function in `OBSERVATIONS` and `FLEETS` looks at one part of it. What they saw of a release is pinned in
+tests/data/released.
 """
 
 import csv
@@ -9,7 +9,6 @@ import dataclasses
 import enum
 import inspect
 import json
-import math
 import shutil
 import subprocess
 import sys
@@ -20,28 +19,21 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
 import powerbench
 from powerbench.cli.main import app
+from tests.released.comparison import ANY
 from tests.support import DATA, ROOT, cli, cli_json
 
 STORED = DATA / "format-1"
 RELEASED = DATA / "released"
 SIM = ("--device", "sim")
-ANY = "*"
-"""Stands for a value that is free to change, under a key that must stay."""
 PROSE = {"note", "notes", "advice", "evidence", "summary", "detail", "reason", "label", "method"}
 DISPLAY_NAMES = {"differences", "only_in_a", "only_in_b"}
 PLACES_AND_TIMES = {"run", "runs", "file", "files", "report", "checked_at", "started"}
-MAY_GROW = {"flags", "spellings", "choices", "bases", "names"}
-MAY_GROW_IN_ORDER = {"columns"}
 PLANS = ("quick", "idle", "nightly", "patterns", "training", "paper")
-RETIMED = {"plan-quick", "plan-nightly", "plan-patterns", "plan-training", "plan-paper"}
-OF_SEVERAL_RUNS = {"show-recording", "show-2-recording"}
-"""Their totals were released with powerbench's own pauses in them. tests/cli/test_exec.py has the right ones."""
 RUNS = ("plan", "crossover", "recording", "import", "study")
 RUNS_2 = ("plan", "unfinished", "recording", "job", "profile", "import")
 H100_RUNS = ("h100-quick", "h100-pi", "h100-crossover-gemm", "h100-patterns-full", "h100-gpt2-int8")
@@ -65,34 +57,9 @@ size_bytes = 4096
 """
 
 
-def differences(released, now, place=""):
-    """Each way in which `now` lacks or changes what was released."""
-    key = place.rpartition(".")[2]
-    if released == ANY:
-        return
-    if isinstance(released, dict) and isinstance(now, dict):
-        for name, value in released.items():
-            if name in now:
-                yield from differences(value, now[name], f"{place}.{name}")
-            else:
-                yield f"{place}.{name} is gone"
-    elif isinstance(released, list) and isinstance(now, list) and key in MAY_GROW:
-        yield from (f"{place} lost {each!r}" for each in released if each not in now)
-    elif isinstance(released, list) and isinstance(now, list) and key in MAY_GROW_IN_ORDER:
-        if [each for each in now if each in released] != released:
-            yield f"{place} was {released}, and is {now}"
-    elif isinstance(released, list) and isinstance(now, list) and len(released) == len(now):
-        for index, pair in enumerate(zip(released, now, strict=True)):
-            yield from differences(*pair, f"{place}[{index}]")
-    elif not same_value(released, now, place):
-        yield f"{place} was {released!r:.200}, and is {now!r:.200}"
-
-
-def same_value(released, now, place):
-    if isinstance(released, float) and isinstance(now, int | float):
-        # A fit's last digits depend on the CPU's linear algebra.
-        return math.isclose(released, now, rel_tol=1e-4 if "_fits" in place else 1e-6, abs_tol=1e-15)
-    return released == now
+def pinned(name):
+    """What the observation of this name saw of the release."""
+    return json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def keys(*documents):
@@ -325,103 +292,6 @@ OBSERVATIONS |= {"command-line-2": command_line}
 OBSERVATIONS |= {f"plan-{name}": partial(dry_run, name) for name in PLANS}
 
 
-def without_timing(released, now):
-    """A plan may take less time and gain cells. It keeps its released cells, in their places."""
-    released["plan"] |= dict.fromkeys(("settle_s", "count_s", "rounds"), ANY)
-    released["cells"] |= {"hold_s": ANY} if "hold_s" in released["cells"] else {}
-    kept = [at for at, extra in enumerate(now["cells"]["extra"]) if extra is not True]
-    cells = {key: [column[at] for at in kept] for key, column in now["cells"].items()}
-    return released | {"trials": ANY}, now | {"cells": cells}
-
-
-@pytest.mark.parametrize("name", OBSERVATIONS)
-def test_what_was_released_is_still_there(name):
-    released = json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
-    now = json.loads(json.dumps(OBSERVATIONS[name]()))
-    if name in RETIMED:
-        released, now = without_timing(released, now)
-    if name in OF_SEVERAL_RUNS:
-        released |= {
-            key: keys(released[key]) if key == "cost" else ANY for key in ("devices", "cost") if key in released
-        }
-    assert list(differences(released, now))[:20] == []
-
-
-def test_additions_are_allowed_and_changes_are_not():
-    released = {"a": 1.0, "flags": ["x"], "columns": ["p", "q"], "note": ANY, "cells": [{"b": 2}]}
-    grown = {"a": 1 + 1e-8, "flags": ["y", "x"], "columns": ["p", "r", "q"], "note": "", "cells": [{"b": 2, "c": 3}]}
-    assert not list(differences(released, grown))
-    for change in ({"a": 1.0001}, {"a": None}, {"flags": []}, {"columns": ["q", "p"]}, {"cells": []}, {"cells": [{}]}):
-        assert len(list(differences(released, grown | change))) == 1
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status"),
-    [
-        (("--version",), 0),
-        (("show", "missing"), 1),
-        (("run", "missing.toml", *SIM), 1),
-        (("show",), 2),
-        (("run", "--no-such-option"), 2),
-        (("exec", *SIM, "--", "sh", "-c", "exit 7"), 7),
-        (("exec", "--device", "no-such-device", "--", "true"), 125),
-        (("exec", *SIM, "--", DATA / "README.md"), 126),
-        (("exec", *SIM, "--", "no-such-program"), 127),
-        (("check",), 3),
-        (("history", "report", "missing"), 3),
-        (("fleet",), 3),
-    ],
-)
-def test_exit_codes(arguments, status):
-    cli(*arguments, status=status)
-
-
-@pytest.mark.parametrize(
-    ("metric", "factor", "status"), [("idle_w", 1.0, 0), ("idle_w", 1.3, 1), ("bytes_per_s", 0.7, 2)]
-)
-def test_a_history_exits_with_its_verdict(metric, factor, status):
-    (file,) = ending_now(STORED / "history").glob("*/*.jsonl")
-    entries = lines(file)
-    entries[-1]["values"][metric][0] *= factor
-    file.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
-    assert invoke("history", "report", "history", status=status)["verdict"] == ("pass", "warn", "fail")[status]
-
-
-def test_a_check_that_finds_wrong_results_exits_with_2():
-    assert cli_json("check", "--history", "history", *SIM, status=2, sim={"wrong_results": True})["verdict"] == "fail"
-
-
-def test_a_stored_calibration_is_used(tmp_path, monkeypatch):
-    cache = shutil.copytree(STORED / "cache", tmp_path / "stored-cache")
-    monkeypatch.setenv("POWERBENCH_CACHE", str(cache))
-    (file,) = cache.glob("calibrations/*.json")
-    invoke("run", "idle", *SIM, "--out", "run", "--no-report")
-    assert json.loads(file.read_text())["calibrated_at"] in Path("run/manifest.json").read_text(encoding="utf-8")
-
-
-def test_an_unfinished_run_resumes():
-    shutil.copytree(STORED / "unfinished", "run")
-    assert not invoke("show", "run")["complete"]
-    assert invoke("run", "--resume", "run", "--no-report")["complete"]
-    whole = json.loads((RELEASED / "seeded-run.json").read_text(encoding="utf-8"))["trials"]
-    assert list(powerbench.load("run").trials.seed) == [trial["seed"] for trial in whole]
-
-
-@pytest.mark.parametrize("name", ["quick", "patterns", "paper"])
-def test_a_run_of_a_released_plan_resumes_by_that_plans_name(name):
-    released = json.loads((RELEASED / f"plan-{name}.json").read_text(encoding="utf-8"))
-    columns = released["cells"]
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    cells = [{key: value for key, value in row.items() if value != ANY} for row in rows]
-    manifest = json.loads((STORED / "unfinished" / "manifest.json").read_text(encoding="utf-8"))
-    shutil.copytree(STORED / "unfinished", "run")
-    Path("run/trials.jsonl").write_text("")
-    Path("run/manifest.json").write_text(json.dumps(manifest | {"plan": released["plan"] | {"cells": cells}}))
-    assert invoke("run", name, "--resume", "--out", "run", "--dry-run")["trials"] == released["trials"]
-    with pytest.raises(powerbench.PowerbenchError, match="is not the plan"):
-        invoke("run", name, "--resume", "--out", "run", "--dry-run", "--dtype", "int8")
-
-
 def resumed_fleet(folder):
     """The exit code and JSON of `fleet --resume` on a real Slurm."""
     # MUNGE refuses a folder that others cannot enter, and pytest's are such.
@@ -458,10 +328,3 @@ def fleet_of_shards():
 
 
 FLEETS = {"fleet-check": fleet_of_checks, "fleet-plan": fleet_of_shards}
-
-
-@pytest.mark.slurm
-@pytest.mark.parametrize("name", FLEETS)
-def test_a_stored_fleet_is_gathered(name):
-    released = json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
-    assert list(differences(released, FLEETS[name]()))[:20] == []
