@@ -1,9 +1,12 @@
-"""Sets up .venv if need be, then runs pytest with these arguments."""
+"""Sets up .venv if need be, then runs pytest with these arguments.
+
+Usage: python3 scripts/run_tests.py [PYTEST_ARGUMENT ...]
+"""
 
 import os
 import sys
 
-from environment import ROOT, become, cuda_extra, prepare
+from tools.environment import ROOT, become, cuda_extra, prepare
 
 prepare(development=True)
 os.chdir(ROOT)

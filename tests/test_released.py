@@ -1,7 +1,7 @@
 """What was released still holds: commands, exit codes, the Python API, JSON, and stored files.
 
-Each function in `OBSERVATIONS` looks at one part of the interface. scripts/pin_release.py stored what it saw of the
-release in tests/data/released. More may be there now, but nothing may be missing or different.
+Each function in `OBSERVATIONS` looks at one part of the interface. scripts/tools/pin_release.py stored what it saw of
+the release in tests/data/released. More may be there now, but nothing may be missing or different.
 """
 
 import csv

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
+import bench_false_findings
 import msgspec
 import pytest
 from scipy import stats
@@ -19,7 +20,6 @@ from powerbench.campaign.prepare import prepare
 from powerbench.results.experiments import study
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.work import Gemm
-from scripts import bench_false_findings
 
 SWEEP = 'rounds = 3\nshort_trials = true\n[[gemm]]\nexperiment = ["baseline", 11]\npoints = 3\nsize = 64\n'
 null_run = cache(bench_false_findings.null_run)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 
 import pytest
+from bench_sim_coverage import trials
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -17,7 +18,6 @@ from powerbench.core.trace import Channel, Trace
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import Accumulator
 from powerbench.sim.sensor import sim_device
-from scripts.bench_sim_coverage import trials
 from tests.support import Simulation
 
 FALLBACKS = {

@@ -165,7 +165,7 @@ def test_time_in_a_freezer_is_no_hang(monkeypatch, pauses, status):
 
 @pytest.mark.prometheus
 def test_the_alert_rules_pass_their_tests_and_use_metrics_that_exist():
-    rules = ROOT / "scripts" / "powerbench-alerts.yml"
+    rules = ROOT / "scripts" / "deploy" / "powerbench-alerts.yml"
     for command in (("check", "rules", "--lint-fatal", rules), ("test", "rules", rules.with_suffix(".test.yml"))):
         done = subprocess.run(["promtool", *command], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -3,13 +3,13 @@ from statistics import fmean
 
 import numpy as np
 import pytest
+from check_bit_metrics import comparable_rows, misses
 from hypothesis import given
 from hypothesis import strategies as st
 
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.patterns import parse_pattern
-from scripts.check_bit_metrics import comparable_rows, misses
 from tests.support import ROOT
 
 PUBLISHED = ROOT.parent / "shared" / "data" / "paper" / "bit-metrics.csv"

@@ -1,0 +1,23 @@
+"""Draws the README's figures, docs/patterns.png and docs/flame.png, from the stored H100 runs.
+
+Usage: python scripts/tools/readme_figure.py
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from powerbench.report.figures.drawing import files
+from powerbench.report.figures.sweeps import families, sweep_group
+from powerbench.results.loading import load_runs
+from powerbench.workloads.table import workload
+
+ROOT = Path(__file__).resolve().parents[2]
+SHOWN = ("pattern-8-sort-rows", "pattern-11-sparsity", "pattern-14-bits-least-zeros")
+
+if __name__ == "__main__":
+    found = families(load_runs([ROOT / "results" / "h100-paper-fp16"]), workload("gemm"))
+    (patterns,) = sweep_group("patterns", "Input patterns", found, "GEMM")
+    some = replace(patterns, panels=[panel for panel in patterns.panels if panel.name in SHOWN], keys=patterns.keys[:1])
+    (ROOT / "docs" / "patterns.png").write_bytes(dict(files(some, "png"))["patterns.png"])
+    (flame,) = workload("profile").figures(load_runs([ROOT / "results" / "h100-profile"]))
+    (ROOT / "docs" / "flame.png").write_bytes(dict(files(flame, "png"))["flame.png"])
