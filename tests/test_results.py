@@ -23,6 +23,11 @@ def test_the_stored_runs_stay_small():
     assert sum(path.stat().st_size for path in RESULTS.rglob("*") if path.is_file()) < 15e6
 
 
+def test_the_index_has_a_row_for_every_stored_run_and_for_no_other():
+    rows = re.findall(r"^\| `(.+?)` \|", (RESULTS / "README.md").read_text(encoding="utf-8"), re.M)
+    assert sorted(rows) == sorted(path.name for path in RESULTS.iterdir() if path.name != "README.md")
+
+
 def test_the_whole_grid_ran_at_one_clock_and_repeats():
     result = cli_json("show", RESULTS / "h100-paper-fp16")
     cells = [cell for cell in result["cells"] if cell["workload"] == "gemm"]
@@ -56,7 +61,7 @@ def test_the_references_scatter_is_mostly_a_level_that_lasts_a_trial():
 
 
 def test_a_short_trial_differs_from_a_long_one_by_its_neighbours_heat_alone():
-    script = [sys.executable, ROOT / "scripts" / "bench_neighbours.py", RESULTS / "h100-neighbours"]
+    script = [sys.executable, ROOT / "scripts" / "benchmarks" / "bench_neighbours.py", RESULTS / "h100-neighbours"]
     table = subprocess.run(script, capture_output=True, check=True, encoding="utf-8").stdout
     assert table in (ROOT / "docs" / "patterns.md").read_text(encoding="utf-8")
     changes = np.array(re.findall(r"([-+][\d.]+) ±", table), float).reshape(4, 4)
