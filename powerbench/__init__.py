@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from powerbench.usercode.benchmarks import benchmark
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
 
+__version__ = "0.3.0"
+"""The one source of the version: the build and `powerbench --version` read it here."""
+
 __all__ = [
     "Energy",
     "Flag",
@@ -62,4 +65,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from powerbench import __version__
 from powerbench.cli import (
     bench,
     bench4gpu,
@@ -68,9 +69,7 @@ _OWN_FAILURES = {"check": UNKNOWN, "fleet": UNKNOWN, "history": UNKNOWN, "exec":
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib import metadata
-
-        print(f"powerbench {metadata.version('powerbench')}")
+        print(f"powerbench {__version__}")
         raise typer.Exit
 
 

@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / ".venv"
 PYTHON = FOLDER / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 _STAMP = FOLDER / "installed.txt"
+_METADATA_FILES = ("pyproject.toml", "powerbench/__init__.py")
+"""The files that state the dependencies and the version. A change to either calls for a new install."""
 _MAJOR, _MINOR = 75, 76
 """CUDA's names for the two parts of a compute capability."""
 
@@ -46,7 +48,8 @@ def prepare(development: bool) -> None:
     cuda = cuda_extra()
     extras = ["opencl", cuda] if not development else ["opencl", "dev", cuda or "nvrtc"]
     extras = [extra for extra in extras if extra]
-    project = hashlib.sha256(str(ROOT).encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    metadata = b"".join((ROOT / name).read_bytes() for name in _METADATA_FILES)
+    project = hashlib.sha256(str(ROOT).encode() + metadata).hexdigest()
     if PYTHON.exists() and _STAMP.exists() and {project, *extras} <= set(_STAMP.read_text().split()):
         return
     print(f"Installing powerbench[{','.join(extras)}] in {FOLDER}", file=sys.stderr, flush=True)

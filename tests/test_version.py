@@ -1,0 +1,26 @@
+"""The version has one source, and moves with the changelog."""
+
+import re
+import tomllib
+
+import powerbench
+from tests.support import ROOT, cli, python
+
+
+def test_the_changelogs_top_section_is_the_version_and_no_earlier_one_is():
+    top, *earlier = re.findall(r"^## ([^\s,]+)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.M)
+    assert top == powerbench.__version__
+    assert top not in earlier
+
+
+def test_the_command_and_the_build_take_the_packages_version():
+    assert cli("--version").stdout == f"powerbench {powerbench.__version__}\n"
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    assert "version" in settings["project"]["dynamic"]
+    assert settings["tool"]["hatch"]["version"]["path"] == "powerbench/__init__.py"
+
+
+def test_the_version_loads_no_other_module_of_ours_and_no_metadata():
+    code = "import sys; before = set(sys.modules); import powerbench; powerbench.__version__; "
+    loaded = python(code + "print(*set(sys.modules) - before)").split()
+    assert [name for name in loaded if name.startswith(("powerbench.", "importlib.metadata"))] == []
