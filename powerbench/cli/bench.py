@@ -40,7 +40,7 @@ def bench(
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure the energy of your own kernels, and set their variants against one another."""
+    """Measure your own kernels, and compare their variants."""
     from powerbench.benchmarking.preparing import checked_options, prepare_file
 
     checked = check if tolerance is None else tolerance

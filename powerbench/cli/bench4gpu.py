@@ -41,7 +41,10 @@ def bench4gpu(
         bool, Option("-h", help="Show this, and list the devices.", callback=_help_with_devices, is_eager=True)
     ] = False,
 ) -> None:
-    """Run Pi under Bench4GPU's flags, and write its two files here, beside a normal run."""
+    """Run Pi with Bench4GPU's flags and output files.
+
+    It writes Bench4GPU's two files here, and stores a normal run too.
+    """
     from powerbench.workloads.pi.bench4gpu import prepare_bench4gpu
 
     jobs = range(jobstart, jobend + 1, jobstep)

@@ -4,7 +4,10 @@ from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, note,
 
 
 def calibrate(device: DeviceOption = None, backend: BackendOption = None, as_json: JsonOption = False) -> None:
-    """Measure the sensor itself, in under 30 s, and keep the result."""
+    """Measure the power sensor's timing, and keep the result.
+
+    It takes under 30 s.
+    """
     from powerbench.campaign.calibrate import calibrate as drive_and_fit
     from powerbench.campaign.rig import choose_rig
     from powerbench.report import documents

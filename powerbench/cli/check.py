@@ -22,7 +22,10 @@ def check(
     html: verdicts.Html = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge this node's GPUs by their history and their model. Exits 0 for pass, 1 warn, 2 fail and 3 inconclusive."""
+    """Judge this node's GPUs by their history and their model.
+
+    Exits 0 for pass, 1 warn, 2 fail and 3 inconclusive.
+    """
     from powerbench.health.check.node import check_node
     from powerbench.health.check.processes import longest_s
     from powerbench.health.diagnosis.assess import assess

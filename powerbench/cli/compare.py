@@ -26,7 +26,10 @@ def compare(
         list[str] | None, Option(metavar="FLAG", help="Judge figures that have this flag too. May be repeated.")
     ] = None,
 ) -> None:
-    """Give the change in power, time and energy, from run A to run B, of all that both measured."""
+    """Give the change in power, time and energy between two runs.
+
+    The change is from run A to run B, and covers all that both measured.
+    """
     from powerbench.report import comparison, comparison_text
     from powerbench.report.gate import STATUS, allowed_flags, gate
     from powerbench.results.loading import load_run

@@ -24,7 +24,10 @@ def crossover(
     out: shared.Out = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the same work on the CPU and on GPUs, and find the size from which a GPU wins."""
+    """Find the size of work from which a GPU beats the CPU.
+
+    It runs the same work on each device, and compares their time and their energy.
+    """
     from powerbench.core.formats import printable
     from powerbench.crossover.prepare import prepare_crossover
     from powerbench.store.files import new_directory

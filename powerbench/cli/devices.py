@@ -4,7 +4,7 @@ from powerbench.cli.common import JsonOption, rendered
 
 
 def devices(as_json: JsonOption = False) -> None:
-    """List what can compute, with its backends and its sensor."""
+    """List the devices, with their backends and their sensors."""
     from powerbench.backends.discovery import all_devices
     from powerbench.report.device_text import render_devices
     from powerbench.report.documents import listed_device

@@ -35,7 +35,7 @@ def execute(
     carbon_intensity: CarbonOption = None,
     pue: PueOption = None,
 ) -> None:
-    """Measure the GPU energy of any command: powerbench exec -- CMD."""
+    """Measure any command's GPU energy: powerbench exec -- CMD."""
     from powerbench.core.clock import HostClock
     from powerbench.meter.child import CannotStartError, Launcher, environment_of, exit_like
     from powerbench.meter.command import measure_command

@@ -51,7 +51,7 @@ def export(
     as_json: JsonOption = False,
     per: PerOption = None,
 ) -> None:
-    """Write a run's tables as CSV, Parquet or Markdown, or its timeline for Perfetto."""
+    """Write a run as CSV, Parquet, Markdown or a Perfetto timeline."""
     from powerbench.results.loading import load_run
     from powerbench.store.files import write_output
 

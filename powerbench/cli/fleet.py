@@ -43,7 +43,10 @@ def fleet(
     html: verdicts.Html = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check every GPU node of a Slurm partition, or share a plan among its GPUs. Exits as `check` does."""
+    """Check a Slurm partition's GPUs, or share a plan among them.
+
+    Exits as `check` does.
+    """
     from powerbench.health.reference.stored import References
     from powerbench.health.slurm.checks import assess_fleet, assess_history
     from powerbench.health.slurm.dispatch import Dispatcher, start

@@ -47,7 +47,10 @@ def gemm(
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure one GEMM, or a sweep. Commas make a list: --dtype fp16,int8."""
+    """Measure one GEMM, or a sweep of its inputs.
+
+    Commas make a list: --dtype fp16,int8.
+    """
     from powerbench.campaign.plan_check import from_options, plan_from_options
     from powerbench.campaign.prepare import prepare_file
     from powerbench.workloads.gemm.entry import GemmEntry

@@ -13,7 +13,7 @@ from powerbench.cli import verdicts
 from powerbench.cli.common import JsonOption, note, rendered
 from powerbench.core.errors import PowerbenchError
 
-app = Typer(help="Read and keep up a history of checks.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Report on a history of checks, and maintain it.", no_args_is_help=True, rich_markup_mode=None)
 Folder = Annotated[Path, Argument(help="The history's folder.")]
 
 
@@ -30,7 +30,10 @@ def report(
     html: verdicts.Html = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge every GPU by its history, and run nothing. Exits as `check` does."""
+    """Judge every GPU by its history, and run nothing.
+
+    Exits as `check` does.
+    """
     from powerbench.health.diagnosis.assess import assess
     from powerbench.health.history import History
     from powerbench.health.reference.stored import References
@@ -65,7 +68,10 @@ def accept(
     note: Annotated[str, Option(help="Why, such as 'new driver'.")],
     as_json: JsonOption = False,
 ) -> None:
-    """End GPUs' findings, and take the way that they are now as their baseline. A missing GPU is retired."""
+    """Clear GPUs' findings, and take their state as the baseline.
+
+    A missing GPU is retired.
+    """
     from powerbench.health.diagnosis import assess
     from powerbench.health.history import History
 
@@ -79,7 +85,10 @@ def reference(
     out: Annotated[Path | None, Option(help="The file to write. Default: a new reference.json here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write what is normal for each model, from the healthy GPUs of a history, for --reference."""
+    """Write what is normal for each model of GPU, for --reference.
+
+    It is taken from the healthy GPUs of a history.
+    """
     import msgspec
 
     from powerbench.health.history import History
@@ -106,7 +115,10 @@ def prune(
     keep_days: Annotated[int, Option(min=0, max=100_000, help="Traces that are older are deleted.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Delete old traces. Their summaries stay, so no verdict changes."""
+    """Delete old traces, and keep their summaries.
+
+    No verdict changes.
+    """
     from powerbench.core.formats import in_bytes
     from powerbench.health.history import History
 

@@ -1,9 +1,10 @@
 """The `powerbench` command."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from powerbench import __version__
 from powerbench.cli import (
@@ -35,34 +36,67 @@ from powerbench.cli.streams import guard_streams, write_failure
 from powerbench.cli.verdicts import UNKNOWN, PluginCommand
 from powerbench.core.errors import PowerbenchError
 
+COMMANDS_BY_JOB = {
+    "Measure what a GPU's work costs": ("run", "pi", "crossover", "bench4gpu"),
+    "Study how energy follows a GEMM's inputs": ("gemm", "predict", "model"),
+    "Measure your own kernels and programs": ("bench", "profile", "exec", "record"),
+    "Read and compare runs": ("show", "report", "compare", "export", "import"),
+    "Find GPUs that are unwell": ("check", "fleet", "history"),
+    "Set up": ("devices", "doctor", "calibrate"),
+}
+"""The headings of `powerbench --help`, and their commands. A command's summary is its docstring's first line."""
+
+
+class CommandsByJob(TyperGroup):
+    """The top command, whose help lists the others under the job that they do."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Write a section of the help for each job, with every command's summary whole."""
+        # Typer's own panels need its Rich output, which draws boxes and is slower to load.
+        name_width = max(map(len, self.commands))
+        for job, names in COMMANDS_BY_JOB.items():
+            rows = [(name.ljust(name_width), _first_line(self.commands[name].help)) for name in names]
+            with formatter.section(job):
+                formatter.write_dl(rows)
+
+
+def _first_line(text: str | None) -> str:
+    return (text or "").partition("\n")[0]
+
+
 app = typer.Typer(
+    cls=CommandsByJob,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for runner in (run.run, bench.bench, profile.profile, gemm.gemm, pi.pi, crossover.crossover):
-    app.command()(runner)
+app.command()(run.run)
+app.command()(pi.pi)
+app.command()(crossover.crossover)
+# Bench4GPU's own -h lists the devices too.
 app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4gpu)
+app.command()(gemm.gemm)
+app.command()(predict.predict)
+app.add_typer(model.app, name="model")
+app.command()(bench.bench)
+app.command()(profile.profile)
+# Options that follow the measured command's name are that command's.
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.command()(record.record)
+app.command()(show.show)
+app.command()(report.report)
+app.command()(compare.compare)
+app.command()(export.export)
 app.command("import", cls=importing.ImportCommand)(importing.import_)
-for command in (
-    show.show,
-    report.report,
-    compare.compare,
-    export.export,
-    predict.predict,
-    calibrate.calibrate,
-    devices.devices,
-    doctor.doctor,
-):
-    app.command()(command)
-for plugin in (check.check, fleet.fleet):
-    app.command(cls=PluginCommand)(plugin)
+app.command(cls=PluginCommand)(check.check)
+app.command(cls=PluginCommand)(fleet.fleet)
 app.add_typer(history.app, name="history")
-app.add_typer(model.app, name="model")
+app.command()(devices.devices)
+app.command()(doctor.doctor)
+app.command()(calibrate.calibrate)
+
 _OWN_FAILURES = {"check": UNKNOWN, "fleet": UNKNOWN, "history": UNKNOWN, "exec": execute.OWN_FAILURE}
 """The exit status of a command's own failure, where 1 means something else."""
 

@@ -7,7 +7,9 @@ from typer import Argument, Option, Typer
 
 from powerbench.cli.common import JsonOption, note, rendered
 
-app = Typer(help="Learn a GEMM's energy from the bits of its inputs.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(
+    help="Fit a model of GEMM energy to your own runs, for `predict`.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command()
@@ -16,7 +18,10 @@ def fit(
     out: Annotated[Path | None, Option(help="The model's file. Default: a new model.json here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit a model, and give its error on patterns and shapes that it has not seen."""
+    """Fit a model to stored runs, and give its error.
+
+    The error is on patterns and shapes that the fit has not seen.
+    """
     import msgspec
 
     from powerbench.results.derive import derive

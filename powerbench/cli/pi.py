@@ -35,7 +35,10 @@ def pi(
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Estimate Pi on the whole device, or sweep its jobs and fit laws of scaling. Commas make a list."""
+    """Measure a Monte Carlo estimate of Pi, and how it scales.
+
+    It uses the whole device, or sweeps the number of jobs and fits laws of scaling. Commas make a list.
+    """
     from powerbench.campaign.plan_check import from_options, plan_from_options
     from powerbench.campaign.prepare import prepare_file
     from powerbench.campaign.rig import multicore_backend

@@ -28,7 +28,7 @@ def predict(
     out: Annotated[Path | None, Option(help="With --try: a folder for the changed matrices and a plan.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict a GEMM's energy from its inputs. It needs no GPU."""
+    """Predict a GEMM's energy from its inputs, with no GPU."""
     import msgspec
 
     from powerbench.store.files import new_directory

@@ -28,7 +28,7 @@ def profile(
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Find which operators and modules spend the energy of a PyTorch step."""
+    """Split a PyTorch step's energy by operator and by module."""
     from powerbench.profiler.request import Request
     from powerbench.usercode.errors import described
 

@@ -34,7 +34,7 @@ def report(
     as_json: JsonOption = False,
     per: PerOption = None,
 ) -> None:
-    """Write one HTML page that works offline, and figures for a paper."""
+    """Write an offline HTML page of runs, and figures for a paper."""
     from powerbench.results.loading import load_runs
     from powerbench.store.files import unused_name
 

@@ -62,7 +62,10 @@ def run(
     regime: shared.Regime = None,
     sms: shared.Sms = None,
 ) -> None:
-    """Measure idle, Pi and GEMM energy, the input-pattern study, or a plan of your own."""
+    """Measure idle, Pi and GEMM energy, or run another plan.
+
+    A plan is built in, such as the study of input patterns, or is a TOML file of your own.
+    """
     from powerbench.campaign.prepare import prepare
     from powerbench.workloads.options import with_options
 

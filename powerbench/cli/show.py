@@ -22,7 +22,7 @@ def show(
     pue: PueOption = None,
     per: PerOption = None,
 ) -> None:
-    """Print a stored run. It needs no GPU."""
+    """Print a stored run, with no GPU."""
     from powerbench.core.counts import require_counted
     from powerbench.crossover import text as crossover_text
     from powerbench.report.cost import rates
