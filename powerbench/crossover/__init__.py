@@ -1,1 +1,1 @@
-"""`powerbench crossover`: the size from which one device beats another at the same work."""
+"""Finds the size from which one device beats another at the same work."""
