@@ -1,1 +1,1 @@
-"""One thin file per command. Heavy modules are imported inside the commands, to keep --help quick."""
+"""The command line has a thin file for each command. Each imports heavy modules late, to keep --help quick."""

@@ -1,4 +1,4 @@
-"""`powerbench bench`."""
+"""`powerbench bench` measures the user's kernels, and compares their variants."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import JsonOption, PerOption, note
-from powerbench.cli.run import beside_user_code, carry_out
+from powerbench.cli.run import run_prepared, shielded_from_user_code
 from powerbench.core.percentages import percentage
 
 
@@ -43,8 +43,10 @@ def bench(
     """Measure your own kernels, and compare their variants."""
     from powerbench.benchmarking.preparing import checked_options, prepare_file
 
-    checked = check if tolerance is None else tolerance
-    options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate, per)
-    with beside_user_code():
+    check_or_tolerance = check if tolerance is None else tolerance
+    options = checked_options(
+        percentage("--precision", precision), max_s, check_or_tolerance, baseline, graph, rotate, per
+    )
+    with shielded_from_user_code():
         prepared = prepare_file(file, keywords or (), options, device, out, lambda label: note(f"Setting up {label}"))
-    carry_out(prepared, False, as_json, report)
+    run_prepared(prepared, dry_run=False, as_json=as_json, report=report)

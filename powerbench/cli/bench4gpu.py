@@ -1,18 +1,19 @@
-"""`powerbench bench4gpu`."""
+"""`powerbench bench4gpu` runs Pi for scripts that were written for Bench4GPU."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
-from powerbench.cli.common import JsonOption, note, rendered
-from powerbench.cli.run import store_run
+from powerbench.cli.common import JsonOption, json_or_text, note
+from powerbench.cli.run import measure_and_store
 
 if TYPE_CHECKING:
     from powerbench.campaign.prepare import Prepared
 
 
 def _help_with_devices(context: Context, asked: bool) -> None:
+    """Print the help and the devices as Bench4GPU numbers them, then exit, if -h was given."""
     if asked:
         from powerbench.backends.discovery import all_devices
         from powerbench.core.formats import printable
@@ -37,7 +38,7 @@ def bench4gpu(
     curves: Annotated[bool, Option("-c", help="Plot the curves, into a PNG file.")] = False,
     out: Annotated[Path | None, Option(help="The run directory. Default: a new one under runs/.")] = None,
     as_json: JsonOption = False,
-    _list: Annotated[
+    _help: Annotated[
         bool, Option("-h", help="Show this, and list the devices.", callback=_help_with_devices, is_eager=True)
     ] = False,
 ) -> None:
@@ -49,10 +50,14 @@ def bench4gpu(
 
     jobs = range(jobstart, jobend + 1, jobstep)
     prepared, stem = prepare_bench4gpu(alu, device, gpustyle, parastyle, iterations, jobs, redo, outside, out, note)
-    _carry_out(prepared, Path(stem), outside, curves, as_json)
+    _run_and_write_files(prepared, Path(stem), outside, curves, as_json)
 
 
-def _carry_out(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as_json: bool) -> None:
+def _run_and_write_files(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as_json: bool) -> None:
+    """Measure the plan, print it, and write Bench4GPU's files under names that start with `stem`.
+
+    With `outside` the times are those of whole calls, with compiling. With `curves` a plot is written too.
+    """
     from dataclasses import replace
 
     from powerbench.report import documents, text
@@ -60,17 +65,19 @@ def _carry_out(prepared: "Prepared", stem: Path, outside: bool, curves: bool, as
     from powerbench.results.derive import derive
     from powerbench.store.files import write_keeping
     from powerbench.store.reader import open_run
-    from powerbench.workloads.pi import bench4gpu_files as old
+    from powerbench.workloads.pi import bench4gpu_files
     from powerbench.workloads.pi.scaling import scalings
 
     path = prepared.directory()
-    store_run(prepared, path)
+    measure_and_store(prepared, path)
     note(f"Stored in {path}")
-    result, time = derive(open_run(path)), old.outside_s if outside else old.inside_s
-    result = replace(result, analyses={"scalings": scalings(result.trials, time)})
-    said = f"The files and the fits of time are of {'whole calls, with compiling' if outside else 'the host times'}."
-    shown = text.blocks([render_run(result, prepared.plan)], [said])
-    print(rendered(as_json, lambda: documents.run(result), lambda: shown))
-    for suffix, content in old.files(result, time, curves).items():
-        kept = write_keeping(file := Path(f"{stem}{suffix}"), content)
-        note(f"Wrote {file}" + (f". The earlier one is now {kept}" if kept else ""))
+    result = derive(open_run(path))
+    time_of = bench4gpu_files.outside_s if outside else bench4gpu_files.inside_s
+    result = replace(result, analyses={"scalings": scalings(result.trials, time_of)})
+    timed = "whole calls, with compiling" if outside else "the host times"
+    shown = text.blocks([render_run(result, prepared.plan)], [f"The files and the fits of time are of {timed}."])
+    print(json_or_text(as_json, lambda: documents.run(result), lambda: shown))
+    for suffix, content in bench4gpu_files.files(result, time_of, curves).items():
+        file = Path(f"{stem}{suffix}")
+        backup = write_keeping(file, content)
+        note(f"Wrote {file}" + (f". The earlier one is now {backup}" if backup else ""))

@@ -1,6 +1,8 @@
-"""`powerbench calibrate`."""
+"""`powerbench calibrate` measures a power sensor's timing."""
 
-from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, note, rendered
+from functools import partial
+
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, json_or_text, note
 
 
 def calibrate(device: DeviceOption = None, backend: BackendOption = None, as_json: JsonOption = False) -> None:
@@ -20,6 +22,6 @@ def calibrate(device: DeviceOption = None, backend: BackendOption = None, as_jso
     if rig.sensor is not None:
         note(f"Driving steps and bursts on {rig.device.name}, for about 25 s.")
     model = drive_and_fit(rig, Pi(default_pi(rig), seed=1))
-    found = rig.device, model
-    print(rendered(as_json, lambda: documents.calibration(*found), lambda: render_calibration(*found)))
+    document = partial(documents.calibration, rig.device, model)
+    print(json_or_text(as_json, document, partial(render_calibration, rig.device, model)))
     note(f"Kept in {save_model(rig.device, model)}")

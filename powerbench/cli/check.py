@@ -1,4 +1,4 @@
-"""`powerbench check`."""
+"""`powerbench check` gives a verdict on each GPU of this node."""
 
 import tempfile
 from contextlib import ExitStack
@@ -32,14 +32,15 @@ def check(
     from powerbench.health.history import History, this_host
     from powerbench.health.reference.stored import References
 
-    outputs, folder = verdicts.Outputs(junit, prometheus, html, as_json), History(history, must_exist=False)
+    outputs = verdicts.VerdictOutputs(junit, prometheus, html, as_json)
+    folder = History(history, must_exist=False)
     references = References(reference)
     with (
         ExitStack() as exits,
-        outputs.even_on_failure(lambda: assess(folder, (), skipped_hosts=[this_host()], references=references)),
+        outputs.reporting_failure(lambda: assess(folder, (), skipped_hosts=[this_host()], references=references)),
     ):
-        outputs.announce(longest_s(timeout))
-        spare = exits.enter_context(tempfile.TemporaryDirectory(prefix="powerbench-", ignore_cleanup_errors=True))
-        folder.create(Path(spare))
+        outputs.prepare_for_kill(longest_s(timeout))
+        fallback = exits.enter_context(tempfile.TemporaryDirectory(prefix="powerbench-", ignore_cleanup_errors=True))
+        folder.create(Path(fallback))
         checked = check_node(folder, device or (), backend, timeout)
         outputs.write_and_exit(assess(folder, checked, references=references))

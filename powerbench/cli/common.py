@@ -1,4 +1,4 @@
-"""What the commands share: options, and the ways out to the terminal."""
+"""The commands share these options, signal handlers and ways to print."""
 
 import json
 import signal
@@ -41,30 +41,36 @@ PueOption = Annotated[
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM or SIGHUP, which unwind as Ctrl-C does."""
+    """A signal such as SIGTERM asked the command to end. It unwinds the stack as Ctrl-C does."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
 
 
-def unwind_on_termination(*more: str) -> None:
-    """Makes SIGTERM, SIGHUP and any signals named in `more` raise `Terminated`."""
+def unwind_on_termination(*more_signals: str) -> None:
+    """Make SIGTERM, SIGHUP and the signals named in `more_signals` raise `Terminated`, unless they are ignored."""
 
-    def terminate(number: int, _frame: FrameType | None) -> None:
-        raise Terminated(number)
+    def raise_terminated(signal_number: int, _frame: FrameType | None) -> None:
+        raise Terminated(signal_number)
 
-    for name in ("SIGTERM", "SIGHUP", *more):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
-            signal.signal(getattr(signal, name), terminate)
+    for name in ("SIGTERM", "SIGHUP", *more_signals):
+        # Windows lacks most signals.
+        signal_number = getattr(signal, name, None)
+        if signal_number is not None and signal.getsignal(signal_number) is not signal.SIG_IGN:
+            signal.signal(signal_number, raise_terminated)
 
 
 def status_of(interrupt: KeyboardInterrupt) -> int:
-    return 128 + (interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT)
+    """Return the exit status for a command that a signal stopped: 128 plus the signal's number, as in a shell."""
+    signal_number = interrupt.signal_number if isinstance(interrupt, Terminated) else signal.SIGINT
+    return 128 + signal_number
 
 
-def rendered(as_json: bool, document: Callable[[], Any], text: Callable[[], str]) -> str:
+def json_or_text(as_json: bool, document: Callable[[], Any], text: Callable[[], str]) -> str:
+    """Return `document()` as JSON if `as_json` is set, and else `text()`. Only the one that is needed is called."""
     return json.dumps(document(), indent=2, allow_nan=False) if as_json else text()
 
 
 def note(message: str) -> None:
+    """Print a line for the user on stderr, so that stdout holds only results."""
     print(message, file=sys.stderr, flush=True)

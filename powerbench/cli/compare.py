@@ -1,11 +1,12 @@
-"""`powerbench compare`."""
+"""`powerbench compare` gives the change between two runs, and can gate on it."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.percentages import percentage
 
@@ -35,23 +36,27 @@ def compare(
     from powerbench.results.loading import load_run
     from powerbench.store.files import write_output
 
-    judged = None
+    gated = None
     try:
         limit = None if fail_above is None else percentage("--fail-above", fail_above)
         same_within = percentage("--margin", margin)
         allowed = allowed_flags("--allow-flag", allow_flag or ())
-        ours, theirs = load_run(a), load_run(b)
-        compared = comparison.compare(ours.result, theirs.result, same_within, per)
-        judged = None if limit is None else gate(ours.result, theirs.result, compared, limit, allowed)
-        found = ours, theirs, compared, judged
-        print(rendered(as_json, lambda: comparison_text.document(*found), lambda: comparison_text.render(*found)))
+        run_a = load_run(a)
+        run_b = load_run(b)
+        changes = comparison.compare(run_a.result, run_b.result, same_within, per)
+        if limit is not None:
+            gated = gate(run_a.result, run_b.result, changes, limit, allowed)
+        document = partial(comparison_text.document, run_a, run_b, changes, gated)
+        text = partial(comparison_text.render, run_a, run_b, changes, gated)
+        print(json_or_text(as_json, document, text))
         if markdown is not None:
-            write_output(markdown, comparison_text.markdown(*found).encode())
+            write_output(markdown, comparison_text.markdown(run_a, run_b, changes, gated).encode())
     except PowerbenchError as error:
         if fail_above is None:
             raise
-        # Here 1 means that energy rose.
+        # Under a gate, 1 means that energy rose, so an error exits as unresolved. A rise that was shown still stands.
         note(f"powerbench: {error}")
-        raise Exit((judged and judged.status) or STATUS["unresolved"]) from None
-    if judged is not None:
-        raise Exit(judged.status)
+        gate_status = 0 if gated is None else gated.status
+        raise Exit(gate_status or STATUS["unresolved"]) from None
+    if gated is not None:
+        raise Exit(gated.status)

@@ -1,4 +1,4 @@
-"""`powerbench crossover`."""
+"""`powerbench crossover` runs the same work on several devices."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import JsonOption, note
-from powerbench.cli.run import store_run
+from powerbench.cli.run import measure_and_store
 from powerbench.cli.show import show
 
 
@@ -33,12 +33,12 @@ def crossover(
     from powerbench.store.files import new_directory
     from powerbench.store.run_sets import write_index
 
-    prepared = prepare_crossover(workload, device or (), sizes, dtype, rounds)
+    runs = prepare_crossover(workload, device or (), sizes, dtype, rounds)
     path = new_directory(out, f"crossover-{workload}")
-    names = [f"{at}-{each.rig.device.kind}-{each.rig.backend}" for at, each in enumerate(prepared)]
+    names = [f"{index}-{run.rig.device.kind}-{run.rig.backend}" for index, run in enumerate(runs)]
     write_index(path, names)
-    for name, each in zip(names, prepared, strict=True):
-        note(printable(f"{each.rig.device.name}, {each.rig.backend} backend"))
-        store_run(each, new_directory(path / name, name))
+    for name, run in zip(names, runs, strict=True):
+        note(printable(f"{run.rig.device.name}, {run.rig.backend} backend"))
+        measure_and_store(run, new_directory(path / name, name))
     show(path, as_json)
     note(f"Stored in {path}")

@@ -1,6 +1,6 @@
-"""`powerbench devices`."""
+"""`powerbench devices` lists what can compute."""
 
-from powerbench.cli.common import JsonOption, rendered
+from powerbench.cli.common import JsonOption, json_or_text
 
 
 def devices(as_json: JsonOption = False) -> None:
@@ -9,6 +9,6 @@ def devices(as_json: JsonOption = False) -> None:
     from powerbench.report.device_text import render_devices
     from powerbench.report.documents import listed_device
 
-    found = all_devices()
-    listed = [listed_device(index, device) for index, device in enumerate(found)]
-    print(rendered(as_json, lambda: {"devices": listed}, lambda: render_devices(found)))
+    available = all_devices()
+    listed = [listed_device(index, device) for index, device in enumerate(available)]
+    print(json_or_text(as_json, lambda: {"devices": listed}, lambda: render_devices(available)))

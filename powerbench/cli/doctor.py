@@ -1,6 +1,6 @@
-"""`powerbench doctor`."""
+"""`powerbench doctor` finds what keeps this machine from measuring."""
 
-from powerbench.cli.common import JsonOption, rendered
+from powerbench.cli.common import JsonOption, json_or_text
 
 
 def doctor(as_json: JsonOption = False) -> None:
@@ -9,5 +9,5 @@ def doctor(as_json: JsonOption = False) -> None:
 
     from powerbench.health.doctor import diagnose, render_checks
 
-    found = diagnose()
-    print(rendered(as_json, lambda: {"findings": list(map(asdict, found))}, lambda: render_checks(found)))
+    findings = diagnose()
+    print(json_or_text(as_json, lambda: {"findings": list(map(asdict, findings))}, lambda: render_checks(findings)))

@@ -1,5 +1,6 @@
-"""`powerbench exec`."""
+"""`powerbench exec` measures another program."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +13,14 @@ from powerbench.cli.common import (
     PriceOption,
     PueOption,
     SensorOption,
+    json_or_text,
     note,
-    rendered,
 )
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 
-OWN_FAILURE = 125
-"""As `env` and `timeout` give, so that it is not taken for the command's."""
+HARNESS_FAILURE = 125
+"""The exit status when powerbench itself fails. `env` and `timeout` use it too, since commands rarely do."""
 
 
 def execute(
@@ -51,7 +52,7 @@ def execute(
 
     launcher = Launcher(command)
     try:
-        given = rates(price, carbon_intensity, pue)
+        cost_rates = rates(price, carbon_intensity, pue)
         targets = find_targets(device or (), environment_of(command), sensor)
         if cpu:
             targets, left_out = with_cpu(targets)
@@ -65,31 +66,39 @@ def execute(
         task = this_task(save) if save else None
         path = save and claim_directory(save, "exec", task)
         with launcher.passing_signals(), Recorder(targets, HostClock(), path, command, task) as recorder:
-            idle, done = measure_command(recorder, launcher, runs, flags)
+            idle, finished = measure_command(recorder, launcher, runs, flags)
     except PowerbenchError as error:
         note(f"powerbench: {error}")
-        raise typer.Exit(error.status if isinstance(error, CannotStartError) else OWN_FAILURE) from None
-    if not done:
-        exit_like(-(launcher.stopped_by or 0))
+        raise typer.Exit(error.status if isinstance(error, CannotStartError) else HARNESS_FAILURE) from None
+    # As in `subprocess`, a negative status stands for the signal that ended a process.
+    signal_status = -(launcher.stopped_by or 0)
+    if not finished:
+        exit_like(signal_status)
 
     devices = {target.id: target.device for target in targets}
-    result = CommandResult(tuple(command), devices, tuple(idle), tuple(done), save, recorder.failures)
-    report = rendered(as_json, lambda: documents.command(result, given), lambda: render_command(result, given))
+    result = CommandResult(tuple(command), devices, tuple(idle), tuple(finished), save, recorder.failures)
+    document = partial(documents.command, result, cost_rates)
+    report = json_or_text(as_json, document, partial(render_command, result, cost_rates))
+    cut_short = len(finished) < runs
     failure = recorder.storage_failure
-    if (out is not None or as_json) and len(done) < runs and done[-1].failure is None:
+    if (out is not None or as_json) and cut_short and finished[-1].failure is None:
         note(f"powerbench: {early_stop(result)}")
     if out is not None:
         try:
             with writing(out):
                 out.write_text(report + "\n", encoding="utf-8")
         except PowerbenchError as error:
-            failure, out = error, None
+            failure = error
+            # The report goes to stderr instead, so that it is not lost.
+            out = None
     if out is None:
         note(report)
     for reason in recorder.sensor_failures:
         note(f"powerbench: the sampler died: {reason}")
     if failure is not None:
         note(f"powerbench: {failure}")
-    cut_short = len(done) < runs
-    by_signal = -(launcher.stopped_by or 0) if cut_short else 0
-    exit_like(done[-1].status or by_signal or (OWN_FAILURE if failure or cut_short else 0))
+    if finished[-1].status:
+        exit_like(finished[-1].status)
+    if cut_short:
+        exit_like(signal_status or HARNESS_FAILURE)
+    exit_like(HARNESS_FAILURE if failure else 0)

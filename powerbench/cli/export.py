@@ -1,4 +1,4 @@
-"""`powerbench export`."""
+"""`powerbench export` writes a run's tables or its timeline to files."""
 
 import sys
 from collections.abc import Iterator
@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from powerbench.cli.common import JsonOption, PerOption, note, rendered
+from powerbench.cli.common import JsonOption, PerOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
     from powerbench.results.loading import LoadedRun
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
+    """The kinds of file that a run can be exported to."""
+
     CSV = "csv"
     PARQUET = "parquet"
     MARKDOWN = "markdown"
     PERFETTO = "perfetto"
 
 
-class Content(StrEnum):
+class ExportTable(StrEnum):
     """The tables that can be exported."""
 
     CELLS = "cells"
@@ -36,7 +38,14 @@ class Content(StrEnum):
     MODULES = "modules"
 
 
-_SUFFIXES = {Format.CSV: ".csv", Format.PARQUET: ".parquet", Format.MARKDOWN: ".md", Format.PERFETTO: ".json"}
+_SUFFIXES = {
+    ExportFormat.CSV: ".csv",
+    ExportFormat.PARQUET: ".parquet",
+    ExportFormat.MARKDOWN: ".md",
+    ExportFormat.PERFETTO: ".json",
+}
+_UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".tsv", ".txt", ".html")
+"""An --out that ends in one of these is meant as a file, so it is refused rather than made a folder."""
 
 
 def export(
@@ -44,9 +53,11 @@ def export(
     out: Annotated[
         Path | None, Option(help="A folder for all tables; or a file, or -, for one. Default: export/ in the run.")
     ] = None,
-    format_: Annotated[Format | None, Option("--format", help="Default: by the suffix of --out, or else csv.")] = None,
+    format_: Annotated[
+        ExportFormat | None, Option("--format", help="Default: by the suffix of --out, or else csv.")
+    ] = None,
     table: Annotated[
-        Content | None, Option(help="Default for one file: cells, a recording's windows, or a profile's operators.")
+        ExportTable | None, Option(help="Default for one file: cells, a recording's windows, or a profile's operators.")
     ] = None,
     as_json: JsonOption = False,
     per: PerOption = None,
@@ -56,25 +67,42 @@ def export(
     from powerbench.store.files import write_output
 
     to_stdout = str(out) == "-"
-    named = next(
-        (each for each, suffix in _SUFFIXES.items() if out and out.suffix.lower() == suffix and not out.is_dir()), None
-    )
-    if named and format_ not in (None, named):
-        raise PowerbenchError(f"{out} is named as {named}, and --format is {format_}")
-    if out and not named and out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".txt", ".html") and not out.is_dir():
-        raise PowerbenchError(f"a file for --out ends in {', '.join(_SUFFIXES.values())}. Any other name is a folder.")
-    loaded, written = load_run(run, per), []
-    for name, content in _contents(loaded, format_ or named or Format.CSV, table, one=to_stdout or named is not None):
+    suffix_format = _format_of_file(out)
+    if suffix_format and format_ not in (None, suffix_format):
+        raise PowerbenchError(f"{out} is named as {suffix_format}, and --format is {format_}")
+    loaded = load_run(run, per)
+    file_format = format_ or suffix_format or ExportFormat.CSV
+    is_single_file = to_stdout or suffix_format is not None
+    folder = out or loaded.stored.path / "export"
+    written = []
+    for name, content in _exported_files(loaded, file_format, table, is_single_file):
         if to_stdout:
             sys.stdout.buffer.write(content)
             return
-        written.append(out if out and named else (out or loaded.stored.path / "export") / name)
-        write_output(written[-1], content)
-    print(rendered(as_json, lambda: {"files": list(map(str, written))}, lambda: "\n".join(map(str, written))))
+        file = out if out and is_single_file else folder / name
+        write_output(file, content)
+        written.append(str(file))
+    print(json_or_text(as_json, lambda: {"files": written}, lambda: "\n".join(written)))
 
 
-def _contents(run: "LoadedRun", format_: Format, wanted: Content | None, one: bool) -> Iterator[tuple[str, bytes]]:
-    if format_ is Format.PERFETTO:
+def _format_of_file(out: Path | None) -> ExportFormat | None:
+    """Return the format that the suffix of --out names, or None if --out is not the name of a file."""
+    if out is None:
+        return None
+    suffix = out.suffix.lower()
+    formats = {known_suffix: file_format for file_format, known_suffix in _SUFFIXES.items()}
+    if suffix not in (*formats, *_UNSUPPORTED_SUFFIXES) or out.is_dir():
+        return None
+    if suffix in _UNSUPPORTED_SUFFIXES:
+        raise PowerbenchError(f"a file for --out ends in {', '.join(formats)}. Any other name is a folder.")
+    return formats[suffix]
+
+
+def _exported_files(
+    run: "LoadedRun", file_format: ExportFormat, wanted: ExportTable | None, is_single_file: bool
+) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the bytes of each file to export: a timeline, one table, or every table that has rows."""
+    if file_format is ExportFormat.PERFETTO:
         from powerbench.report.perfetto import trace_events
 
         if wanted is not None:
@@ -83,17 +111,29 @@ def _contents(run: "LoadedRun", format_: Format, wanted: Content | None, one: bo
         return
     from powerbench.report import exports
 
-    encode = {Format.CSV: exports.csv, Format.PARQUET: exports.parquet, Format.MARKDOWN: exports.markdown}[format_]
-    if one and wanted is None:
-        planned = Content.OPERATORS if run.result.cells_of("profile") else Content.CELLS
-        wanted = planned if run.stored.manifest.plan else Content.WINDOWS
-    for name in [wanted] if wanted else Content:
+    encoders = {
+        ExportFormat.CSV: exports.csv,
+        ExportFormat.PARQUET: exports.parquet,
+        ExportFormat.MARKDOWN: exports.markdown,
+    }
+    encode = encoders[file_format]
+    if is_single_file and wanted is None:
+        wanted = _main_table(run)
+    for name in [wanted] if wanted else ExportTable:
         try:
-            if len(found := exports.TABLES[name](run)):
-                yield name + _SUFFIXES[format_], encode(exports.flat(found, run.result))
+            rows = exports.TABLES[name](run)
+            if len(rows):
+                yield name + _SUFFIXES[file_format], encode(exports.flat(rows, run.result))
             elif wanted:
                 raise PowerbenchError(f"{run.stored.path} has no {name}")
         except exports.TooLongError as error:
             if wanted:
                 raise
             note(f"The {name} are left out: {error}")
+
+
+def _main_table(run: "LoadedRun") -> ExportTable:
+    """Return the table to export when there is room for one: a recording's windows, a profile's operators, or cells."""
+    if not run.stored.manifest.plan:
+        return ExportTable.WINDOWS
+    return ExportTable.OPERATORS if run.result.cells_of("profile") else ExportTable.CELLS

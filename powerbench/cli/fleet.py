@@ -1,8 +1,8 @@
-"""`powerbench fleet`."""
+"""`powerbench fleet` runs checks, or a plan, across a Slurm partition."""
 
 import secrets
 import shlex
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,14 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from powerbench.cli import verdicts
-from powerbench.cli.common import BackendOption, JsonOption, note, rendered, unwind_on_termination
-from powerbench.cli.report import NAME
+from powerbench.cli.common import BackendOption, JsonOption, json_or_text, note, unwind_on_termination
+from powerbench.cli.report import PAGE_NAME
 from powerbench.core.errors import PowerbenchError
+
+_CHECKS_WAIT_S = 3600
+"""The default --wait for checks. A check takes a minute, so a job that has waited an hour is on a busy node."""
+_PLAN_WAIT_S = 86_400
+"""The default --wait for a plan, whose jobs may both queue and run for hours."""
 
 
 def fleet(
@@ -52,48 +57,58 @@ def fleet(
     from powerbench.health.slurm.dispatch import Dispatcher, start
     from powerbench.health.slurm.fleet import Fleet, open_fleet
 
-    outputs = verdicts.Outputs(junit, prometheus, html, as_json)
+    outputs = verdicts.VerdictOutputs(junit, prometheus, html, as_json)
     if plan and (junit or prometheus):
         raise PowerbenchError("--junit and --prometheus are for the verdicts of a check, and a PLAN gives none")
     if resume is not None:
         if plan or partition or history or shards or out or sbatch or device or backend:
             raise PowerbenchError("--resume finishes the fleet as it began. Leave out the options that change it.")
-        with outputs.even_on_failure() if junit or prometheus else nullcontext():
-            found = open_fleet(resume)
+        with outputs.reporting_failure() if junit or prometheus else nullcontext():
+            jobs = open_fleet(resume)
     elif partition is None:
         raise PowerbenchError("name Slurm's partition with --partition. `sinfo -o '%P %G'` lists them.")
     else:
-        name, devices = f"powerbench-{secrets.token_hex(4)}", [device] if device else []
-        found = Fleet(
-            name=name, partition=partition, options=sbatch or [], devices=devices, backend=backend, timeout_s=timeout
+        jobs = Fleet(
+            name=f"powerbench-{secrets.token_hex(4)}",
+            partition=partition,
+            options=sbatch or [],
+            devices=[device] if device else [],
+            backend=backend,
+            timeout_s=timeout,
         )
-    checks = Path(found.history) if found.history else None if plan else history
-    if reference and (plan or found.plan):
+    if jobs.history:
+        checks_folder: Path | None = Path(jobs.history)
+    else:
+        checks_folder = None if plan else history
+    if reference and (plan or jobs.plan):
         raise PowerbenchError("--reference is for the verdicts of a check, and a PLAN gives none")
     references = References(reference)
     unwind_on_termination()
-    with (
-        outputs.even_on_failure(partial(assess_history, checks, max_age_days, references)) if checks else nullcontext()
-    ):
-        wait = wait or (3600 if checks else 86_400)
-        if checks:
-            outputs.announce(wait)
-        folder = resume or start(found, plan, history, shards, out)
-        again = f"powerbench fleet --resume {shlex.quote(str(folder))}"
+    with ExitStack() as exits:
+        wait = wait or (_CHECKS_WAIT_S if checks_folder else _PLAN_WAIT_S)
+        if checks_folder:
+            earlier_verdicts = partial(assess_history, checks_folder, max_age_days, references)
+            exits.enter_context(outputs.reporting_failure(earlier_verdicts))
+            outputs.prepare_for_kill(wait)
+        folder = resume or start(jobs, plan, history, shards, out)
+        resume_command = f"powerbench fleet --resume {shlex.quote(str(folder))}"
         if reference:
-            again += f" --reference {shlex.quote(str(reference))}"
-        note(f"{len(found.tasks)} jobs, named {found.name}. If this is stopped they go on, and `{again}` gathers them.")
-        Dispatcher(folder, found, note).run(wait)
-        if any(task.state != "done" for task in found.tasks):
-            note(f"To try the rest again: {again}")
-        page = html or folder / NAME
+            resume_command += f" --reference {shlex.quote(str(reference))}"
+        note(
+            f"{len(jobs.tasks)} jobs, named {jobs.name}. "
+            f"If this is stopped they go on, and `{resume_command}` gathers them."
+        )
+        Dispatcher(folder, jobs, note).run(wait)
+        if any(task.state != "done" for task in jobs.tasks):
+            note(f"To try the rest again: {resume_command}")
+        page = html or folder / PAGE_NAME
         note(f"Report: {page}")
-        if checks:
-            replace(outputs, html=page).write_and_exit(assess_fleet(folder, found, max_age_days, references))
+        if checks_folder:
+            replace(outputs, html=page).write_and_exit(assess_fleet(folder, jobs, max_age_days, references))
     from powerbench.health.slurm.pooled import PooledReport
     from powerbench.store.files import write_output
 
-    pooled = PooledReport(folder, found)
-    print(rendered(as_json, pooled.document, pooled.render), flush=True)
+    pooled = PooledReport(folder, jobs)
+    print(json_or_text(as_json, pooled.document, pooled.render), flush=True)
     write_output(page, pooled.page().encode())
-    raise Exit(verdicts.UNKNOWN if pooled.unfinished else 0)
+    raise Exit(verdicts.INCONCLUSIVE if pooled.unfinished else 0)

@@ -1,4 +1,4 @@
-"""`powerbench gemm`."""
+"""`powerbench gemm` builds a plan of GEMMs from options, and runs it."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, SensorOption
-from powerbench.cli.run import carry_out
+from powerbench.cli.run import run_prepared
 
 
 def gemm(
@@ -37,7 +37,7 @@ def gemm(
     regime: shared.Regime = None,
     sms: shared.Sms = None,
     rounds: shared.Rounds = None,
-    iterations: Annotated[int | None, typer.Option(help="Count so many GEMMs in a trial, not a time.")] = None,
+    iterations: Annotated[int | None, typer.Option(help="Measure so many GEMMs in a trial, not a time.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the inputs and the order of trials. Default: 1.")] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,
@@ -60,5 +60,5 @@ def gemm(
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
     op = {"size": size, "m": m, "n": n, "k": k, "regime": regime, "sms": sms}
     entry = from_options(inputs | files | engine | op | {"points": points, "iterations": iterations}, GemmEntry)
-    file = plan_from_options({"seed": seed, "rounds": rounds, "short_trials": True}, "gemm", entry)
-    carry_out(prepare_file("gemm", file, device, backend, out, sensor), dry_run, as_json, report)
+    plan_file = plan_from_options({"seed": seed, "rounds": rounds, "short_trials": True}, "gemm", entry)
+    run_prepared(prepare_file("gemm", plan_file, device, backend, out, sensor), dry_run, as_json, report)

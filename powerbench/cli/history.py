@@ -1,23 +1,23 @@
-"""`powerbench history`."""
+"""`powerbench history` has the commands that read and maintain a folder of checks."""
 
 import os
 import time
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from powerbench.cli import verdicts
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 
 app = Typer(help="Report on a history of checks, and maintain it.", no_args_is_help=True, rich_markup_mode=None)
 Folder = Annotated[Path, Argument(help="The history's folder.")]
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def report(
     history: Folder,
     max_age_days: verdicts.MaxAge = verdicts.MAX_AGE_DAYS,
@@ -38,10 +38,11 @@ def report(
     from powerbench.health.history import History
     from powerbench.health.reference.stored import References
 
-    outputs = verdicts.Outputs(junit, prometheus, html, as_json)
-    with outputs.even_on_failure():
-        at = None if as_of is None else _time_of(as_of)
-        if not (folder := History(history, as_of=at)).gpus():
+    outputs = verdicts.VerdictOutputs(junit, prometheus, html, as_json)
+    with outputs.reporting_failure():
+        as_of_s = None if as_of is None else _parse_as_of(as_of)
+        folder = History(history, as_of=as_of_s)
+        if not folder.gpus():
             raise PowerbenchError(f"{history} holds no checks. `powerbench check --history {history}` adds one.")
         assessment = assess(folder, max_age_days=max_age_days, references=References(reference))
         if as_of is not None and not assessment.gpus and not assessment.errors:
@@ -49,11 +50,16 @@ def report(
     outputs.write_and_exit(assessment)
 
 
-def _time_of(text: str) -> float:
-    """Seconds since 1970. A day stands for its end, and today for now. A time with no zone is in UTC."""
+def _parse_as_of(text: str) -> float:
+    """Return the date or time given to --as-of, in seconds since 1970.
+
+    A day stands for its end, and today for now. A time with no zone is in UTC.
+    """
     with suppress(ValueError):
-        day, now = date.fromisoformat(text), datetime.now(UTC)
-        return (now if day == now.date() else datetime.combine(day, datetime.max.time(), UTC)).timestamp()
+        day = date.fromisoformat(text)
+        now = datetime.now(UTC)
+        end_of_day = datetime.combine(day, datetime.max.time(), UTC)
+        return (now if day == now.date() else end_of_day).timestamp()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -61,7 +67,7 @@ def _time_of(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def accept(
     history: Folder,
     gpus: Annotated[list[str], Argument(help="UUIDs or their starts, hosts, or all.")],
@@ -75,11 +81,11 @@ def accept(
     from powerbench.health.diagnosis import assess
     from powerbench.health.history import History
 
-    done = assess.accept(History(history), gpus, note)
-    print(rendered(as_json, lambda: {"accepted": done}, lambda: "\n".join(done)))
+    accepted = assess.accept(History(history), gpus, note)
+    print(json_or_text(as_json, lambda: {"accepted": accepted}, lambda: "\n".join(accepted)))
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def reference(
     history: Folder,
     out: Annotated[Path | None, Option(help="The file to write. Default: a new reference.json here.")] = None,
@@ -105,11 +111,11 @@ def reference(
     references, notes = building.build(History(history))
     write_output(out, stored.encode(references))
     document = {"file": str(out), "references": msgspec.to_builtins(references), "notes": notes}
-    print(rendered(as_json, lambda: document, lambda: render_written(references, notes)))
+    print(json_or_text(as_json, lambda: document, lambda: render_written(references, notes)))
     note(f"Stored in {out}. Pass it to `check`, `history report` or `fleet` with --reference.")
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def prune(
     history: Folder,
     keep_days: Annotated[int, Option(min=0, max=100_000, help="Traces that are older are deleted.")],
@@ -122,6 +128,7 @@ def prune(
     from powerbench.core.formats import in_bytes
     from powerbench.health.history import History
 
-    runs, size = History(history).prune(time.time() - 86_400 * keep_days)
-    said = f"Deleted {runs} traces, of {in_bytes(size)}."
-    print(rendered(as_json, lambda: {"runs": runs, "bytes": size}, lambda: said))
+    cutoff_s = time.time() - timedelta(days=keep_days).total_seconds()
+    runs, size_bytes = History(history).prune(cutoff_s)
+    summary = f"Deleted {runs} traces, of {in_bytes(size_bytes)}."
+    print(json_or_text(as_json, lambda: {"runs": runs, "bytes": size_bytes}, lambda: summary))

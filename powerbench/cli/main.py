@@ -1,4 +1,4 @@
-"""The `powerbench` command."""
+"""The `powerbench` command gathers the others, and turns their failures into messages and exit statuses."""
 
 import sys
 from typing import Annotated, Any
@@ -32,8 +32,8 @@ from powerbench.cli import (
     show,
 )
 from powerbench.cli.common import note
-from powerbench.cli.streams import guard_streams, write_failure
-from powerbench.cli.verdicts import UNKNOWN, PluginCommand
+from powerbench.cli.streams import flush_and_get_failure, guard_streams
+from powerbench.cli.verdicts import INCONCLUSIVE, VerdictCommand
 from powerbench.core.errors import PowerbenchError
 
 COMMANDS_BY_JOB = {
@@ -90,25 +90,31 @@ app.command()(report.report)
 app.command()(compare.compare)
 app.command()(export.export)
 app.command("import", cls=importing.ImportCommand)(importing.import_)
-app.command(cls=PluginCommand)(check.check)
-app.command(cls=PluginCommand)(fleet.fleet)
+app.command(cls=VerdictCommand)(check.check)
+app.command(cls=VerdictCommand)(fleet.fleet)
 app.add_typer(history.app, name="history")
 app.command()(devices.devices)
 app.command()(doctor.doctor)
 app.command()(calibrate.calibrate)
 
-_OWN_FAILURES = {"check": UNKNOWN, "fleet": UNKNOWN, "history": UNKNOWN, "exec": execute.OWN_FAILURE}
-"""The exit status of a command's own failure, where 1 means something else."""
+_FAILURE_STATUS = {
+    "check": INCONCLUSIVE,
+    "fleet": INCONCLUSIVE,
+    "history": INCONCLUSIVE,
+    "exec": execute.HARNESS_FAILURE,
+}
+"""The exit status for a failure of powerbench itself, in the commands where 1 means something else."""
 
 
 def _print_version(asked: bool) -> None:
+    """Print the version and exit, if --version was given."""
     if asked:
         print(f"powerbench {__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _top_options(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
@@ -117,18 +123,22 @@ def _options(
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status. Results that cannot be printed are a failure."""
     guard_streams()
-    command, status = "".join(sys.argv[1:2]), _status_of_command()
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
+    status = _run_command()
     # `exec` leaves stdout to its command, and reports on stderr.
-    if (failure := write_failure(sys.stderr if command == "exec" else sys.stdout)) is not None:
+    failure = flush_and_get_failure(sys.stderr if command == "exec" else sys.stdout)
+    if failure is not None:
         # A reader such as `head` closes the pipe when it has had enough. Only a verdict that is lost needs a word.
-        if not isinstance(failure, BrokenPipeError) or command in _OWN_FAILURES:
+        if not isinstance(failure, BrokenPipeError) or command in _FAILURE_STATUS:
             note(f"powerbench: cannot write to stdout: {failure.strerror}")
-        status = status or _OWN_FAILURES.get(command, 1)
+        status = status or _FAILURE_STATUS.get(command, 1)
     sys.exit(status)
 
 
-def _status_of_command() -> int | str | None:
+def _run_command() -> int | str | None:
+    """Run the command that `sys.argv` names, and return its exit status. An expected failure prints one message."""
     try:
         app(prog_name="powerbench")
     except SystemExit as end:

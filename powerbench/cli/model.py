@@ -1,11 +1,11 @@
-"""`powerbench model`."""
+"""`powerbench model` has the command that fits a model of GEMM energy."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 
 app = Typer(
     help="Fit a model of GEMM energy to your own runs, for `predict`.", no_args_is_help=True, rich_markup_mode=None
@@ -36,6 +36,6 @@ def fit(
     model = learn(results)
     out = out or unused_name(Path("model.json"))
     document = {"model": str(out), **msgspec.to_builtins(model), "watts": text.watts(model)}
-    print(rendered(as_json, lambda: document, lambda: text.render_model(model)))
+    print(json_or_text(as_json, lambda: document, lambda: text.render_model(model)))
     write_output(out, as_file(model))
     note(f"Stored in {out}")

@@ -1,4 +1,4 @@
-"""`powerbench pi`."""
+"""`powerbench pi` builds a plan of Pi estimates from options, and runs it."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from typer import Option
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, SensorOption
-from powerbench.cli.run import carry_out
+from powerbench.cli.run import run_prepared
 
 
 def pi(
@@ -46,7 +46,7 @@ def pi(
 
     grid = {"style": style, "jobs": jobs, "groups": groups, "group_size": group_size}
     entry = from_options({"samples": samples, "generator": generator, "dtype": dtype} | grid, PiEntry)
-    swept = style is not None or jobs is not None
-    file = plan_from_options({"seed": seed, "rounds": rounds, "short_trials": swept}, "pi", entry)
-    backend = backend or (multicore_backend(device) if swept else None)
-    carry_out(prepare_file("pi", file, device, backend, out, sensor), dry_run, as_json, report)
+    is_sweep = style is not None or jobs is not None
+    plan_file = plan_from_options({"seed": seed, "rounds": rounds, "short_trials": is_sweep}, "pi", entry)
+    backend = backend or (multicore_backend(device) if is_sweep else None)
+    run_prepared(prepare_file("pi", plan_file, device, backend, out, sensor), dry_run, as_json, report)

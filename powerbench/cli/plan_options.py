@@ -1,4 +1,4 @@
-"""The options of the commands that run a plan."""
+"""The commands that run a plan share these options."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`powerbench predict`."""
+"""`powerbench predict` estimates a GEMM's energy from a model."""
 
 import shlex
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 
 
@@ -32,21 +32,25 @@ def predict(
     import msgspec
 
     from powerbench.store.files import new_directory
-    from powerbench.workloads.gemm.model import prediction, text
+    from powerbench.workloads.gemm.model import text
+    from powerbench.workloads.gemm.model.prediction import predict as predict_energy
     from powerbench.workloads.gemm.model.stored import model_for
     from powerbench.workloads.gemm.model.what_if import PLAN, try_changes
     from powerbench.workloads.gemm.own_operands import check_shapes, common_dtype, read_tensor
 
     if out is not None and not try_:
         raise PowerbenchError("--out is for the changed matrices. Give --try too.")
-    tensors = read_tensor(a, transpose_a, "A"), read_tensor(b, transpose_b, "B")
-    check_shapes(*tensors)
-    fitted = model_for(dtype or common_dtype(tensors), model)
-    (a_bits, b_bits), conversions = zip(*(each.bits(fitted.op.engine.dtype) for each in tensors), strict=True)
-    found, notes = prediction.predict(fitted, a_bits, b_bits, regime, sms), list(filter(None, conversions))
-    tried = try_changes(fitted, a_bits, b_bits, found, out and new_directory(out, "try")) if try_ else []
-    about = {name: msgspec.to_builtins(getattr(fitted, name)) for name in ("device", "simulated", "op", "error")}
-    document = {**asdict(found), "model": about, "notes": notes, "tries": list(map(asdict, tried))}
-    print(rendered(as_json, lambda: document, lambda: text.render_prediction(fitted, found, notes, tried)))
+    a_tensor = read_tensor(a, transpose_a, "A")
+    b_tensor = read_tensor(b, transpose_b, "B")
+    check_shapes(a_tensor, b_tensor)
+    fitted = model_for(dtype or common_dtype((a_tensor, b_tensor)), model)
+    a_bits, a_conversion = a_tensor.bits(fitted.op.engine.dtype)
+    b_bits, b_conversion = b_tensor.bits(fitted.op.engine.dtype)
+    notes = [conversion for conversion in (a_conversion, b_conversion) if conversion]
+    prediction = predict_energy(fitted, a_bits, b_bits, regime, sms)
+    tried = try_changes(fitted, a_bits, b_bits, prediction, out and new_directory(out, "try")) if try_ else []
+    model_facts = {name: msgspec.to_builtins(getattr(fitted, name)) for name in ("device", "simulated", "op", "error")}
+    document = {**asdict(prediction), "model": model_facts, "notes": notes, "tries": list(map(asdict, tried))}
+    print(json_or_text(as_json, lambda: document, lambda: text.render_prediction(fitted, prediction, notes, tried)))
     if out is not None:
         note(f"To measure them: powerbench run {shlex.quote(str(out / PLAN))}")

@@ -1,4 +1,4 @@
-"""`powerbench profile`."""
+"""`powerbench profile` splits the energy of a PyTorch step."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import JsonOption, PerOption, note, status_of, unwind_on_termination
-from powerbench.cli.run import beside_user_code, show_stored
+from powerbench.cli.run import shielded_from_user_code, show_new_run
 from powerbench.core.errors import PowerbenchError
 
 
@@ -35,7 +35,7 @@ def profile(
     request = Request(device, out, calls, per, note)
     unwind_on_termination()
     try:
-        with beside_user_code():
+        with shielded_from_user_code():
             path = request.of_file(file, keywords or ())
     except KeyboardInterrupt as stop:
         note("powerbench: stopped")
@@ -44,4 +44,4 @@ def profile(
         raise
     except (Exception, SystemExit) as error:
         raise PowerbenchError(f"the step could not be profiled:\n{described(error)}") from error
-    show_stored(path, as_json, report)
+    show_new_run(path, as_json, report)

@@ -1,4 +1,4 @@
-"""A run's progress on stderr: a bar in a terminal, and a line for each trial in a log."""
+"""Shows a run's progress on stderr: a bar in a terminal, and a line for each trial in a log."""
 
 import sys
 import time
@@ -13,36 +13,59 @@ from powerbench.campaign import runner
 from powerbench.campaign.footprint import Footprint
 from powerbench.cli.common import note
 
+_ESTIMATE_WEIGHT_TRIALS = 20
+"""The plan's estimate of a trial's time weighs as this many trials, since the first ones include probing and idling."""
+_LABEL_COLUMNS = 36
+"""The width of what is being done, which leaves room for the bar and the time on a line of 80 columns."""
+
+
+class _Countdown:
+    """Estimates the time that a run still needs, from its plan and from the trials finished so far."""
+
+    def __init__(self, planned_s: float) -> None:
+        self._planned_s = planned_s
+        self._start_s: float | None = None
+        self._done_at_start = 0
+
+    def time_left(self, done: int, total: int, op_left_s: float | None) -> str:
+        """Return the time left as text: that of the run, or that of one long op if `op_left_s` is given."""
+        if op_left_s is not None:
+            return f"{timedelta(seconds=round(op_left_s))} left of this estimate"
+        if self._start_s is None:
+            self._start_s = time.monotonic()
+            # A resumed run starts with trials that took none of this time.
+            self._done_at_start = done
+        spent_s = time.monotonic() - self._start_s
+        timed_trials = done - self._done_at_start
+        prior_s = _ESTIMATE_WEIGHT_TRIALS * self._planned_s / total
+        trial_s = (spent_s + prior_s) / (timed_trials + _ESTIMATE_WEIGHT_TRIALS)
+        minutes, seconds = divmod(round(trial_s * (total - done)), 60)
+        return f"{minutes}:{seconds:02d} left"
+
 
 @contextmanager
 def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
-    first: list[tuple[int, float]] = []
+    """Yield a callback that shows a run's progress on stderr: as a bar in a terminal, and else as lines."""
+    countdown = _Countdown(expected.expected_s)
 
-    def time_left(done: int, total: int, op_left_s: float | None) -> str:
-        if op_left_s is not None:
-            return f"{timedelta(seconds=round(op_left_s))} left of this estimate"
-        first[:] = first or [(done, time.monotonic())]
-        done_here, spent_s = done - first[0][0], time.monotonic() - first[0][1]
-        # The plan's own estimate counts as twenty trials, since the first ones include probing and idling.
-        each_s = (spent_s + 20 * expected.expected_s / total) / (done_here + 20)
-        minutes, seconds = divmod(round(each_s * (total - done)), 60)
-        return f"{minutes}:{seconds:02d} left"
+    def print_line(done: int, total: int, doing: str, op_left_s: float | None) -> None:
+        note(f"[{done + 1}/{total}] {doing}, {countdown.time_left(done, total, op_left_s)}")
 
     if not sys.stderr.isatty():
-        yield lambda done, total, doing, op_s: note(f"[{done + 1}/{total}] {doing}, {time_left(done, total, op_s)}")
+        yield print_line
         return
     columns = (
-        TextColumn("{task.description:<36}", markup=False),
+        TextColumn(f"{{task.description:<{_LABEL_COLUMNS}}}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.fields[left]}"),
     )
-    # It is redrawn only as a trial begins, so that drawing never competes with counting.
+    # It is redrawn only as a trial begins, so that drawing never competes with measuring.
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=expected.trials, left="")
 
-        def advance(done: int, total: int, doing: str, op_s: float | None) -> None:
-            left = time_left(done, total, op_s)
-            bar.update(task, completed=done, total=total, description=doing[:36], left=left, refresh=True)
+        def redraw_bar(done: int, total: int, doing: str, op_left_s: float | None) -> None:
+            left = countdown.time_left(done, total, op_left_s)
+            bar.update(task, completed=done, total=total, description=doing[:_LABEL_COLUMNS], left=left, refresh=True)
 
-        yield advance
+        yield redraw_bar

@@ -1,4 +1,4 @@
-"""`powerbench record`."""
+"""`powerbench record` stores sensor readings, and runs no work of its own."""
 
 import math
 import sys
@@ -25,8 +25,10 @@ from powerbench.core.errors import PowerbenchError, SensorError
 if TYPE_CHECKING:
     from powerbench.meter.recorder import Recorder
 
-_BEHIND_NS = 6 * NS // 10
+_DISPLAY_LAG_NS = 6 * NS // 10
 """The sampler empties the driver's buffer twice a second, so the display runs this far behind."""
+_REFRESH_S = 1.0
+"""How often the display is redrawn. It shows the mean of the last second."""
 
 
 def record(
@@ -45,6 +47,7 @@ def record(
     from powerbench.report.cost import rates
     from powerbench.store.files import new_directory
 
+    # Bad rates are refused now, and not once the recording is over.
     rates(price, carbon_intensity, pue)
     if duration is not None and not 0 < duration < math.inf:
         raise PowerbenchError("--duration must be a positive number of seconds")
@@ -55,30 +58,32 @@ def record(
     path = new_directory(out, "record")
     with Recorder(targets, clock_for(targets), path) as recorder, suppress(KeyboardInterrupt):
         note(f"Recording to {path}" + ("" if duration else ". Ctrl-C ends it."))
-        _display(recorder, duration)
+        _watch_until_done(recorder, duration)
     show(path, as_json, price, carbon_intensity, pue)
-    if (failure := recorder.storage_failure or recorder.all_sensors_lost) is not None:
+    failure = recorder.storage_failure or recorder.all_sensors_lost
+    if failure is not None:
         raise failure
 
 
-def _display(recorder: "Recorder", duration_s: float | None) -> None:
-    """Show the readings, in a terminal only, until the time is up, the disk is full or every sensor is lost."""
+def _watch_until_done(recorder: "Recorder", duration_s: float | None) -> None:
+    """Wait until the time is up, the disk is full or every sensor is lost. In a terminal, show live readings."""
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
     from powerbench.report.meter_text import render_live
 
-    clock, shown = recorder.clock, sys.stderr.isatty()
+    clock = recorder.clock
+    is_terminal = sys.stderr.isatty()
     labels = [(target.id, target.device) for target in recorder.targets]
-    with Live(console=Console(stderr=True, quiet=not shown), transient=True, auto_refresh=False) as live:
+    with Live(console=Console(stderr=True, quiet=not is_terminal), transient=True, auto_refresh=False) as live:
         while not (recorder.storage_failure or recorder.all_sensors_lost):
             left_s = (duration_s or math.inf) - (clock.now_ns() - recorder.start_ns) / NS
-            clock.sleep(min(left_s, 1.0))
-            if left_s <= 1.0:
+            clock.sleep(min(left_s, _REFRESH_S))
+            if left_s <= _REFRESH_S:
                 return
-            if shown:
-                now_ns = clock.now_ns() - _BEHIND_NS
+            if is_terminal:
+                now_ns = clock.now_ns() - _DISPLAY_LAG_NS
                 latest = recorder.recent(max(now_ns - NS, recorder.start_ns), now_ns)
                 table = render_live(labels, latest, recorder.so_far(recorder.whole, now_ns))
                 live.update(Text(table, no_wrap=True), refresh=True)

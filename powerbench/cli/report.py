@@ -1,4 +1,4 @@
-"""`powerbench report`."""
+"""`powerbench report` writes a page and figures from stored runs."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from powerbench.cli.common import JsonOption, PerOption, rendered
+from powerbench.cli.common import JsonOption, PerOption, json_or_text
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
     from powerbench.results.loading import LoadedRun
 
-NAME = "report.html"
+PAGE_NAME = "report.html"
+"""The name of a run's page, in its folder."""
 
 
-class Picture(StrEnum):
+class FigureFormat(StrEnum):
+    """The kinds of file that a figure can be written as."""
+
     PDF = "pdf"
     SVG = "svg"
     PNG = "png"
@@ -25,11 +28,11 @@ class Picture(StrEnum):
 def report(
     runs: Annotated[list[Path], Argument(help="Run directories. Several are overlaid.")],
     out: Annotated[
-        Path | None, Option(help=f"The page. Default: {NAME} in the run, or for several runs, here.")
+        Path | None, Option(help=f"The page. Default: {PAGE_NAME} in the run, or for several runs, here.")
     ] = None,
     figures: Annotated[Path | None, Option(help="Also write each figure into this folder.")] = None,
     formats: Annotated[
-        list[Picture] | None, Option("--format", help="Of the figures. May be repeated. Default: pdf.")
+        list[FigureFormat] | None, Option("--format", help="Of the figures. May be repeated. Default: pdf.")
     ] = None,
     as_json: JsonOption = False,
     per: PerOption = None,
@@ -42,23 +45,26 @@ def report(
         raise PowerbenchError("--format is that of the figures. Give --figures DIR too.")
     loaded = load_runs(runs, per)
     if out is None:
-        one = runs[0] if runs[0].is_dir() else runs[0].parent
-        out = one / NAME if len(runs) == 1 else unused_name(Path(NAME))
+        first_folder = runs[0] if runs[0].is_dir() else runs[0].parent
+        out = first_folder / PAGE_NAME if len(runs) == 1 else unused_name(Path(PAGE_NAME))
     elif out.is_dir():
-        out /= NAME
-    written = write_report(loaded, out, figures, formats or [Picture.PDF], fork=True)
+        out /= PAGE_NAME
+    written = write_report(loaded, out, figures, formats or [FigureFormat.PDF], fork=True)
     document = {"report": str(out), "figures": list(map(str, written))}
-    print(rendered(as_json, lambda: document, lambda: "\n".join(map(str, (out, *written)))))
+    print(json_or_text(as_json, lambda: document, lambda: "\n".join(map(str, (out, *written)))))
 
 
 def write_report(
     runs: "Sequence[LoadedRun]",
     out: Path,
     folder: Path | None = None,
-    formats: Sequence[Picture] = (),
+    formats: Sequence[FigureFormat] = (),
     fork: bool = False,
 ) -> list[Path]:
-    """Writes the page, and with `folder` each figure too. Returns the figures' files."""
+    """Write the HTML page of some runs to `out`, and return the files of any figures written beside it.
+
+    With `folder`, each figure is also written there in each of `formats`. `fork` lets child processes draw the page.
+    """
     from powerbench.report.figures.drawing import files
     from powerbench.report.figures.every import groups_of
     from powerbench.report.pages.runs import page
@@ -70,7 +76,8 @@ def write_report(
         return []
     written = []
     for suffix in dict.fromkeys(formats):
-        for name, content in (each for group in groups for each in files(group, suffix)):
-            written.append(folder / name)
-            write_output(written[-1], content)
+        for group in groups:
+            for name, content in files(group, suffix):
+                write_output(folder / name, content)
+                written.append(folder / name)
     return written

@@ -1,4 +1,4 @@
-"""`powerbench run`."""
+"""`powerbench run` measures a plan. The other commands that measure a plan share its steps."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,12 @@ from powerbench.cli.common import (
     DeviceOption,
     JsonOption,
     SensorOption,
+    json_or_text,
     note,
-    rendered,
     status_of,
     unwind_on_termination,
 )
-from powerbench.cli.report import NAME, write_report
+from powerbench.cli.report import PAGE_NAME, write_report
 from powerbench.cli.show import print_result
 from powerbench.core.errors import PowerbenchError
 
@@ -35,6 +35,7 @@ _PAGE_MODULES = (
     "matplotlib.style",
     "scipy.special",
 )
+"""The slow imports that a run's page needs. They are loaded while the GPU idles, so that the page comes sooner."""
 
 
 def run(
@@ -70,22 +71,24 @@ def run(
     from powerbench.workloads.options import with_options
 
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}
-    for_gemm = {k: v for k, v in (engine | {"size": size, "regime": regime, "sms": sms}).items() if v is not None}
+    op = {"size": size, "regime": regime, "sms": sms}
+    for_gemm = {name: value for name, value in (engine | op).items() if value is not None}
     changed = study or for_gemm or rounds is not None
     change = partial(with_options, rounds=rounds, study=study, for_gemm=for_gemm) if changed else None
-    with beside_user_code():
+    with shielded_from_user_code():
         prepared = prepare(plan, device, backend, out, resume, change, sensor)
-    carry_out(prepared, dry_run, as_json, report)
+    run_prepared(prepared, dry_run, as_json, report)
 
 
 @contextmanager
-def beside_user_code() -> Iterator[None]:
-    """A benchmark may print, and may change the working directory."""
+def shielded_from_user_code() -> Iterator[None]:
+    """Send what the user's code prints to stderr, and restore the working directory after it."""
     with redirect_stdout(sys.stderr), chdir("."):
         yield
 
 
-def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) -> None:
+def run_prepared(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) -> None:
+    """Measure a prepared plan, store it and print its results. With `dry_run`, only print what it would measure."""
     import msgspec
 
     from powerbench.report import documents
@@ -95,29 +98,32 @@ def carry_out(prepared: "Prepared", dry_run: bool, as_json: bool, report: bool) 
         expected = prepared.footprint
         document = {"device": documents.device(prepared.rig.device), "plan": msgspec.to_builtins(prepared.plan)}
         document |= vars(expected)
-        print(rendered(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
+        print(json_or_text(as_json, lambda: document, lambda: render_plan(prepared.manifest, prepared.plan, expected)))
         return
     path = prepared.directory()
-    store_run(prepared, path, _PAGE_MODULES if report else ())
-    show_stored(path, as_json, report)
+    measure_and_store(prepared, path, _PAGE_MODULES if report else ())
+    show_new_run(path, as_json, report)
 
 
-def show_stored(path: Path, as_json: bool, report: bool) -> None:
-    """Prints a run that has just ended, and writes its page."""
+def show_new_run(path: Path, as_json: bool, report: bool) -> None:
+    """Print a run that has just ended, write its page if `report` is set, and exit with 1 if any of it failed."""
     from powerbench.results.loading import load_run
 
     loaded = load_run(path)
     print_result(loaded.result, as_json)
     note(f"Stored in {path}")
     if report:
-        write_report([loaded], path / NAME, fork=True)
-        note(f"Report: {path / NAME}")
+        write_report([loaded], path / PAGE_NAME, fork=True)
+        note(f"Report: {path / PAGE_NAME}")
     if loaded.result.manifest.failures:
         raise typer.Exit(1)
 
 
-def store_run(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> None:
-    """Carries a run out, and imports `modules` while the GPU idles. If it stops, this says how to finish it."""
+def measure_and_store(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> None:
+    """Measure a prepared plan into the folder `path`, showing progress. If it stops early, say how to resume, and exit.
+
+    The `modules` are imported while the GPU idles.
+    """
     import shlex
 
     from powerbench.cli.progress import showing_progress
@@ -125,7 +131,7 @@ def store_run(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> 
 
     unwind_on_termination()
     try:
-        with showing_progress(prepared.footprint) as progress, beside_user_code():
+        with showing_progress(prepared.footprint) as progress, shielded_from_user_code():
             prepared.carry_out(path, progress, [lambda: [*map(import_module, modules)]])
     except (PowerbenchError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)

@@ -1,4 +1,4 @@
-"""`powerbench show`."""
+"""`powerbench show` prints a stored run."""
 
 from functools import partial
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from powerbench.cli.common import CarbonOption, JsonOption, PerOption, PriceOption, PueOption, rendered
+from powerbench.cli.common import CarbonOption, JsonOption, PerOption, PriceOption, PueOption, json_or_text
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -30,25 +30,28 @@ def show(
     from powerbench.store.reader import open_run
     from powerbench.store.run_sets import is_crossover, open_crossover
 
-    several = is_crossover(run)
-    runs = [derive(stored, per) for stored in (open_crossover(run) if several else [open_run(run)])]
+    has_several_runs = is_crossover(run)
+    stored_runs = open_crossover(run) if has_several_runs else [open_run(run)]
+    runs = [derive(stored, per) for stored in stored_runs]
     require_counted(per, runs[0].units)
     if runs[0].manifest.plan is None:
         print_result(runs[0], as_json, rates(price, carbon_intensity, pue))
     elif (price, carbon_intensity, pue) != (None, None, None):
         raise PowerbenchError("--price, --carbon-intensity and --pue are for a recording's total, and a plan has none")
-    elif several:
-        print(rendered(as_json, lambda: crossover_text.document(run, runs), lambda: crossover_text.render(runs)))
+    elif has_several_runs:
+        print(json_or_text(as_json, lambda: crossover_text.document(run, runs), lambda: crossover_text.render(runs)))
     else:
         print_result(runs[0], as_json)
 
 
 def print_result(result: "RunResult", as_json: bool, rates: "Rates | None" = None) -> None:
+    """Print a run's results to stdout, as text or JSON. `rates` turn a recording's energy into money and carbon."""
     from powerbench.report import documents
     from powerbench.report.cost import NO_RATES
     from powerbench.report.meter_text import render_recording
     from powerbench.report.plan_text import render_run
 
-    plan, rates = result.manifest.plan, rates or NO_RATES
+    plan = result.manifest.plan
+    rates = rates or NO_RATES
     render = partial(render_recording, result, rates) if plan is None else partial(render_run, result, plan)
-    print(rendered(as_json, partial(documents.run, result, rates), render), flush=True)
+    print(json_or_text(as_json, partial(documents.run, result, rates), render), flush=True)
