@@ -105,17 +105,17 @@ class Profile(Run):
     @cached_property
     def operators(self) -> pd.DataFrame:
         """A row for each operator in each phase, and those for waiting and the power limit."""
-        return tables.own(self._result, "operators")
+        return tables.workload_table(self._result, "operators")
 
     @cached_property
     def shapes(self) -> pd.DataFrame:
         """As `operators`, with a row for each shape of the inputs."""
-        return tables.own(self._result, "shapes")
+        return tables.workload_table(self._result, "shapes")
 
     @cached_property
     def modules(self) -> pd.DataFrame:
         """A row for each module in each phase, and those for waiting and the power limit."""
-        return tables.own(self._result, "modules")
+        return tables.workload_table(self._result, "modules")
 
     @property
     def step_energy_j(self) -> float | None:

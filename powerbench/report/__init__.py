@@ -1,1 +1,1 @@
-"""Figures as terminal text, JSON and tables."""
+"""Presents a run's results as terminal text, JSON, tables, plots and pages."""

@@ -1,4 +1,4 @@
-"""A plan's cells as a table, and their names."""
+"""Names a plan's cells, and lists their results in a table."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,51 +10,72 @@ from powerbench.results.records import CellResult, RunResult
 
 def has_sweeps(result: RunResult) -> bool:
     """Whether a run is a study, whose cells go by experiment and parameter, and are set against a baseline."""
-    held = any(each.cell.traits.stage is Stage.HELD for each in result.cells.values())
-    return bool(result.experiments or result.manifest.imported or held)
+    has_held_stage = any(cell.cell.traits.stage is Stage.HELD for cell in result.cells.values())
+    return bool(result.experiments or result.manifest.imported or has_held_stage)
 
 
-def cells_table(cells: Sequence[CellResult], swept: bool) -> text.Table:
-    """Where cells ran on different parts of the chip, a column says which."""
-    parts = [str(cell.sms or "all") if cell.regime else "" for cell in cells]
-    mixed = len(set(parts) - {""}) > 1
-    names = [each.cell.label(swept) for each in cells]
-    ops = {(each.workload, each.op_name) for each in cells if each.regime}
-    others = {(each.cell.tag, each.cell.op_label()) for each in cells if not each.regime}
-    is_told_by_part = mixed and len(ops) == 1 and len(others) == len({tag for tag, _ in others})
-    if not is_told_by_part or len(set(zip(names, parts, strict=True))) < len(cells):
-        names = cell_names([each.cell for each in cells], swept)
-    figures = ("power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle")
-    header = ("", "SMs", *figures, "MHz", "°C", "flags")
+def cells_table(cells: Sequence[CellResult], is_study: bool) -> text.Table:
+    """Return a table with a row of power, time and energy for each cell.
+
+    A study shows each cell's effect, and any other run shows its energy above idle. Where cells ran on different parts
+    of the chip, a column says which.
+    """
+    sm_counts = [str(cell.sms or "all") if cell.regime else "" for cell in cells]
+    sm_counts_differ = len(set(sm_counts) - {""}) > 1
+    if sm_counts_differ and _label_and_sms_suffice(cells, sm_counts, is_study):
+        names = [cell.cell.label(is_study) for cell in cells]
+    else:
+        names = cell_names([cell.cell for cell in cells], is_study)
+    metrics = ("power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle")
+    header = ("", "SMs", *metrics, "MHz", "°C", "flags")
     rows = [
         (
             name,
-            part if mixed else "",
+            sm_count if sm_counts_differ else "",
             quantity(cell.power_w, "W", half_width(cell.power_ci_w)),
             quantity(cell.time_per_op_s, "s"),
-            text.whole(cell.ops_per_s if swept and cell.regime == "full" else None),
+            text.rounded(cell.ops_per_s if is_study and cell.regime == "full" else None),
             quantity(cell.energy_per_op_j, "J", half_width(cell.energy_per_op_ci_j)),
             quantity(cell.adjusted_energy_per_op_j, "J"),
-            change(cell.effect if swept else None, cell.effect_ci),
-            quantity(None if swept else cell.dynamic_energy_per_op_j, "J"),
-            text.whole(cell.sm_mhz),
-            text.whole(cell.temp_c),
+            change(cell.effect if is_study else None, cell.effect_ci),
+            quantity(None if is_study else cell.dynamic_energy_per_op_j, "J"),
+            text.rounded(cell.sm_mhz),
+            text.rounded(cell.temp_c),
             text.flag_names(cell.flags),
         )
-        for name, part, cell in zip(names, parts, cells, strict=True)
+        for name, sm_count, cell in zip(names, sm_counts, cells, strict=True)
     ]
-    return text.Table(header, rows, (0, 11))
+    return text.Table(header, rows, left=(0, 11))
+
+
+def _label_and_sms_suffice(cells: Sequence[CellResult], sm_counts: Sequence[str], numbered: bool) -> bool:
+    """Whether each cell's label and number of SMs identify it, so that its row need not name its op."""
+    ops_with_regime = {(cell.workload, cell.op_name) for cell in cells if cell.regime}
+    other_ops = {(cell.cell.tag, cell.cell.op_label()) for cell in cells if not cell.regime}
+    other_workloads = {tag for tag, _ in other_ops}
+    labels = [cell.cell.label(numbered) for cell in cells]
+    rows_are_distinct = len(set(zip(labels, sm_counts, strict=True))) == len(cells)
+    return len(ops_with_regime) == 1 and len(other_ops) == len(other_workloads) and rows_are_distinct
 
 
 def cell_names(cells: Collection[Cell], numbered: bool = False, short: bool = False) -> list[str]:
-    """Each cell's label. Where a workload has several ops it names the op too: if `short`, only what differs."""
-    ops: dict[str, set[str]] = {}
+    """Return each cell's label, with its op in brackets where its workload has several ops among these cells.
+
+    If `short`, the words that all of a workload's ops share are left out.
+    """
+    ops_by_tag: dict[str, set[str]] = {}
     for cell in cells:
-        ops.setdefault(cell.tag, set()).add(cell.op_label())
-    shared = {tag: set.intersection(*(set(op.split()) for op in each)) - {"points"} for tag, each in ops.items()}
+        ops_by_tag.setdefault(cell.tag, set()).add(cell.op_label())
+    shared_words = {}
+    for tag, ops in ops_by_tag.items():
+        words_of_ops = [set(op.split()) for op in ops]
+        shared_words[tag] = set.intersection(*words_of_ops) - {"points"}
 
-    def name(cell: Cell) -> str:
-        op = " ".join(word for word in cell.op_label().split() if not short or word not in shared[cell.tag])
-        return f"{cell.label(numbered)} ({op.rstrip(',')})" if len(ops[cell.tag]) > 1 else cell.label(numbered)
-
-    return list(map(name, cells))
+    names = []
+    for cell in cells:
+        name = cell.label(numbered)
+        if len(ops_by_tag[cell.tag]) > 1:
+            words = [word for word in cell.op_label().split() if not short or word not in shared_words[cell.tag]]
+            name += f" ({' '.join(words).rstrip(',')})"
+        names.append(name)
+    return names

@@ -27,8 +27,9 @@ PI_COLUMNS: dict[str, type] = {
     "groups": float,
     "group_size": float,
 }
+"""These are the results of the Pi workload."""
 
 
 def with_standard_axes(axes: Axes, row: dict[str, Any]) -> dict[str, Any]:
-    """Return a row with its axes, in which those of AXIS_COLUMNS that it lacks are None."""
+    """Return a row with its axes added as columns. A standard axis that it lacks is None."""
     return dict.fromkeys(AXIS_COLUMNS) | axes.axis_columns() | row

@@ -1,4 +1,4 @@
-"""Energy as kilowatt-hours, money and emissions, at rates that the user gives."""
+"""Turns energy into kilowatt-hours, money and emissions, at rates that the user gives."""
 
 import math
 import os
@@ -10,6 +10,7 @@ from powerbench.core.formats import printable, shortened
 
 J_PER_KWH = 3.6e6
 _LARGE_KWH = 0.01
+"""With no rate given, less energy than this is not restated in kilowatt-hours."""
 
 
 @dataclass(frozen=True)
@@ -22,61 +23,83 @@ class Rates:
     """The facility's energy for each unit that its computers use."""
 
     def document(self, energy_j: float | None) -> dict[str, Any]:
-        kwh = None if energy_j is None else energy_j / J_PER_KWH
+        """Return an energy's kilowatt-hours, price and emissions, and the rates themselves, by their keys in --json."""
+        energy_kwh = None if energy_j is None else energy_j / J_PER_KWH
 
-        def at(rate: float | None) -> float | None:
-            return None if kwh is None or rate is None else kwh * (self.pue or 1.0) * rate
+        def facility_total(rate_per_kwh: float | None) -> float | None:
+            """Multiply the facility's kilowatt-hours by a rate. Return None if either is unknown."""
+            if energy_kwh is None or rate_per_kwh is None:
+                return None
+            return energy_kwh * (self.pue or 1.0) * rate_per_kwh
 
-        figures = {"energy_kwh": kwh, "facility_kwh": at(self.pue and 1.0)}
-        return figures | {"money": at(self.price_per_kwh), "co2e_g": at(self.co2e_g_per_kwh), **asdict(self)}
+        return {
+            "energy_kwh": energy_kwh,
+            "facility_kwh": facility_total(self.pue and 1.0),
+            "money": facility_total(self.price_per_kwh),
+            "co2e_g": facility_total(self.co2e_g_per_kwh),
+            **asdict(self),
+        }
 
     def sentences(self, energy_j: float | None, opening: str = "In all") -> list[str]:
-        """What an energy comes to. With no rate, only a large one is worth a sentence."""
+        """Say what an energy comes to in kilowatt-hours, money and emissions. With no rate, a small one gets none."""
         if energy_j is None:
             return [] if self == NO_RATES else ["There is no cost, since a device has no figure."]
         cost = self.document(energy_j)
-        total = f"{opening} that is {_figure(cost['energy_kwh'])} kWh"
+        total = f"{opening} that is {_three_digits(cost['energy_kwh'])} kWh"
         if self == NO_RATES:
             return [f"{total}."] if cost["energy_kwh"] >= _LARGE_KWH else []
-        found = [
-            f"{total}, or {_figure(cost['facility_kwh'])} kWh at a PUE of {self.pue:g}." if self.pue else f"{total}."
-        ]
+        if self.pue:
+            total += f", or {_three_digits(cost['facility_kwh'])} kWh at a PUE of {self.pue:g}"
+        sentences = [f"{total}."]
         if self.price_per_kwh is not None:
-            found.append(f"It costs {_figure(cost['money'])}, at {self.price_per_kwh:g} a kWh.")
+            sentences.append(f"It costs {_three_digits(cost['money'])}, at {self.price_per_kwh:g} a kWh.")
         if self.co2e_g_per_kwh is not None:
-            mass = f"{_figure(cost['co2e_g'] / 1000)} kg" if cost["co2e_g"] >= 1000 else f"{_figure(cost['co2e_g'])} g"
-            found.append(f"It emits {mass} of CO₂e, at {self.co2e_g_per_kwh:g} g a kWh.")
-        return [*found, "This covers the measured devices alone."]
+            co2e_g = cost["co2e_g"]
+            mass = f"{_three_digits(co2e_g / 1000)} kg" if co2e_g >= 1000 else f"{_three_digits(co2e_g)} g"
+            sentences.append(f"It emits {mass} of CO₂e, at {self.co2e_g_per_kwh:g} g a kWh.")
+        return [*sentences, "This covers the measured devices alone."]
 
 
 NO_RATES = Rates()
 
 
 def rates(price: float | None = None, carbon_intensity: float | None = None, pue: float | None = None) -> Rates:
-    """The rates that were given as options, or else in the environment."""
+    """Return the price, carbon intensity and PUE that were given as options, or else those in the environment."""
     return Rates(
-        _rate("price", price, 0, 1e6, "the price of a kWh"),
-        _rate("carbon-intensity", carbon_intensity, 0, 5000, "grams of CO₂e for each kWh"),
-        _rate("pue", pue, 1, 10, "the facility's energy over its computers'"),
+        price_per_kwh=_checked_rate("price", price, least=0, most=1e6, meaning="the price of a kWh"),
+        co2e_g_per_kwh=_checked_rate(
+            "carbon-intensity", carbon_intensity, least=0, most=5000, meaning="grams of CO₂e for each kWh"
+        ),
+        pue=_checked_rate("pue", pue, least=1, most=10, meaning="the facility's energy over its computers'"),
     )
 
 
-def _rate(option: str, given: float | None, least: float, most: float, meaning: str) -> float | None:
-    name, text = f"--{option}", str(given)
-    if given is None:
-        name = f"POWERBENCH_{option.upper().replace('-', '_')}"
-        if not (text := os.environ.get(name, "").strip()):
+def _checked_rate(option: str, option_value: float | None, least: float, most: float, meaning: str) -> float | None:
+    """Return a rate from its option or else its environment variable, or None if neither is set.
+
+    Raise PowerbenchError if it is not a number from `least` to `most`.
+    """
+    if option_value is None:
+        source = f"POWERBENCH_{option.upper().replace('-', '_')}"
+        text = os.environ.get(source, "").strip()
+        if not text:
             return None
+    else:
+        source = f"--{option}"
+        text = str(option_value)
     try:
         value = float(text)
     except ValueError:
         value = math.nan
     if not least <= value <= most:
-        said = shortened(printable(text))
-        raise PowerbenchError(f"{name} is {meaning}: a number from {least:,.0f} to {most:,.0f}, not {said}")
+        shown = shortened(printable(text))
+        raise PowerbenchError(f"{source} is {meaning}: a number from {least:,.0f} to {most:,.0f}, not {shown}")
     return value
 
 
-def _figure(value: float) -> str:
-    """Three significant digits, never with an exponent."""
-    return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
+def _three_digits(value: float) -> str:
+    """Write a number with at least three significant digits, and never with an exponent."""
+    if not value > 0:
+        return "0"
+    decimals = max(2 - math.floor(math.log10(value)), 0)
+    return f"{value:,.{decimals}f}"

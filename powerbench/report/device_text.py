@@ -1,4 +1,4 @@
-"""Devices and calibrations for the terminal."""
+"""Writes devices and calibrations for the terminal."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from powerbench.report import text
 
 
 def render_devices(devices: Sequence[Device]) -> str:
+    """Write the table that `powerbench devices` prints, with each device's backends and sensor."""
     rows = [
         (
             str(index),
@@ -28,6 +29,7 @@ def render_devices(devices: Sequence[Device]) -> str:
 
 
 def render_calibration(device: Device, model: SensorModel) -> str:
+    """Write what `powerbench calibrate` prints: how fast each of a sensor's sources follows a change in power."""
     rows = [
         (
             source.value,
@@ -42,14 +44,16 @@ def render_calibration(device: Device, model: SensorModel) -> str:
         for source, response in model.responses.items()
     ]
     sources = device.sensor.sources if device.sensor else ()
-    deaf = [source for source in POWER_SOURCES if source in sources and source not in model.responses]
+    unresponsive = [source for source in POWER_SOURCES if source in sources and source not in model.responses]
     shortest_s = min(response.shortest_s for response in model.responses.values())
+    notes = [f"The shortest window that this sensor resolves is {quantity(shortest_s, 's')}."]
+    if unresponsive:
+        notes.append(f"These did not follow the load, and keep their defaults: {', '.join(unresponsive)}.")
     return text.blocks(
         [
             printable(f"{device.name}, driver {device.sensor and device.sensor.driver}"),
             *text.simulated_notice([device]),
         ],
         text.table(("source", "updates every", "averages over", "lag", "edge error", "shortest window"), rows),
-        [f"The shortest window that this sensor resolves is {quantity(shortest_s, 's')}."]
-        + ([f"These did not follow the load, and keep their defaults: {', '.join(deaf)}."] if deaf else []),
+        notes,
     )

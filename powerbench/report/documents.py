@@ -1,4 +1,4 @@
-"""What --json prints. Keys may be added, and none may be removed or renamed."""
+"""Builds the documents that --json prints. Keys may be added, and none may be removed or renamed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, is_dataclass
@@ -31,19 +31,28 @@ Document = dict[str, Any]
 
 
 def device(device: Device) -> Document:
-    named = {"name": device.name, "kind": device.kind, "uuid": device.uuid, "simulated": device.simulated}
-    return named | {"scope": device.sensor and device.sensor.scope}
+    """Describe a device for --json: its name, kind and UUID, whether it is simulated, and its sensor's scope."""
+    return {
+        "name": device.name,
+        "kind": device.kind,
+        "uuid": device.uuid,
+        "simulated": device.simulated,
+        "scope": device.sensor and device.sensor.scope,
+    }
 
 
 def sensor(device: Device) -> Document | None:
+    """Describe a device's sensor for --json, or return None if it has none."""
     return None if device.sensor is None else asdict(device.sensor)
 
 
 def listed_device(index: int, listed: Device) -> Document:
+    """Describe a device as `devices --json` lists it, with its index, PCI address, backends and sensor."""
     return {"index": index, **device(listed), "pci": listed.pci, "backends": listed.backends, "sensor": sensor(listed)}
 
 
 def energy(energy: Energy) -> Document:
+    """Describe one measurement for --json: its time, energy, power, conditions, method and flags."""
     logged = {}
     if isinstance(energy, LoggedEnergy):
         logged = {"samples": energy.samples, "min_power_w": energy.least_w, "left_out_s": energy.left_out_s}
@@ -63,6 +72,7 @@ def energy(energy: Energy) -> Document:
 
 
 def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
+    """Describe a whole run of any kind, as `show --json` prints it. `rates` put a price on a recording's total."""
     manifest = result.manifest
     document: Document = {
         "run": str(result.path),
@@ -77,23 +87,12 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
         "references": list(map(_reference, result.references)),
         "scalings": [],
         "failures": failures(result),
-        **{key: _plain(value) for key, value in result.details.items()},
+        **{key: _dataclasses_as_dicts(detail) for key, detail in result.details.items()},
     }
     if manifest.plan is not None:
         document["notes"] = plan_notes(manifest.plan)
     else:
-        totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
-        document["devices"] = [{"id": identity, **device(each), **energy(total)} for identity, each, total in totals]
-        document["windows"] = [
-            {"name": name, "id": identity, **energy(each)} for name, identity, each in result.marked()
-        ]
-        document["window_totals"] = list(map(window_total, result.window_totals))
-        document["nodes"] = [{"name": name, **energy(each)} for name, each in result.nodes.items()]
-        document["missing"] = {"nodes": result.missing.nodes, "tasks": result.missing.tasks}
-        document["notes"] = job_text.notes(result)
-        document["cost"] = rates.document(in_parallel(result.totals).energy_j)
-        document["work"] = _work(whole_run_costs(result))
-        document["failed"] = bool(manifest.failures)
+        document |= _recording_keys(result, rates)
     if (executed := command_of(result)) is not None:
         document |= command(executed, rates)
     if (imported := manifest.imported) is not None:
@@ -102,46 +101,65 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
     return document
 
 
+def _recording_keys(result: RunResult, rates: Rates) -> Document:
+    """Return the keys of --json that a recording adds to a run's: its devices, windows, nodes, cost and work."""
+    manifest = result.manifest
+    totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
+    return {
+        "devices": [{"id": device_id, **device(recorded), **energy(total)} for device_id, recorded, total in totals],
+        "windows": [{"name": name, "id": device_id, **energy(used)} for name, device_id, used in result.marked()],
+        "window_totals": list(map(window_total, result.window_totals)),
+        "nodes": [{"name": name, **energy(total)} for name, total in result.nodes.items()],
+        "missing": {"nodes": result.missing.nodes, "tasks": result.missing.tasks},
+        "notes": job_text.omission_notes(result),
+        "cost": rates.document(in_parallel(result.totals).energy_j),
+        "work": _counted_work(whole_run_costs(result)),
+        "failed": bool(manifest.failures),
+    }
+
+
 def failures(result: RunResult) -> list[Document]:
-    """List the ways in which the user's code failed in a run."""
+    """List the ways in which the user's code failed in a run, each as a name and a message, for --json."""
     return [{"name": failure.label, "message": failure.message} for failure in result.manifest.failures]
 
 
 def experiment(sweep: ExperimentResult) -> Document:
-    """Describe a sweep: what it ran, its largest effect and its trend."""
+    """Describe a sweep for --json: what it ran, its largest effect and its trend."""
     return with_standard_axes(sweep, {name: getattr(sweep, name) for name in figure_names(ExperimentResult)})
 
 
 def _reference(reference: ReferenceResult) -> Document:
-    figures = {name: getattr(reference, name) for name in figure_names(ReferenceResult)}
-    return {**dict.fromkeys(OP_COLUMNS), **reference.op, **figures}
+    """Describe a reference cell for --json: its op, how well it repeated, and the drift that it shows."""
+    values = {name: getattr(reference, name) for name in figure_names(ReferenceResult)}
+    return {**dict.fromkeys(OP_COLUMNS), **reference.op, **values}
 
 
-def _plain(detail: Any) -> Any:
-    """Turn the dataclasses in a workload's own list of results into dicts."""
+def _dataclasses_as_dicts(detail: Any) -> Any:
+    """Turn the dataclasses in a list into dicts. Anything that is not a list is returned as it is."""
     if not isinstance(detail, list):
         return detail
     return [asdict(item) if is_dataclass(item) and not isinstance(item, type) else item for item in detail]
 
 
 def window_total(total: WindowTotal) -> Document:
+    """Describe all of a program's windows of one name for --json: their number, energy and counted work."""
     return {
         "name": total.path[-1],
         "path": total.path,
         "count": len(total.rows),
-        **_of_many(total.energy),
+        **_summed_energy(total.energy),
         "share_j": total.share_j,
         "run_share": total.run_share,
         "mean_j": total.mean_j,
         "mean_ci_j": total.mean_ci_j,
         "mean_s": total.mean_s,
-        **_work(total.costs),
-        "devices": [{"id": identity, **_of_many(each)} for identity, each in total.devices.items()],
+        **_counted_work(total.costs),
+        "devices": [{"id": device_id, **_summed_energy(used)} for device_id, used in total.devices.items()],
     }
 
 
-def _work(costs: Mapping[str, UnitCost]) -> Document:
-    """Give counted work both by unit, and under the names of a table's columns."""
+def _counted_work(costs: Mapping[str, UnitCost]) -> Document:
+    """Describe the amount, cost and rate of counted work for --json, both by unit and under a table's column names."""
     return {
         **unit_columns(costs.values()),
         "counts": {unit: cost.count for unit, cost in costs.items()},
@@ -152,11 +170,13 @@ def _work(costs: Mapping[str, UnitCost]) -> Document:
     }
 
 
-def _of_many(total: Energy) -> Document:
+def _summed_energy(total: Energy) -> Document:
+    """Describe the total of many windows for --json, as `energy` does but without conditions and peak power."""
     return {key: value for key, value in energy(total).items() if key not in (*CONDITIONS, "peak_power_w")}
 
 
 def calibration(calibrated: Device, model: SensorModel) -> Document:
+    """Describe a sensor's calibration for --json: the response of each source, and the shortest window it resolves."""
     sources = {
         source: {**asdict(response), "lag_s": response.lag_s, "shortest_window_s": response.shortest_s}
         for source, response in model.responses.items()
@@ -171,43 +191,47 @@ def calibration(calibrated: Device, model: SensorModel) -> Document:
 
 
 def command(result: CommandResult, rates: Rates) -> Document:
-    """The figures at the top are means over the runs, of all devices together."""
+    """Describe a command that `exec` measured, for --json. The top level has the mean run, of all devices together."""
     counted = result.counted
-    mean = _over_runs([in_parallel(run.energies) for run in counted], in_parallel(result.idle))
+    mean = _mean_of_runs([in_parallel(run.energies) for run in counted], in_parallel(result.idle))
+    devices = []
+    for index, (device_id, recorded) in enumerate(result.devices.items()):
+        device_mean = _mean_of_runs([run.energies[index] for run in counted], result.idle[index])
+        devices.append({"id": device_id, **device(recorded), **device_mean})
     return {
         "command": result.command,
         "exit_status": result.runs[-1].status,
         "failed": bool(result.failures),
-        "simulated": any(each.simulated for each in result.devices.values()),
+        "simulated": any(recorded.simulated for recorded in result.devices.values()),
         "run": result.path and str(result.path),
         "sensor": sensor(next(iter(result.devices.values()))),
         **mean,
         "cost": rates.document(mean["energy_j"]),
-        "devices": [
-            {"id": identity, **device(each), **_over_runs([run.energies[at] for run in counted], result.idle[at])}
-            for at, (identity, each) in enumerate(result.devices.items())
-        ],
+        "devices": devices,
         "runs": [
-            {"exit_status": run.status, "counted": at < len(counted), **energy(in_parallel(run.energies))}
-            for at, run in enumerate(result.runs)
+            {"exit_status": run.status, "counted": index < len(counted), **energy(in_parallel(run.energies))}
+            for index, run in enumerate(result.runs)
         ],
     }
 
 
-def _over_runs(runs: Sequence[Energy], idle: Energy) -> Document:
-    whole, duration_s = in_series(runs), fmean(run.duration_s for run in runs)
-    joules = [run.energy_j for run in runs if run.energy_j is not None]
-    known = len(joules) == len(runs)
-    mean_j = fmean(joules) if known else None
-    interval_j = mean_interval(joules, [run.sigma_j or 0.0 for run in runs]) if known else None
+def _mean_of_runs(runs: Sequence[Energy], idle: Energy) -> Document:
+    """Describe the mean of a command's runs for --json: its time and energy, their spread, and energy above idle."""
+    total = in_series(runs)
+    duration_s = fmean(run.duration_s for run in runs)
+    energies_j = [run.energy_j for run in runs if run.energy_j is not None]
+    all_known = len(energies_j) == len(runs)
+    has_spread = all_known and len(runs) > 1
+    mean_j = fmean(energies_j) if all_known else None
+    interval_j = mean_interval(energies_j, [run.sigma_j or 0.0 for run in runs]) if all_known else None
     return {
-        **energy(whole),
+        **energy(total),
         "duration_s": duration_s,
         "energy_j": mean_j,
         "energy_ci_j": interval_j and (max(interval_j[0], 0.0), interval_j[1]),
-        "peak_power_w": whole.peak_power_w or None,
-        "energy_sd_j": stdev(joules) if known and len(runs) > 1 else None,
-        "energy_range_j": (min(joules), max(joules)) if known and len(runs) > 1 else None,
+        "peak_power_w": total.peak_power_w or None,
+        "energy_sd_j": stdev(energies_j) if has_spread else None,
+        "energy_range_j": (min(energies_j), max(energies_j)) if has_spread else None,
         "idle_power_w": idle.power_w,
         "dynamic_energy_j": None if mean_j is None or idle.power_w is None else mean_j - idle.power_w * duration_s,
     }

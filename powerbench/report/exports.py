@@ -1,8 +1,10 @@
-"""A run's tables as files for other programs."""
+"""Encodes a run's tables as files for other programs."""
 
 import io
+import math
 import re
 from collections.abc import Callable
+from csv import QUOTE_MINIMAL, QUOTE_NONNUMERIC
 from itertools import chain
 
 import pandas as pd
@@ -18,15 +20,19 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "windows": lambda run: tables.windows(run.result),
     "window_totals": lambda run: tables.window_totals(run.result),
     "traces": lambda run: tables.readings(run.stored).assign(simulated=run.simulated),
-    "operators": lambda run: tables.own(run.result, "operators"),
-    "shapes": lambda run: tables.own(run.result, "shapes"),
-    "modules": lambda run: tables.own(run.result, "modules"),
+    "operators": lambda run: tables.workload_table(run.result, "operators"),
+    "shapes": lambda run: tables.workload_table(run.result, "shapes"),
+    "modules": lambda run: tables.workload_table(run.result, "modules"),
 }
 MOST_MARKDOWN_ROWS = 200_000
+_FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
+"""A spreadsheet may run a text that starts like this as a formula."""
+_EXACT_COLUMNS = ("t_s", "value", "pi", "start_s", "end_s")
+"""Markdown does not round these to six digits."""
 
 
 class TooLongError(PowerbenchError):
-    """A table does not suit this format."""
+    """A table has too many rows for the format that was asked for."""
 
 
 def flat(table: pd.DataFrame, result: RunResult) -> pd.DataFrame:
@@ -37,9 +43,9 @@ def flat(table: pd.DataFrame, result: RunResult) -> pd.DataFrame:
         if name not in intervals:
             columns[name] = table[name].map(" ".join).astype("str") if name == "flags" else table[name]
             continue
-        before, _, after = name.rpartition("_ci")
+        stem, _, unit_suffix = name.rpartition("_ci")
         for index, end in enumerate(("low", "high")):
-            column = f"{before}_{end}{after}"
+            column = f"{stem}_{end}{unit_suffix}"
             while column in table.columns:
                 # The user gave this name to an axis or a unit, whose values keep it.
                 column += "_"
@@ -49,59 +55,73 @@ def flat(table: pd.DataFrame, result: RunResult) -> pd.DataFrame:
 
 
 def csv(table: pd.DataFrame) -> bytes:
-    """CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    safe = _with_texts(table, lambda each: f"'{each}" if re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]", each) else each)  # noqa: RUF001
+    """Encode a table as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = _map_texts(table, lambda value: f"'{value}" if _FORMULA_START.match(value) else value)
     content = io.BytesIO()
     # Text is quoted, so that a spreadsheet that splits on semicolons cannot start a cell inside it.
-    safe.to_csv(content, index=False, lineterminator="\n", quoting=2 if _has_semicolon(safe) else 0)
+    safe.to_csv(
+        content, index=False, lineterminator="\n", quoting=QUOTE_NONNUMERIC if _has_semicolon(safe) else QUOTE_MINIMAL
+    )
     return content.getvalue()
 
 
 def parquet(table: pd.DataFrame) -> bytes:
+    """Encode a table as compressed Parquet."""
     return table.to_parquet(index=False, compression="zstd")
 
 
 def markdown(table: pd.DataFrame) -> bytes:
-    """Markdown for reading: six digits, and no column that is empty."""
+    """Encode a table as Markdown, with six digits and no empty columns. Raise TooLongError if it has too many rows."""
     if len(table) > MOST_MARKDOWN_ROWS:
         raise TooLongError(
             f"{len(table):,} rows are over Markdown's limit of {MOST_MARKDOWN_ROWS:,}. Use csv or parquet."
         )
     notice = [text.SIMULATED, ""] if table["simulated"].any() else []
-    cells = {name: [_formatted(value, name) for value in table[name]] for name in table.columns if name != "simulated"}
-    cells = {name: column for name, column in cells.items() if any(column)}
-    rules = ["--:" if pd.api.types.is_numeric_dtype(table[name]) else "---" for name in cells]
-    rows = (f"| {' | '.join(row)} |" for row in (map(_in_header, cells), rules, *zip(*cells.values(), strict=True)))
-    return "\n".join([*notice, *rows, ""]).encode()
+    columns = {}
+    for name in table.columns:
+        entries = [_markdown_value(value, name) for value in table[name]]
+        if name != "simulated" and any(entries):
+            columns[name] = entries
+    header = [_markdown_header(name) for name in columns]
+    alignments = ["--:" if pd.api.types.is_numeric_dtype(table[name]) else "---" for name in columns]
+    rows = zip(*columns.values(), strict=True)
+    lines = [f"| {' | '.join(row)} |" for row in (header, alignments, *rows)]
+    return "\n".join([*notice, *lines, ""]).encode()
 
 
-def _formatted(value: object, column: str) -> str:
+def _markdown_value(value: object, column: str) -> str:
+    """Write one value for a Markdown table: a float is rounded, a text is escaped, and None or NaN is empty."""
     if isinstance(value, float):
-        exact = value.is_integer() or column in ("t_s", "value", "pi", "start_s", "end_s")
-        return "" if value != value else f"{value:.{15 if exact else 6}g}"
+        digits = 15 if value.is_integer() or column in _EXACT_COLUMNS else 6
+        return "" if math.isnan(value) else f"{value:.{digits}g}"
     return "" if value is None else text.in_markdown(str(value))
 
 
-def _in_header(name: str) -> str:
-    """Escape a column's name. Underscores between letters are no markup, so powerbench's own names stay as they are."""
+def _markdown_header(name: str) -> str:
+    """Escape a column's name for Markdown. Underscores between letters are no markup, so they stay as they are."""
     return name if re.fullmatch(r"[^\W_]+(_[^\W_]+)*", name) else text.in_markdown(name)
 
 
-def _texts(table: pd.DataFrame) -> list[str]:
+def _text_columns(table: pd.DataFrame) -> list[str]:
+    """Name a table's columns that are not numeric."""
     return [name for name in table.columns if not pd.api.types.is_numeric_dtype(table[name])]
 
 
 def _has_semicolon(table: pd.DataFrame) -> bool:
-    values = (value for name in _texts(table) for value in table[name].unique())
+    """Whether any header or text in a table has a semicolon."""
+    values = (value for name in _text_columns(table) for value in table[name].unique())
     return any(";" in str(value) for value in chain(table.columns, values))
 
 
-def _with_texts(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    """Apply `change` to every text of a table. Its headers are among them, since users name axes and units."""
+def _map_texts(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    """Return a table with `change` applied to every text. Headers are among them, since users name axes and units."""
 
-    def changed(value: object) -> object:
+    def change_if_text(value: object) -> object:
+        """Apply `change` to a string, and leave any other value as it is."""
         return change(value) if isinstance(value, str) else value
 
-    texts = _texts(table)
-    columns = {change(name): table[name].map(changed) if name in texts else table[name] for name in table.columns}
+    text_columns = _text_columns(table)
+    columns = {
+        change(name): table[name].map(change_if_text) if name in text_columns else table[name] for name in table.columns
+    }
     return pd.DataFrame(columns)

@@ -25,7 +25,7 @@ FIT_FLAGS = frozenset(
         Flag.GENERATOR_REPEATS,
         Flag.WAITS_FOR_PYTHON,
         Flag.INPUTS_IN_CACHE,
-        # These are about other figures than the totals that are judged.
+        # These are about other values than the totals that are judged.
         Flag.NOT_REPLAYED,
         Flag.OVERLAPPING,
         Flag.SAMPLER_STALLED,
@@ -38,12 +38,12 @@ FIT_FLAGS = frozenset(
         Flag.COARSE_TIMES,
     }
 )
-"""The flags that leave a figure fit to be judged. Any other makes it unfit, as a new one does until it is listed."""
+"""The flags that leave a value fit to be judged. Any other makes it unfit, as a new one does until it is listed."""
 
 
 @dataclass(frozen=True)
 class Gate:
-    """The verdict on a comparison. The field names are keys of --json."""
+    """The verdict on whether a comparison's energies stay within a limit. The field names are keys of --json."""
 
     limit: float
     verdict: GateVerdict
@@ -51,21 +51,21 @@ class Gate:
     """The cells and windows whose energy surely rose by more than the limit."""
     reason: str
     unresolved: tuple[str, ...] = ()
-    """Those that were shown to be neither within the limit nor above it, or that have no figure."""
+    """Those that were shown to be neither within the limit nor above it, or that have no value."""
 
     @property
     def status(self) -> int:
-        """The exit status for the verdict."""
+        """The process's exit status for the verdict: 0 for a pass, 1 for a failure and 3 for unresolved."""
         return STATUS[self.verdict]
 
 
-class _Judged(NamedTuple):
-    """The verdict on one cell or name, by all its units."""
+class _Judgement(NamedTuple):
+    """The verdict on one cell or window, taken over all its units of work."""
 
     verdict: GateVerdict
     row: Compared
     """The row that the verdict rests on."""
-    doubt: str = ""
+    reason: str = ""
     """Why it is unresolved, in a sentence with {} where its name goes."""
 
 
@@ -79,45 +79,56 @@ def allowed_flags(option: str, names: Iterable[str]) -> set[Flag]:
 
 
 def gate(a: RunResult, b: RunResult, comparison: Comparison, limit: float, allowed: Collection[Flag] = ()) -> Gate:
-    """Judge a comparison. `limit` is the rise in energy, as a share, that may pass. `allowed` flags count as fit."""
+    """Decide whether energy rose from run A to run B by more than `limit`, a share: pass, fail or unresolved.
+
+    Values with the `allowed` flags count as fit to be judged.
+    """
     limit_text = f"{100 * limit:g}%"
-    if objections := list(_objections(a, b, comparison)):
-        return Gate(limit, "unresolved", (), " ".join(objections))
+    if objections := list(_reasons_not_to_judge(a, b, comparison)):
+        return Gate(limit, "unresolved", above=(), reason=" ".join(objections))
 
     rows_by_name: dict[tuple[str, bool], list[Compared]] = {}
     for row in comparison.cells:
         # An idle state has power alone.
         if not row.aside and (row.time or row.energy):
             rows_by_name.setdefault((row.name, row.in_whole), []).append(row)
-    judged = [_judge(rows, limit, FIT_FLAGS.union(allowed)) for rows in rows_by_name.values()]
-    above = [one.row for one in judged if one.verdict == "fail"]
-    unsure = [one for one in judged if one.verdict == "unresolved"]
-    failed = dict.fromkeys(failure.label for run in (a, b) for failure in run.manifest.failures)
-    unresolved = tuple(dict.fromkeys([*(one.row.name for one in unsure), *comparison.only_in_a, *failed]))
+    judgements = [_judge_by_all_units(rows, limit, FIT_FLAGS.union(allowed)) for rows in rows_by_name.values()]
+    above = [judgement.row for judgement in judgements if judgement.verdict == "fail"]
+    unsure = [judgement for judgement in judgements if judgement.verdict == "unresolved"]
+    unsure_names = [judgement.row.name for judgement in unsure]
+    failed_names = [failure.label for run in (a, b) for failure in run.manifest.failures]
+    unresolved = tuple(dict.fromkeys([*unsure_names, *comparison.only_in_a, *failed_names]))
     if above:
-        reason = f"Energy rose by more than {limit_text} in {_named(above)}."
-        return Gate(limit, "fail", tuple(row.name for row in above), reason, unresolved)
+        reason = f"Energy rose by more than {limit_text} in {_list_with_changes(above)}."
+        return Gate(limit, "fail", above=tuple(row.name for row in above), reason=reason, unresolved=unresolved)
 
-    doubts = list(_gaps(a, b, comparison))
-    if not any(one.row.energy for one in judged):
-        doubts.append("Nothing has an energy in both runs.")
+    reasons = list(_missing_measurements(a, b, comparison))
+    rows = [judgement.row for judgement in judgements]
+    if any(row.energy for row in rows):
+        reasons += _unresolved_sentences(unsure)
     else:
-        for doubt in dict.fromkeys(one.doubt for one in unsure):
-            rows = [one.row for one in unsure if one.doubt == doubt]
-            doubts.append(doubt.replace("{}", _named(rows), 1))
-    if doubts:
-        return Gate(limit, "unresolved", (), " ".join(doubts), unresolved)
+        reasons.append("Nothing has an energy in both runs.")
+    if reasons:
+        return Gate(limit, "unresolved", above=(), reason=" ".join(reasons), unresolved=unresolved)
 
     notes = [f"No energy rose by more than {limit_text}."]
-    if lone := [one.row.name for one in judged if one.row.energy and one.row.energy.change_ci is None]:
-        notes.append(f"These ran once, so only the whole recording has an interval: {listing(lone, between='; ')}.")
+    if ran_once := [row.name for row in rows if row.energy and row.energy.change_ci is None]:
+        notes.append(f"These ran once, so only the whole recording has an interval: {listing(ran_once, between='; ')}.")
     if comparison.only_in_b:
         notes.append(f"These are new, and have nothing to rise from: {listing(comparison.only_in_b, between='; ')}.")
-    return Gate(limit, "pass", (), " ".join(notes))
+    return Gate(limit, "pass", above=(), reason=" ".join(notes))
 
 
-def _objections(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:
-    """Yield each reason why no figure of the two runs can be judged."""
+def _unresolved_sentences(judgements: Sequence[_Judgement]) -> list[str]:
+    """Write one sentence for each reason why cells or windows are unresolved, naming all those that it applies to."""
+    rows_by_reason: dict[str, list[Compared]] = {}
+    for judgement in judgements:
+        rows_by_reason.setdefault(judgement.reason, []).append(judgement.row)
+    return [reason.replace("{}", _list_with_changes(rows), 1) for reason, rows in rows_by_reason.items()]
+
+
+def _reasons_not_to_judge(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence for each reason why two runs cannot be judged at all, such as different hardware."""
     for difference in comparison.differences:
         values = f"{difference.a or 'not told'}, against {difference.b or 'not told'}"
         if difference.what in HARDWARE:
@@ -125,7 +136,7 @@ def _objections(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[
         elif difference.what in HOW_OPS_RUN:
             yield f"The runs differ in {difference.what} ({values}). Measure both with the same options."
     for side, run in (("A", a), ("B", b)):
-        # A plan's finished trials stand by themselves, and the figures of a recording do not.
+        # A plan's finished trials stand by themselves, and the values of a recording do not.
         if run.manifest.plan is None and run.manifest.failures:
             failure = run.manifest.failures[0]
             yield f"Run {side} failed, in {failure.label}: {failure.reason}."
@@ -133,8 +144,8 @@ def _objections(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[
             yield f"Run {side} is incomplete."
 
 
-def _gaps(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:
-    """Yield each thing that should have been measured and was not."""
+def _missing_measurements(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence for each thing that either run should have measured and did not."""
     for side, run in (("A", a), ("B", b)):
         if not run.complete:
             yield f"Run {side} is incomplete."
@@ -146,42 +157,48 @@ def _gaps(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:
         yield f"Run B has no figure for {listing(comparison.only_in_a, between='; ')}."
 
 
-def _judge(rows: Sequence[Compared], limit: float, fit_flags: Collection[Flag]) -> _Judged:
-    """Judge one cell or name. It passes or fails only if it does so by every unit."""
+def _judge_by_all_units(rows: Sequence[Compared], limit: float, fit_flags: Collection[Flag]) -> _Judgement:
+    """Judge one cell or window by its row for each unit of work. It passes or fails only if it does so by all."""
     for row in rows:
         if row.energy is None:
-            return _Judged("unresolved", row, "One of the runs has no energy for {}.")
+            return _Judgement("unresolved", row, "One of the runs has no energy for {}.")
         if row.unlike:
-            return _Judged("unresolved", row, f"The work may not be the same in {{}}: {row.unlike}.")
-        if unfit := listing(flag for flag in row.flags if flag not in fit_flags):
-            doubt = f"A figure that is flagged {unfit} proves nothing, as in {{}}. Mend that, or allow the flag."
-            return _Judged("unresolved", row, doubt)
+            return _Judgement("unresolved", row, f"The work may not be the same in {{}}: {row.unlike}.")
+        unfit = listing(flag for flag in row.flags if flag not in fit_flags)
+        if unfit:
+            reason = f"A figure that is flagged {unfit} proves nothing, as in {{}}. Mend that, or allow the flag."
+            return _Judgement("unresolved", row, reason)
     first = rows[0]
-    verdicts = [_verdict(row, limit) for row in rows]
+    verdicts = [_row_verdict(row, limit) for row in rows]
     if len(set(verdicts)) == 1 and verdicts[0] != "unresolved":
-        return _Judged(verdicts[0], first)
+        return _Judgement(verdicts[0], first)
     worst = max(rows, key=lambda row: row.energy.change if row.energy else 0.0)
     if "pass" in verdicts and "fail" in verdicts:
         cure = "Choose a unit with --per." if first.per else "Count the work, as in `window.count(tokens=512)`."
-        return _Judged("unresolved", worst, f"The verdict depends on what is taken as the work in {{}}. {cure}")
-    doubt = f"Energy may have risen by more than {100 * limit:g}% in {{}}. Measure more rounds or runs."
-    return _Judged("unresolved", worst, doubt)
+        return _Judgement("unresolved", worst, f"The verdict depends on what is taken as the work in {{}}. {cure}")
+    reason = f"Energy may have risen by more than {100 * limit:g}% in {{}}. Measure more rounds or runs."
+    return _Judgement("unresolved", worst, reason)
 
 
-def _verdict(row: Compared, limit: float) -> GateVerdict:
+def _row_verdict(row: Compared, limit: float) -> GateVerdict:
+    """Judge one row: it passes if its energy's interval ends within the limit, and fails if that lies wholly above."""
     assert row.energy is not None
     if row.energy.change_ci is None:
         # A window that ran once has no interval. The whole recording, which holds it, must pass with one.
         return "pass" if row.in_whole and row.energy.change <= limit else "unresolved"
     low, high = row.energy.change_ci
-    return "pass" if high <= limit else "fail" if low > limit else "unresolved"
+    if high <= limit:
+        return "pass"
+    return "fail" if low > limit else "unresolved"
 
 
-def _named(rows: Sequence[Compared]) -> str:
-    return listing(map(_with_change, rows), between="; ", longest=160)
+def _list_with_changes(rows: Sequence[Compared]) -> str:
+    """Write the first few rows' titles as one list, each with its change in energy."""
+    return listing(map(_title_with_change, rows), between="; ", longest=160)
 
 
-def _with_change(row: Compared) -> str:
+def _title_with_change(row: Compared) -> str:
+    """Write a row's title, followed in brackets by its change in energy if it has one."""
     if row.energy is None:
         return row.title
     by_unit = f", by {row.per}" if row.per else ""

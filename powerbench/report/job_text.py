@@ -1,4 +1,4 @@
-"""A program's windows and a job's nodes, for a terminal or a page."""
+"""Writes a program's windows and a job's nodes as tables and sentences, for a terminal or a page."""
 
 from powerbench.core.counts import chosen_unit
 from powerbench.core.flags import Flag
@@ -8,55 +8,70 @@ from powerbench.report import text
 from powerbench.results.records import RunResult, WindowTotal
 from powerbench.results.run_counts import whole_run_costs
 
-_MOST_ROWS, _DEEPEST, _MOST_SENTENCES = 200, 8, 3
+_MOST_ROWS = 200
+_MOST_LEVELS = 8
+"""Only so many of the innermost names of a nested window are shown."""
+_MOST_SENTENCES = 3
 
 
-def totals_table(result: RunResult, indented: bool) -> text.Table:
-    """Nesting is shown by indents, or else by whole paths."""
+def window_totals_table(result: RunResult, indented: bool) -> text.Table:
+    """Return a table with a row for each name of a program's windows, with their time, energy and counted work.
+
+    Nesting is shown by indents if `indented`, or else by whole paths.
+    """
     rows = [
         (
-            _name(each, indented),
-            f"{len(each.rows):,}",
-            quantity(each.energy.duration_s or None, "s"),
-            joules(each.energy),
-            quantity(each.share_j, "J") if Flag.OVERLAPPING in each.energy.flags else "",
-            quantity(each.mean_j, "J", half_width(each.mean_ci_j)) if len(each.rows) > 1 else "",
-            "-" if each.run_share is None else f"{each.run_share:.1%}",
-            text.flag_names(each.energy.flags) if len(each.rows) else "never closed",
-            _work(each, result.per),
+            _nested_name(total, indented),
+            f"{len(total.rows):,}",
+            quantity(total.energy.duration_s or None, "s"),
+            joules(total.energy),
+            quantity(total.share_j, "J") if Flag.OVERLAPPING in total.energy.flags else "",
+            quantity(total.mean_j, "J", half_width(total.mean_ci_j)) if len(total.rows) > 1 else "",
+            "-" if total.run_share is None else f"{total.run_share:.1%}",
+            text.flag_names(total.energy.flags) if len(total.rows) else "never closed",
+            _work_text(total, result.per),
         )
-        for each in result.window_totals[:_MOST_ROWS]
+        for total in result.window_totals[:_MOST_ROWS]
     ]
     header = ("window", "count", "time", "energy", "its share", "each", "of the run", "flags", "work")
-    return text.Table(header, rows, (0, 7, 8))
+    return text.Table(header, rows, left=(0, 7, 8))
 
 
 def nodes_table(result: RunResult) -> text.Table:
+    """Return a table of each node's time and energy, and their sum. It has no rows unless the run is a job's."""
     nodes = [*result.nodes.items(), ("all", in_parallel(result.totals))] if result.nodes else []
-    rows = [(name, quantity(each.duration_s, "s"), joules(each), text.flag_names(each.flags)) for name, each in nodes]
-    return text.Table(("node", "time", "energy", "flags"), rows, (0, 3))
+    rows = [
+        (name, quantity(total.duration_s, "s"), joules(total), text.flag_names(total.flags)) for name, total in nodes
+    ]
+    return text.Table(("node", "time", "energy", "flags"), rows, left=(0, 3))
 
 
-def notes(result: RunResult) -> list[str]:
-    """What the figures leave out."""
+def omission_notes(result: RunResult) -> list[str]:
+    """Say what a recording's results leave out, such as missing nodes and tasks, or rows that the table cannot hold."""
     nodes, tasks, _ = result.missing
-    found = [f"This run has no part from {listing(nodes)}, so its figures leave that out."] if nodes else []
+    notes = []
+    if nodes:
+        notes.append(f"This run has no part from {listing(nodes)}, so its figures leave that out.")
     if tasks:
-        named = f"task{'s' if tasks[1:] else ''} {listing(map(str, tasks))}"
-        found.append(f"It lacks the windows of {named} of the job, and any GPU that no other task saw.")
+        task_names = f"task{'s' if len(tasks) > 1 else ''} {listing(map(str, tasks))}"
+        notes.append(f"It lacks the windows of {task_names} of the job, and any GPU that no other task saw.")
     if len(result.window_totals) > _MOST_ROWS:
-        found.append(f"The table has {_MOST_ROWS} of {len(result.window_totals):,} names, and --json has them all.")
-    return [*found, *(result.measured.windows.notes if result.measured else ())]
+        notes.append(f"The table has {_MOST_ROWS} of {len(result.window_totals):,} names, and --json has them all.")
+    if result.measured:
+        notes += result.measured.windows.notes
+    return notes
 
 
-def _name(total: WindowTotal, indented: bool) -> str:
-    names = [shortened(name, 60) for name in total.path[-_DEEPEST:]]
+def _nested_name(total: WindowTotal, indented: bool) -> str:
+    """Write a nested window's name: indented by its depth, or else after the names of the windows around it."""
+    names = [shortened(name, 60) for name in total.path[-_MOST_LEVELS:]]
     return "  " * (len(names) - 1) + names[-1] if indented else " / ".join(names)
 
 
-def _work(total: WindowTotal, per: str | None) -> str:
+def _work_text(total: WindowTotal, per: str | None) -> str:
+    """Describe the work that a name's windows counted: in the unit `per` if they count it, or else in each unit."""
     costs = [total.costs[per]] if per in total.costs else total.costs.values()
-    return listing((cost.describe() for cost in costs), 3, "; ")
+    return listing((cost.describe() for cost in costs), most=3, between="; ")
 
 
 def unit_findings(result: RunResult) -> list[str]:
@@ -71,10 +86,9 @@ def unit_findings(result: RunResult) -> list[str]:
         for total in counting[:_MOST_SENTENCES]
     ]
     # Windows side by side may have counted the same work, which only the user knows.
-    added = ", with its names' counts added," if len(counting) > 1 else ""
     whole = whole_run_costs(result)[unit]
-    if whole.count <= max(total.costs[unit].count for total in counting):
-        added = ""
+    counts_were_added = len(counting) > 1 and whole.count > max(total.costs[unit].count for total in counting)
+    added = ", with its names' counts added," if counts_were_added else ""
     sentences.append(f"The whole run{added} did {whole.describe()}.")
     if others := [other for other in result.units if other != unit]:
         sentences.append(f"It also counts {listing(others)}: --per chooses the unit.")

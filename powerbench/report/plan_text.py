@@ -1,4 +1,4 @@
-"""A planned run for the terminal."""
+"""Writes a plan, or the results of running one, for the terminal."""
 
 from powerbench.campaign.footprint import Footprint
 from powerbench.core.flags import Flag
@@ -12,10 +12,13 @@ from powerbench.results.analysis import analysis_of
 from powerbench.results.records import RunResult
 
 IMPORTED_STUDY = "Power is the mean of each log's rows after its ramp. Logs tell no op's time, so effects are on power."
+_LONG_TABLE_CELLS = 20
+"""After a table of more cells than this, the notice that a run is simulated is repeated."""
+_MOST_OPS_EXPLAINED = 3
 
 
 def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
-    """What --dry-run prints."""
+    """Write what --dry-run prints: a plan's cells, and the memory and time that running it would take."""
     rows = [(cell.label(numbered=True), cell.op_label(), str(plan.trials_of(cell))) for cell in plan.cells]
     minutes, seconds = divmod(round(footprint.expected_s), 60)
     duration = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
@@ -34,29 +37,32 @@ def render_plan(manifest: Manifest, plan: Plan, footprint: Footprint) -> str:
 
 
 def render_run(result: RunResult, plan: Plan) -> str:
-    summary, cells = summary_of(result), common_cells(result)
-    sections = (
-        lines
-        for each in summary.sections
-        for lines in (text.paragraph(each.text), text.table(*each.table) if each.table and each.table.rows else [])
-    )
+    """Write the results of a planned run for the terminal: its tables, findings, legend and advice on flags."""
+    summary = summary_of(result)
+    cells = common_cells(result)
+    section_blocks = []
+    for section in summary.sections:
+        section_blocks.append(text.paragraph(section.text))
+        if section.table and section.table.rows:
+            section_blocks.append(text.table(*section.table))
     return text.blocks(
-        _heading(result.manifest, plan) + text.damage_notes(result.damage) + _unfinished(result, plan),
+        _heading(result.manifest, plan) + text.damage_notes(result.damage) + _incomplete_notice(result, plan),
         text.table(*cells_table(cells, has_sweeps(result))) if cells else [],
-        *sections,
+        *section_blocks,
         text.paragraphs(text.first_few(failure_notes(result)), "  "),
-        study_text.experiments(result),
+        study_text.experiments_lines(result),
         text.paragraphs(summary.findings),
         text.paragraphs(summary.controls + study_text.reference_sentences(result)),
-        text.paragraph(legend(result)),
+        text.paragraph(_legend(result)),
         text.import_notes(result.manifest),
-        text.advice(text.caveats(flag for each in result.trials for flag in each.energy.flags)),
-        text.simulated_notice(result.manifest.devices) if len(result.cells) > 20 else [],
+        text.advice(text.caveats(flag for trial in result.trials for flag in trial.energy.flags)),
+        text.simulated_notice(result.manifest.devices) if len(result.cells) > _LONG_TABLE_CELLS else [],
     )
 
 
-def _unfinished(result: RunResult, plan: Plan) -> list[str]:
-    done = sum(Flag.DAMAGED not in each.energy.flags for each in result.trials)
+def _incomplete_notice(result: RunResult, plan: Plan) -> list[str]:
+    """Return a line that says how many of an unfinished run's trials are done, or no line for a finished run."""
+    done = sum(Flag.DAMAGED not in trial.energy.flags for trial in result.trials)
     # Where every trial is flagged, the manifest or all readings are damaged, and there is nothing to resume.
     if result.complete or result.manifest.imported or (result.trials and not done):
         return []
@@ -64,21 +70,24 @@ def _unfinished(result: RunResult, plan: Plan) -> list[str]:
     return [f"INCOMPLETE: {done} of {plan.trials} trials are done.{cure}"]
 
 
-def legend(result: RunResult) -> str:
-    """What the columns of the table of cells mean."""
+def _legend(result: RunResult) -> str:
+    """Write the paragraph that explains the table of cells: what an op is, what ± means, and what idle is."""
     cells = common_cells(result)
-    timed = (each.cell for each in cells if each.time_per_op_s and each.cell.op_label())
+    timed = [cell.cell for cell in cells if cell.time_per_op_s and cell.cell.op_label()]
     ops = dict.fromkeys(f"{analysis_of(cell).op_phrase} {cell.op_label()}" for cell in timed)
-    notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= 3 else []
+    notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= _MOST_OPS_EXPLAINED else []
     if result.manifest.devices[0].sensor is not None and result.cells:
-        notes.append(f"± is a 95% interval. Method: {listing(dict.fromkeys(c.method for c in result.cells.values()))}.")
-    if not has_sweeps(result) and (baseline := next((each.baseline for each in cells if each.baseline), None)):
-        idle = next(each.cell for each in cells if each.experiment == baseline)
+        methods = dict.fromkeys(cell.method for cell in result.cells.values())
+        notes.append(f"± is a 95% interval. Method: {listing(methods)}.")
+    baseline = next((cell.baseline for cell in cells if cell.baseline), None)
+    if baseline and not has_sweeps(result):
+        idle = next(cell.cell for cell in cells if cell.experiment == baseline)
         notes.append(f"Above idle subtracts the power of '{idle.label()}'.")
     return " ".join(notes)
 
 
 def _heading(manifest: Manifest, plan: Plan) -> list[str]:
+    """Return the lines that open a plan's report: its device, backend and name, and what a reader must know first."""
     device = manifest.devices[0]
     if manifest.imported is not None:
         return [text.import_title(manifest.imported), *text.paragraph(IMPORTED_STUDY)]

@@ -1,4 +1,4 @@
-"""Any stored run as text, as `show` and `print` give it."""
+"""Writes any stored run as text, as `show` and `print` give it."""
 
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.meter_text import render_recording

@@ -1,35 +1,41 @@
-"""What a run's sweeps found, for the terminal."""
+"""Writes what a run's sweeps and reference cells showed, as a table and in sentences."""
 
 from powerbench.core.formats import change, half_width, quantity
 from powerbench.report import text
 from powerbench.results.analysis import analysis_of
 from powerbench.results.records import ExperimentResult, ReferenceResult, RunResult
 
+_MOST_REFERENCES = 8
+
 
 def experiments_table(result: RunResult) -> text.Table:
-    several = len({each.op_summary for each in result.experiments} - {""}) > 1
-    varied = {
-        x.experiment_label: analysis_of(x.cell).experiments.get(x.experiment_label) for x in result.cells.values()
-    }
+    """Return a table with a row for each of a run's sweeps: what it varies, its largest effect and its trend."""
+    has_several_ops = len({sweep.op_summary for sweep in result.experiments} - {""}) > 1
+    varied_parameters = {}
+    for cell in result.cells.values():
+        varied = analysis_of(cell.cell).experiments.get(cell.experiment_label)
+        varied_parameters[cell.experiment_label] = varied.parameter if varied else ""
     header = ("experiment", "op", "varies", "values", "largest effect", "at", "trend", "energy follows")
     rows = [
         (
-            each.experiment_label,
-            each.op_summary if several else "",
-            found.parameter if (found := varied.get(each.experiment_label)) else "",
-            str(each.cells),
-            change(each.effect, each.effect_ci),
-            "-" if each.parameter is None else f"{each.parameter:g}",
-            each.trend,
-            _best_metric(each),
+            sweep.experiment_label,
+            sweep.op_summary if has_several_ops else "",
+            varied_parameters.get(sweep.experiment_label, ""),
+            str(sweep.cells),
+            change(sweep.effect, sweep.effect_ci),
+            "-" if sweep.parameter is None else f"{sweep.parameter:g}",
+            sweep.trend,
+            _strongest_bit_metric(sweep),
         )
-        for each in result.experiments
+        for sweep in result.experiments
     ]
-    return text.Table(header, rows, (0, 1, 2, 6, 7))
+    return text.Table(header, rows, left=(0, 1, 2, 6, 7))
 
 
-def experiments(result: RunResult) -> list[str]:
-    if not (table := experiments_table(result)).rows:
+def experiments_lines(result: RunResult) -> list[str]:
+    """Return the terminal's lines for the table of a run's sweeps and its legend, or none if it has no sweeps."""
+    table = experiments_table(result)
+    if not table.rows:
         return []
     legend = (
         "A row such as `11-sparsity 0.5` is an experiment at one value of what it varies. An effect is the change in "
@@ -42,31 +48,36 @@ def experiments(result: RunResult) -> list[str]:
 
 
 def reference_sentences(result: RunResult) -> list[str]:
-    """How each reference repeated."""
-    several = len(result.manifest.settings) > 1
-    return [_reference(each, several) for each in result.references if each.energy_sd is not None][:8]
+    """Say, for each of a run's first few reference cells, how well it repeated and what drift it showed."""
+    has_several_ops = len(result.manifest.settings) > 1
+    repeated = [reference for reference in result.references if reference.energy_sd is not None]
+    return [_describe_reference(reference, has_several_ops) for reference in repeated[:_MOST_REFERENCES]]
 
 
-def _best_metric(each: ExperimentResult) -> str:
-    known = {name: found for name, found in each.correlations.items() if found is not None}
-    best = max(known, key=lambda name: abs(known[name]), default=None)
-    return "-" if best is None or each.trend == "none found" else f"{best} ({known[best]:+.2f})"
+def _strongest_bit_metric(sweep: ExperimentResult) -> str:
+    """Name the bit metric that correlates best with a sweep's energy, with that correlation. With no trend it is -."""
+    correlations = {metric: rho for metric, rho in sweep.correlations.items() if rho is not None}
+    best = max(correlations, key=lambda metric: abs(correlations[metric]), default=None)
+    return "-" if best is None or sweep.trend == "none found" else f"{best} ({correlations[best]:+.2f})"
 
 
-def _reference(each: ReferenceResult, several: bool) -> str:
-    op = f" ({each.op_summary})" if several else ""
+def _describe_reference(reference: ReferenceResult, name_op: bool) -> str:
+    """Say how much a reference cell's energy scattered, and which effects of heat and time were adjusted for."""
+    op = f" ({reference.op_summary})" if name_op else ""
     sentence = (
-        f"As a reference, one random input{op} was measured {each.trials} times through the run, and its energy has a "
-        f"standard deviation of {each.energy_sd:.2%}."
+        f"As a reference, one random input{op} was measured {reference.trials} times through the run, and its energy "
+        f"has a standard deviation of {reference.energy_sd:.2%}."
     )
     removed = []
-    if each.w_per_c is not None:
-        removed.append(f"{quantity(each.w_per_c, 'W', half_width(each.w_per_c_ci))} per °C")
-    if each.w_per_s is not None:
-        removed.append(
-            f"a drift of {quantity(60 * each.w_per_s, 'W', 60 * (half_width(each.w_per_s_ci) or 0))} a minute"
-        )
+    if reference.w_per_c is not None:
+        removed.append(f"{quantity(reference.w_per_c, 'W', half_width(reference.w_per_c_ci))} per °C")
+    if reference.w_per_s is not None:
+        w_per_minute = 60 * reference.w_per_s
+        error_w_per_minute = 60 * (half_width(reference.w_per_s_ci) or 0)
+        removed.append(f"a drift of {quantity(w_per_minute, 'W', error_w_per_minute)} a minute")
     if not removed:
         return f"{sentence} It identifies no effect of heat or time, so nothing is adjusted."
-    left_out, after = " and ".join(removed), each.adjusted_energy_sd
-    return f"{sentence} Adjusted figures and effects leave out {left_out}, which makes that {after:.2%}."
+    return (
+        f"{sentence} Adjusted figures and effects leave out {' and '.join(removed)}, "
+        f"which makes that {reference.adjusted_energy_sd:.2%}."
+    )

@@ -1,4 +1,4 @@
-"""A run as pandas tables. Times count seconds from the run's start."""
+"""Gives a run as pandas tables. Times count seconds from the run's start."""
 
 import re
 from collections.abc import Sequence
@@ -21,14 +21,15 @@ from powerbench.report.columns import AXIS_COLUMNS, PI_COLUMNS, with_standard_ax
 from powerbench.results.records import CELL_FIGURES, ExperimentResult, MeasuredResult, RunResult, figure_names
 from powerbench.store.stored_run import StoredRun
 
-_OF_TRIAL = ("round", "seed", "ops")
-_OF_RESULT = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
-_OF_OPERANDS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
-_NUMBERS = {name for name, kind in (AXIS_COLUMNS | PI_COLUMNS).items() if kind is float}
-_NUMBERS |= {"busy", "effect", "time_effect", "calls", "share"}
-_NUMBERS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OF_OPERANDS}
-_UNITS = ("_s", "_w", "_j", "_mhz", "_c", "_active")
-_OF_TOTAL = (
+_TRIAL_COLUMNS = ("round", "seed", "ops")
+_TRIAL_RESULT_COLUMNS = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
+_OPERAND_COLUMNS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
+_FLOAT_COLUMNS = {name for name, kind in (AXIS_COLUMNS | PI_COLUMNS).items() if kind is float}
+_FLOAT_COLUMNS |= {"busy", "effect", "time_effect", "calls", "share"}
+_FLOAT_COLUMNS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OPERAND_COLUMNS}
+"""These columns hold floats even where every value is missing, and so do those whose names end in a unit."""
+_UNIT_SUFFIXES = ("_s", "_w", "_j", "_mhz", "_c", "_active")
+_WINDOW_TOTAL_COLUMNS = (
     "name",
     "path",
     "count",
@@ -51,71 +52,91 @@ class CellsFrame(pd.DataFrame):
     """The table of a run's cells. It is displayed without the columns that only other workloads fill."""
 
     def __repr__(self) -> str:
-        return repr(self._filled())
+        return repr(self._without_empty_columns())
 
     def _repr_html_(self) -> str | None:
-        html: str | None = cast(Any, self._filled())._repr_html_()
+        """Return the HTML that a notebook shows, which leaves out the empty standard columns."""
+        html: str | None = cast(Any, self._without_empty_columns())._repr_html_()
         return html
 
-    def _filled(self) -> pd.DataFrame:
+    def _without_empty_columns(self) -> pd.DataFrame:
+        """Return a plain data frame without the standard columns in which every value is missing."""
         empty = [name for name in (*AXIS_COLUMNS, *PI_COLUMNS, *METRICS) if name in self and self[name].isna().all()]
         return pd.DataFrame(self).drop(columns=empty)
 
 
 def cells(result: RunResult) -> pd.DataFrame:
     """Return a row for each cell. It has every standard column, so that the tables of any two runs can be joined."""
-    common = (*AXIS_COLUMNS, *(name for name in CELL_FIGURES if name != "bits"), *PI_COLUMNS)
+    standard = (*AXIS_COLUMNS, *(name for name in CELL_FIGURES if name != "bits"), *PI_COLUMNS)
     rows = [cell.columns() | (cell.bits or {}) for cell in result.cells.values()]
-    more = dict.fromkeys(name for row in rows for name in row if name not in (*common, *METRICS, "bits"))
-    return CellsFrame(_table(result, [dict.fromkeys(common) | row for row in rows], (*common, *more, *METRICS)))
+    extra = dict.fromkeys(name for row in rows for name in row if name not in (*standard, *METRICS, "bits"))
+    rows = [dict.fromkeys(standard) | row for row in rows]
+    return CellsFrame(_typed_frame(result, rows, (*standard, *extra, *METRICS)))
 
 
 def experiments(result: RunResult) -> pd.DataFrame:
     """Return a row for each sweep. A bit metric's column holds its correlation with energy."""
     rows = [documents.experiment(sweep) | sweep.correlations for sweep in result.experiments]
     columns = (*AXIS_COLUMNS, *figure_names(ExperimentResult, "correlations"), *METRICS)
-    return _table(result, rows, (*columns, *_more_axes(result.experiments)))
+    return _typed_frame(result, rows, (*columns, *_extra_axis_columns(result.experiments)))
 
 
 def trials(result: RunResult) -> pd.DataFrame:
     """Return a row for each trial, in the order in which they ran."""
-    manifest, rows = result.manifest, []
+    manifest = result.manifest
     origin_ns = manifest.stretches[0].start_ns
     axes = [cell.axes(manifest.settings) for cell in (manifest.plan.cells if manifest.plan else ())]
-    for each in result.trials:
-        trial, bits = each.trial, each.trial.bits
-        row = with_standard_axes(axes[trial.cell], documents.energy(each.energy))
-        row |= {name: getattr(trial, name) for name in _OF_TRIAL} | {name: getattr(each, name) for name in _OF_RESULT}
+    rows = []
+    for trial_result in result.trials:
+        trial = trial_result.trial
+        row = with_standard_axes(axes[trial.cell], documents.energy(trial_result.energy))
+        row |= {name: getattr(trial, name) for name in _TRIAL_COLUMNS}
+        row |= {name: getattr(trial_result, name) for name in _TRIAL_RESULT_COLUMNS}
         if manifest.imported is None:
             row |= {"start_s": (trial.start_ns - origin_ns) / NS, "end_s": (trial.end_ns - origin_ns) / NS}
-        if bits:
-            row |= {f"{name}_{side}": value for side in "ab" for name, value in vars(getattr(bits, side)).items()}
-            row |= {"alignment": bits.alignment, "output_non_finite_share": trial.non_finite_share}
+        if trial.bits:
+            for side, operand in (("a", trial.bits.a), ("b", trial.bits.b)):
+                row |= {f"{name}_{side}": value for name, value in vars(operand).items()}
+            row |= {"alignment": trial.bits.alignment, "output_non_finite_share": trial.non_finite_share}
         rows.append(row)
-    columns = (*AXIS_COLUMNS, *_OF_TRIAL, "start_s", "end_s", *_OF_RESULT)
-    table = _table(
-        result,
-        rows,
-        (*columns, *_ENERGY_COLUMNS, "alignment", *_OF_OPERANDS, "output_non_finite_share", *_more_axes(axes)),
+    columns = (
+        *AXIS_COLUMNS,
+        *_TRIAL_COLUMNS,
+        "start_s",
+        "end_s",
+        *_TRIAL_RESULT_COLUMNS,
+        *_ENERGY_COLUMNS,
+        "alignment",
+        *_OPERAND_COLUMNS,
+        "output_non_finite_share",
+        *_extra_axis_columns(axes),
     )
-    return table.rename(columns={"mean_power_w": "power_w"})
+    return _typed_frame(result, rows, columns).rename(columns={"mean_power_w": "power_w"})
 
 
 def windows(result: RunResult) -> pd.DataFrame:
-    totals = [(WHOLE_RECORDING, *each) for each in zip(result.manifest.ids, result.totals, strict=False)]
-    rows = [{"name": name, "device": gpu, **documents.energy(energy)} for name, gpu, energy in totals + result.marked()]
-    logged = ("samples", "min_power_w") if result.manifest.imported else ()
-    table = _table(result, rows, ("name", "device", *_ENERGY_COLUMNS, *logged))
+    """Return a row for the whole recording and each mark on each device, and then for each of a program's windows."""
+    totals = [
+        (WHOLE_RECORDING, device_id, total)
+        for device_id, total in zip(result.manifest.ids, result.totals, strict=False)
+    ]
+    rows = [
+        {"name": name, "device": device_id, **documents.energy(energy)}
+        for name, device_id, energy in totals + result.marked()
+    ]
+    log_columns = ("samples", "min_power_w") if result.manifest.imported else ()
+    table = _typed_frame(result, rows, ("name", "device", *_ENERGY_COLUMNS, *log_columns))
     if result.measured is None:
         return table
-    return pd.concat([table, _measured(result, result.measured)], ignore_index=True)
+    return pd.concat([table, _program_windows(result, result.measured)], ignore_index=True)
 
 
-def _measured(result: RunResult, measured: MeasuredResult) -> pd.DataFrame:
-    """A row for each of a program's windows, on all its devices together. It has the flags of its name's total."""
-    windows, ids = measured.windows, result.manifest.ids
-    totals = {each.path: each.energy for each in measured.totals}
-    kinds = pd.DataFrame(
+def _program_windows(result: RunResult, measured: MeasuredResult) -> pd.DataFrame:
+    """Return a row for each of a program's windows, on all its devices together, with the flags of its name's total."""
+    windows = measured.windows
+    ids = result.manifest.ids
+    totals = {total.path: total.energy for total in measured.totals}
+    row_by_label = pd.DataFrame(
         {
             "name": label.path[-1],
             "device": ",".join(ids[device] for device in label.devices),
@@ -125,13 +146,14 @@ def _measured(result: RunResult, measured: MeasuredResult) -> pd.DataFrame:
         }
         for label in windows.labels
     )
-    table = kinds.iloc[windows.label].reset_index(drop=True)
+    table = row_by_label.iloc[windows.label].reset_index(drop=True)
+    durations_s = (windows.end_ns - windows.start_ns) / NS
     table = table.assign(
         simulated=any(device.simulated for device in result.manifest.devices),
         start_s=(windows.start_ns - result.manifest.stretches[0].start_ns) / NS,
-        duration_s=(seconds := (windows.end_ns - windows.start_ns) / NS),
+        duration_s=durations_s,
         energy_j=measured.energy_j,
-        mean_power_w=measured.energy_j / seconds,
+        mean_power_w=measured.energy_j / durations_s,
         share_j=measured.share_j,
         **{f"count_{unit}": pd.Series(amounts, rows) for unit, (rows, amounts) in windows.counts.items()},
     )
@@ -142,76 +164,92 @@ def window_totals(result: RunResult) -> pd.DataFrame:
     """Return a row for each name of a program's windows. Each unit of work has the columns of `unit_columns`."""
     totals = result.window_totals
     rows = [documents.window_total(total) | {"path": " / ".join(total.path)} for total in totals]
-    of_units = unit_columns(cost for total in totals for cost in total.costs.values())
-    return _table(result, rows, (*_OF_TOTAL, *of_units)).astype({"run_share": "float64"})
+    work_columns = unit_columns(cost for total in totals for cost in total.costs.values())
+    return _typed_frame(result, rows, (*_WINDOW_TOTAL_COLUMNS, *work_columns)).astype({"run_share": "float64"})
 
 
-def own(result: RunResult, key: str) -> pd.DataFrame:
-    """A workload's own table, by its key in --json. It is empty for a run that has none."""
+def workload_table(result: RunResult, key: str) -> pd.DataFrame:
+    """Return the table that a workload keeps under `key` in --json, such as a profile's operators. It may be empty."""
     rows = result.details.get(key, [])
-    return _table(result, rows, list(rows[0]) if rows else ["name", "flags"])
+    return _typed_frame(result, rows, list(rows[0]) if rows else ["name", "flags"])
 
 
 def channel_names(device: Device) -> dict[int, str]:
-    own = enumerate(device.sensor.columns if device.sensor else (), FIRST_COLUMN)
-    return {channel.value: channel.name.lower() for channel in Channel} | dict(own)
+    """Return the name of each channel that a device's trace can have, by number, with its sensor's extra columns."""
+    sensor_columns = enumerate(device.sensor.columns if device.sensor else (), FIRST_COLUMN)
+    return {channel.value: channel.name.lower() for channel in Channel} | dict(sensor_columns)
 
 
 def readings(stored: StoredRun) -> pd.DataFrame:
-    """The rows of a log that tells no time have NaN for it."""
+    """Return a row for each raw reading of every device and channel, in order of time.
+
+    The time is NaN in the rows of a log that tells none.
+    """
     manifest = stored.manifest
-    found = [
-        (at, name, trace[channel])
-        for at, (trace, device) in enumerate(zip(stored.traces(), manifest.devices, strict=True))
-        for channel, name in channel_names(device).items()
-    ]
-    counts, names = [len(series) for _, _, series in found], list(dict.fromkeys(name for _, name, _ in found))
-    t_ns = np.concatenate([series.t_ns for _, _, series in found])
+    all_series, device_indices, names = [], [], []
+    for index, (trace, device) in enumerate(zip(stored.traces(), manifest.devices, strict=True)):
+        for channel, name in channel_names(device).items():
+            all_series.append(trace[channel])
+            device_indices.append(index)
+            names.append(name)
+    lengths = [len(series) for series in all_series]
+    distinct_names = list(dict.fromkeys(names))
+    t_ns = np.concatenate([series.t_ns for series in all_series])
     order = np.argsort(t_ns, kind="stable")
     t_s = (t_ns[order] - manifest.stretches[0].start_ns) / NS
     if manifest.imported is not None:
         parts = manifest.imported.parts
-        places = np.searchsorted([part.start_ns for part in parts], t_ns[order], side="right") - 1
-        t_s[np.array([part.timing == "rows" for part in parts])[places]] = np.nan
-    devices = np.repeat([at for at, _, _ in found], counts)[order]
-    channels = np.repeat([names.index(name) for _, name, _ in found], counts)[order]
+        part_of_row = np.searchsorted([part.start_ns for part in parts], t_ns[order], side="right") - 1
+        part_has_no_times = np.array([part.timing == "rows" for part in parts])
+        t_s[part_has_no_times[part_of_row]] = np.nan
+    device_codes = np.repeat(device_indices, lengths)[order]
+    channel_codes = np.repeat([distinct_names.index(name) for name in names], lengths)[order]
     return pd.DataFrame(
         {
-            "device": pd.Categorical.from_codes(devices, pd.Index(manifest.ids or ("0",))),
+            "device": pd.Categorical.from_codes(device_codes, pd.Index(manifest.ids or ("0",))),
             "t_s": t_s,
-            "channel": pd.Categorical.from_codes(channels, pd.Index(names)),
-            "value": np.concatenate([series.values for _, _, series in found])[order],
+            "channel": pd.Categorical.from_codes(channel_codes, pd.Index(distinct_names)),
+            "value": np.concatenate([series.values for series in all_series])[order],
         }
     )
 
 
 def interval_columns(table: pd.DataFrame, result: RunResult) -> list[str]:
     """Name a table's columns that hold intervals. A name that the user chose is never taken for one."""
-    of_units = {interval_column(unit) for unit in result.units} - _unit_numbers(result)
-    chosen = _axes(result) | _unit_numbers(result)
-    return [name for name in table.columns if name in of_units or (name not in chosen and re.search("_ci(_|$)", name))]
+    unit_intervals = {interval_column(unit) for unit in result.units} - _numeric_work_columns(result)
+    user_named = _user_axis_columns(result) | _numeric_work_columns(result)
+    return [
+        name
+        for name in table.columns
+        if name in unit_intervals or (name not in user_named and re.search("_ci(_|$)", name))
+    ]
 
 
-def _more_axes(axes: Sequence[Axes]) -> list[str]:
+def _extra_axis_columns(axes: Sequence[Axes]) -> list[str]:
     """Name the axes that some cells have beyond the standard ones."""
-    return list(dict.fromkeys(name for of_cell in axes for name in of_cell.axis_columns() if name not in AXIS_COLUMNS))
+    return list(
+        dict.fromkeys(name for cell_axes in axes for name in cell_axes.axis_columns() if name not in AXIS_COLUMNS)
+    )
 
 
-def _axes(result: RunResult) -> set[str]:
+def _user_axis_columns(result: RunResult) -> set[str]:
     """Name the columns that hold the values of the user's own axes."""
     return {name for cell in result.cells.values() for name in cell.user_axes}
 
 
-def _unit_numbers(result: RunResult) -> set[str]:
+def _numeric_work_columns(result: RunResult) -> set[str]:
     """Name the columns of counted work that hold plain numbers."""
     return {name for unit in result.units for name in (f"count_{unit}", f"j_per_{unit}", rate_column(unit))}
 
 
-def _table(result: RunResult, rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
+def _typed_frame(result: RunResult, rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
+    """Make a data frame of rows, with its numeric columns as floats, its flags as texts, and a column `simulated`."""
     table = pd.DataFrame(list(rows), columns=list(columns))
-    others = {*interval_columns(table, result), *(_axes(result) - _NUMBERS)}
-    numbers = _NUMBERS | _unit_numbers(result)
-    floats = [name for name in columns if name not in others and (name in numbers or name.endswith(_UNITS))]
+    never_floats = {*interval_columns(table, result), *(_user_axis_columns(result) - _FLOAT_COLUMNS)}
+    numbers = _FLOAT_COLUMNS | _numeric_work_columns(result)
+    floats = [
+        name for name in columns if name not in never_floats and (name in numbers or name.endswith(_UNIT_SUFFIXES))
+    ]
     table["flags"] = [tuple(flag.value for flag in flags) for flags in table["flags"]]
     table["simulated"] = any(device.simulated for device in result.manifest.devices)
     return table.astype(dict.fromkeys(floats, "float64"))

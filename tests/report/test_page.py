@@ -74,7 +74,7 @@ def test_a_report_never_replaces_part_of_a_run_and_can_be_left_out():
 
 
 def test_a_spike_in_a_long_log_is_still_drawn():
-    from powerbench.report.figures.trace import traces
+    from powerbench.report.figures.trace import trace_groups
     from powerbench.results.loading import load_runs
 
     cli(
@@ -84,7 +84,7 @@ def test_a_spike_in_a_long_log_is_still_drawn():
         "run",
         stdin=query_log([650.0 if at == 31_337 else 100.0 + at % 3 for at in range(50_000)]),
     )
-    ((_, hours, watts),) = _lines(traces(load_runs([Path("run")]))[0].panels[0])[:1]
+    ((_, hours, watts),) = _lines(trace_groups(load_runs([Path("run")]))[0].panels[0])[:1]
     assert (len(watts) < 2000, watts.max(), hours[watts.argmax()]) == (True, 650, pytest.approx(31_337 / 7200))
 
 

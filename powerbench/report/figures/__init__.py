@@ -1,1 +1,1 @@
-"""Charts of runs. Each module gives groups of panels, which drawing.py turns into pictures."""
+"""Plots of runs. Each module gives groups of panels, which drawing.py turns into pictures."""

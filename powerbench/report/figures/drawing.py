@@ -16,8 +16,15 @@ from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import GRID, INK
 from powerbench.results.charts import Group, Panel
 
-COLUMN_IN, PAGE_IN = 3.4, 7.0
-"""The widths of a paper's column and of its page."""
+COLUMN_IN = 3.4
+"""The width of a paper's column."""
+PAGE_IN = 7.0
+"""The width of a paper's page."""
+_MOST_PANELS_ON_SHEET = 30
+_SMALL_PANEL_WIDTH_IN = 2.9
+_SMALL_PANEL_HEIGHT_IN = 2.1
+"""Panels are this small on a sheet that has three columns."""
+_LEGEND_ROW_IN = 0.17
 _STYLE: dict[str, Any] = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
     "font.size": 8.5,
@@ -46,67 +53,81 @@ _NO_METADATA: dict[str, dict[str, None]] = {
 
 
 def inline_svg(panel: Panel, simulated: bool, width_in: float, salt: str) -> str:
-    """A panel as SVG for a page. `salt` keeps its ids apart from those of the page's other pictures."""
-    with _styled({"svg.fonttype": "none", "svg.hashsalt": salt}):
+    """Draw a panel as SVG to embed in a page. `salt` keeps its ids apart from those of the page's other pictures."""
+    with _our_style({"svg.fonttype": "none", "svg.hashsalt": salt}):
         height_in = panel.height_in
         picture = Figure((width_in, height_in), layout="constrained" if panel.fitted else None)
         if not panel.fitted:
-            picture.subplots_adjust(0.62 / width_in, 0.44 / height_in, 1 - 0.14 / width_in, 1 - 0.08 / height_in)
+            picture.subplots_adjust(
+                left=0.62 / width_in, bottom=0.44 / height_in, right=1 - 0.14 / width_in, top=1 - 0.08 / height_in
+            )
         panel.draw(picture)
-        _mark(picture, simulated)
-        svg = _saved(picture, "svg", transparent=True).decode()
+        if simulated:
+            _stamp_simulated(picture)
+        return _compact_svg(_encode(picture, "svg", transparent=True).decode())
+
+
+def _compact_svg(svg: str) -> str:
+    """Shrink Matplotlib's SVG for a page: drop its prolog, size, styles, group ids, spaces and spare decimals."""
     svg = re.sub(r'^.*?<svg[^>]*?( viewBox="[^"]*")[^>]*>', r'<svg\1 aria-hidden="true">', svg, count=1, flags=re.S)
     # A user's text cannot hold a `<`, so these touch only markup.
-    svg = re.sub(r"<style.*?</style>|(?<=>)\s+(?=<)", "", re.sub(r'<g id="[^"]*"', "<g", svg), flags=re.S)
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg)
+    svg = re.sub(r"<style.*?</style>|(?<=>)\s+(?=<)", "", svg, flags=re.S)
     return re.sub(r"<(?:path|use)[^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+| (?=\n)", r"\1", tag[0]), svg)
 
 
 def files(group: Group, suffix: str) -> Iterator[tuple[str, bytes]]:
-    """Each panel by itself, and all of them on one sheet."""
+    """Yield the name and content of a picture file for each of a group's panels, and of one sheet with all of them."""
     for panel in group.panels:
-        yield f"{panel.name}.{suffix}", _sheet(group, [panel], suffix)
+        yield f"{panel.name}.{suffix}", _draw_sheet(group, [panel], suffix)
     if len(group.panels) > 1 and not any(panel.wide for panel in group.panels):
-        yield f"{group.name}.{suffix}", _sheet(group, group.panels[:30], suffix)
+        yield f"{group.name}.{suffix}", _draw_sheet(group, group.panels[:_MOST_PANELS_ON_SHEET], suffix)
 
 
-def _sheet(group: Group, panels: Sequence[Panel], suffix: str) -> bytes:
-    columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
+def _draw_sheet(group: Group, panels: Sequence[Panel], suffix: str) -> bytes:
+    """Draw some of a group's panels in a grid, above its legend, and return that as a PDF, SVG or PNG file."""
+    columns = {1: 1, 2: 2, 4: 2}.get(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    width_in = PAGE_IN if panels[0].wide else columns * (COLUMN_IN if columns < 3 else 2.9)
-    legend = [(style.label, style.points) for style in group.legend if len(group.legend) > 1] + list(group.keys)
-    across = 1 if width_in < PAGE_IN - 1 else 2
-    height_in = rows * (panels[0].height_in if columns < 3 else 2.1) + 0.17 * math.ceil(len(legend) / across)
-    with _styled({"svg.hashsalt": group.name}):
+    panel_width_in = COLUMN_IN if columns < 3 else _SMALL_PANEL_WIDTH_IN
+    panel_height_in = panels[0].height_in if columns < 3 else _SMALL_PANEL_HEIGHT_IN
+    width_in = PAGE_IN if panels[0].wide else columns * panel_width_in
+    legend = [(style.label, style.points) for style in group.legend] if len(group.legend) > 1 else []
+    legend += group.keys
+    legend_columns = 1 if width_in < PAGE_IN - 1 else 2
+    height_in = rows * panel_height_in + _LEGEND_ROW_IN * math.ceil(len(legend) / legend_columns)
+    with _our_style({"svg.hashsalt": group.name}):
         picture = Figure((width_in, height_in), layout="constrained")
-        for panel, place in zip(panels, picture.subfigures(rows, columns, squeeze=False).flat, strict=False):
-            panel.draw(place)
-            _mark(place, group.simulated)
-            place.axes[0].set_title(shortened(panel.title, 80 if panel.wide else 40), loc="left")
+        for panel, subfigure in zip(panels, picture.subfigures(rows, columns, squeeze=False).flat, strict=False):
+            panel.draw(subfigure)
+            if group.simulated:
+                _stamp_simulated(subfigure)
+            subfigure.axes[0].set_title(shortened(panel.title, 80 if panel.wide else 40), loc="left")
         if legend:
             handles = [Line2D([], [], label=shortened(label, 58), **line) for label, line in legend]
-            picture.legend(handles=handles, loc="outside lower center", ncols=across)
-        return _saved(picture, suffix)
+            picture.legend(handles=handles, loc="outside lower center", ncols=legend_columns)
+        return _encode(picture, suffix)
 
 
-def _mark(place: Figure | SubFigure, simulated: bool) -> None:
-    if simulated:
-        axes = place.get_axes()[0]
-        axes.text(
-            0.5, 0.5, "SIMULATED", transform=axes.transAxes, ha="center", va="center", size=18, alpha=0.3, weight="bold"
-        )
+def _stamp_simulated(figure: Figure | SubFigure) -> None:
+    """Write SIMULATED as a watermark across a figure's first plot."""
+    axes = figure.get_axes()[0]
+    axes.text(
+        0.5, 0.5, "SIMULATED", transform=axes.transAxes, ha="center", va="center", size=18, alpha=0.3, weight="bold"
+    )
 
 
-def _saved(picture: Figure, suffix: str, transparent: bool = False) -> bytes:
+def _encode(picture: Figure, suffix: str, transparent: bool = False) -> bytes:
+    """Return a drawn figure as the bytes of a PDF, SVG or PNG file, with no date or other metadata."""
     content = io.BytesIO()
     picture.savefig(content, format=suffix, dpi=300, transparent=transparent, metadata=_NO_METADATA[suffix])
     return content.getvalue()
 
 
 @contextmanager
-def _styled(more: dict[str, Any]) -> Iterator[None]:
-    """Our style in place of a user's matplotlibrc, and no warning of letters that the font lacks."""
+def _our_style(extra_settings: dict[str, Any]) -> Iterator[None]:
+    """Draw in our style within the block, in place of a user's matplotlibrc, with no warning of missing letters."""
     with (
-        matplotlib.style.context(["default", _STYLE | more]),
+        matplotlib.style.context(["default", _STYLE | extra_settings]),
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
         yield

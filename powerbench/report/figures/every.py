@@ -1,27 +1,28 @@
-"""Every chart that some runs have, in the order of a report."""
+"""Collects every plot that some runs have, in the order of a report."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from powerbench.report.figures.levels import levels, unit_costs
-from powerbench.report.figures.trace import traces
+from powerbench.report.figures.levels import levels_group, unit_costs_group
+from powerbench.report.figures.trace import trace_groups
 from powerbench.results.analysis import analyses_of
 from powerbench.results.charts import Group
 from powerbench.results.records import LoadedRun
 
 
 def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
-    """Groups of one name are joined. Traces do not overlay, so with several runs they come last."""
-    analyses = analyses_of(each.cell for run in runs for each in run.result.cells.values())
-    own = [group for analysis in analyses for group in analysis.figures(runs)]
-    joined: dict[str, Group] = {}
-    # A page opens with the answer in the user's own unit, where there is one.
+    """Return every group of plots for some runs, in the order of a report. Groups that share a name are joined."""
+    analyses = analyses_of(cell.cell for run in runs for cell in run.result.cells.values())
+    of_workloads = [group for analysis in analyses for group in analysis.figures(runs)]
     if any(run.result.units for run in runs):
-        groups = [unit_costs(runs), *own, levels(runs), *traces(runs)]
+        # A page opens with the answer in the user's own unit, where there is one.
+        groups = [unit_costs_group(runs), *of_workloads, levels_group(runs), *trace_groups(runs)]
     elif len(runs) == 1 and all(analysis.cells_are_results for analysis in analyses):
-        groups = [levels(runs), *traces(runs), *own]
+        groups = [levels_group(runs), *trace_groups(runs), *of_workloads]
     else:
-        groups = [levels(runs), *own, *traces(runs)]
+        # Traces do not overlay, so with several runs they come last.
+        groups = [levels_group(runs), *of_workloads, *trace_groups(runs)]
+    joined: dict[str, Group] = {}
     for group in groups:
         if group.panels:
             first = joined.setdefault(group.name, replace(group, panels=[]))

@@ -1,4 +1,4 @@
-"""The colours, scales and whiskers that all charts share."""
+"""The colours, scales and whiskers that all plots share."""
 
 import math
 from collections.abc import Sequence
@@ -11,48 +11,60 @@ from matplotlib.axes import Axes
 from powerbench.core.formats import PREFIXES
 from powerbench.stats.intervals import Interval
 
-INK, GRID, SHADE = "#222222", "#dddddd", "#e8e8e8"
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+INK = "#222222"
+GRID = "#dddddd"
+SHADE = "#e8e8e8"
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SMALLEST_PREFIX = -4
+"""Pico, as a power of 1,000."""
+_LARGEST_PREFIX = {"s": 0, "W": 0, "/s": 4}
+"""Seconds and watts get no prefix above 1, and rates go up to tera."""
+_LARGEST_PREFIX_OF_OTHERS = 2
+_MOST_LOG_TICKS = 7
 
 
 def prefixed(values: Sequence[float], unit: str) -> tuple[float, str]:
-    """What to divide the values by, and their unit then."""
+    """Choose an SI prefix for an axis of these values. Return what to divide them by, and the unit with that prefix."""
     largest = max(map(abs, values), default=0.0)
-    power = (
-        min(max(math.floor(math.log10(largest / 2) / 3), -4), 0 if unit in ("s", "W") else 4 if unit == "/s" else 2)
-        if largest
-        else 0
-    )
-    return 1000.0**power, PREFIXES[power] + unit
+    thousands = math.floor(math.log10(largest / 2) / 3) if largest else 0
+    thousands = min(max(thousands, _SMALLEST_PREFIX), _LARGEST_PREFIX.get(unit, _LARGEST_PREFIX_OF_OTHERS))
+    return 1000.0**thousands, PREFIXES[thousands] + unit
 
 
-def errors(values: Sequence[float], intervals: Sequence[Interval | None]) -> Any:
-    """The whiskers of `errorbar`."""
-    return np.abs(
-        [np.subtract(each or (np.nan, np.nan), value) for value, each in zip(values, intervals, strict=True)]
-    ).T
+def whisker_lengths(values: Sequence[float], intervals: Sequence[Interval | None]) -> Any:
+    """Return how far each interval reaches below and above its value, as `errorbar` takes it. With none it is NaN."""
+    offsets = [
+        np.subtract(interval or (np.nan, np.nan), value) for value, interval in zip(values, intervals, strict=True)
+    ]
+    return np.abs(offsets).T
 
 
-def logarithmic(axes: Axes, which: str, base: int = 10) -> None:
-    """Makes an axis logarithmic, without mathtext, which is off so that names stay text."""
-    (axes.set_xscale if which == "x" else axes.set_yscale)("log", base=base)
-    axis = axes.xaxis if which == "x" else axes.yaxis
+def make_logarithmic(axes: Axes, which: str, base: int = 10) -> None:
+    """Make the `x` or the `y` axis logarithmic. Its labels use no mathtext, which is off so that names stay text."""
+    if which == "x":
+        axes.set_xscale("log", base=base)
+        axis: Any = axes.xaxis
+    else:
+        axes.set_yscale("log", base=base)
+        axis = axes.yaxis
     low, high = axis.get_view_interval()
-    first, last = math.ceil(math.log(low, base)), math.floor(math.log(high, base))
-    exponents = [each for each in range(first, last + 1) if each % math.ceil((last - first + 1) / 7) == 0]
-    ticks = [float(base) ** each for each in exponents]
+    axis.set_ticks(*_log_ticks(low, high, base))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _log_ticks(low: float, high: float, base: int) -> tuple[list[float], list[str]]:
+    """Return the places and labels of a logarithmic axis's ticks: powers of `base`, or finer ones in a narrow range."""
+    first = math.ceil(math.log(low, base))
+    last = math.floor(math.log(high, base))
+    stride = math.ceil((last - first + 1) / _MOST_LOG_TICKS)
+    exponents = [exponent for exponent in range(first, last + 1) if exponent % stride == 0]
+    ticks = [float(base) ** exponent for exponent in exponents]
     if base == 10 and len(ticks) < 3:
-        ticks = [
-            tick
-            for each in range(first - 1, last + 1)
-            for step in (1, 2, 5)
-            if low <= (tick := step * 10.0**each) <= high
-        ]
+        round_numbers = [digit * 10.0**exponent for exponent in range(first - 1, last + 1) for digit in (1, 2, 5)]
+        ticks = [tick for tick in round_numbers if low <= tick <= high]
     elif len(ticks) < 2:
         ticks = [float(f"{tick:.2g}") for tick in np.geomspace(low, high, 7)[1::2]]
-    plain = len(ticks) != len(exponents) or all((1 if base == 2 else 0.01) <= tick < 10_000 for tick in ticks)
-    labels = (
-        [f"{tick:g}" for tick in ticks] if plain else [f"{base}{str(each).translate(_RAISED)}" for each in exponents]
-    )
-    axis.set_ticks(ticks, labels)
-    axis.set_minor_locator(ticker.NullLocator())
+    smallest_plain = 1 if base == 2 else 0.01
+    if len(ticks) != len(exponents) or all(smallest_plain <= tick < 10_000 for tick in ticks):
+        return ticks, [f"{tick:g}" for tick in ticks]
+    return ticks, [f"{base}{str(exponent).translate(_SUPERSCRIPTS)}" for exponent in exponents]

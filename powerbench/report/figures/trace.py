@@ -1,9 +1,10 @@
-"""Power, clock and temperature over time."""
+"""Plots power, clock and temperature over time."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from powerbench.core.clock import NS
@@ -11,104 +12,166 @@ from powerbench.core.formats import shortened
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import Channel, Floats, Series
 from powerbench.report.figures.panels import INK, SHADE
-from powerbench.report.traces import POWER, TimeAxis, plotted
+from powerbench.report.traces import FOREVER_NS, POWER, TimeAxis, traces_to_plot
 from powerbench.results.charts import Group, Panel, SeriesStyle
 from powerbench.results.records import LoadedRun
 from powerbench.stats.thinning import thinned
 
-_ROWS: dict[int, str] = {POWER: "power (W)", Channel.SM_MHZ: "clock (MHz)", Channel.TEMP_C: "temp. (°C)"}
-_SLICES, _MOST_DEVICES, _DISTINCT = 900, 8, 200
+_Y_LABELS: dict[int, str] = {POWER: "power (W)", Channel.SM_MHZ: "clock (MHz)", Channel.TEMP_C: "temp. (°C)"}
+"""The channels that are plotted, from top to bottom."""
+_THINNING_SLICES = 900
+"""A line keeps the lowest and the highest reading in each of so many slices of time."""
+_MOST_DEVICES = 8
+_MOST_STRIPES = 200
+"""More shaded spans than this would only make a pattern of their own, so close ones are joined."""
 _CLOSE_UP_TRIALS = 12
-_Lines = dict[int, dict[SeriesStyle, tuple[Floats, Floats]]]
+_NEAR_LIMIT = 0.8
+"""The power limit is drawn only if power exceeds this share of it."""
+_Points = dict[SeriesStyle, tuple[Floats, Floats]]
+"""Each device's times in seconds and values, for one channel."""
 
 
-def traces(runs: Sequence[LoadedRun]) -> list[Group]:
-    return [_group(run, at, len(runs) > 1) for at, run in enumerate(runs)]
+def trace_groups(runs: Sequence[LoadedRun]) -> list[Group]:
+    """Make a group for each run, with a plot of its power, clock and temperature over time."""
+    return [_trace_group(run, number, is_one_of_several=len(runs) > 1) for number, run in enumerate(runs)]
 
 
-def _group(run: LoadedRun, number: int, several: bool) -> Group:
-    manifest, name = run.stored.manifest, f"trace-{number + 1}" if several else "trace"
-    found, axis = plotted(run.stored, _ROWS, _SLICES)
+def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> Group:
+    """Make the plots of one run's readings over time: all of it, and for a long plan a close-up of a few trials."""
+    manifest = run.stored.manifest
+    trials = run.stored.trials
+    name = f"trace-{number + 1}" if is_one_of_several else "trace"
+    traces, axis = traces_to_plot(run.stored, _Y_LABELS, _THINNING_SLICES)
     ids = manifest.ids or ("0",)
     styles = [
-        SeriesStyle(f"{identity}: {device.name}", at if len(ids) > 1 else number)
-        for at, (identity, device) in enumerate(zip(ids, manifest.devices, strict=True))
+        SeriesStyle(f"{device_id}: {device.name}", index if len(ids) > 1 else number)
+        for index, (device_id, device) in enumerate(zip(ids, manifest.devices, strict=True))
     ][:_MOST_DEVICES]
-    marks = run.stored.trials or [x for x in run.stored.windows if x.name != WHOLE_RECORDING and x.end_ns > 0]
-    spans = np.column_stack([axis.seconds([getattr(each, edge) for each in marks]) for edge in ("start_ns", "end_ns")])
-    by_rows = [part.timing == "rows" for part in manifest.imported.parts] if manifest.imported else []
-    x_label = "row of the log" if all(by_rows) else "seconds, or rows where a log has no times"
+    marks = trials or [window for window in run.stored.windows if window.name != WHOLE_RECORDING and window.end_ns > 0]
+    starts_s = axis.seconds([mark.start_ns for mark in marks])
+    ends_s = axis.seconds([mark.end_ns for mark in marks])
+    shaded_s = np.column_stack([starts_s, ends_s])
     limits_w = {device.power_limit_w for device in manifest.devices}
     limit_w = limits_w.pop() if len(limits_w) == 1 else None
 
-    def panel(suffix: str, title: str, start_ns: int, end_ns: int) -> list[Panel]:
-        lines: _Lines = {}
-        for channel in _ROWS:
-            for style, trace in zip(styles, found, strict=False):
-                if len(series := trace[channel].between(start_ns, end_ns)):
-                    lines.setdefault(channel, {})[style] = _line(series, axis)
-        draw = partial(_draw, lines, spans, x_label if any(by_rows) else "time", limit_w)
-        return [Panel(name + suffix, title, draw, 1.7 + 0.75 * len(lines), wide=True)] if lines else []
+    def panel_between(suffix: str, title: str, start_ns: int, end_ns: int) -> list[Panel]:
+        """Return one panel of the readings between two times, or none if there are no readings."""
+        lines: dict[int, _Points] = {}
+        for channel in _Y_LABELS:
+            for style, trace in zip(styles, traces, strict=False):
+                series = trace[channel].between(start_ns, end_ns)
+                if len(series):
+                    lines.setdefault(channel, {})[style] = _line_points(series, axis)
+        draw = partial(_draw_trace, lines, shaded_s, _x_label(run), limit_w)
+        return [Panel(name + suffix, title, draw, height_in=1.7 + 0.75 * len(lines), wide=True)] if lines else []
 
-    panels = panel("", f"All of {shortened(run.label)}", -(2**62), 2**62)
-    if len(marks) > 5 * _CLOSE_UP_TRIALS and run.stored.trials and not several:
-        first, last = (run.stored.trials[len(marks) // 2 + step] for step in (0, _CLOSE_UP_TRIALS - 1))
+    panels = panel_between("", f"All of {shortened(run.label)}", -FOREVER_NS, FOREVER_NS)
+    if len(trials) > 5 * _CLOSE_UP_TRIALS and not is_one_of_several:
+        middle = len(trials) // 2
+        first, last = trials[middle], trials[middle + _CLOSE_UP_TRIALS - 1]
         title = f"{_CLOSE_UP_TRIALS} trials from its middle"
-        panels += panel("-close-up", title, first.began_ns, last.end_ns + NS // 10)
+        panels += panel_between("-close-up", title, first.began_ns, last.end_ns + NS // 10)
+    heading = f"Trace of {run.label}" if is_one_of_several else "Trace"
+    return Group(name, heading, _caption(run, len(marks), axis), panels, styles, run.simulated)
+
+
+def _x_label(run: LoadedRun) -> str:
+    """Return what a run's horizontal axis counts: time, or rows if it was imported from logs that tell no times."""
+    imported = run.stored.manifest.imported
+    has_no_times = [part.timing == "rows" for part in imported.parts] if imported else []
+    if not any(has_no_times):
+        return "time"
+    return "row of the log" if all(has_no_times) else "seconds, or rows where a log has no times"
+
+
+def _caption(run: LoadedRun, mark_count: int, axis: TimeAxis) -> str:
+    """Write the caption of a run's trace, which explains its thinning and shading, and says what is left out."""
+    manifest = run.stored.manifest
     caption = "The sensor's readings. Thinning keeps the lowest and the highest of each slice of time."
-    if marks:
+    if mark_count:
         shaded = "the part of each trial that counts" if run.stored.trials else "the named windows"
         caption += f" Shading marks {shaded}."
-    if len(marks) > _DISTINCT:
+    if mark_count > _MOST_STRIPES:
         caption += " Where they are too close to tell apart, it joins them."
     if any(setting.probes for setting in manifest.settings):
         caption += " Load before the first trial finds how it behaves at the power limit."
     if len(axis.starts_ns) > 1:
         caption += " Its stretches are set end to end."
-    if len(ids) > _MOST_DEVICES:
-        caption += f" These are the first {_MOST_DEVICES} of {len(ids)} GPUs."
-    return Group(name, f"Trace of {run.label}" if several else "Trace", caption, panels, styles, run.simulated)
+    if len(manifest.ids) > _MOST_DEVICES:
+        caption += f" These are the first {_MOST_DEVICES} of {len(manifest.ids)} GPUs."
+    return caption
 
 
-def _line(series: Series, axis: TimeAxis) -> tuple[Floats, Floats]:
-    """A series' points, with a break where readings are missing."""
-    moved = thinned(
-        Series(np.maximum.accumulate((axis.seconds(series.t_ns) * NS).astype(np.int64)), series.values), _SLICES
-    )
-    x, gaps = moved.t_ns / NS, np.diff(moved.t_ns)
-    breaks = np.flatnonzero(gaps > max(10 * np.median(gaps) if len(gaps) else 0, 3 * gaps.sum() / _SLICES)) + 1
-    return np.insert(x, breaks, np.nan), np.insert(moved.values, breaks, np.nan)
+def _line_points(series: Series, axis: TimeAxis) -> tuple[Floats, Floats]:
+    """Return a series' thinned times in seconds and its values, with a NaN that breaks the line at each long gap."""
+    on_axis_ns = np.maximum.accumulate((axis.seconds(series.t_ns) * NS).astype(np.int64))
+    points = thinned(Series(on_axis_ns, series.values), _THINNING_SLICES)
+    gaps_ns = np.diff(points.t_ns)
+    usual_gap_ns = np.median(gaps_ns) if len(gaps_ns) else 0
+    longest_joined_ns = max(10 * usual_gap_ns, 3 * gaps_ns.sum() / _THINNING_SLICES)
+    breaks = np.flatnonzero(gaps_ns > longest_joined_ns) + 1
+    return np.insert(points.t_ns / NS, breaks, np.nan), np.insert(points.values, breaks, np.nan)
 
 
-def _draw(lines: _Lines, spans: Floats, x_label: str, limit_w: float | None, place: FigureBase) -> None:
-    heights = [2.4 if each == POWER else 1 for each in lines]
-    rows = place.subplots(len(lines), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    every_x = np.concatenate([x for by_style in lines.values() for x, _ in by_style.values()])
-    low, high = max(float(np.nanmin(every_x)), 0.0), float(np.nanmax(every_x))
-    unit, per_unit = ("h", 3600) if high - low > 3 * 3600 else ("min", 60) if high - low > 1200 else ("s", 1)
-    per_unit = per_unit if x_label == "time" else 1
-    spans = spans[(spans[:, 1] > low) & (spans[:, 0] < high)] / per_unit
-    if len(spans) > _DISTINCT:
-        # So many stripes would only make a pattern of their own.
-        spans = spans[np.argsort(spans[:, 0])]
-        ends = np.maximum.accumulate(spans[:, 1])
-        apart = spans[1:, 0] - ends[:-1] > (high - low) / per_unit / _DISTINCT
-        spans = np.column_stack((spans[np.append(True, apart), 0], ends[np.append(apart, True)]))
-    for axes, (channel, by_style) in zip(rows, lines.items(), strict=True):
-        if len(spans):
-            corners = np.repeat(spans.ravel(), 2), np.tile([0, 1, 1, 0], len(spans))
+def _draw_trace(
+    lines: dict[int, _Points], shaded_s: Floats, x_label: str, limit_w: float | None, figure: FigureBase
+) -> None:
+    """Draw each channel's readings over time, one plot above the other, with the spans `shaded_s` shaded."""
+    heights = [2.4 if channel == POWER else 1 for channel in lines]
+    plots = figure.subplots(len(lines), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    all_times_s = np.concatenate([times_s for points in lines.values() for times_s, _ in points.values()])
+    start_s = max(float(np.nanmin(all_times_s)), 0.0)
+    end_s = float(np.nanmax(all_times_s))
+    unit_s = 1
+    if x_label == "time":
+        unit, unit_s = _time_unit(end_s - start_s)
+        x_label = f"time ({unit})"
+    stripes = shaded_s[(shaded_s[:, 1] > start_s) & (shaded_s[:, 0] < end_s)] / unit_s
+    if len(stripes) > _MOST_STRIPES:
+        stripes = _join_close_spans(stripes, widest_gap=(end_s - start_s) / unit_s / _MOST_STRIPES)
+    for axes, (channel, points) in zip(plots, lines.items(), strict=True):
+        if len(stripes):
+            corners = np.repeat(stripes.ravel(), 2), np.tile([0, 1, 1, 0], len(stripes))
             axes.fill(*corners, transform=axes.get_xaxis_transform(), color=SHADE, linewidth=0, zorder=0)
-        for style, (x, y) in by_style.items():
-            width, marker = 0.6 if len(x) > 600 else 1.0, "." if len(x) < 20 else None
-            axes.plot(x / per_unit, y, color=style.colour, linewidth=width, marker=marker)
-        least, most = (pick([pick(y) for _, y in by_style.values()]) for pick in (np.nanmin, np.nanmax))
-        limits = (least - 2, most + 2) if channel == Channel.TEMP_C else (0, 1.12 * most or 1)
-        axes.set(ylabel=_ROWS[channel], ylim=limits)
-        axes.grid(False, axis="x")
-        if channel == POWER and limit_w and most > 0.8 * limit_w:
-            axes.axhline(limit_w, color=INK, linestyle=(0, (4, 3)), linewidth=0.7)
-            axes.annotate("limit", (0, limit_w), (3, 2), axes.get_yaxis_transform(), "offset points", size=7.5)
-            axes.set_ylim(0, 1.12 * max(most, limit_w))
-    x_label = f"time ({unit})" if x_label == "time" else x_label
-    rows[-1].set(xlabel=x_label, xlim=(low / per_unit, max(high, low + 1e-3) / per_unit))
-    place.align_ylabels(rows)
+        _draw_channel(axes, channel, points, unit_s, limit_w)
+    plots[-1].set(xlabel=x_label, xlim=(start_s / unit_s, max(end_s, start_s + 1e-3) / unit_s))
+    figure.align_ylabels(plots)
+
+
+def _draw_channel(axes: Axes, channel: int, points: _Points, unit_s: int, limit_w: float | None) -> None:
+    """Draw one channel's line for each device. Power also gets a dashed line at its limit, if it comes near that."""
+    for style, (times_s, values) in points.items():
+        width = 0.6 if len(times_s) > 600 else 1.0
+        marker = "." if len(times_s) < 20 else None
+        axes.plot(times_s / unit_s, values, color=style.colour, linewidth=width, marker=marker)
+    lowest = np.nanmin([np.nanmin(values) for _, values in points.values()])
+    highest = np.nanmax([np.nanmax(values) for _, values in points.values()])
+    limits = (lowest - 2, highest + 2) if channel == Channel.TEMP_C else (0, 1.12 * highest or 1)
+    axes.set(ylabel=_Y_LABELS[channel], ylim=limits)
+    axes.grid(False, axis="x")
+    if channel == POWER and limit_w and highest > _NEAR_LIMIT * limit_w:
+        axes.axhline(limit_w, color=INK, linestyle=(0, (4, 3)), linewidth=0.7)
+        axes.annotate(
+            "limit",
+            (0, limit_w),
+            xytext=(3, 2),
+            xycoords=axes.get_yaxis_transform(),
+            textcoords="offset points",
+            size=7.5,
+        )
+        axes.set_ylim(0, 1.12 * max(highest, limit_w))
+
+
+def _time_unit(duration_s: float) -> tuple[str, int]:
+    """Choose hours, minutes or seconds for an axis of this length. Return the unit's symbol and its seconds."""
+    if duration_s > 3 * 3600:
+        return "h", 3600
+    return ("min", 60) if duration_s > 20 * 60 else ("s", 1)
+
+
+def _join_close_spans(spans: Floats, widest_gap: float) -> Floats:
+    """Merge the spans, each a row of a start and an end, that overlap or are at most `widest_gap` apart."""
+    spans = spans[np.argsort(spans[:, 0])]
+    ends = np.maximum.accumulate(spans[:, 1])
+    is_apart = spans[1:, 0] - ends[:-1] > widest_gap
+    return np.column_stack((spans[np.append(True, is_apart), 0], ends[np.append(is_apart, True)]))
