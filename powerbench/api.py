@@ -307,9 +307,9 @@ def profile(
         >>> round(profile.step_energy_j / profile.joules_per["rows"])
         512
     """
-    from powerbench.profiler.request import Request
+    from powerbench.profiler.request import ProfileRequest
 
     # The step may change the working directory.
     home = Path.cwd()
-    request = Request(None if device is None else str(device), Path(out) if out else None, calls, per)
+    request = ProfileRequest(None if device is None else str(device), Path(out) if out else None, calls, per)
     return Profile(home / request.of_step(step, model, counts))

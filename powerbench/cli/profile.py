@@ -29,10 +29,10 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Split a PyTorch step's energy by operator and by module."""
-    from powerbench.profiler.request import Request
+    from powerbench.profiler.request import ProfileRequest
     from powerbench.usercode.errors import described
 
-    request = Request(device, out, calls, per, note)
+    request = ProfileRequest(device, out, calls, per, note)
     unwind_on_termination()
     try:
         with shielded_from_user_code():

@@ -1,1 +1,1 @@
-"""One step's joules, by operator and by module: `profile`."""
+"""`profile`: splits one step's joules by operator and by module."""

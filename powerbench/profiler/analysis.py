@@ -24,45 +24,50 @@ class ProfileAnalysis(Analysis):
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
         breakdown = breakdown_of(manifest, trials)
-        of_step = []
+        step_flags = []
         if breakdown is not None and breakdown.is_unexplained:
-            of_step.append(Flag.UNEXPLAINED)
+            step_flags.append(Flag.UNEXPLAINED)
         if breakdown is not None and breakdown.not_replayed:
-            of_step.append(Flag.NOT_REPLAYED)
+            step_flags.append(Flag.NOT_REPLAYED)
         for trial in trials:
             cell = cast(ProfileCell, trial.cell)
-            yield from ((trial, flag) for flag in (*cell.flags, *(of_step if cell.role == "step" else ())))
+            yield from ((trial, flag) for flag in cell.flags)
+            if cell.role == "step":
+                yield from ((trial, flag) for flag in step_flags)
 
     def derive(
         self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
     ) -> Derived:
         breakdown = breakdown_of(manifest, trials, per)
-        return Derived(cells, tables.document(breakdown), _parts(breakdown) if breakdown else ())
+        return Derived(cells, tables.document(breakdown), _parts_to_compare(breakdown) if breakdown else ())
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
-        breakdown = _breakdown(result)
-        return replace(text.summary(breakdown) if breakdown else Summary([text.STOPPED]), listed=list(cells))
+        breakdown = _breakdown_of_run(result)
+        summary = text.summary(breakdown) if breakdown else Summary(findings=[text.STOPPED])
+        return replace(summary, listed=list(cells))
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
         from powerbench.profiler.figures import flame_group
 
-        return [flame_group([(run, breakdown) for run in runs if (breakdown := _breakdown(run.result))])]
+        breakdowns = [(run, _breakdown_of_run(run.result)) for run in runs]
+        return [flame_group([(run, breakdown) for run, breakdown in breakdowns if breakdown])]
 
 
-def _breakdown(result: RunResult) -> Breakdown | None:
+def _breakdown_of_run(result: RunResult) -> Breakdown | None:
+    """Split a run's step into its parts. Return None if the run is no profile, or was stopped too early."""
     return breakdown_of(result.manifest, result.trials, result.per) if result.cells_of("profile") else None
 
 
-def _parts(breakdown: Breakdown) -> list[ResultPart]:
-    """Return the step, and each operator in each phase, as `compare` takes them."""
-    operators = breakdown.by(lambda piece: [printable(f"{piece.shape.operator}, {piece.shape.phase}")])
+def _parts_to_compare(breakdown: Breakdown) -> list[ResultPart]:
+    """Return the step, and each operator in each phase, as the results that `compare` sets against another run's."""
+    operators = breakdown.totals_by(lambda piece: [printable(f"{piece.shape.operator}, {piece.shape.phase}")])
     return [
         ResultPart(
             name=name,
-            figures=breakdown.rounds(amount),
+            figures=breakdown.values_by_round(amount),
             trials=breakdown.trials_of(amount),
             # Pooling's allowance is half a 95% interval, which is about two standard errors.
-            error=amount.pooling_j / (amount.energy_j or 1.0) / 2,
+            error=amount.allowance_j / (amount.energy_j or 1.0) / 2,
         )
         for name, amount in ({"the step": breakdown.step} | operators).items()
     ]

@@ -1,8 +1,8 @@
-"""A profile's figures, from its trials. Each is a weighted sum of what cells measured, and none is scaled to fit."""
+"""Derives a profile's values from its trials. Each is a weighted sum of what cells measured, never scaled to fit."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar, cast
@@ -16,43 +16,53 @@ from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_interval
 
-WAITING, POWER_LIMIT, UNEXPLAINED = "(waiting)", "(power limit)", "(unexplained)"
+WAITING = "(waiting)"
+POWER_LIMIT = "(power limit)"
+UNEXPLAINED = "(unexplained)"
 MOST_UNEXPLAINED = 0.05
-_POOLING = 0.5
+"""A step is flagged if its parts miss its energy by more than this share."""
+_POOLING_ALLOWANCE = 0.5
 """An interval allows for a pooled operator's power being off from its pool's by this share."""
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-class _Measured:
-    """One cell's figure in each round: joules for an op, or for an idle state, watts."""
+class _MeasuredCell:
+    """What one cell's trials measured. Its value is joules for an op, or for an idle state, watts."""
 
     def __init__(self, trials: Sequence[TrialResult]) -> None:
-        self.cell, self.trials = cast(ProfileCell, trials[0].cell), trials
+        self.cell = cast(ProfileCell, trials[0].cell)
+        self.trials = trials
         is_idle = self.cell.role in ("idle", "pause")
-        self.values, sigmas = dict[int, float](), []
-        for each in trials:
-            if each.energy.energy_j is not None:
-                amount = each.energy.duration_s if is_idle else each.trial.ops
-                self.values[each.trial.round] = each.energy.energy_j / amount
-                sigmas.append((each.energy.sigma_j or 0.0) / amount)
-        self.mean = fmean(self.values.values()) if self.values else None
-        self.half = half_width(mean_interval(list(self.values.values()), sigmas)) or 0.0
-        self.rounds_s = {x.trial.round: x.energy.duration_s / x.trial.ops for x in trials if x.trial.ops}
-        self.op_s = fmean(self.rounds_s.values()) if self.rounds_s else 0.0
-        self.sm_mhz = known_mean([each.energy.sm_mhz for each in trials])
-        self.timed_s = sum(each.total_s for each in self.cell.shapes)
-        self.work_s = self.op_s if self.cell.role == "replay" and not self.cell.paused else self.timed_s
+        self.value_by_round: dict[int, float] = {}
+        self.op_s_by_round: dict[int, float] = {}
+        standard_errors = []
+        for result in trials:
+            trial, energy = result.trial, result.energy
+            if energy.energy_j is not None:
+                divisor = energy.duration_s if is_idle else trial.ops
+                self.value_by_round[trial.round] = energy.energy_j / divisor
+                standard_errors.append((energy.sigma_j or 0.0) / divisor)
+            if trial.ops:
+                self.op_s_by_round[trial.round] = energy.duration_s / trial.ops
+        values = list(self.value_by_round.values())
+        self.mean = fmean(values) if values else None
+        self.half_width = half_width(mean_interval(values, standard_errors)) or 0.0
+        self.op_s = fmean(self.op_s_by_round.values()) if self.op_s_by_round else 0.0
+        self.sm_mhz = known_mean([result.energy.sm_mhz for result in trials])
+        self.first_timing_s = sum(shape.total_s for shape in self.cell.shapes)
+        """The time of its calls in one step, as they were timed before its trials."""
+        self.work_s = self.op_s if self.cell.role == "replay" and not self.cell.paused else self.first_timing_s
         """The time of its calls in one step. With no pauses, its trials tell that better than the first timing."""
 
 
-class Piece(NamedTuple):
-    """The calls that one module made of one shape."""
+class ModuleCalls(NamedTuple):
+    """The calls that one module made of one operator and shape. It is the smallest piece of a breakdown."""
 
     shape: Shape
     module: str
     calls: int
     cell: int | None
-    """None if it was not replayed."""
+    """The index of the cell that replayed them, or None if they were not replayed."""
 
 
 @dataclass
@@ -67,96 +77,112 @@ class Amount:
     """The share of its time that was measured together with other operators, and given its joules by time."""
     flags: tuple[Flag, ...] = ()
     weights: dict[int, float] = field(default_factory=dict)
-    """Of the cells' figures in its energy."""
-    pooling_j: float = 0.0
+    """The weight of each cell's value in its energy, by the cell's index."""
+    allowance_j: float = 0.0
     """What pooling adds to its interval, or for waiting, what the scatter of the step's time adds."""
 
 
 class Breakdown:
-    """The step against its parts. It needs a trial of every cell."""
+    """A step's time and energy, split into operators, waiting and what is left. It needs a trial of every cell."""
 
     def __init__(self, trials: Sequence[TrialResult], per: str | None = None) -> None:
-        self._cells = {at: _Measured(own) for at, own in by_cell(trials).items()}
-        self._roles = {each.cell.role: at for at, each in self._cells.items() if not each.cell.part}
-        self._pauses = {each.cell.part: at for at, each in self._cells.items() if each.cell.role == "pause"}
-        step = self._cells[self._roles["step"]]
-        self.step_calls, self.step_mhz = step.cell.step_calls, step.sm_mhz
+        self._cells = {index: _MeasuredCell(of_cell) for index, of_cell in by_cell(trials).items()}
+        cells = {index: measured.cell for index, measured in self._cells.items()}
+        self._index_by_role = {cell.role: index for index, cell in cells.items() if not cell.part}
+        self._pause_index_by_part = {cell.part: index for index, cell in cells.items() if cell.role == "pause"}
+        step_index = self._index_by_role["step"]
+        step = self._cells[step_index]
+        self.step_calls = step.cell.step_calls
+        self.step_mhz = step.sm_mhz
         self.counts = dict(step.cell.counts)
         self.unit = chosen_unit(self.counts, per)
-        """The unit of work that the text and the figure go by, if the step counts any."""
+        """The unit of work that the text and the plot go by, if the step counts any."""
         self.pieces = [
-            Piece(shape, printable(module), calls, at if each.cell.role == "replay" else None)
-            for at, each in self._cells.items()
-            for shape in each.cell.shapes
+            ModuleCalls(shape, printable(module), calls, index if cell.role == "replay" else None)
+            for index, cell in cells.items()
+            for shape in cell.shapes
             for module, calls in shape.calls
         ]
         self.not_replayed = step.cell.shapes
-        self.step = self._amount(Amount(None, step.op_s), {self._roles["step"]: 1.0})
+        self.step = self._with_energy(Amount(time_s=step.op_s), {step_index: 1.0})
         self.operators = self.total(self.pieces)
-        clocks = [(x.sm_mhz, x.work_s) for x in self._cells.values() if x.cell.role == "replay" and x.sm_mhz]
-        self.replay_mhz = fmean(*zip(*clocks, strict=True)) if clocks else None
-        self.rest = self._power_limit()
-        """The rows that belong to no operator."""
-        self.waiting = self.rest[WAITING] = self._waiting()
-        left, left_s = Counter(self.step.weights), step.op_s
-        for part in (self.operators, *self.rest.values()):
-            left.subtract(part.weights)
-            left_s -= part.time_s or 0.0
-        self.unexplained = self._amount(Amount(None, left_s), left)
+        self.replay_mhz = self._mean_replay_mhz()
+        self.other_rows = self._power_limit_row()
+        """The rows that belong to no operator, by name."""
+        self.waiting = self._waiting()
+        self.other_rows[WAITING] = self.waiting
+        self.unexplained = self._remainder()
         self.unexplained.flags = (Flag.UNEXPLAINED,) if self.is_unexplained else ()
 
     @property
     def is_unexplained(self) -> bool:
-        """Judged by energy, or with no sensor, by time."""
+        """Whether the parts miss the step's energy, or with no sensor its time, by too much to be trusted."""
         return abs(self.share(self.unexplained) or 0.0) > MOST_UNEXPLAINED
 
     def share(self, amount: Amount) -> float | None:
-        """Of the step's energy, or with no sensor, of its time."""
-        figure = "time_s" if self.step.energy_j is None else "energy_j"
-        part, whole = getattr(amount, figure), getattr(self.step, figure)
+        """Return an amount's share of the step's energy, or with no sensor, of its time."""
+        if self.step.energy_j is None:
+            part, whole = amount.time_s, self.step.time_s
+        else:
+            part, whole = amount.energy_j, self.step.energy_j
         return None if part is None or not whole else float(part / whole)
 
-    def by(self, keys: Callable[[Piece], Iterable[_Key]]) -> dict[_Key, Amount]:
-        """The total of each key's pieces, the costliest first."""
-        found: dict[_Key, list[Piece]] = defaultdict(list)
+    def totals_by(self, keys_of: Callable[[ModuleCalls], Iterable[_Key]]) -> dict[_Key, Amount]:
+        """Sum the step's calls under each of the keys that `keys_of` gives them. The costliest key comes first."""
+        pieces_by_key: dict[_Key, list[ModuleCalls]] = defaultdict(list)
         for piece in self.pieces:
-            for key in keys(piece):
-                found[key].append(piece)
-        totals = {key: self.total(pieces) for key, pieces in found.items()}
-        return dict(sorted(totals.items(), key=lambda each: -(self.share(each[1]) or 0.0)))
+            for key in keys_of(piece):
+                pieces_by_key[key].append(piece)
+        totals = {key: self.total(pieces) for key, pieces in pieces_by_key.items()}
+        return dict(sorted(totals.items(), key=lambda item: -(self.share(item[1]) or 0.0)))
 
-    def total(self, pieces: Sequence[Piece]) -> Amount:
-        """Of those that were replayed. If others are among them, it is flagged."""
-        seconds: dict[int, float] = defaultdict(float)
+    def total(self, pieces: Sequence[ModuleCalls]) -> Amount:
+        """Sum the time and energy of some of the step's calls. Those not replayed add none, and flag the sum."""
+        time_s_by_cell: dict[int, float] = defaultdict(float)
         for piece in pieces:
-            if piece.cell is not None and (replay := self._cells[piece.cell]).timed_s:
-                seconds[piece.cell] += piece.calls * (piece.shape.time_s or 0.0) * replay.work_s / replay.timed_s
-        flags = (Flag.NOT_REPLAYED,) if any(piece.cell is None for piece in pieces) else ()
-        amount = Amount(sum(piece.calls for piece in pieces), sum(seconds.values()) or None, flags=flags)
+            if piece.cell is None:
+                continue
+            replay = self._cells[piece.cell]
+            if replay.first_timing_s:
+                first_timing_s = piece.calls * (piece.shape.time_s or 0.0)
+                time_s_by_cell[piece.cell] += first_timing_s * replay.work_s / replay.first_timing_s
+        amount = Amount(
+            calls=sum(piece.calls for piece in pieces),
+            time_s=sum(time_s_by_cell.values()) or None,
+            flags=(Flag.NOT_REPLAYED,) if any(piece.cell is None for piece in pieces) else (),
+        )
         weights: dict[int, float] = defaultdict(float)
-        for at, own_s in seconds.items():
-            replay = self._cells[at]
-            part = own_s / replay.work_s if own_s else 0.0
-            for cell, weight in self._without_pauses(at):
-                weights[cell] += part * weight
-            if len({(x.operator, x.shape) for x in replay.cell.shapes}) > 1 and part < 1 - 1e-9:
-                amount.pooled += own_s / (amount.time_s or math.inf)
-                pool_j = self._sum(dict(self._without_pauses(at))) or 0.0
-                amount.pooling_j = math.hypot(amount.pooling_j, _POOLING * min(part, 1 - part) * pool_j)
-        return self._amount(amount, weights) if seconds else amount
+        for index, time_s in time_s_by_cell.items():
+            replay = self._cells[index]
+            share_of_replay = time_s / replay.work_s if time_s else 0.0
+            replay_weights = self._weights_without_pauses(index)
+            for weighted_index, weight in replay_weights:
+                weights[weighted_index] += share_of_replay * weight
+            is_pool = len({(shape.operator, shape.shape) for shape in replay.cell.shapes}) > 1
+            if is_pool and share_of_replay < 1 - 1e-9:
+                amount.pooled += time_s / (amount.time_s or math.inf)
+                pool_j = self._weighted_sum_j(dict(replay_weights)) or 0.0
+                allowance_j = _POOLING_ALLOWANCE * min(share_of_replay, 1 - share_of_replay) * pool_j
+                amount.allowance_j = math.hypot(amount.allowance_j, allowance_j)
+        return self._with_energy(amount, weights) if time_s_by_cell else amount
 
-    def rounds(self, amount: Amount) -> dict[str, list[float]]:
-        """Its energy, time and power in each round. A replay's time moves its calls' times in proportion."""
-        cells = [self._cells[at] for at in amount.weights]
-        timed = max((x for x in cells if x.op_s), key=lambda x: x.work_s, default=None)
-        if timed is None or not amount.time_s:
+    def values_by_round(self, amount: Amount) -> dict[str, list[float]]:
+        """Return an amount's `energy`, `time` and `power` in each round. Its time follows that of its longest cell."""
+        cells = [self._cells[index] for index in amount.weights]
+        longest = max((cell for cell in cells if cell.op_s), key=lambda cell: cell.work_s, default=None)
+        if longest is None or not amount.time_s:
             return {}
-        time_s = {at: amount.time_s * seconds / timed.op_s for at, seconds in timed.rounds_s.items()}
-        shared = [at for at in time_s if all(at in each.values for each in cells)]
-        joules = [sum(w * x.values[at] for w, x in zip(amount.weights.values(), cells, strict=True)) for at in shared]
-        joules = joules if all(each > 0 for each in joules) else []
-        watts = [each / time_s[at] for each, at in zip(joules, shared, strict=False)]
-        return {"energy": joules, "time": list(time_s.values()), "power": watts}
+        times_s = {round_: amount.time_s * op_s / longest.op_s for round_, op_s in longest.op_s_by_round.items()}
+        weighted_cells = list(zip(amount.weights.values(), cells, strict=True))
+        energies_j = {
+            round_: sum(weight * cell.value_by_round[round_] for weight, cell in weighted_cells)
+            for round_ in times_s
+            if all(round_ in cell.value_by_round for cell in cells)
+        }
+        if not all(energy_j > 0 for energy_j in energies_j.values()):
+            energies_j = {}
+        powers_w = [energy_j / times_s[round_] for round_, energy_j in energies_j.items()]
+        return {"energy": list(energies_j.values()), "time": list(times_s.values()), "power": powers_w}
 
     def costs(self, amount: Amount) -> dict[str, UnitCost]:
         """Return what an amount adds to the cost of each unit of the step's work."""
@@ -166,12 +192,13 @@ class Breakdown:
         }
 
     def trials_of(self, amount: Amount) -> list[TrialResult]:
-        return [trial for at in amount.weights for trial in self._cells[at].trials]
+        """Return the trials of all the cells that an amount's energy is derived from."""
+        return [trial for index in amount.weights for trial in self._cells[index].trials]
 
     def row(self, amount: Amount) -> dict[str, Any]:
-        """The columns that every table has."""
+        """Return an amount as the columns that all of a profile's tables have, such as time, energy and share."""
         energy_j, time_s = amount.energy_j, amount.time_s
-        is_difference = amount is self.unexplained or amount is self.rest.get(POWER_LIMIT)
+        is_difference = amount is self.unexplained or amount is self.other_rows.get(POWER_LIMIT)
         return {
             "calls": amount.calls,
             "time_s": time_s,
@@ -184,65 +211,99 @@ class Breakdown:
             **unit_columns(self.costs(amount).values()),
         }
 
-    def _without_pauses(self, at: int) -> Iterator[tuple[int, float]]:
-        """The weights that give a replay's energy for its calls' own time.
+    def _mean_replay_mhz(self) -> float | None:
+        """Return the replays' mean clock, weighted by their time in the step, or None if no clock was read."""
+        clocks_mhz, times_s = [], []
+        for measured in self._cells.values():
+            if measured.cell.role == "replay" and measured.sm_mhz:
+                clocks_mhz.append(measured.sm_mhz)
+                times_s.append(measured.work_s)
+        return fmean(clocks_mhz, weights=times_s) if clocks_mhz else None
+
+    def _weights_without_pauses(self, index: int) -> list[tuple[int, float]]:
+        """Return the cells, by index and weight, whose sum is a replay's energy without that of its pauses.
 
         A warmer card leaks more. So idle power is taken out as it was beside the replay, and for the calls' own time
         put back as it was beside the step.
         """
-        yield at, 1.0
-        if (replay := self._cells[at]).cell.part in self._pauses:
-            yield from ((self._pauses[replay.cell.part], -replay.op_s), (self._pauses[0], replay.work_s))
+        replay = self._cells[index]
+        weights = [(index, 1.0)]
+        if replay.cell.part in self._pause_index_by_part:
+            weights.append((self._pause_index_by_part[replay.cell.part], -replay.op_s))
+            weights.append((self._pause_index_by_part[0], replay.work_s))
+        return weights
 
-    def _power_limit(self) -> dict[str, Amount]:
-        """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
+    def _power_limit_row(self) -> dict[str, Amount]:
+        """Return the row of what the power limit's lower clock saves, by its name, or no row for a step below it.
+
+        It is what the replays take together, at that clock, less what they take apart at full clock.
+        """
         if self.replay_mhz and self.step_mhz and self.step_mhz >= self.replay_mhz:
             # The step came near the limit but kept its clock. The replays, with no waits between them, may not.
             return {}
-        for at, each in self._cells.items():
-            if each.cell.role == "together":
-                in_graphs = {cell for cell, other in self._cells.items() if not other.cell.paced_by_host}
-                apart = self.total([piece for piece in self.pieces if piece.cell in in_graphs])
-                weights = {at: 1.0} | {cell: -weight for cell, weight in apart.weights.items()}
-                return {POWER_LIMIT: self._amount(Amount(None, each.op_s - (apart.time_s or 0.0)), weights)}
-        return {}
+        together = next((index for index, measured in self._cells.items() if measured.cell.role == "together"), None)
+        if together is None:
+            return {}
+        in_graphs = {index for index, measured in self._cells.items() if not measured.cell.paced_by_host}
+        apart = self.total([piece for piece in self.pieces if piece.cell in in_graphs])
+        weights = {together: 1.0} | {index: -weight for index, weight in apart.weights.items()}
+        extra_s = self._cells[together].op_s - (apart.time_s or 0.0)
+        return {POWER_LIMIT: self._with_energy(Amount(time_s=extra_s), weights)}
 
     def _waiting(self) -> Amount:
-        """The time that the operators leave, at idle power. It is unknown if some have no time."""
+        """Return the step's time that its operators leave, priced at idle power. It is unknown if some have no time."""
         if self.not_replayed:
             return Amount(flags=(Flag.NOT_REPLAYED,))
         # A step at a lower clock than the replays takes longer without waiting.
         busy_s = self.operators.time_s or 0.0
-        if POWER_LIMIT in self.rest:
-            busy_s += self.rest[POWER_LIMIT].time_s or 0.0
+        if POWER_LIMIT in self.other_rows:
+            busy_s += self.other_rows[POWER_LIMIT].time_s or 0.0
         elif self.replay_mhz and self.step_mhz:
             busy_s *= max(self.replay_mhz / self.step_mhz, 1.0)
-        step, idle = self._cells[self._roles["step"]], self._roles["idle"]
-        seconds = max(step.op_s - busy_s, 0.0)
-        scatter_j = (half_width(mean_interval(list(step.rounds_s.values()))) or 0.0) * (self._cells[idle].mean or 0.0)
-        return self._amount(Amount(None, seconds, pooling_j=scatter_j), {idle: seconds})
+        step = self._cells[self._index_by_role["step"]]
+        idle_index = self._index_by_role["idle"]
+        waiting_s = max(step.op_s - busy_s, 0.0)
+        scatter_s = half_width(mean_interval(list(step.op_s_by_round.values()))) or 0.0
+        idle_w = self._cells[idle_index].mean or 0.0
+        return self._with_energy(Amount(time_s=waiting_s, allowance_j=scatter_s * idle_w), {idle_index: waiting_s})
 
-    def _sum(self, weights: dict[int, float]) -> float | None:
-        means = [self._cells[at].mean for at in weights]
-        return None if None in means else sum(w * (x or 0.0) for w, x in zip(weights.values(), means, strict=True))
+    def _remainder(self) -> Amount:
+        """Return the step's time and energy less those of its operators and of the other rows."""
+        weights = Counter(self.step.weights)
+        left_s = self.step.time_s or 0.0
+        for part in (self.operators, *self.other_rows.values()):
+            weights.subtract(part.weights)
+            left_s -= part.time_s or 0.0
+        return self._with_energy(Amount(time_s=left_s), weights)
 
-    def _amount(self, amount: Amount, weights: Any) -> Amount:
-        amount.weights, amount.energy_j = dict(weights), self._sum(weights)
+    def _weighted_sum_j(self, weights: Mapping[int, float]) -> float | None:
+        """Return the sum of the cells' mean values times their weights, or None if any cell has no value."""
+        means = [self._cells[index].mean for index in weights]
+        if None in means:
+            return None
+        return sum(weight * (mean or 0.0) for weight, mean in zip(weights.values(), means, strict=True))
+
+    def _with_energy(self, amount: Amount, weights: Mapping[int, float]) -> Amount:
+        """Fill in an amount's energy, interval and flags, as a weighted sum of cells, and return that amount."""
+        amount.weights = dict(weights)
+        amount.energy_j = self._weighted_sum_j(weights)
         if amount.energy_j is not None:
-            half = math.hypot(amount.pooling_j, *(weight * self._cells[at].half for at, weight in weights.items()))
-            amount.energy_ci_j = amount.energy_j - half, amount.energy_j + half
-        own = (trial for at in weights if self._cells[at].cell.role != "pause" for trial in self._cells[at].trials)
-        amount.flags = in_order([*amount.flags, *(flag for each in own for flag in each.energy.flags)])
+            half_widths_j = [weight * self._cells[index].half_width for index, weight in weights.items()]
+            half_width_j = math.hypot(amount.allowance_j, *half_widths_j)
+            amount.energy_ci_j = amount.energy_j - half_width_j, amount.energy_j + half_width_j
+        cells = [self._cells[index] for index in weights]
+        trials = [trial for measured in cells if measured.cell.role != "pause" for trial in measured.trials]
+        amount.flags = in_order([*amount.flags, *(flag for trial in trials for flag in trial.energy.flags)])
         return amount
 
 
 def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
-    """Return a profile's figures, or None if it was stopped before each of its plan's cells had a trial."""
-    is_whole = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
-    return Breakdown(trials, per) if is_whole else None
+    """Split a profiled step into its parts, or return None if the run was stopped before each cell had a trial."""
+    has_every_cell = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
+    return Breakdown(trials, per) if has_every_cell else None
 
 
 def with_parents(module: str) -> list[str]:
-    """A module's name, after those of the modules that hold it."""
+    """Return the names of the modules that hold a module, and then its own: `a.b.c` gives `a`, `a.b` and `a.b.c`."""
     path = module.split(".")
     return [".".join(path[: depth + 1]) for depth in range(len(path))]

@@ -1,4 +1,4 @@
-"""Which of a step's tensors are still in the GPU's L2 when an operator reads them."""
+"""Estimates which of a step's tensors are still in the GPU's L2 when an operator reads them."""
 
 from typing import Any
 
@@ -6,21 +6,26 @@ from powerbench.profiler.copies import copied_bytes
 from powerbench.profiler.operators import is_plain
 
 
-class Cache:
-    """A tensor stays until the step has touched a cache's worth of other bytes. `earlier` saw the step before."""
+class L2Model:
+    """A model of the L2 cache, in which a tensor stays until the step has touched a cache's worth of other bytes.
 
-    def __init__(self, size_bytes: float, earlier: "Cache | None") -> None:
+    `earlier` is the model that followed the previous call of the step.
+    """
+
+    def __init__(self, size_bytes: float, earlier: "L2Model | None") -> None:
         self.size_bytes = size_bytes
         self._touched_bytes: int = earlier._touched_bytes if earlier else 0
-        self._last: dict[int, int] = {}
+        self._last_touch: dict[int, int] = {}
+        """For tensor storage, how many bytes the step had touched in all when it last touched that one."""
 
-    def missed_bytes(self, tensors: list[Any]) -> int:
-        """Touches tensors, and tells how much of them had to come from memory."""
-        missed = 0
-        for each in filter(is_plain, tensors):
-            key, size = each.untyped_storage()._cdata, copied_bytes([each])
-            if self._touched_bytes - self._last.get(key, 0) > self.size_bytes:
-                missed += size
-            self._touched_bytes += size
-            self._last[key] = self._touched_bytes
-        return missed
+    def touch(self, tensors: list[Any]) -> int:
+        """Note that tensors are read or written, and return how many of their bytes were not in the cache."""
+        missed_bytes = 0
+        for tensor in filter(is_plain, tensors):
+            storage = tensor.untyped_storage()._cdata
+            tensor_bytes = copied_bytes([tensor])
+            if self._touched_bytes - self._last_touch.get(storage, 0) > self.size_bytes:
+                missed_bytes += tensor_bytes
+            self._touched_bytes += tensor_bytes
+            self._last_touch[storage] = self._touched_bytes
+        return missed_bytes

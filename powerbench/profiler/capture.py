@@ -10,23 +10,30 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from powerbench.core.formats import listing
-from powerbench.profiler.cache import Cache
+from powerbench.profiler.cache import L2Model
 from powerbench.profiler.cell import Phase, Shape
-from powerbench.profiler.copies import Copy, copied_bytes
+from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.watching import Call
 from powerbench.usercode.errors import failure_of
 
-_GROUP_BYTES, _ALL_BYTES, _MOST_COPIES = 128 << 20, 16 << 30, 32
+_GROUP_BYTES = 128 << 20
 """A group's copies should not fit in a GPU's L2, if its calls in the step do not."""
-_CACHES, _MOST_REPEATED = 2.5, 16
+_ALL_GROUPS_BYTES = 16 << 30
+"""A step with many groups shares this out among them, and each then gets less than `_GROUP_BYTES`."""
+_MOST_COPIES = 32
+_CACHE_FILLS = 2.5
 """Inputs that the step read from memory are repeated until they would fill the L2 so many times."""
-_SHORT_S = 1e-5
+_MOST_SETS = 16
+"""Inputs that would need more repeats than this are not repeated at all."""
+_SHORT_CALL_S = 1e-5
+"""A kernel this short is mostly the gap between kernels, and draws less than a long one."""
+_MOST_SHAPES_LISTED = 8
 
 
 @dataclass
-class Group:
+class CallGroup:
     """The calls of one operator, in one phase, whose arguments differ only in their values."""
 
     operator: Operator
@@ -36,44 +43,54 @@ class Group:
     cache_bytes: float
     output_bytes: int = 0
     cold_bytes: int = 0
-    """Of all its calls' inputs, those that later work had pushed out of the cache."""
+    """The bytes of all its calls' inputs that later work had pushed out of the cache."""
     modules: Counter[str] = field(default_factory=Counter)
+    """How many of the calls each module made."""
     devices: set[Any] = field(default_factory=set)
-    copies: list[Copy] = field(default_factory=list)
+    copies: list[ArgumentsCopy] = field(default_factory=list)
     time_s: float | None = None
+    """The time of one call, once its replay has been timed."""
     is_eager: bool = False
     """Whether the host must take part in each call, so that no CUDA graph can hold it."""
     not_replayed: str | None = None
+    """Why it cannot be replayed, if it cannot."""
 
     @property
     def count(self) -> int:
+        """How many of these calls one step makes."""
         return self.modules.total()
 
     @property
     def total_s(self) -> float:
+        """The time of all these calls in one step, or 0 before they are timed."""
         return self.count * (self.time_s or 0.0)
 
     @property
     def is_short(self) -> bool:
-        """Such a kernel is mostly the gap between kernels, and draws less than a long one."""
-        return (self.time_s or 0.0) <= _SHORT_S
+        """Whether one call is so short that launching it, and not its work, sets its power."""
+        return (self.time_s or 0.0) <= _SHORT_CALL_S
 
     @property
     def sets(self) -> int:
-        """How many sets of its copies take turns. One set would stay in the cache, and cost too little."""
-        if 2 * self.cold_bytes <= self.count * self.input_bytes or not self.copies:
+        """How many sets of its copied inputs take turns in a replay.
+
+        If the step read them from memory, one set would stay in the cache, and cost too little.
+        """
+        is_mostly_cached = 2 * self.cold_bytes <= self.count * self.input_bytes
+        if is_mostly_cached or not self.copies:
             return 1
-        wanted = math.ceil(_CACHES * self.cache_bytes / (len(self.copies) * self.input_bytes))
-        return wanted if wanted <= _MOST_REPEATED else 1
+        wanted = math.ceil(_CACHE_FILLS * self.cache_bytes / (len(self.copies) * self.input_bytes))
+        return wanted if wanted <= _MOST_SETS else 1
 
     @property
     def loaded_bytes(self) -> int:
-        """The device's memory that its replay needs, besides the copies that are there already."""
-        moved = sum(each.on_host or self.operator.writes for each in self.copies)
-        moved += (self.sets - 1) * len(self.copies)
-        return moved * self.input_bytes + 2 * self.output_bytes
+        """How much of the device's memory its replay needs, besides the copies that are there already."""
+        new_copies = sum(copy.on_host or self.operator.writes for copy in self.copies)
+        new_copies += (self.sets - 1) * len(self.copies)
+        return new_copies * self.input_bytes + 2 * self.output_bytes
 
-    def stored(self) -> Shape:
+    def to_shape(self) -> Shape:
+        """Return the record of this group that a run stores, which has its counts and time but no tensors."""
         return Shape(
             operator=self.operator.name,
             shape=self.shape,
@@ -85,13 +102,13 @@ class Group:
         )
 
 
-def total_s(groups: Iterable[Group]) -> float:
-    """The time of all their calls in one step."""
-    return sum(each.total_s for each in groups)
+def total_s(groups: Iterable[CallGroup]) -> float:
+    """Return the time that all of these groups' calls take in one step."""
+    return sum(group.total_s for group in groups)
 
 
 class Capture:
-    """Observes one call of a step.
+    """Observes one call of a step, and sorts its operators' calls into groups.
 
     Given an `earlier` one, which tells how many calls to expect, it copies calls from all over each group. Copies
     beyond `room_bytes` go to the host, up to `host_bytes`.
@@ -104,81 +121,102 @@ class Capture:
         host_bytes: float = 0,
         cache_bytes: float = math.inf,
     ) -> None:
-        self._groups: dict[Hashable, Group] = {}
-        self._earlier, self._room_bytes, self._host_bytes = earlier, room_bytes, host_bytes
-        self._cache: Cache = Cache(cache_bytes, earlier._cache if earlier else None)
+        self._groups: dict[Hashable, CallGroup] = {}
+        self._earlier = earlier
+        self._room_bytes = room_bytes
+        self._host_bytes = host_bytes
+        self._cache: L2Model = L2Model(cache_bytes, earlier._cache if earlier else None)
 
     def __call__(self, call: Call) -> Callable[[Operator, object], None]:
+        """Add a call to its group, and copy its arguments if one is due. Return a function that takes its output."""
         inputs = call.inputs
-        key = call.operator.name, call.phase, tuple(map(_signature, tree_leaves((call.args, call.kwargs))))
+        signatures = tuple(map(_kernel_signature, tree_leaves((call.args, call.kwargs))))
+        key = call.operator.name, call.phase, signatures
         if key not in self._groups:
-            sizes = copied_bytes(inputs), self._cache.size_bytes
-            self._groups[key] = Group(call.operator, _described(inputs), call.phase, *sizes)
+            self._groups[key] = CallGroup(
+                operator=call.operator,
+                shape=_describe_shapes(inputs),
+                phase=call.phase,
+                input_bytes=copied_bytes(inputs),
+                cache_bytes=self._cache.size_bytes,
+            )
         group = self._groups[key]
-        if self._is_due(key, group):
+        if self._is_copy_due(key, group):
             try:
-                self._copy(call, group)
+                self._copy_arguments(call, group)
             except (RuntimeError, MemoryError) as error:
                 group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
         group.modules[call.module] += 1
-        group.cold_bytes += self._cache.missed_bytes(inputs)
-        group.devices |= (places := {each.device for each in inputs})
+        group.cold_bytes += self._cache.touch(inputs)
+        input_devices = {tensor.device for tensor in inputs}
+        group.devices |= input_devices
         # In a graph, attention's backward would take the address of a seed on the host for one on the device.
-        reads_host = len(places) > 1 and call.operator.kind != ELEMENTWISE
+        reads_host = len(input_devices) > 1 and call.operator.kind != ELEMENTWISE
 
-        def finish(operator: Operator, output: object) -> None:
-            made = tensors_in(output)
-            self._cache.missed_bytes(made)
-            group.shape = group.shape or _described(made)
-            group.output_bytes = max(group.output_bytes, copied_bytes(made))
-            group.devices |= {each.device for each in made}
+        def note_output(operator: Operator, output: object) -> None:
+            """Add to the group what only the finished call shows: its output's size and devices, and its effects."""
+            outputs = tensors_in(output)
+            self._cache.touch(outputs)
+            group.shape = group.shape or _describe_shapes(outputs)
+            group.output_bytes = max(group.output_bytes, copied_bytes(outputs))
+            group.devices |= {tensor.device for tensor in outputs}
             group.is_eager = reads_host or (operator.kind == COPY and len(group.devices) > 1)
             group.not_replayed = group.not_replayed or operator.not_replayed
 
-        return finish
+        return note_output
 
     @property
     def devices(self) -> set[Any]:
+        """The PyTorch devices that the step's tensors are on, apart from `meta`."""
         return {device for group in self._groups.values() for device in group.devices if device.type != "meta"}
 
-    def groups_on(self, device: Any) -> list[Group]:
-        """Beside a GPU, what runs on the CPU is the host's work. A CUDA graph tells no device."""
-        return [each for each in self._groups.values() if device in each.devices or not each.devices]
+    def groups_on(self, device: Any) -> list[CallGroup]:
+        """Return the groups with tensors on a device, and those that tell no device, as a CUDA graph does not.
+
+        Beside a GPU, what runs on the CPU is the host's work.
+        """
+        return [group for group in self._groups.values() if device in group.devices or not group.devices]
 
     def calls_on(self, device: Any) -> Counter[tuple[str, str]]:
-        """How often each operator ran on each shape."""
-        found: Counter[tuple[str, str]] = Counter()
-        for each in self.groups_on(device):
-            found[each.operator.name, each.shape] += each.count
-        return found
+        """Count the step's calls on a device, by operator and shape."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for group in self.groups_on(device):
+            counts[group.operator.name, group.shape] += group.count
+        return counts
 
-    def _is_due(self, key: Hashable, group: Group) -> bool:
+    def _is_copy_due(self, key: Hashable, group: CallGroup) -> bool:
+        """Whether to copy the arguments of a group's next call, so that its copies are spread evenly over the step."""
         if self._earlier is None or group.operator.not_replayed or group.not_replayed:
             return False
-        before = self._earlier._groups
-        share_bytes = min(_GROUP_BYTES, _ALL_BYTES // max(len(before), 1))
-        wanted = min(share_bytes // max(group.input_bytes, 1) + 1, _MOST_COPIES)
-        expected = before[key].count if key in before else wanted
-        return len(group.copies) < wanted and len(group.copies) * expected <= group.count * wanted
+        earlier_groups = self._earlier._groups
+        share_bytes = min(_GROUP_BYTES, _ALL_GROUPS_BYTES // max(len(earlier_groups), 1))
+        wanted_copies = min(share_bytes // max(group.input_bytes, 1) + 1, _MOST_COPIES)
+        expected_calls = earlier_groups[key].count if key in earlier_groups else wanted_copies
+        copies = len(group.copies)
+        return copies < wanted_copies and copies * expected_calls <= group.count * wanted_copies
 
-    def _copy(self, call: Call, group: Group) -> None:
+    def _copy_arguments(self, call: Call, group: CallGroup) -> None:
+        """Keep a copy of a call's arguments on the device, or else on the host. With none, a group is not replayed."""
         arguments = call.args, call.kwargs
         if group.input_bytes <= self._room_bytes:
             try:
-                group.copies.append(Copy(arguments, on_host=False))
+                group.copies.append(ArgumentsCopy(arguments, on_host=False))
                 self._room_bytes -= group.input_bytes
                 return
             except torch.OutOfMemoryError:
                 self._room_bytes = 0
         if group.input_bytes <= self._host_bytes:
-            group.copies.append(Copy(arguments, on_host=True))
+            group.copies.append(ArgumentsCopy(arguments, on_host=True))
             self._host_bytes -= group.input_bytes
         elif not group.copies:
             group.not_replayed = "neither the device nor the host has room for a copy of its inputs"
 
 
-def _signature(leaf: Any) -> object:
-    """What may choose an operator's kernel. A float, such as a learning rate, is a value."""
+def _kernel_signature(leaf: Any) -> object:
+    """Return what about one argument may choose an operator's kernel, such as a tensor's type, shape and strides.
+
+    Of a float, such as a learning rate, only whether it is 0 counts.
+    """
     if isinstance(leaf, torch.Tensor):
         layout = (leaf.shape, leaf.stride()) if is_plain(leaf) else (leaf.layout, leaf.numel())
         return leaf.dtype, leaf.device, layout
@@ -187,10 +225,10 @@ def _signature(leaf: Any) -> object:
     return leaf if isinstance(leaf, int | str | torch.dtype | torch.device | torch.memory_format) else type(leaf)
 
 
-def _described(tensors: list[Any]) -> str:
-    """Shapes and types, as in `8×64, 64×32 float16`."""
-    types = "/".join(dict.fromkeys(str(each.dtype).removeprefix("torch.") for each in tensors))
-    if len(tensors) > 8:
-        return f"{len(tensors)} tensors of {sum(each.numel() for each in tensors):,} numbers {types}"
-    shapes = ("nested" if each.is_nested else "×".join(map(str, each.shape)) or "scalar" for each in tensors)
-    return f"{listing(shapes, 8)} {types}".strip()
+def _describe_shapes(tensors: list[Any]) -> str:
+    """Write some tensors' shapes and types, as in `8×64, 64×32 float16`."""
+    types = "/".join(dict.fromkeys(str(tensor.dtype).removeprefix("torch.") for tensor in tensors))
+    if len(tensors) > _MOST_SHAPES_LISTED:
+        return f"{len(tensors)} tensors of {sum(tensor.numel() for tensor in tensors):,} numbers {types}"
+    shapes = ("nested" if tensor.is_nested else "×".join(map(str, tensor.shape)) or "scalar" for tensor in tensors)
+    return f"{listing(shapes, most=_MOST_SHAPES_LISTED)} {types}".strip()

@@ -23,23 +23,28 @@ class Shape(Struct, frozen=True, kw_only=True):
     phase: Phase
     kind: str
     calls: tuple[tuple[str, Annotated[int, Meta(gt=0)]], ...]
-    """How many each module made."""
+    """How many calls each module made."""
     time_s: Annotated[float, Meta(gt=0)] | None = None
-    """Of one call, replayed with no pause."""
+    """The time of one call, replayed with no pause."""
     not_replayed: str | None = None
-    """Why it has no figure."""
+    """Why it was not replayed, and so has no values."""
 
     @property
     def count(self) -> int:
+        """How many of these calls one step makes, in all its modules."""
         return sum(count for _, count in self.calls)
 
     @property
     def total_s(self) -> float:
+        """The time of all these calls in one step, or 0 if they were not timed."""
         return self.count * (self.time_s or 0.0)
 
 
 class ProfileCell(Cell, frozen=True, tag="profile"):
-    """An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses."""
+    """One thing that a profile measures: the step, an idle state, or a replay of some of its operators.
+
+    An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses.
+    """
 
     role: Literal["step", "idle", "pause", "replay", "together"]
     """A step at the power limit has a cell `together`: the replays in graphs, or stand-ins, with no pauses."""
@@ -59,6 +64,7 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
 
     @cached_property
     def traits(self) -> Traits:
+        """What a session and a report must know of this cell: its counts, and what sets its pace."""
         return Traits(paced_by_host=self.paced_by_host, counts=self.counts, pulses=True)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:

@@ -2,11 +2,16 @@
 
 import re
 
-PRODUCT, CONVOLUTION, ATTENTION = "matrix product", "convolution", "attention"
-COPY, ELEMENTWISE, COMPILED, OTHER = "copy", "element-wise", "compiled", "other"
+PRODUCT = "matrix product"
+CONVOLUTION = "convolution"
+ATTENTION = "attention"
+COPY = "copy"
+ELEMENTWISE = "element-wise"
+COMPILED = "compiled"
+OTHER = "other"
 ARITHMETIC = PRODUCT, CONVOLUTION, ATTENTION
-"""The kinds that draw the most."""
-_NAMES = {
+"""The kinds that draw the most power."""
+_NAME_PATTERNS = {
     ATTENTION: r".*attention.*",
     CONVOLUTION: r".*convolution.*|conv(_transpose)?\dd",
     PRODUCT: r"(add|b|badd|addb|int_|scaled_|grouped_)?mm|addmm_activation|(add)?mv|dot|matmul|linear|einsum",
@@ -17,12 +22,13 @@ _NAMES = {
     "reduction": r"sum|mean|a?max|a?min|arg(max|min)|(var|std)(_mean)?|.*norm|any|all|cumsum|topk|sort|.*(pool|loss).*",
     ELEMENTWISE: r"(foreach|fused)_.*|.*dropout.*|bernoulli|masked_fill|where|(gelu|silu|threshold)_backward",
 }
+"""The names of each kind's operators. The first kind that matches is taken."""
 
 
 def kind_of(operator: str, is_pointwise: bool) -> str:
-    """The kind of an operator such as `aten.add_`. PyTorch tags some as pointwise."""
+    """Return the kind of work that an operator such as `aten.add_` does, by its name or PyTorch's pointwise tag."""
     namespace, _, name = operator.partition(".")
     if namespace != "aten":
         return OTHER
-    named = (kind for kind, pattern in _NAMES.items() if re.fullmatch(pattern, name.strip("_")))
-    return next(named, ELEMENTWISE if is_pointwise else OTHER)
+    matching = (kind for kind, pattern in _NAME_PATTERNS.items() if re.fullmatch(pattern, name.strip("_")))
+    return next(matching, ELEMENTWISE if is_pointwise else OTHER)

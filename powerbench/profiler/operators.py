@@ -34,50 +34,67 @@ class Operator:
     function: Callable[..., Any]
     writes: bool = False
     """Whether it may write to its arguments."""
-    twin: Callable[..., Any] | None = None
+    out_of_place: Callable[..., Any] | None = None
     """For one that works in place: the same arithmetic into a new tensor, whose repeats leave its inputs alone."""
     does_work: bool = True
+    """False for one that runs no kernel, such as an allocation."""
     not_replayed: str | None = None
+    """Why it must not be replayed, if it must not."""
 
 
 @cache
 def operator_of(function: Any) -> Operator:
+    """Describe a function that PyTorch dispatches: its name, its kind, and whether it writes or can be replayed."""
     if isinstance(function, torch._ops.HigherOrderOperator):
         return Operator(f"higher_order.{function.name()}", OTHER, function, not_replayed="it runs other functions")
-    name, schema = printable(str(function.overloadpacket)), function._schema
+    name = printable(str(function.overloadpacket))
+    schema = function._schema
     does_work = not _NO_WORK.fullmatch(name) and torch.Tag.inplace_view not in function.tags
     is_pointwise = torch.Tag.pointwise in function.tags
-    twin = None
+    out_of_place = None
     if function.namespace == "aten" and name.endswith("_") and (is_pointwise or "_foreach_" in name):
-        twin = getattr(getattr(torch.ops.aten, name.removeprefix("aten.")[:-1], None), function._overloadname, None)
+        overloads = getattr(torch.ops.aten, name.removeprefix("aten.").removesuffix("_"), None)
+        out_of_place = getattr(overloads, function._overloadname, None)
     has_effects = (
         _COLLECTIVE.fullmatch(name)
         or not (schema.returns or schema.is_mutable)
-        or any("__torch__" in str(each.type) for each in schema.arguments)
+        or any("__torch__" in str(argument.type) for argument in schema.arguments)
         or _has_declared_effect(function)
     )
-    reason = OUTSIDE_EFFECTS if has_effects else None
-    return Operator(name, kind_of(name, is_pointwise), function, schema.is_mutable, twin, does_work, reason)
+    return Operator(
+        name=name,
+        kind=kind_of(name, is_pointwise),
+        function=function,
+        writes=schema.is_mutable,
+        out_of_place=out_of_place,
+        does_work=does_work,
+        not_replayed=OUTSIDE_EFFECTS if has_effects else None,
+    )
 
 
 def tensors_in(*values: object) -> list[Any]:
-    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+    """Return every tensor among some values, also from inside lists, tuples and dicts."""
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether its numbers are just the bytes of its storage."""
+    """Whether a tensor's numbers are just the bytes of its storage, unlike a sparse, nested or quantized one's."""
     special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
     return tensor.layout == torch.strided and not special
 
 
-def only_views(inputs: list[Any], output: object) -> bool:
+def returned_only_views(inputs: list[Any], output: object) -> bool:
     """Whether a call that writes to no argument returned nothing but its inputs' memory, or empty tensors."""
-    held = {each.untyped_storage()._cdata for each in inputs if is_plain(each)}
-    made = tensors_in(output)
-    return bool(made) and all(is_plain(x) and (not x.numel() or x.untyped_storage()._cdata in held) for x in made)
+    input_storages = {tensor.untyped_storage()._cdata for tensor in inputs if is_plain(tensor)}
+    outputs = tensors_in(output)
+    return bool(outputs) and all(
+        is_plain(tensor) and (not tensor.numel() or tensor.untyped_storage()._cdata in input_storages)
+        for tensor in outputs
+    )
 
 
 def _has_declared_effect(function: Any) -> bool:
+    """Whether an operator is registered with PyTorch as having a side effect."""
     # Before PyTorch 2.10, effects were kept in a table.
     if hasattr(effects, "_get_effect"):
         return function.namespace != "aten" and effects._get_effect(function) is not None

@@ -1,4 +1,4 @@
-"""From a step to a stored profile: warms the step up, finds its device, and has it measured."""
+"""Goes from a step to a stored profile: warms the step up, finds its device, and has it measured."""
 
 import inspect
 import time
@@ -16,15 +16,18 @@ from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError, PowerbenchError
 from powerbench.core.formats import listing
 from powerbench.profiler.capture import Capture
-from powerbench.profiler.measuring import Measuring
+from powerbench.profiler.measuring import ProfileTrials
 from powerbench.profiler.players import CudaPlayer, Player
 from powerbench.profiler.simulated import SimPlayer
-from powerbench.profiler.state import Step
+from powerbench.profiler.state import UserStep
 from powerbench.profiler.watching import watch
 from powerbench.sensors.registry import open_sensors
 from powerbench.store.files import new_directory
 from powerbench.usercode.devices import device_of
 from powerbench.usercode.sites import Site, Sites
+
+_WARM_UP_CALLS = 3
+"""The first calls compile, tune, and make the optimizer's state."""
 
 
 def store_profile(
@@ -33,43 +36,49 @@ def store_profile(
     counts: Counts,
     model: object,
     calls: int | None,
-    named: Device | None,
+    named_device: Device | None,
     out: Path | None,
     tell: Callable[[str], None],
 ) -> Path:
-    """Returns the run's folder. What the step raises comes through as it is."""
+    """Measure a step and its operators into a new run, and return its folder. What the step raises comes through.
+
+    `named_device` is the device that the user asked for, if any, and `tell` is told of each stage.
+    """
     if model is not None and not isinstance(model, torch.nn.Module):
         raise PowerbenchError(f"model is a torch.nn.Module, not a {type(model).__name__}")
-    distributed = torch.distributed
-    if (
-        calls is None
-        and distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    ):
+    if calls is None and _has_several_ranks():
         raise PowerbenchError("every rank must call the step equally often. Give each the same `calls` (--calls).")
-    step, census, home = Step(function), Capture(), Path.cwd()
+    step = UserStep(function)
+    first_capture = Capture()
+    start_directory = Path.cwd()
     with ExitStack() as exits:
         exits.enter_context(step.handling_ctrl_c())
         tell("Warming up")
-        call_s = _warmed_up_s(step)
-        simulated = SimPlayer() if named is not None and named.simulated else None
-        watch(step, model, simulated.charging(census) if simulated else census)
-        player = _player(census, simulated, named, exits)
+        call_s = _warm_up(step)
+        simulated = SimPlayer() if named_device is not None and named_device.simulated else None
+        watch(step, model, simulated.also_costing(first_capture) if simulated else first_capture)
+        player = _choose_player(first_capture, simulated, named_device, exits)
         # The step may have changed the working directory.
-        with chdir(home):
+        with chdir(start_directory):
             path = new_directory(out, name)
-        measuring = Measuring(name, counts, player, home / path, exits, tell)
-        measuring.step(step, calls, call_s)
-        measuring.operators(step, model, census)
+        trials = ProfileTrials(name, counts, player, start_directory / path, exits, tell)
+        trials.measure_step(step, calls, call_s)
+        trials.measure_operators(step, model, first_capture)
     return path
 
 
-def _warmed_up_s(step: Step) -> float:
-    """The shortest of three calls. The first ones compile, tune, and make the optimizer's state."""
-    seconds = []
-    for _ in range(3):
-        began_s, output = time.perf_counter(), step()
+def _has_several_ranks() -> bool:
+    """Whether this process is one of several in a PyTorch process group."""
+    distributed = torch.distributed
+    return bool(distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1)
+
+
+def _warm_up(step: UserStep) -> float:
+    """Call the step a few times, and return the seconds of its shortest call. Refuse one that defers its work."""
+    calls_s = []
+    for _ in range(_WARM_UP_CALLS):
+        began_s = time.perf_counter()
+        output = step()
         if isinstance(output, FunctionType) or inspect.iscoroutine(output) or inspect.isgenerator(output):
             with suppress(AttributeError):
                 output.close()  # type: ignore[union-attr]
@@ -80,32 +89,40 @@ def _warmed_up_s(step: Step) -> float:
         if torch.cuda.is_initialized():
             for ordinal in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
                 torch.cuda.synchronize(ordinal)
-        seconds.append(time.perf_counter() - began_s)
-    return max(min(seconds), 1e-6)
+        calls_s.append(time.perf_counter() - began_s)
+    return max(min(calls_s), 1e-6)
 
 
-def _player(census: Capture, simulated: SimPlayer | None, named: Device | None, exits: ExitStack) -> Player:
-    if not census.devices:
+def _choose_player(
+    first_capture: Capture, simulated: SimPlayer | None, named_device: Device | None, exits: ExitStack
+) -> Player:
+    """Return the player for the device that the step ran on: a CUDA GPU, the CPU or the simulated GPU.
+
+    Raise DeviceError if that is not the one that the user named, or is not one that can be profiled.
+    """
+    if not first_capture.devices:
         raise PowerbenchError(
             "the step ran no PyTorch operator on its own thread. For other work, use `bench` or `measure`."
         )
-    gpus = [each for each in census.devices if each.type != "cpu"]
-    if len(gpus) > 1 or any(each.type != "cuda" or torch.version.hip for each in gpus):
+    gpus = [device for device in first_capture.devices if device.type != "cpu"]
+    if len(gpus) > 1 or any(gpu.type != "cuda" or torch.version.hip for gpu in gpus):
         raise DeviceError(
             f"the step runs on {listing(sorted(map(str, gpus)))}, and a profile is of one NVIDIA GPU or of the CPU. "
             "Use `measure` for the step as a whole."
         )
-    if gpus and named is not None and (named.simulated or named.kind == "cpu"):
-        raise DeviceError(f"the step runs on {gpus[0]}, and not on {named.name}. Name no device.")
+    if gpus and named_device is not None and (named_device.simulated or named_device.kind == "cpu"):
+        raise DeviceError(f"the step runs on {gpus[0]}, and not on {named_device.name}. Name no device.")
     if simulated is not None:
         return simulated
     site = Site(HostClock())
     if gpus:
         exits.enter_context(torch.cuda.device(gpus[0]))
         site = exits.enter_context(closing(Sites())).of([torch.empty(1, device=gpus[0])])
-    elif named is not None and named.kind != "cpu":
-        raise DeviceError(f"the step runs on the CPU, and not on {named.name}. Move its tensors, or name no device.")
-    device = device_of([site], named)
+    elif named_device is not None and named_device.kind != "cpu":
+        raise DeviceError(
+            f"the step runs on the CPU, and not on {named_device.name}. Move its tensors, or name no device."
+        )
+    device = device_of([site], named_device)
     (sensor,) = open_sensors([device], site.clock, None)
     rig = SensedDevice(device, site.backend, site.clock, sensor)
     return CudaPlayer(rig, site, gpus[0]) if gpus else Player(rig, site, torch.device("cpu"))

@@ -1,59 +1,94 @@
-"""A profile's keys in --json, which are also its data frames."""
+"""Gives a profile as its keys in --json, which are also its data frames."""
 
 from typing import Any
 
 from powerbench.core.counts import unit_columns
 from powerbench.core.formats import printable
-from powerbench.profiler.breakdown import Amount, Breakdown, with_parents
+from powerbench.profiler.breakdown import Amount, Breakdown, ModuleCalls, with_parents
 
 Row = dict[str, Any]
-_TOTALS = ("step_energy_j", "step_energy_ci_j", "step_time_s", "step_calls", "step_flags")
-_TOTALS_LEFT = ("waiting_j", "waiting_s", "unexplained_j", "unexplained_ci_j", "unexplained_share")
+_TOTAL_KEYS = (
+    "step_energy_j",
+    "step_energy_ci_j",
+    "step_time_s",
+    "step_calls",
+    "step_flags",
+    "waiting_j",
+    "waiting_s",
+    "unexplained_j",
+    "unexplained_ci_j",
+    "unexplained_share",
+)
+"""These are None in a profile that was stopped."""
 
 
-def document(found: Breakdown | None) -> dict[str, Any]:
-    if found is None:
-        return dict.fromkeys(_TOTALS + _TOTALS_LEFT) | {"operators": [], "shapes": [], "modules": []}
-    step, waiting, left = found.step, found.waiting, found.unexplained
-    totals = (step.energy_j, step.energy_ci_j, step.time_s, found.step_calls, step.flags, waiting.energy_j)
-    totals_left = (waiting.time_s, left.energy_j, left.energy_ci_j, found.row(left)["share"])
-    tables = {"operators": operators(found), "shapes": shapes(found), "modules": modules(found)}
-    work = {"per": found.unit, **unit_columns(found.costs(step).values())}
-    return work | dict(zip(_TOTALS + _TOTALS_LEFT, (*totals, *totals_left), strict=True)) | tables
+def document(breakdown: Breakdown | None) -> dict[str, Any]:
+    """Return a profile's keys of --json: the step's totals and three tables. With no breakdown they are all empty."""
+    if breakdown is None:
+        return dict.fromkeys(_TOTAL_KEYS) | {"operators": [], "shapes": [], "modules": []}
+    return {
+        "per": breakdown.unit,
+        **unit_columns(breakdown.costs(breakdown.step).values()),
+        "step_energy_j": breakdown.step.energy_j,
+        "step_energy_ci_j": breakdown.step.energy_ci_j,
+        "step_time_s": breakdown.step.time_s,
+        "step_calls": breakdown.step_calls,
+        "step_flags": breakdown.step.flags,
+        "waiting_j": breakdown.waiting.energy_j,
+        "waiting_s": breakdown.waiting.time_s,
+        "unexplained_j": breakdown.unexplained.energy_j,
+        "unexplained_ci_j": breakdown.unexplained.energy_ci_j,
+        "unexplained_share": breakdown.row(breakdown.unexplained)["share"],
+        "operators": _operator_rows(breakdown),
+        "shapes": _shape_rows(breakdown),
+        "modules": _module_rows(breakdown),
+    }
 
 
-def operators(found: Breakdown) -> list[Row]:
-    totals = found.by(lambda x: [(printable(x.shape.operator), x.shape.phase, x.shape.kind)])
-    return _with_rest(found, ("name", "phase", "kind"), [(*key, found.row(each)) for key, each in totals.items()])
+def _operator_key(piece: ModuleCalls) -> tuple[str, str, str]:
+    """Return the name, phase and kind of the operator that some calls are of."""
+    return printable(piece.shape.operator), piece.shape.phase, piece.shape.kind
 
 
-def shapes(found: Breakdown) -> list[Row]:
-    totals = found.by(lambda x: [(printable(x.shape.operator), x.shape.phase, x.shape.kind, printable(x.shape.shape))])
-    rows = [(*key, found.row(each)) for key, each in totals.items()]
-    return _with_rest(found, ("name", "phase", "kind", "shape"), rows)
+def _operator_rows(breakdown: Breakdown) -> list[Row]:
+    """Return the table of a step's time and energy by operator and phase, the costliest first."""
+    totals = breakdown.totals_by(lambda piece: [_operator_key(piece)])
+    rows = {key: breakdown.row(amount) for key, amount in totals.items()}
+    return _finished_table(breakdown, ("name", "phase", "kind"), rows)
 
 
-def modules(found: Breakdown) -> list[Row]:
-    """A module's figures are of its own operators. `total_energy_j` has those of the modules inside it too."""
-    own = found.by(lambda x: [(x.module, x.shape.phase)])
-    whole = found.by(lambda x: [(name, x.shape.phase) for name in with_parents(x.module)])
-    rows = []
-    for key, total in whole.items():
-        row = found.row(own[key]) if key in own else _empty(found)
-        rows.append((*key, row | {"total_time_s": total.time_s, "total_energy_j": total.energy_j}))
-    return _with_rest(found, ("name", "phase"), rows, with_totals=True)
+def _shape_rows(breakdown: Breakdown) -> list[Row]:
+    """Return the table of a step's time and energy by operator, phase and shape, the costliest first."""
+    totals = breakdown.totals_by(lambda piece: [(*_operator_key(piece), printable(piece.shape.shape))])
+    rows = {key: breakdown.row(amount) for key, amount in totals.items()}
+    return _finished_table(breakdown, ("name", "phase", "kind", "shape"), rows)
 
 
-def _empty(found: Breakdown) -> Row:
-    """The row of a module that only calls others."""
-    zero = None if found.step.energy_j is None else 0.0
-    return found.row(Amount(calls=0, time_s=0.0, energy_j=zero))
+def _module_rows(breakdown: Breakdown) -> list[Row]:
+    """Return the table of a step's time and energy by module and phase, the costliest first.
+
+    A module's values are of its own operators. The `total_` columns have those of the modules inside it too.
+    """
+    exclusive = breakdown.totals_by(lambda piece: [(piece.module, piece.shape.phase)])
+    inclusive = breakdown.totals_by(lambda piece: [(name, piece.shape.phase) for name in with_parents(piece.module)])
+    no_operators = Amount(calls=0, time_s=0.0, energy_j=None if breakdown.step.energy_j is None else 0.0)
+    rows = {
+        key: breakdown.row(exclusive.get(key, no_operators)) | _total_columns(total) for key, total in inclusive.items()
+    }
+    return _finished_table(breakdown, ("name", "phase"), rows, with_totals=True)
 
 
-def _with_rest(found: Breakdown, keys: tuple[str, ...], rows: list[Any], with_totals: bool = False) -> list[Row]:
-    """The costliest first."""
-    named = [dict(zip(keys, names, strict=True)) | row for *names, row in rows]
-    for name, each in found.rest.items():
-        totals = {"total_time_s": each.time_s, "total_energy_j": each.energy_j} if with_totals else {}
-        named.append(dict.fromkeys(keys) | {"name": name} | found.row(each) | totals)
-    return sorted(named, key=lambda row: (-(row["energy_j"] or 0.0), -(row["time_s"] or 0.0)))
+def _total_columns(total: Amount) -> Row:
+    """Return the columns that hold a module's time and energy together with those of the modules inside it."""
+    return {"total_time_s": total.time_s, "total_energy_j": total.energy_j}
+
+
+def _finished_table(
+    breakdown: Breakdown, key_columns: tuple[str, ...], rows: dict[Any, Row], with_totals: bool = False
+) -> list[Row]:
+    """Put each row's key into its first columns, add the rows for waiting and the power limit, and sort by cost."""
+    table = [dict(zip(key_columns, key, strict=True)) | row for key, row in rows.items()]
+    for name, amount in breakdown.other_rows.items():
+        totals = _total_columns(amount) if with_totals else {}
+        table.append(dict.fromkeys(key_columns) | {"name": name} | breakdown.row(amount) | totals)
+    return sorted(table, key=lambda row: (-(row["energy_j"] or 0.0), -(row["time_s"] or 0.0)))

@@ -1,4 +1,4 @@
-"""A profile as tables and sentences."""
+"""Writes a profile as tables and sentences."""
 
 from collections.abc import Sequence
 
@@ -6,114 +6,168 @@ from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, listing, quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, Amount, Breakdown, with_parents
 from powerbench.profiler.cell import PHASES
-from powerbench.profiler.folding import folded
+from powerbench.profiler.folding import folded_names
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
 from powerbench.results.summary import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
-_MOST_ROWS, _NOTABLE, _CLOCKS_DIFFER = 15, 0.1, 0.02
+_MOST_ROWS = 15
+_MOST_SHAPE_ROWS = 10
+_LEAST_SHARE_SHOWN = 0.005
+"""A smaller share would be written as 0%."""
+_NOTABLE_SHARE = 0.1
+"""Copies and element-wise work, or the optimizer, get advice if they take more than this share of the step."""
+_NOTABLE_WAITING_SHARE = 0.05
+_NOTABLE_CLOCK_DIFFERENCE = 0.02
 
 
-def summary(found: Breakdown) -> Summary:
-    operators = found.by(lambda x: [(x.shape.operator, x.shape.phase)])
-    shapes = found.by(lambda x: [(f"{x.shape.operator} {x.shape.shape}", x.shape.phase)])
-    rows = [_row(found, *key, each) for key, each in list(operators.items())[:_MOST_ROWS]]
-    if rest := set(list(operators)[_MOST_ROWS:]):
-        others = found.total([x for x in found.pieces if (x.shape.operator, x.shape.phase) in rest])
-        rows.append(_row(found, f"{len(rest)} more", "", others))
-    closing = (*found.rest.items(), (UNEXPLAINED, found.unexplained), ("the step, as it ran", found.step))
-    rows += [_row(found, name, "", each) for name, each in closing]
-    by_shape = [_row(found, *key, each) for key, each in list(shapes.items())[: _MOST_ROWS * 2 // 3]]
-    figures = ("calls", "time", "power", "energy", f"energy/{found.unit}", "share", "pooled", "flags")
+def summary(breakdown: Breakdown) -> Summary:
+    """Sum up a profile: its findings, its tables of operators, shapes and modules, and how it was measured."""
+    columns = ("phase", "calls", "time", "power", "energy", f"energy/{breakdown.unit}", "share", "pooled", "flags")
+    operators = text.Table(("operator", *columns), _operator_rows(breakdown), left=(0, 1, 9))
+    shapes = text.Table(("costliest shapes", *columns), _shape_rows(breakdown), left=(0, 1, 9))
     sections = [
-        Section("Operators", "", text.Table(("operator", "phase", *figures), rows, (0, 1, 9))),
-        Section("Costliest shapes", "", text.Table(("costliest shapes", "phase", *figures), by_shape, (0, 1, 9))),
-        Section("Costliest modules", "", _modules(found)),
+        Section("Operators", text="", table=operators),
+        Section("Costliest shapes", text="", table=shapes),
+        Section("Costliest modules", text="", table=_modules_table(breakdown)),
     ]
-    return Summary(_findings(found), sections=sections, controls=[_method(found)])
+    findings = _cost_findings(breakdown) + _share_findings(breakdown) + _caveats(breakdown)
+    return Summary(findings, sections=sections, controls=[_method_note(breakdown)])
 
 
-def _row(found: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[str]:
+def _operator_rows(breakdown: Breakdown) -> list[Sequence[str]]:
+    """Return text rows for the costliest operators, the others together, what belongs to none, and the whole step."""
+    totals = breakdown.totals_by(lambda piece: [(piece.shape.operator, piece.shape.phase)])
+    rows = [_text_row(breakdown, name, phase, amount) for (name, phase), amount in list(totals.items())[:_MOST_ROWS]]
+    unlisted = set(list(totals)[_MOST_ROWS:])
+    if unlisted:
+        pieces = [piece for piece in breakdown.pieces if (piece.shape.operator, piece.shape.phase) in unlisted]
+        rows.append(_text_row(breakdown, f"{len(unlisted)} more", "", breakdown.total(pieces)))
+    last_rows = breakdown.other_rows | {UNEXPLAINED: breakdown.unexplained, "the step, as it ran": breakdown.step}
+    return rows + [_text_row(breakdown, name, "", amount) for name, amount in last_rows.items()]
+
+
+def _shape_rows(breakdown: Breakdown) -> list[Sequence[str]]:
+    """Return text rows for the costliest pairs of an operator and a shape."""
+    totals = breakdown.totals_by(lambda piece: [(f"{piece.shape.operator} {piece.shape.shape}", piece.shape.phase)])
+    costliest = list(totals.items())[:_MOST_SHAPE_ROWS]
+    return [_text_row(breakdown, name, phase, amount) for (name, phase), amount in costliest]
+
+
+def _text_row(breakdown: Breakdown, name: str, phase: str, amount: Amount) -> Sequence[str]:
+    """Write an amount as a row of the table of operators or of shapes: its calls, time, power, energy and share."""
     return (
         shortened(name, 60),
         phase,
         "" if amount.calls is None else f"{amount.calls:,}",
         quantity(amount.time_s if abs(amount.time_s or 0.0) > 1e-12 else None, "s"),
-        quantity(found.row(amount)["power_w"], "W"),
-        _joules(amount),
-        _for_one_unit(found, amount),
-        _percent(found.share(amount)),
-        text.percent(amount.pooled) if amount.pooled >= 0.005 else "",
+        quantity(breakdown.row(amount)["power_w"], "W"),
+        _energy_text(amount),
+        _unit_energy_text(breakdown, amount),
+        _percent(breakdown.share(amount)),
+        text.percent(amount.pooled) if amount.pooled >= _LEAST_SHARE_SHOWN else "",
         text.flag_names(amount.flags),
     )
 
 
-def _modules(found: Breakdown) -> text.Table:
-    shown = folded(found.pieces)
-    totals = found.by(lambda x: with_parents(shown[x.module]))
-    phases = found.by(lambda x: [(name, x.shape.phase) for name in with_parents(shown[x.module])])
+def _modules_table(breakdown: Breakdown) -> text.Table:
+    """Return a table of the costliest modules, each with those inside it, by phase. Like layers share a row."""
+    shown_names = folded_names(breakdown.pieces)
+    totals = breakdown.totals_by(lambda piece: with_parents(shown_names[piece.module]))
+    by_phase = breakdown.totals_by(
+        lambda piece: [(name, piece.shape.phase) for name in with_parents(shown_names[piece.module])]
+    )
 
-    def figure(amount: Amount) -> str:
-        return quantity(amount.time_s, "s") if found.step.energy_j is None else quantity(amount.energy_j, "J")
+    def energy_or_time(amount: Amount) -> str:
+        """Write an amount's energy, or with no sensor its time, with no interval."""
+        return quantity(amount.time_s, "s") if breakdown.step.energy_j is None else quantity(amount.energy_j, "J")
 
     rows = [
         (
             shortened(name, 60),
-            *(figure(phases.get((name, phase), Amount())) for phase in PHASES),
-            figure(each) if each.energy_j is None else _joules(each),
-            _for_one_unit(found, each),
-            _percent(found.share(each)),
-            text.flag_names(each.flags),
+            *(energy_or_time(by_phase.get((name, phase), Amount())) for phase in PHASES),
+            energy_or_time(total) if total.energy_j is None else _energy_text(total),
+            _unit_energy_text(breakdown, total),
+            _percent(breakdown.share(total)),
+            text.flag_names(total.flags),
         )
-        for name, each in list(totals.items())[:_MOST_ROWS]
+        for name, total in list(totals.items())[:_MOST_ROWS]
     ]
-    header = ("costliest modules, with those inside", *PHASES, "in all", f"energy/{found.unit}", "share", "flags")
-    return text.Table(header, rows, (0, 7))
+    header = ("costliest modules, with those inside", *PHASES, "in all", f"energy/{breakdown.unit}", "share", "flags")
+    return text.Table(header, rows, left=(0, 7))
 
 
-def _findings(found: Breakdown) -> list[str]:
-    step, left = found.step, found.share(found.unexplained)
-    cost = quantity(step.time_s, "s") + ("" if step.energy_j is None else f" and {_joules(step)}")
-    said = [f"One step takes {cost}, in {found.operators.calls:,} operators."]
-    if found.unit is not None:
-        said.insert(0, f"One step does {found.costs(step)[found.unit].describe()}.")
-    verdict = " That is too far off to trust the rows." if found.is_unexplained else ""
+def _cost_findings(breakdown: Breakdown) -> list[str]:
+    """Say what one step costs, and how closely its parts add up to that."""
+    step = breakdown.step
+    sentences = []
+    if breakdown.unit is not None:
+        sentences.append(f"One step does {breakdown.costs(step)[breakdown.unit].describe()}.")
+    cost = quantity(step.time_s, "s") + ("" if step.energy_j is None else f" and {_energy_text(step)}")
+    sentences.append(f"One step takes {cost}, in {breakdown.operators.calls:,} operators.")
+    warning = " That is too far off to trust the rows." if breakdown.is_unexplained else ""
+    unexplained_share = breakdown.share(breakdown.unexplained)
     if step.energy_j is None:
         # Waiting is whatever time is left, so with it the parts would always sum to the step.
-        said.append(f"The operators' replays take {_percent(found.share(found.operators))} of that time.{verdict}")
-    elif left is not None:
-        said.append(f"The parts sum to {1 - left:.1%} of its energy.{verdict}")
-    kinds = {kind: found.share(each) for kind, each in found.by(lambda x: [x.shape.kind]).items()}
-    if known := [f"{kind} {share:.0%}" for kind, share in kinds.items() if share and share >= 0.005]:
-        said.append(f"By kind: {listing(known, 9)}.")
-    if (moving := sum(kinds.get(kind) or 0.0 for kind in (COPY, ELEMENTWISE))) > _NOTABLE:
-        said.append(f"Copies and element-wise work take {moving:.0%}. torch.compile or fused operators cut that.")
-    update = found.total([x for x in found.pieces if x.shape.phase == "optimizer"])
-    is_fused = any("_fused_" in x.shape.operator for x in found.pieces if x.shape.phase == "optimizer")
-    if (share := found.share(update) or 0.0) > _NOTABLE and not is_fused:
-        said.append(f"The optimizer takes {share:.0%}. Try it with fused=True.")
-    if (share := found.share(found.waiting) or 0.0) > _NOTABLE / 2:
-        said.append(
-            f"Waiting for the host between operators takes {share:.0%}. A larger batch, torch.compile or a CUDA "
-            "graph cuts that."
-        )
-    for reason in dict.fromkeys(each.not_replayed for each in found.not_replayed):
-        names = listing(dict.fromkeys(each.operator for each in found.not_replayed if each.not_replayed == reason), 4)
-        said.append(f"Not replayed: {names} ({reason}). That work, and any waiting, is in what is unexplained.")
-    if found.step_mhz and found.replay_mhz and abs(found.step_mhz / found.replay_mhz - 1) > _CLOCKS_DIFFER:
-        why = ", at its power limit" if Flag.POWER_CAPPED in step.flags else ""
-        said.append(
-            f"The step ran at {found.step_mhz:.0f} MHz{why}, and the replays at {found.replay_mhz:.0f} MHz. An "
-            "operator costs less at a lower clock"
-            + (f": the row {POWER_LIMIT} has the difference." if POWER_LIMIT in found.rest else ".")
-        )
-    return said
+        replayed = _percent(breakdown.share(breakdown.operators))
+        sentences.append(f"The operators' replays take {replayed} of that time.{warning}")
+    elif unexplained_share is not None:
+        sentences.append(f"The parts sum to {1 - unexplained_share:.1%} of its energy.{warning}")
+    return sentences
 
 
-def _method(found: Breakdown) -> str:
-    called = f"The step was called {found.step_calls:,} times. " if found.step_calls else ""
-    if found.step.energy_j is None:
+def _share_findings(breakdown: Breakdown) -> list[str]:
+    """Say how the step splits by kind of operator, with advice where copies, the optimizer or waiting take much."""
+    sentences = []
+    by_kind = breakdown.totals_by(lambda piece: [piece.shape.kind])
+    shares = {kind: breakdown.share(amount) or 0.0 for kind, amount in by_kind.items()}
+    if listed := [f"{kind} {share:.0%}" for kind, share in shares.items() if share >= _LEAST_SHARE_SHOWN]:
+        sentences.append(f"By kind: {listing(listed, most=9)}.")
+
+    memory_share = shares.get(COPY, 0.0) + shares.get(ELEMENTWISE, 0.0)
+    if memory_share > _NOTABLE_SHARE:
+        sentences.append(
+            f"Copies and element-wise work take {memory_share:.0%}. torch.compile or fused operators cut that."
+        )
+
+    optimizer_pieces = [piece for piece in breakdown.pieces if piece.shape.phase == "optimizer"]
+    optimizer_share = breakdown.share(breakdown.total(optimizer_pieces)) or 0.0
+    is_fused = any("_fused_" in piece.shape.operator for piece in optimizer_pieces)
+    if optimizer_share > _NOTABLE_SHARE and not is_fused:
+        sentences.append(f"The optimizer takes {optimizer_share:.0%}. Try it with fused=True.")
+
+    waiting_share = breakdown.share(breakdown.waiting) or 0.0
+    if waiting_share > _NOTABLE_WAITING_SHARE:
+        sentences.append(
+            f"Waiting for the host between operators takes {waiting_share:.0%}. A larger batch, torch.compile or a "
+            "CUDA graph cuts that."
+        )
+    return sentences
+
+
+def _caveats(breakdown: Breakdown) -> list[str]:
+    """Say which operators were not replayed and why, and whether the step ran at another clock than the replays."""
+    sentences = []
+    for reason in dict.fromkeys(shape.not_replayed for shape in breakdown.not_replayed):
+        operators = dict.fromkeys(shape.operator for shape in breakdown.not_replayed if shape.not_replayed == reason)
+        names = listing(operators, most=4)
+        sentences.append(f"Not replayed: {names} ({reason}). That work, and any waiting, is in what is unexplained.")
+    step_mhz, replay_mhz = breakdown.step_mhz, breakdown.replay_mhz
+    if step_mhz and replay_mhz and abs(step_mhz / replay_mhz - 1) > _NOTABLE_CLOCK_DIFFERENCE:
+        cause = ", at its power limit" if Flag.POWER_CAPPED in breakdown.step.flags else ""
+        ending = f": the row {POWER_LIMIT} has the difference." if POWER_LIMIT in breakdown.other_rows else "."
+        sentences.append(
+            f"The step ran at {step_mhz:.0f} MHz{cause}, and the replays at {replay_mhz:.0f} MHz. An "
+            f"operator costs less at a lower clock{ending}"
+        )
+    return sentences
+
+
+def _method_note(breakdown: Breakdown) -> str:
+    """Write the paragraph that says how a profile was measured, and what its intervals leave out."""
+    called = f"The step was called {breakdown.step_calls:,} times. " if breakdown.step_calls else ""
+    if breakdown.step.energy_j is None:
         return f"{called}Operators were replayed on copies of their inputs. With no energy, shares are of time."
     return (
         f"{called}Operators were replayed on copies of their inputs. Waiting is the time that they leave, at idle "
@@ -122,13 +176,16 @@ def _method(found: Breakdown) -> str:
     )
 
 
-def _joules(amount: Amount) -> str:
+def _energy_text(amount: Amount) -> str:
+    """Write an amount's joules, with their interval."""
     return quantity(amount.energy_j, "J", half_width(amount.energy_ci_j))
 
 
-def _for_one_unit(found: Breakdown, amount: Amount) -> str:
-    return "" if found.unit is None else found.costs(amount)[found.unit].energy_text()
+def _unit_energy_text(breakdown: Breakdown, amount: Amount) -> str:
+    """Write an amount's joules for one unit of the step's work, or nothing if the step counts none."""
+    return "" if breakdown.unit is None else breakdown.costs(amount)[breakdown.unit].energy_text()
 
 
 def _percent(share: float | None) -> str:
+    """Write a share as a percentage with one decimal, or `-` if it is unknown."""
     return "-" if share is None else f"{share:z.1%}"

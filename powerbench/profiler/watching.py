@@ -14,10 +14,10 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.profiler.cell import Phase
 from powerbench.profiler.kinds import COMPILED, OTHER
-from powerbench.profiler.operators import OUTSIDE_EFFECTS, Operator, only_views, operator_of, tensors_in
-from powerbench.profiler.places import Places
+from powerbench.profiler.operators import OUTSIDE_EFFECTS, Operator, operator_of, returned_only_views, tensors_in
+from powerbench.profiler.places import ModuleTracker
 
-_UNSEEN = "PyTorch does not dispatch it"
+_NOT_DISPATCHED = "PyTorch does not dispatch it"
 
 
 @dataclass
@@ -32,23 +32,31 @@ class Call:
 
     @property
     def inputs(self) -> list[Any]:
+        """All the tensors among the call's arguments."""
         return tensors_in(self.args, self.kwargs)
 
 
 class Observer(Protocol):
+    """Something that is shown each of a step's operator calls, and then its output."""
+
     def __call__(self, call: Call) -> Callable[[Operator, object], None]:
-        """Given a call while its inputs are intact. What it returns is given the operator and output, once known."""
+        """Take a call while its inputs are intact, and return a function that takes its operator and its output."""
         ...
 
 
 def watch(step: Callable[[], object], model: object, observer: Observer) -> None:
-    """Calls the step once. If the observer fails, the step still runs to its end, and the error is raised then."""
-    watcher = _Watcher(Places(model), observer)
+    """Call the step once, and show each of its operators to the observer.
+
+    If the observer fails, the step still runs to its end, and the error is raised then.
+    """
+    watcher = _Watcher(ModuleTracker(model), observer)
     # Autograd numbers its nodes by thread, and would run a GPU's backward pass on another.
     with ExitStack() as exits, torch.autograd.set_multithreading_enabled(False):
-        for module, owner, method, operator in _REGIONS:
-            if (found := getattr(sys.modules.get(module), owner, None)) is not None:
-                exits.enter_context(patch.object(found, method, watcher.region(getattr(found, method), operator)))
+        for module, class_name, method, describe in _UNDISPATCHED_METHODS:
+            owner = getattr(sys.modules.get(module), class_name, None)
+            if owner is not None:
+                watched = watcher.as_operator(getattr(owner, method), describe)
+                exits.enter_context(patch.object(owner, method, watched))
         with watcher:
             step()
     if watcher.error is not None:
@@ -56,59 +64,79 @@ def watch(step: Callable[[], object], model: object, observer: Observer) -> None
 
 
 class _Watcher(TorchDispatchMode):  # type: ignore[misc]
+    """A PyTorch dispatch mode that shows each operator, with its module and phase, to an observer."""
+
     supports_higher_order_operators = True
 
-    def __init__(self, places: Places, observer: Observer) -> None:
+    def __init__(self, tracker: ModuleTracker, observer: Observer) -> None:
         super().__init__()
-        self._places, self._observer = places, observer
-        self._is_inside = self._saw_effects = False
+        self._tracker = tracker
+        self._observer = observer
+        self._is_inside = False
+        """Whether an operator is running, of which any further one is then a part."""
+        self._saw_effects = False
+        """Whether a part of the running operator had effects outside its tensors."""
         self.error: PowerbenchError | None = None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Compiled code would otherwise run uncompiled while it is watched."""
+        """Tell PyTorch to keep compiled code compiled while it is watched. It would otherwise run uncompiled."""
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(each is not torch.Tensor for each in types):
+        """Run an operator that PyTorch dispatches, and show it to the observer."""
+        if any(tensor_type is not torch.Tensor for tensor_type in types):
             # A subclass turns its operators into those of plain tensors, which come back here.
             return NotImplemented
         kwargs = kwargs or {}
-        return self._run(lambda: operator_of(function), lambda: function(*args, **kwargs), args, kwargs)
+        return self._run_observed(lambda: operator_of(function), lambda: function(*args, **kwargs), args, kwargs)
 
-    def region(self, method: Callable[..., Any], operator: Callable[[Any], Operator]) -> Callable[..., Any]:
-        """A method that launches kernels of its own, as one that counts as an operator."""
+    def as_operator(self, method: Callable[..., Any], describe: Callable[[Any], Operator]) -> Callable[..., Any]:
+        """Wrap a method that launches kernels of its own, so that each call of it is watched as one operator."""
 
         def watched(owner: object, *args: Any, **kwargs: Any) -> Any:
-            return self._run(lambda: operator(owner), lambda: method(owner, *args, **kwargs), args, kwargs)
+            """Call the wrapped method, and show that call to the observer."""
+            return self._run_observed(lambda: describe(owner), lambda: method(owner, *args, **kwargs), args, kwargs)
 
         return watched
 
-    def _run(self, described: Callable[[], Operator], run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
-        call = finish = None
-        was_inside, self._is_inside = self._is_inside, True
+    def _run_observed(self, describe: Callable[[], Operator], run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        """Run one operator and return its output. Show it to the observer, unless it is nested or does no work."""
+        call = None
+        note_output = None
+        was_inside = self._is_inside
+        self._is_inside = True
         try:
-            with self._guarded():
-                operator = described()
+            with self._deferring_errors():
+                operator = describe()
                 if was_inside:
                     self._saw_effects |= operator.does_work and operator.not_replayed == OUTSIDE_EFFECTS
                 else:
-                    place, self._saw_effects = self._places.here(), False
-                    call = Call(operator, args, kwargs, *place) if operator.does_work else None
-                    finish = self._observer(call) if call and operator.writes else None
+                    module, phase = self._tracker.current_module_and_phase()
+                    self._saw_effects = False
+                    if operator.does_work:
+                        call = Call(operator, args, kwargs, module, phase)
+                        if operator.writes:
+                            # The observer must see the inputs before they are overwritten.
+                            note_output = self._observer(call)
             output = run()
-            with self._guarded():
-                if call and not finish and (operator.not_replayed or not only_views(call.inputs, output)):
-                    finish = self._observer(call)
-                if finish:
-                    finish(replace(operator, not_replayed=OUTSIDE_EFFECTS) if self._saw_effects else operator, output)
+            with self._deferring_errors():
+                if call and not note_output and (operator.not_replayed or not returned_only_views(call.inputs, output)):
+                    note_output = self._observer(call)
+                if note_output:
+                    if self._saw_effects:
+                        operator = replace(operator, not_replayed=OUTSIDE_EFFECTS)
+                    note_output(operator, output)
             return output
         finally:
             self._is_inside = was_inside
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """A step that stopped halfway would leave some parameters updated, and others not."""
+    def _deferring_errors(self) -> Iterator[None]:
+        """Keep the first error that the block raises in `error`, and let the step go on.
+
+        A step that stopped halfway would leave some parameters updated, and others not.
+        """
         try:
             yield
         except Exception as error:
@@ -117,23 +145,30 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
                 self.error.__cause__ = error
 
 
-def _compiled(graph: Any) -> Operator:
-    """A graph of Inductor's. It empties the list that it is given, and may reuse the inputs' memory."""
+def _compiled_operator(graph: Any) -> Operator:
+    """Describe a graph that Inductor compiled as one operator.
+
+    Such a graph empties the list that it is given, and may reuse the inputs' memory.
+    """
     name = f"compiled region {str(getattr(graph, 'cache_key', ''))[:6]}".strip()
     reason = "it replays CUDA graphs of its own" if getattr(graph, "cudagraph_info", None) else None
     return Operator(name, COMPILED, lambda inputs: graph(list(inputs)), writes=True, not_replayed=reason)
 
 
-def _triton(kernel: Any) -> Operator:
-    return Operator(printable(f"triton.{getattr(kernel, '__name__', 'kernel')}"), OTHER, kernel, not_replayed=_UNSEEN)
+def _triton_operator(kernel: Any) -> Operator:
+    """Describe a Triton kernel that the user launches directly, as an operator that is not replayed."""
+    name = printable(f"triton.{getattr(kernel, '__name__', 'kernel')}")
+    return Operator(name, OTHER, kernel, not_replayed=_NOT_DISPATCHED)
 
 
-def _cuda_graph(graph: Any) -> Operator:
-    return Operator("CUDA graph", OTHER, graph.replay, not_replayed=_UNSEEN)
+def _cuda_graph_operator(graph: Any) -> Operator:
+    """Describe a CUDA graph of the user's, as an operator that is not replayed."""
+    return Operator("CUDA graph", OTHER, graph.replay, not_replayed=_NOT_DISPATCHED)
 
 
-_REGIONS = (
-    ("torch._inductor.output_code", "CompiledFxGraph", "__call__", _compiled),
-    ("triton.runtime.jit", "JITFunction", "run", _triton),
-    ("torch.cuda.graphs", "CUDAGraph", "replay", _cuda_graph),
+_UNDISPATCHED_METHODS = (
+    ("torch._inductor.output_code", "CompiledFxGraph", "__call__", _compiled_operator),
+    ("triton.runtime.jit", "JITFunction", "run", _triton_operator),
+    ("torch.cuda.graphs", "CUDAGraph", "replay", _cuda_graph_operator),
 )
+"""Methods that launch kernels which PyTorch does not dispatch: module, class, method, and what describes it."""

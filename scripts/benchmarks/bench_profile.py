@@ -32,7 +32,7 @@ from torch.utils._pytree import tree_map_only
 
 import powerbench
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
-from powerbench.profiler.simulated import Cost, charge
+from powerbench.profiler.simulated import SimCost, charge
 from powerbench.profiler.watching import Call, watch
 from powerbench.store.reader import open_run
 
@@ -52,7 +52,7 @@ class Kept(NamedTuple):
 
     kind: str
     call: partial[object]
-    cost: Cost | None
+    cost: SimCost | None
     output: object = None
 
 
@@ -155,7 +155,7 @@ def kept_calls(step: Step, device: str) -> list[Kept]:
             is_moved = operator.kind == "copy" and len({each.device for each in tensors}) > 1
             waits = operator.name in WAITING_OPERATORS
             if any(x.device.type == device for x in tensors) and not (is_moved or waits or operator.not_replayed):
-                replayed = partial(operator.twin or operator.function, *call.args, **call.kwargs)
+                replayed = partial(operator.out_of_place or operator.function, *call.args, **call.kwargs)
                 kept.append(Kept(operator.kind, replayed, cost(output), output))
 
         return finish
@@ -218,7 +218,7 @@ def reference(kept: list[Kept], pauses: Any, options: argparse.Namespace, out: P
     """One row for each kind in `pauses`, and one for the whole replay."""
     pause = Kept("", partial(torch.cuda._sleep, PAUSE_CYCLES), None)
     if options.device:
-        pause = Kept("", partial(int), Cost(PAUSE_S, 0.0))
+        pause = Kept("", partial(int), SimCost(PAUSE_S, 0.0))
     variants = {WHOLE: replay_of(kept, options.chained)}
     for name, count in pauses.items():
         left_out = [(each.kind if each.kind in pauses else SMALL) == name for each in kept]
@@ -226,7 +226,7 @@ def reference(kept: list[Kept], pauses: Any, options: argparse.Namespace, out: P
     # A tensor shows `bench` the device.
     anchor = torch.zeros(1, device="cpu" if options.device else "cuda")
     variants[PAUSES] = replay_of(
-        [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and Cost(0.0, 0.0))]
+        [*[pause] * PAUSES_ALONE, Kept("", partial(torch.add, anchor, 1), pause.cost and SimCost(0.0, 0.0))]
     )
     max_s = options.reference_s / REFERENCES
     run = powerbench.bench(variants, device=options.device, out=out, graph=True, precision=1e-4, max_s=max_s)

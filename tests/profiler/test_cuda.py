@@ -46,7 +46,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     for module in ("profiler.players", "usercode.jobs"):
         monkeypatch.setattr(f"powerbench.{module}.captured", captured)
     player = CudaPlayer(replace(sim_rig(gpu), backend="cuda"), sites.Sites().of([]), torch.device("cpu"))
-    monkeypatch.setattr("powerbench.profiler.profiling._player", lambda *_: player)
+    monkeypatch.setattr("powerbench.profiler.profiling._choose_player", lambda *_: player)
     a, b, c = map(torch.ones, (1, 2, 3))
     profile = powerbench.profile(lambda: (kernel(a, 500, False), kernel(b, 100, False), kernel(c, 300, True)), calls=25)
     rows = profile.shapes.fillna({"shape": ""}).set_index("shape")

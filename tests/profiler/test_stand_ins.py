@@ -5,13 +5,13 @@ import pytest
 
 pytest.importorskip("torch")
 
-from powerbench.profiler.capture import Group
+from powerbench.profiler.capture import CallGroup
 from powerbench.profiler.stand_ins import stand_ins
 
 
 def group(name, kind, calls, time_s, needs_bytes):
     operator = SimpleNamespace(name=name, kind=kind, writes=False)
-    return Group(operator, "", "forward", 0, 1e9, needs_bytes // 2, modules=Counter({"": calls}), time_s=time_s)
+    return CallGroup(operator, "", "forward", 0, 1e9, needs_bytes // 2, modules=Counter({"": calls}), time_s=time_s)
 
 
 STEP = [

@@ -77,11 +77,11 @@ def test_inputs_that_fit_nowhere_are_not_replayed(monkeypatch):
 
 
 def test_a_copy_keeps_values_strides_and_shared_memory():
-    from powerbench.profiler.copies import Copy, copied_bytes
+    from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
 
     whole = torch.randn(1000, 100)
     views = [whole[501:510:2, 3:].T, whole[505].expand(4, -1), whole[503].view(torch.int16), torch.empty(0, 2)]
-    copies = Copy(views, on_host=True).loaded(fresh=True)
+    copies = ArgumentsCopy(views, on_host=True).loaded(fresh=True)
     for view, copy in zip(views, copies, strict=True):
         assert (copy.equal(view), copy.stride(), copy.data_ptr() % 64) == (True, view.stride(), view.data_ptr() % 64)
     copies[0].zero_()

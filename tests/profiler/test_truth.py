@@ -172,7 +172,7 @@ def test_layers_that_are_alike_are_one_line_of_text():
 @pytest.mark.parametrize(("cache_bytes", "sets"), [(100_000, 4), (2_000_000, 1)])
 def test_inputs_that_had_left_the_cache_are_replayed_in_sets_that_overfill_it(cache_bytes, sets):
     from powerbench.profiler.capture import Capture
-    from powerbench.profiler.replay import Replay, steps_of
+    from powerbench.profiler.replay import GroupReplay, steps_of
     from powerbench.profiler.watching import watch
 
     weights, large = [torch.randn(10_000) for _ in range(2)], torch.randn(100_000)
@@ -184,7 +184,7 @@ def test_inputs_that_had_left_the_cache_are_replayed_in_sets_that_overfill_it(ca
 
     watch(step, None, first := Capture())
     watch(step, None, second := Capture(first, 1e9, 0, cache_bytes))
-    exp, sin, _ = map(Replay, second.groups_on(torch.device("cpu")))
+    exp, sin, _ = map(GroupReplay, second.groups_on(torch.device("cpu")))
     assert [len({args[0].data_ptr() for args, _ in each.arguments}) for each in (exp, sin)] == [2 * sets, 2]
     steps = steps_of([exp, sin])
     assert [[group.operator.name for group, _ in each] for each in steps] == [["aten.exp", "aten.sin"] * 2] * sets
