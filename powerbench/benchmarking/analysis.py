@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from powerbench.benchmarking import columns, text
+from powerbench.benchmarking import columns, precision, text
 from powerbench.benchmarking.cell import BenchCell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
@@ -22,16 +22,16 @@ class BenchAnalysis(Analysis):
     experiments = GemmAnalysis.experiments
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
-        short = columns.short_of_precision(trials)
+        imprecise = precision.short_of_precision(trials)
         for trial in trials:
             yield from ((trial, flag) for flag in cast(BenchCell, trial.cell).flags)
-            if trial.cell in short:
+            if trial.cell in imprecise:
                 yield trial, Flag.PRECISION_NOT_REACHED
 
     def derive(
         self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
     ) -> Derived:
-        return Derived(columns.compared(cells, trials, per))
+        return Derived(columns.with_comparisons(cells, trials, per))
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         return text.summary(cells, result.per)
@@ -43,10 +43,10 @@ class BenchAnalysis(Analysis):
 
         swept = families(runs, self)
         of_patterns = [*sweep_group("patterns", "Input patterns", swept, "op"), *bits_group(swept, "op")]
-        return [figures.sweep_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
+        return [figures.contests_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
 
 
 def _renamed_for_ops(group: Group) -> Group:
-    """Prefix the names of a group and its panels, since a report may have the same figures of GEMMs."""
+    """Prefix the names of a group and its panels, since a report may have the same plots of GEMMs."""
     panels = [replace(panel, name=f"op-{panel.name}") for panel in group.panels]
     return replace(group, name=f"op-{group.name}", panels=panels)

@@ -1,4 +1,4 @@
-"""A cell of the user's own: one variant of a benchmark, at one value of each axis."""
+"""What `bench` stores of the user's ops: a cell for each variant at each value of the axes, and the options."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,10 +14,13 @@ from powerbench.usercode.benchmarks import PATTERN, Value, labelled
 from powerbench.usercode.sweeps import experiment_of
 
 Values = tuple[tuple[str, Value], ...]
+_DEFAULT_BASE_S = 10
+_DEFAULT_S_PER_CELL = 2.5
+"""Without `max_s`, a run may take the base time, and this much more for each cell."""
 
 
 class BenchOptions(Struct, frozen=True, kw_only=True):
-    """What `bench` was asked for, which resuming asks for again."""
+    """The options that `bench` was given. They are stored, so that a resumed run has the same ones."""
 
     precision: float
     max_s: float | None = None
@@ -31,11 +34,14 @@ class BenchOptions(Struct, frozen=True, kw_only=True):
     sha256: str | None = None
     keywords: tuple[str, ...] = ()
 
-    def seconds_for(self, cells: int) -> float:
-        return self.max_s or 10 + 2.5 * cells
+    def time_limit_s(self, cells: int) -> float:
+        """Return how long a run of so many cells may measure: `max_s`, or else a default that grows with the cells."""
+        return self.max_s or _DEFAULT_BASE_S + _DEFAULT_S_PER_CELL * cells
 
 
 class BenchCell(Cell, frozen=True, tag="own"):
+    """One of the user's ops to measure: a variant of a benchmark, at one value of each axis."""
+
     benchmark: str
     variant: str
     values: Values
@@ -57,22 +63,30 @@ class BenchCell(Cell, frozen=True, tag="own"):
 
     @property
     def name(self) -> str:
+        """The benchmark's and the variant's names, as in `matmul/fused`, without the values of the axes."""
         return printable("/".join(filter(None, (self.benchmark, self.variant))))
 
     @property
     def pattern(self) -> str | None:
+        """The pattern of its inputs, or None if its benchmark has no axis of patterns."""
         return next((str(value) for axis, value in self.values if axis == PATTERN), None)
+
+    @property
+    def values_without_pattern(self) -> Values:
+        """The name and value of each of its axes, apart from the pattern of its inputs."""
+        return tuple((axis, value) for axis, value in self.values if axis != PATTERN)
 
     @cached_property
     def kernel(self) -> str:
-        """Its label without its pattern."""
-        return printable(labelled(self.name, (each for each in self.values if each[0] != PATTERN)))
+        """Its label without the pattern of its inputs, which cells that run the same code share."""
+        return printable(labelled(self.name, self.values_without_pattern))
 
     @cached_property
     def traits(self) -> Traits:
+        """What a session and a report must know of this cell: which cells it runs beside, its family and its counts."""
         experiment = self.axes().experiment
         # Cells that are compared with one another have one code, so that they run side by side in each round.
-        code = tuple(each for each in self.values if each[0] != PATTERN), self.options.baseline or self.benchmark
+        code = self.values_without_pattern, self.options.baseline or self.benchmark
         family = experiment and self.kernel
         return Traits(
             code=code,
@@ -84,13 +98,13 @@ class BenchCell(Cell, frozen=True, tag="own"):
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         experiment, parameter = experiment_of(self.pattern or "")
-        own = None if experiment else self.pattern
+        user_pattern = None if experiment else self.pattern
         return Axes(
             workload="own",
             experiment=experiment,
             parameter=parameter,
-            inputs={"a": own, "b": own},
-            inputs_name=own or "",
+            inputs={"a": user_pattern, "b": user_pattern},
+            inputs_name=user_pattern or "",
             op={"kernel": self.kernel},
             op_name=self.kernel,
         )

@@ -17,7 +17,7 @@ from powerbench.usercode import arrays
 from powerbench.usercode.agreement import require_agreement, says_nothing
 from powerbench.usercode.outputs import Output, copy_output, parts_of
 
-Call = Callable[[], object]
+CheckedCall = Callable[[], object]
 """Calls an op as it is measured, waits for the device, and returns the output."""
 _MOST_SAVED = 8
 """Of the arrays that an op holds and that could be its output, so many of the nearest are saved."""
@@ -29,25 +29,28 @@ _Contents = tuple[Any, NDArray[Any]]
 
 @dataclass
 class FirstCall:
-    """What a variant's first call showed."""
+    """What a variant's first call showed: whether its output was right, and which arrays it writes that to."""
 
     error: WrongResultError | None = None
+    """How its output disagreed with the baseline's, if it did."""
     blank_outputs: list[_Contents] = field(default_factory=list)
     """The arrays that the op keeps and returns, each with values that hold no answer yet."""
     shares_output: bool = False
+    """Whether it returns an array that the baseline returned too."""
 
 
 class OutputCheck:
-    """Compares variants with one baseline. `output` is what the baseline's first call returned."""
+    """Compares the outputs of variants with that of one baseline. `output` is what the baseline first returned."""
 
     def __init__(self, baseline: str, output: object, tolerance: float | None) -> None:
-        self._baseline, self._tolerance = baseline, tolerance
+        self._baseline = baseline
+        self._tolerance = tolerance
         self._expected = copy_output(output)
         # While the baseline's output is held, no other op is given that memory with the answer in it.
-        self._held = parts_of(output)
+        self._baseline_output = parts_of(output)
         self._baseline_changes = False
 
-    def save_inputs(self, held: Sequence[Any]) -> list[_Contents]:
+    def save_possible_outputs(self, held: Sequence[Any]) -> list[_Contents]:
         """Copy those of a variant's arrays that could be its output, before its first call writes to them."""
         sizes = {values.size for values in self._expected.values.values()}
         candidates = [array for array in held if arrays.is_writable(array) and arrays.length(array) in sizes]
@@ -57,30 +60,35 @@ class OutputCheck:
                 saved.append((array, arrays.on_host(array)))
         return saved
 
-    def first_call(self, output: object, saved: Sequence[_Contents], new_arrays: Sequence[Any]) -> FirstCall:
-        """Look at a variant's first output. `new_arrays` are those that the op has begun to hold in that call."""
+    def inspect_first_call(self, output: object, saved: Sequence[_Contents], new_arrays: Sequence[Any]) -> FirstCall:
+        """Compare a variant's first output with the baseline's, and find the arrays that it keeps and returns.
+
+        `new_arrays` are those that the op has begun to hold in that call.
+        """
         first = FirstCall(self._disagreement(copy_output(output)))
-        before = {arrays.address(array): (array, values) for array, values in saved}
-        of_baseline, made = (set(map(arrays.address, group)) for group in (self._held, new_arrays))
+        saved_by_address = {arrays.address(array): (array, values) for array, values in saved}
+        baseline_addresses = set(map(arrays.address, self._baseline_output))
+        new_addresses = set(map(arrays.address, new_arrays))
         for part in filter(arrays.is_writable, parts_of(output)):
             address = arrays.address(part)
-            if address in of_baseline:
+            if address in baseline_addresses:
                 first.shares_output = True
-                first.blank_outputs.append((part, _inverted(arrays.on_host(part))))
-            elif address in before:
-                first.blank_outputs.append(before[address])
-            elif address in made:
+                first.blank_outputs.append((part, _with_bits_flipped(arrays.on_host(part))))
+            elif address in saved_by_address:
+                first.blank_outputs.append(saved_by_address[address])
+            elif address in new_addresses:
                 first.blank_outputs.append((part, np.zeros_like(arrays.on_host(part))))
         return first
 
-    def call_baseline_again(self, call: Call) -> None:
-        """Find out whether the baseline, now that it is warm, still gives what it first gave."""
+    def call_baseline_again(self, call: CheckedCall) -> None:
+        """Call the baseline now that it is warm, and note whether it still gives the output that it first gave."""
         self._baseline_changes = self._disagreement(copy_output(call())) is not None
 
-    def check(self, call: Call, first: FirstCall) -> list[str]:
+    def check(self, call: CheckedCall, first: FirstCall) -> list[str]:
         """Check a warm variant, and return what could not be checked. Raise WrongResultError if it is wrong."""
         output = call()
-        actual, fresh = copy_output(output), [arrays.blank_like(part) for part in parts_of(output)]
+        actual = copy_output(output)
+        allocators = [arrays.blank_like(part) for part in parts_of(output)]
         unchecked = [*self._expected.unreadable, *actual.unreadable]
         unchecked += [
             f"{place} (not finite)" for place, values in self._expected.values.items() if says_nothing(values)
@@ -93,20 +101,22 @@ class OutputCheck:
             return [*dict.fromkeys(unchecked), f"calls after the first, since the output of {self._baseline} changes"]
         if error := self._disagreement(actual):
             raise first.error or WrongResultError(f"it is right on its first call, but later {error}")
-        self._check_from_blank(call, first, fresh)
+        self._check_from_blank(call, first, allocators)
         return list(dict.fromkeys(unchecked))
 
-    def _check_from_blank(self, call: Call, first: FirstCall, fresh: Sequence[Callable[[], object]]) -> None:
+    def _check_from_blank(
+        self, call: CheckedCall, first: FirstCall, allocators: Sequence[Callable[[], object]]
+    ) -> None:
         """Raise WrongResultError if the op is right only by an answer that an earlier call left in memory."""
-        now = [(array, arrays.on_host(array)) for array, _ in first.blank_outputs]
+        to_restore = [(array, arrays.on_host(array)) for array, _ in first.blank_outputs]
         try:
             for array, values in first.blank_outputs:
                 arrays.overwrite(array, values)
-            for allocate in fresh:
+            for allocate in allocators:
                 _fill_free_memory(allocate)
             error = self._disagreement(copy_output(call()))
         finally:
-            for array, values in now:
+            for array, values in to_restore:
                 arrays.overwrite(array, values)
         if error and first.shares_output:
             raise WrongResultError(
@@ -117,6 +127,7 @@ class OutputCheck:
             raise WrongResultError(f"it does not write all of its output: with no earlier answer in memory, {error}")
 
     def _disagreement(self, actual: Output) -> WrongResultError | None:
+        """Return an error that says how an output differs from the baseline's, or None if the two agree."""
         try:
             require_agreement(self._expected, actual, self._tolerance, self._baseline)
         except WrongResultError as error:
@@ -132,7 +143,8 @@ def _fill_free_memory(allocate: Callable[[], object]) -> None:
             blocks.append(allocate())
 
 
-def _inverted(values: NDArray[Any]) -> NDArray[Any]:
-    """Return values that are all wrong: each bit is flipped."""
+def _with_bits_flipped(values: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy of an array with every bit flipped, so that each of its values is wrong."""
     flat = values.flatten()
-    return (~flat if flat.dtype == bool else (~flat.view(np.uint8)).view(flat.dtype)).reshape(values.shape)
+    flipped = ~flat if flat.dtype == bool else (~flat.view(np.uint8)).view(flat.dtype)
+    return flipped.reshape(values.shape)

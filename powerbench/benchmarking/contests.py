@@ -11,14 +11,14 @@ from powerbench.results.records import CellResult
 
 @dataclass(frozen=True)
 class Contest:
-    """The cells of one benchmark on one pattern of input, and the unit of work that all of them count."""
+    """Cells that can be ranked by a unit of work that all count: those of one benchmark on one pattern of input."""
 
     unit: str
     entries: Sequence[CellResult]
 
     @property
     def cells(self) -> list[BenchCell]:
-        """What each entry ran."""
+        """The cell behind each entry's result."""
         return [cast(BenchCell, entry.cell) for entry in self.entries]
 
     @property
@@ -33,16 +33,17 @@ class Contest:
         return max(self.entries, key=lambda entry: self.cost(entry).per_s or 0.0)
 
     def cost(self, entry: CellResult) -> UnitCost:
-        """Return what one unit costs in an entry."""
+        """Return the energy and the rate of one unit of work in an entry."""
         return entry.costs[self.unit]
 
-    def as_cheap(self) -> list[CellResult]:
+    def tied_with_cheapest(self) -> list[CellResult]:
         """Return the other entries whose interval overlaps that of the cheapest."""
         cheapest = self.cheapest
-        if cheapest is None or (lowest_j := self.cost(cheapest).energy_ci_j) is None:
+        cheapest_ci_j = None if cheapest is None else self.cost(cheapest).energy_ci_j
+        if cheapest_ci_j is None:
             return []
         intervals_j = [(entry, self.cost(entry).energy_ci_j) for entry in self.entries if entry is not cheapest]
-        return [entry for entry, interval_j in intervals_j if interval_j and interval_j[0] <= lowest_j[1]]
+        return [entry for entry, interval_j in intervals_j if interval_j and interval_j[0] <= cheapest_ci_j[1]]
 
 
 def contests(results: Sequence[CellResult], wanted_unit: str | None) -> list[Contest]:
@@ -50,11 +51,13 @@ def contests(results: Sequence[CellResult], wanted_unit: str | None) -> list[Con
     cells = {result.cell.label(): result.cell for result in results if isinstance(result.cell, BenchCell)}
     groups: dict[tuple[str, str | None], list[CellResult]] = {}
     for result in results:
-        if isinstance(cell := result.cell, BenchCell) and cell.counts:
-            groups.setdefault((cells.get(cell.first, cell).benchmark, cell.pattern), []).append(result)
-    found = []
+        cell = result.cell
+        if isinstance(cell, BenchCell) and cell.counts:
+            first_variant = cells.get(cell.first, cell)
+            groups.setdefault((first_variant.benchmark, cell.pattern), []).append(result)
+    rankable = []
     for entries in groups.values():
         units = [unit for unit in entries[0].costs if all(unit in entry.costs for entry in entries)]
         if len(entries) > 1 and (unit := chosen_unit(units, wanted_unit)):
-            found.append(Contest(unit, entries))
-    return found
+            rankable.append(Contest(unit, entries))
+    return rankable

@@ -44,24 +44,28 @@ class _PreparedBench(Prepared):
     """A run of `bench`, whose plan has as many rounds as could fit in its time."""
 
     def _measure(self, session: Session, progress: Progress, chores: Chores) -> None:
+        """Have the user's ops take their turns, in rounds, on the session's device."""
         rig = session.keep_open(cast(BenchRig, self.rig))
         Rounds(session, rig.ops, progress).run()
 
     @property
     def footprint(self) -> Footprint:
-        planned, first = super().footprint, cast(BenchCell, self.plan.cells[0])
-        limit_s = first.options.seconds_for(len(self.plan.cells))
+        """The memory and time that the run is expected to take. Its time is no more than its limit."""
+        planned = super().footprint
+        first = cast(BenchCell, self.plan.cells[0])
+        limit_s = first.options.time_limit_s(len(self.plan.cells))
         return dataclasses.replace(planned, expected_s=min(planned.expected_s, limit_s))
 
 
 def checked_options(
     precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool, per: Any
 ) -> BenchOptions:
-    if not _is_between(precision, 1):
+    """Return the options of `bench` as a record. Raise PowerbenchError for one of the wrong type or out of range."""
+    if not _is_positive_below(precision, 1):
         raise PowerbenchError("precision is a share between 0 and 1, such as 0.005")
-    if max_s is not None and not _is_between(max_s, _LONGEST_S):
+    if max_s is not None and not _is_positive_below(max_s, _LONGEST_S):
         raise PowerbenchError(f"max_s is a number of seconds above 0 and below {_LONGEST_S:,.0f}")
-    if not isinstance(check, bool) and check != 0 and not _is_between(check, 1):
+    if not isinstance(check, bool) and check != 0 and not _is_positive_below(check, 1):
         raise PowerbenchError("the check's tolerance is 0, or a share below 1, such as 1e-3")
     return BenchOptions(
         precision=float(precision),
@@ -74,14 +78,14 @@ def checked_options(
     )
 
 
-def benchmarks_of(given: object, counts: object, options: BenchOptions) -> list[Benchmark]:
-    """What a program gave: an op, a dict of them, a benchmark, or a list of benchmarks."""
-    several: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if several and all(isinstance(each, Benchmark) for each in several):
+def benchmarks_of(subject: object, counts: object, options: BenchOptions) -> list[Benchmark]:
+    """Turn what a program gave to `bench` into benchmarks: an op, a dict of ops, a benchmark, or a list of them."""
+    items: list[Any] = list(subject) if isinstance(subject, list | tuple) else [subject]
+    if items and all(isinstance(item, Benchmark) for item in items):
         if counts is not None:
             raise PowerbenchError('a benchmark gives its own counts, as in `return op, {"flops": 2e9}`')
-        return several
-    if isinstance(given, list | tuple | str | Path):
+        return items
+    if isinstance(subject, list | tuple | str | Path):
         raise PowerbenchError(
             'bench takes an op, a dict of them as in {"eager": f, "fused": g}, a benchmark, or a list of benchmarks. '
             "For a file, use the command `powerbench bench`."
@@ -90,7 +94,7 @@ def benchmarks_of(given: object, counts: object, options: BenchOptions) -> list[
         raise PowerbenchError(
             "to rotate inputs, bench must set them up again. Give it a @powerbench.benchmark function."
         )
-    ops = checked_ops(given if isinstance(given, Mapping) else {"op": given}, counts)
+    ops = checked_ops(subject if isinstance(subject, Mapping) else {"op": subject}, counts)
     unnamed = Benchmark(lambda: (ops.variants, ops.counts), {})
     unnamed.name = ""
     return [unnamed]
@@ -99,7 +103,8 @@ def benchmarks_of(given: object, counts: object, options: BenchOptions) -> list[
 def prepare_file(
     path: Path, keywords: Sequence[str], options: BenchOptions, device: str | None, out: Path | None, tell: Tell
 ) -> Prepared:
-    options = replace(options, file=str(path.resolve()), sha256=_digest(path), keywords=tuple(keywords))
+    """Load the benchmarks in a file that match the keywords, and return a run of them that is ready to start."""
+    options = replace(options, file=str(path.resolve()), sha256=_sha256_of(path), keywords=tuple(keywords))
     return prepare(printable(path.stem), lambda: load_benchmarks(path, keywords), options, device, out, tell)
 
 
@@ -111,17 +116,21 @@ def prepare(
     out: Path | None,
     tell: Tell = lambda _: None,
 ) -> Prepared:
-    """All that can be refused is, before the user's code runs."""
+    """Set up and warm the ops of some benchmarks, and return a run of them that is ready to start.
+
+    All that can be refused is refused before `benchmarks` is called, and so before the user's code runs.
+    """
     if out is not None:
         check_unused(out)
     named = None if device is None else named_device(device)
     with closed_on_failure(Variants(benchmarks(), options, tell)) as variants:
         variants.prepare()
         rig = rig_of(variants, named)
-    model, cells = model_for(rig.device), tuple(each.cell for each in variants.ready)
+    model = model_for(rig.device)
+    cells = tuple(variant.cell for variant in variants.ready)
     settle_s, count_s = default_lengths(rig.device, model, short=True)
-    fitting = math.ceil(options.seconds_for(len(cells)) / len(cells) / (settle_s + count_s))
-    rounds = max(min(fitting, _MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_TRIALS)
+    rounds_in_time = math.ceil(options.time_limit_s(len(cells)) / len(cells) / (settle_s + count_s))
+    rounds = max(min(rounds_in_time, _MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_TRIALS)
     seed = order_seed(rig.device)
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
     failures = tuple(variants.failures)
@@ -129,49 +138,55 @@ def prepare(
     return _PreparedBench(rig, plan, manifest, out)
 
 
-def prepare_again(given: object, counts: object, device: str | None, out: Path | None) -> Prepared:
-    """Resumes a run of a program's callables, with the options that it began with."""
+def prepare_again(subject: object, counts: object, device: str | None, out: Path | None) -> Prepared:
+    """Return the stopped run in `out`, ready to go on with a program's callables and the options that it began with."""
     if out is None:
         raise PowerbenchError("name the run to resume, as `out`")
     stored = open_run(out)
-    if stored.manifest.plan is None or not isinstance(first := stored.manifest.plan.cells[0], BenchCell):
+    first = None if stored.manifest.plan is None else stored.manifest.plan.cells[0]
+    if not isinstance(first, BenchCell):
         raise PowerbenchError(f"{out} is not a run of `bench`")
-    return prepare_resumed(stored, benchmarks_of(given, counts, first.options), device)
+    return prepare_resumed(stored, benchmarks_of(subject, counts, first.options), device)
 
 
 def prepare_resumed(stored: StoredRun, benchmarks: Sequence[Benchmark] | None, device: str | None) -> Prepared:
     """Return a stopped run, ready to go on. Without `benchmarks`, they are loaded from the file that it began with."""
     manifest = stored.manifest
     assert manifest.plan is not None
-    rig = _reopened(manifest, benchmarks, device or choice_of(manifest.devices[0]))
+    rig = _set_up_again(manifest, benchmarks, device or choice_of(manifest.devices[0]))
     with closed_on_failure(rig):
         refuse_another_rig(stored.path, manifest, rig)
     return _PreparedBench(rig, manifest.plan, manifest, stored.path)
 
 
-def _reopened(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> BenchRig:
-    """Set a stored run's ops up again, and return their rig."""
+def _set_up_again(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> BenchRig:
+    """Set a stored run's ops up again, and return their rig. Raise PowerbenchError if they are not the same ops."""
     assert manifest.plan is not None
     options = next(cell.options for cell in manifest.plan.cells if isinstance(cell, BenchCell))
     named = None if device is None else named_device(device)
     if benchmarks is None:
         if options.file is None:
             raise PowerbenchError("a program gave this run its ops. Call `powerbench.bench` again with resume=True.")
-        if _digest(Path(options.file)) != options.sha256:
+        if _sha256_of(Path(options.file)) != options.sha256:
             raise PowerbenchError(f"{printable(options.file)} has changed since the run began. Start a new run.")
         benchmarks = load_benchmarks(Path(options.file), options.keywords)
-    failed = {each.label for each in manifest.failures}
-    with closed_on_failure(Variants(benchmarks, replace(options, check=False), lambda _: None, failed)) as variants:
+    failed = {failure.label for failure in manifest.failures}
+    options = replace(options, check=False)
+    with closed_on_failure(Variants(benchmarks, options, tell=lambda _: None, left_out=failed)) as variants:
         variants.prepare()
         wanted = {cell.label() for cell in manifest.plan.cells} - failed
-        if other := wanted ^ {each.cell.label() for each in variants.ready}:
-            raise PowerbenchError(f"these are not the ops that the run began with: {listing(sorted(other), 3, '; ')}")
+        mismatched = wanted ^ {variant.cell.label() for variant in variants.ready}
+        if mismatched:
+            names = listing(sorted(mismatched), most=3, between="; ")
+            raise PowerbenchError(f"these are not the ops that the run began with: {names}")
         return rig_of(variants, named)
 
 
-def _digest(path: Path) -> str:
+def _sha256_of(path: Path) -> str:
+    """Return the SHA-256 checksum of a file of benchmarks, in hexadecimal."""
     return hashlib.sha256(source_of(path)).hexdigest()
 
 
-def _is_between(value: Any, top: float) -> bool:
-    return not isinstance(value, bool) and isinstance(value, Real) and 0 < float(value) < top
+def _is_positive_below(value: Any, limit: float) -> bool:
+    """Whether a value is a real number, and no bool, that lies above 0 and below `limit`."""
+    return not isinstance(value, bool) and isinstance(value, Real) and 0 < float(value) < limit

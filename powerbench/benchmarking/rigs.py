@@ -28,7 +28,10 @@ class ReadyOp:
     """A warm op that can take turns. `bits` are the bit metrics of its inputs, if it has a pattern."""
 
     def __init__(self, job: OpJob | SimOpJob, bits: Bits | None) -> None:
-        self._job, self.bits, self.batch, self.wait = job, bits, job.batch, job.wait
+        self._job = job
+        self.bits = bits
+        self.batch = job.batch
+        self.wait = job.wait
 
     def submit(self, ops: int) -> Callable[[], Span]:
         """Queue so many calls of the op. Raise OpRaisedError if one raises."""
@@ -45,16 +48,20 @@ class BenchRig(SensedDevice):
     """A device, with the ops that are ready to be measured on it."""
 
     ops: Mapping[str, ReadyOp]
-    """By their cells' labels."""
+    """The ops, by their cells' labels."""
     close: Callable[[], None]
 
 
 def rig_of(variants: Variants, named: Device | None) -> BenchRig:
-    """Open the sensor of the device that the ops use. `named` is the device that the user asked for, if any."""
+    """Return the ready ops together with the device that they use, and open its sensor.
+
+    `named` is the device that the user asked for, if any.
+    """
     if named is not None and named.simulated:
         return _simulated_rig(variants)
     sites = [variant.job.site for variant in variants.ready]
-    device, clock = device_of(sites, named), sites[0].clock
+    device = device_of(sites, named)
+    clock = sites[0].clock
     (sensor,) = open_sensors([device], clock, None)
     ops = {variant.cell.label(): ReadyOp(variant.job, variant.bits) for variant in variants.ready}
     backend = " and ".join(sorted({site.backend for site in sites}))
@@ -62,10 +69,13 @@ def rig_of(variants: Variants, named: Device | None) -> BenchRig:
 
 
 def _simulated_rig(variants: Variants) -> BenchRig:
+    """Return the ready ops as jobs on the simulated GPU, each at its `sim_cost` if it states one."""
     gpu = sim_in_use()
-    rig, ops = sim_rig(gpu), {}
+    rig = sim_rig(gpu)
+    ops = {}
     for variant in variants.ready:
         cost = getattr(variant.op, "sim_cost", None)
         variant.cell = replace(variant.cell, paced_by_host=cost is None)
-        ops[variant.cell.label()] = ReadyOp(SimOpJob(gpu, variant.job, toggles(variant.read), cost), variant.bits)
+        job = SimOpJob(gpu, variant.job, toggles(variant.input_arrays), cost)
+        ops[variant.cell.label()] = ReadyOp(job, variant.bits)
     return BenchRig(rig.device, SIM, rig.clock, rig.sensor, ops, variants.close)

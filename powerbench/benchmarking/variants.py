@@ -28,13 +28,16 @@ from powerbench.usercode.sites import Site, Sites
 from powerbench.usercode.watchdog import require_repeatable, warning_if_slow
 
 LONGEST_CALL_S = 10.0
-_LEAST_ROTATED_BYTES, _MOST_COPIES = 128 << 20, 256
+"""An op whose call takes longer is too slow to repeat, unless `max_s` is over ten times as long as that call."""
+_LEAST_ROTATED_BYTES = 128 << 20
+"""Rotated inputs take at least this much in all, or twice the cache if that is more."""
+_MOST_COPIES = 256
 _MOST_UNCHECKED = 20
 
 
 @dataclass
 class Variant:
-    """One op, on its way to be measured."""
+    """One of the user's ops, with its cell and all that is learned of it while it is made ready to be measured."""
 
     cell: BenchCell
     case: Case
@@ -45,13 +48,21 @@ class Variant:
     """The arrays that it refers to."""
     output_bytes: int = 0
     bits: Bits | None = None
-    read: list[Any] = field(default_factory=list)
-    """Those of them that it does not return."""
+    input_arrays: list[Any] = field(default_factory=list)
+    """The arrays that it holds and does not return, or all that it holds if it returns every one."""
     first_call: FirstCall = field(default_factory=FirstCall)
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """The names by which the user can make it the baseline: its variant's, its benchmark's, and the two joined."""
+        return self.cell.variant, self.cell.benchmark, self.cell.name
 
 
 class Variants:
-    """A run's ops that are ready, and those that failed. `tell` is told what is being set up."""
+    """Makes a run's ops ready to be measured, and keeps those that are ready apart from those that failed.
+
+    `tell` is told what is being set up, and ops whose labels are in `left_out` are skipped.
+    """
 
     def __init__(
         self,
@@ -63,57 +74,69 @@ class Variants:
         self.ready: list[Variant] = []
         self.failures: list[Failure] = []
         self._last_error: BaseException | None = None
-        self._logged = 0
-        self._changed: set[object] = set()
+        self._failures_logged = 0
+        self._changed_addresses: set[object] = set()
         """The addresses of the arrays that change as an op repeats."""
-        self._benchmarks, self._options, self._tell, self._left_out = benchmarks, options, tell, left_out
-        self._limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
+        self._benchmarks = benchmarks
+        self._options = options
+        self._tell = tell
+        self._left_out = left_out
+        self._call_limit_s = max(LONGEST_CALL_S, (options.max_s or 0.0) / 10)
         self._sites = Sites()
 
     def prepare(self) -> None:
-        """Raises if no op is left to be measured."""
-        baseline, names, first_patterns = self._options.baseline, dict[str, None](), dict[str, str]()
-        for cases in _rivals(self._benchmarks, baseline):
+        """Set up, check and warm every op, into `ready` or `failures`. Raise PowerbenchError if none is left."""
+        baseline = self._options.baseline
+        names: dict[str, None] = {}
+        first_label_of_kernel: dict[str, str] = {}
+        for cases in _rival_cases(self._benchmarks, baseline):
             self._log_failures()
             self._tell(cases[0].label.strip())
-            made = [each for case in cases if case.label not in self._left_out for each in self._set_up(case)]
-            if (count := len(self.ready) + len(self.failures) + len(made)) > MOST_CELLS:
+            rivals = [variant for case in cases if case.label not in self._left_out for variant in self._set_up(case)]
+            count = len(self.ready) + len(self.failures) + len(rivals)
+            if count > MOST_CELLS:
                 raise too_many_cells("the run", count)
-            made.sort(key=lambda each: baseline not in (each.cell.variant, each.cell.benchmark, each.cell.name))
-            names |= dict.fromkeys(x for each in made for x in (each.cell.variant, each.cell.benchmark, each.cell.name))
-            for each in made:
-                label, first = each.cell.label(), made[0].cell.label()
-                against = first_patterns.setdefault(each.cell.kernel, label) if label == first else first
-                each.cell = replace(each.cell, first=first, against=None if against == label else against)
-            made = [each for each in made if each.cell.label() not in self._left_out]
-            self.ready += self._made_ready(made)
+            rivals.sort(key=lambda variant: baseline not in variant.names)
+            names |= dict.fromkeys(name for variant in rivals for name in variant.names)
+            _assign_baselines(rivals, first_label_of_kernel)
+            rivals = [variant for variant in rivals if variant.cell.label() not in self._left_out]
+            self.ready += self._make_ready(rivals)
         if self.failures and not self.ready:
-            self._log_failures(but=1)
+            self._log_failures(skip_last=1)
             last = self.failures[-1]
             raise PowerbenchError(f"no op can be measured. {last.label} failed: {last.message}") from self._last_error
         self._log_failures()
         if baseline is not None and baseline not in names and not (self.failures or self._left_out):
             raise PowerbenchError(f"the baseline {baseline[:60]!r} is none of these: {listing(filter(None, names))}")
-        require_counted(self._options.per, dict.fromkeys(unit for each in self.ready for unit, _ in each.cell.counts))
-        for each in self.ready:
-            # An op's inputs are as wrong if it is another that changes them.
-            if self._changed.intersection(map(arrays.address, each.held)):
-                each.cell = replace(each.cell, flags=(*each.cell.flags, Flag.INPUTS_CHANGE))
-        labels = [each.cell.label() for each in self.ready]
+        units = dict.fromkeys(unit for variant in self.ready for unit, _ in variant.cell.counts)
+        require_counted(self._options.per, units)
+        self._flag_changed_inputs()
+        labels = [variant.cell.label() for variant in self.ready]
         if len(set(labels)) < len(labels):
             raise PowerbenchError(f"several ops are called {max(labels, key=labels.count)}. Give each its own name.")
 
+    def _flag_changed_inputs(self) -> None:
+        """Flag each ready op that holds an array which changes as ops repeat, even if another op changes it."""
+        for variant in self.ready:
+            if self._changed_addresses.intersection(map(arrays.address, variant.held)):
+                variant.cell = replace(variant.cell, flags=(*variant.cell.flags, Flag.INPUTS_CHANGE))
+
     def close(self) -> None:
+        """Release what was opened on the devices that the ops run on."""
         self._sites.close()
 
-    def _log_failures(self, but: int = 0) -> None:
-        for failure in self.failures[self._logged : len(self.failures) - but]:
+    def _log_failures(self, skip_last: int = 0) -> None:
+        """Log the failures that have not been logged yet, apart from the last `skip_last`."""
+        for failure in self.failures[self._failures_logged : len(self.failures) - skip_last]:
             log_failure(failure)
-        self._logged = len(self.failures)
+        self._failures_logged = len(self.failures)
 
     @contextmanager
-    def _guarded(self, label: str) -> Iterator[None]:
-        """What the block raises is one op's failure, and the others go on."""
+    def _recording_failure(self, label: str) -> Iterator[None]:
+        """Record what the block raises as the failure of the op `label`, so that the other ops can go on.
+
+        Raise DeviceError if it broke the CUDA context.
+        """
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -129,16 +152,23 @@ class Variants:
                 ) from error
 
     def _set_up(self, case: Case) -> list[Variant]:
-        with self._guarded(case.label):
+        """Run a benchmark's set-up for one case, and return a variant for each of its ops, or none if that fails."""
+        with self._recording_failure(case.label):
             ops, counts = case.set_up()
-            cell = partial(BenchCell, case.benchmark.name, values=tuple(case.values.items()), options=self._options)
-            return [
-                Variant(cell(variant=name, counts=with_first(counts[name], self._options.per)), case, op)
-                for name, op in ops.items()
-            ]
+            variants = []
+            for name, op in ops.items():
+                cell = BenchCell(
+                    benchmark=case.benchmark.name,
+                    variant=name,
+                    values=tuple(case.values.items()),
+                    options=self._options,
+                    counts=with_first(counts[name], self._options.per),
+                )
+                variants.append(Variant(cell, case, op))
+            return variants
         return []
 
-    def _made_ready(self, rivals: Sequence[Variant]) -> list[Variant]:
+    def _make_ready(self, rivals: Sequence[Variant]) -> list[Variant]:
         """Call, warm and check ops that are compared with one another. Return those that did not fail.
 
         Every op has its first call before any repeats, which may change the inputs that they share.
@@ -147,110 +177,141 @@ class Variants:
         check: OutputCheck | None = None
         called = []
         for variant in rivals:
-            with self._guarded(variant.cell.label()):
+            with self._recording_failure(variant.cell.label()):
                 held_before = arrays.arrays_in(arrays.reachable(variant.op)) if check else []
-                saved = check.save_inputs(held_before) if check else []
-                output = self._first_call(variant)
+                saved = check.save_possible_outputs(held_before) if check else []
+                output = self._call_first_time(variant)
                 if check is not None:
                     known = set(map(arrays.address, held_before))
                     new_arrays = [array for array in variant.held if arrays.address(array) not in known]
-                    variant.first_call = check.first_call(output, saved, new_arrays)
+                    variant.first_call = check.inspect_first_call(output, saved, new_arrays)
                 elif variant is rivals[0] and len(rivals) > 1 and self._options.check is not False:
                     check = OutputCheck(variant.cell.label(), output, tolerance)
                 called.append(variant)
-        warm = [variant for variant in called if self._warmed_up(variant)]
-        return warm if check is None or not warm or warm[0] is not rivals[0] else self._checked(check, warm)
+        warm = [variant for variant in called if self._try_warm_up(variant)]
+        has_baseline = bool(warm) and warm[0] is rivals[0]
+        return self._check_outputs(check, warm) if check is not None and has_baseline else warm
 
-    def _first_call(self, variant: Variant) -> object:
-        with warning_if_slow(variant.cell.label(), self._limit_s):
+    def _call_first_time(self, variant: Variant) -> object:
+        """Call an op for the first time, and return its output. Note where it runs and which arrays it uses."""
+        with warning_if_slow(variant.cell.label(), self._call_limit_s):
             output = variant.op()
-            _refuse_set_up(output)
-            held, returned = arrays.reachable(variant.op), arrays.reachable(parts_of(output) or output)
+            _refuse_deferred_work(output)
+            held = arrays.reachable(variant.op)
+            returned = arrays.reachable(parts_of(output) or output)
             site = self._sites.of(held + returned)
             site.wait(output)
-        variant.job, variant.held = OpJob([variant.op], site), arrays.arrays_in(held)
-        variant.changes, places = inputs.Changes(variant.held), set(map(arrays.address, variant.held))
-        new = [each for each in arrays.arrays_in(returned) if arrays.address(each) not in places]
-        variant.output_bytes = _bytes(new, site)
-        outputs = set(map(arrays.address, arrays.arrays_in(returned)))
-        variant.read = [each for each in variant.held if arrays.address(each) not in outputs] or variant.held
-        variant.bits = inputs.bits_of(variant.read) if PATTERN in variant.case.arguments else None
+        variant.job = OpJob([variant.op], site)
+        variant.held = arrays.arrays_in(held)
+        variant.changes = inputs.Changes(variant.held)
+        held_addresses = set(map(arrays.address, variant.held))
+        new_arrays = [array for array in arrays.arrays_in(returned) if arrays.address(array) not in held_addresses]
+        variant.output_bytes = _resident_bytes(new_arrays, site)
+        output_addresses = set(map(arrays.address, arrays.arrays_in(returned)))
+        not_returned = [array for array in variant.held if arrays.address(array) not in output_addresses]
+        variant.input_arrays = not_returned or variant.held
+        variant.bits = inputs.bits_of(variant.input_arrays) if PATTERN in variant.case.arguments else None
         return output
 
-    def _checked(self, check: OutputCheck, warm: Sequence[Variant]) -> list[Variant]:
-        """Check warm variants against the first, and return those that are left."""
+    def _check_outputs(self, check: OutputCheck, warm: Sequence[Variant]) -> list[Variant]:
+        """Check the warm variants' outputs against that of the first, and return the variants that did not fail."""
         baseline, *variants = warm
         passed = []
-        with self._guarded(baseline.cell.label()):
+        with self._recording_failure(baseline.cell.label()):
             check.call_baseline_again(baseline.job.checked_call)
             passed.append(baseline)
         if not passed:
             return variants
         for variant in variants:
-            with self._guarded(variant.cell.label()):
+            with self._recording_failure(variant.cell.label()):
                 unchecked = check.check(variant.job.checked_call, variant.first_call)
                 variant.cell = replace(variant.cell, checked=True, unchecked=tuple(unchecked[:_MOST_UNCHECKED]))
                 passed.append(variant)
         return passed
 
-    def _warmed_up(self, variant: Variant) -> bool:
-        with self._guarded(variant.cell.label()):
+    def _try_warm_up(self, variant: Variant) -> bool:
+        """Warm an op up, and return whether that worked. If it did not, its failure is recorded."""
+        with self._recording_failure(variant.cell.label()):
             self._warm_up(variant)
             return True
         return False
 
     def _warm_up(self, variant: Variant) -> None:
-        job, site = variant.job, variant.job.site
-        require_repeatable(variant.cell.label(), lambda: job.submit(1)(), self._limit_s)
-        self._changed |= variant.changes.found()
-        copies, size = [variant.op], _bytes(variant.held, site)
-        if self._options.rotate and size:
-            copies, size = self._copies(variant, size)
+        """Repeat an op until it can be measured: size its batch, rotate or capture it if asked, and set its flags."""
+        job = variant.job
+        site = job.site
+        require_repeatable(variant.cell.label(), lambda: job.submit(1)(), self._call_limit_s)
+        self._changed_addresses |= variant.changes.found()
+        copies = [variant.op]
+        input_bytes = _resident_bytes(variant.held, site)
+        if self._options.rotate and input_bytes:
+            copies, input_bytes = self._copies_to_rotate(variant, input_bytes)
             job = variant.job = OpJob(copies, site)
         job.size_batch()
-        if in_graph := self._options.graph and site.context is not None:
+        in_graph = self._options.graph and site.context is not None
+        if in_graph:
             job.capture(variant.held)
         job.find_stream()
-        flags = {
-            Flag.WAITS_FOR_PYTHON: site.is_on_gpu and job.waits_for_host(),
-            Flag.INPUTS_IN_CACHE: size > 0 and size + variant.output_bytes <= site.cache_bytes,
-        }
-        self._changed |= variant.changes.found()
-        timing = "graph" if in_graph else "host" if job.stream is None else "events"
+        waits_for_python = site.is_on_gpu and job.waits_for_host()
+        flags = [Flag.WAITS_FOR_PYTHON] if waits_for_python else []
+        if input_bytes > 0 and input_bytes + variant.output_bytes <= site.cache_bytes:
+            flags.append(Flag.INPUTS_IN_CACHE)
+        self._changed_addresses |= variant.changes.found()
+        eager_timing = "host" if job.stream is None else "events"
         variant.cell = replace(
             variant.cell,
-            timing=timing,
+            timing="graph" if in_graph else eager_timing,
             copies=len(copies),
-            paced_by_host=flags[Flag.WAITS_FOR_PYTHON],
-            flags=tuple(filter(flags.get, flags)),
+            paced_by_host=waits_for_python,
+            flags=tuple(flags),
         )
 
-    def _copies(self, variant: Variant, size: int) -> tuple[list[Op], int]:
-        """The op, set up so often that the cache cannot hold its inputs, and the bytes of them all."""
-        site, copies, held = variant.job.site, [variant.op], list(variant.held)
-        for _ in range(min(math.ceil(max(2 * site.cache_bytes, _LEAST_ROTATED_BYTES) / size), _MOST_COPIES) - 1):
+    def _copies_to_rotate(self, variant: Variant, input_bytes: int) -> tuple[list[Op], int]:
+        """Set an op up so many times that the cache cannot hold all its inputs. Return those ops, and their bytes."""
+        site = variant.job.site
+        wanted_bytes = max(2 * site.cache_bytes, _LEAST_ROTATED_BYTES)
+        count = min(math.ceil(wanted_bytes / input_bytes), _MOST_COPIES)
+        copies = [variant.op]
+        held = list(variant.held)
+        for _ in range(count - 1):
             op = variant.case.set_up().variants[variant.cell.variant]
-            with warning_if_slow(variant.cell.label(), self._limit_s):
+            with warning_if_slow(variant.cell.label(), self._call_limit_s):
                 site.wait(op())
             copies.append(op)
             held += arrays.arrays_in(arrays.reachable(op))
-        return copies, _bytes(held, site)
+        return copies, _resident_bytes(held, site)
 
 
-def _rivals(benchmarks: Sequence[Benchmark], baseline: str | None) -> list[list[Case]]:
-    """The cases whose ops are compared. Only a baseline that is a benchmark joins those of several."""
+def _rival_cases(benchmarks: Sequence[Benchmark], baseline: str | None) -> list[list[Case]]:
+    """Group the benchmarks' cases into the sets whose ops are compared with one another.
+
+    Each case stands alone, unless the baseline is a benchmark: its cases then join those with the same values.
+    """
     cases = [case for benchmark in benchmarks for case in benchmark.cases()]
     if len(cases) > MOST_CELLS:
         raise too_many_cells("the run", len(cases))
-    shared = {frozenset(case.values.items()) for case in cases if case.benchmark.name == baseline}
+    baseline_values = {frozenset(case.values.items()) for case in cases if case.benchmark.name == baseline}
     groups: dict[object, list[Case]] = {}
-    for at, case in enumerate(cases):
-        groups.setdefault(values if (values := frozenset(case.values.items())) in shared else at, []).append(case)
+    for index, case in enumerate(cases):
+        values = frozenset(case.values.items())
+        groups.setdefault(values if values in baseline_values else index, []).append(case)
     return list(groups.values())
 
 
-def _refuse_set_up(output: object) -> None:
-    """Each of these comes back before the work is done."""
+def _assign_baselines(rivals: Sequence[Variant], first_label_of_kernel: dict[str, str]) -> None:
+    """Set each rival against the first of them, and that one against the same op on the first pattern that it ran.
+
+    `first_label_of_kernel` remembers those first patterns from one set of rivals to the next.
+    """
+    for variant in rivals:
+        label = variant.cell.label()
+        first = rivals[0].cell.label()
+        against = first_label_of_kernel.setdefault(variant.cell.kernel, label) if label == first else first
+        variant.cell = replace(variant.cell, first=first, against=None if against == label else against)
+
+
+def _refuse_deferred_work(output: object) -> None:
+    """Raise PowerbenchError if an op returned a function, a coroutine or a generator, whose work has not run yet."""
     if isinstance(output, FunctionType | partial):
         raise PowerbenchError("it returns a function. If it sets that op up, put @powerbench.benchmark above it.")
     if inspect.iscoroutine(output) or inspect.isgenerator(output):
@@ -258,10 +319,11 @@ def _refuse_set_up(output: object) -> None:
         raise PowerbenchError(f"it returns a {type(output).__name__}, whose work has not run. Give a plain function.")
 
 
-def _bytes(held: Sequence[Any], site: Site) -> int:
-    """Of the arrays that are where the op runs. Views of one array count once."""
-    sizes: dict[object, int] = {}
-    for each in held:
-        if arrays.is_on_host(each) == (site.backend == "cpu"):
-            sizes[arrays.address(each)] = max(arrays.size_bytes(each), sizes.get(arrays.address(each), 0))
-    return sum(sizes.values())
+def _resident_bytes(held: Sequence[Any], site: Site) -> int:
+    """Return the bytes of those arrays that are in the memory where the op runs. Views of one array count once."""
+    bytes_by_address: dict[object, int] = {}
+    for array in held:
+        if arrays.is_on_host(array) == (site.backend == "cpu"):
+            address = arrays.address(array)
+            bytes_by_address[address] = max(arrays.size_bytes(array), bytes_by_address.get(address, 0))
+    return sum(bytes_by_address.values())
