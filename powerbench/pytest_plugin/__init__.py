@@ -6,12 +6,13 @@ import pytest
 
 if TYPE_CHECKING:
     from powerbench.pytest_plugin.fixture import EnergyBenchmark
-    from powerbench.pytest_plugin.results import Results
+    from powerbench.pytest_plugin.results import SessionResults
 
-_RESULTS = "powerbench-results"
+_RESULTS_PLUGIN = "powerbench-results"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the --powerbench-* options to pytest's command line."""
     add = parser.getgroup("powerbench", "the energy_benchmark fixture").addoption
     add("--powerbench-device", metavar="DEVICE", help="A GPU, cpu or sim. Default: the one that each op uses.")
     add("--powerbench-max-s", type=float, metavar="SECONDS", help="How long each test may be measured.")
@@ -28,22 +29,23 @@ def energy_benchmark(request: pytest.FixtureRequest) -> "EnergyBenchmark":
     """Measures the energy of a call: `energy_benchmark(function, *args, **kwargs)` returns that call's result."""
     from powerbench.pytest_plugin.fixture import EnergyBenchmark
 
-    return EnergyBenchmark(_results(request.config), request.node.nodeid)
+    return EnergyBenchmark(_session_results(request.config), request.node.nodeid)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Check the options to save and compare runs, so that a mistake in them is reported before any test runs."""
     if config.option.powerbench_fail_above and not config.option.powerbench_compare:
         raise pytest.UsageError("--powerbench-fail-above needs --powerbench-compare, the runs to compare with")
     if config.option.powerbench_compare or config.option.powerbench_save:
-        _results(config)
+        _session_results(config)
 
 
-def _results(config: pytest.Config) -> "Results":
+def _session_results(config: pytest.Config) -> "SessionResults":
     """Return the session's results, which are registered as a plugin when they are first needed."""
-    from powerbench.pytest_plugin.results import Results
+    from powerbench.pytest_plugin.results import SessionResults
 
-    results: Results | None = config.pluginmanager.get_plugin(_RESULTS)
+    results: SessionResults | None = config.pluginmanager.get_plugin(_RESULTS_PLUGIN)
     if results is None:
-        results = Results(config)
-        config.pluginmanager.register(results, _RESULTS)
+        results = SessionResults(config)
+        config.pluginmanager.register(results, _RESULTS_PLUGIN)
     return results

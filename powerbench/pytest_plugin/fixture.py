@@ -9,7 +9,7 @@ import pytest
 from powerbench.api import Run, bench
 from powerbench.core.counts import with_first
 from powerbench.core.errors import PowerbenchError
-from powerbench.pytest_plugin.results import Results
+from powerbench.pytest_plugin.results import SessionResults
 from powerbench.usercode.benchmarks import checked_ops
 
 _T = TypeVar("_T")
@@ -17,10 +17,14 @@ _Variant = Callable[..., _T] | tuple[Callable[..., _T], Mapping[str, float]]
 
 
 class EnergyBenchmark:
-    """The fixture. `run` is what it measured, and `options` are more arguments for `powerbench.bench`."""
+    """What the `energy_benchmark` fixture gives a test: call it with a function to measure that function's energy.
 
-    def __init__(self, results: Results, test: str) -> None:
-        self._results, self._test = results, test
+    `run` is what it measured, and `options` are more arguments for `powerbench.bench`.
+    """
+
+    def __init__(self, results: SessionResults, test: str) -> None:
+        self._results = results
+        self._test = test
         self.run: Run | None = None
         self.options: dict[str, Any] = {}
 
@@ -32,11 +36,12 @@ class EnergyBenchmark:
         variants, counts = checked_ops(function, self.options.get("counts"))
         ops = {name: wraps(op)(partial(op, *args, **kwargs)) for name, op in variants.items()}
         # A test that raises fails with its own traceback, and a repeated op may overwrite this result.
-        results: list[Any] = [op() for op in (ops.values() if self._results.is_off else list(ops.values())[:1])]
-        if not self._results.is_off:
+        called_once = list(ops.values()) if self._results.is_disabled else list(ops.values())[:1]
+        outputs: list[Any] = [op() for op in called_once]
+        if not self._results.is_disabled:
             option = self._results.option
-            given = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
-            options = self.options | {name: value for name, value in given.items() if value is not None}
+            from_command_line = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
+            options = self.options | {name: value for name, value in from_command_line.items() if value is not None}
             # Each op now carries its own counts.
             options["counts"] = None
             counted = {
@@ -45,6 +50,7 @@ class EnergyBenchmark:
             self.run = bench(counted, out=self._results.path_of(self._test), **options)
             self._results.add(self._test)
             if self.run.failures:
-                pytest.fail("\n".join(f"{name}: {why}" for name, why in self.run.failures.items()), pytrace=False)
-        result: _T = results[0]
+                message = "\n".join(f"{name}: {reason}" for name, reason in self.run.failures.items())
+                pytest.fail(message, pytrace=False)
+        result: _T = outputs[0]
         return result

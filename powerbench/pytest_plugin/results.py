@@ -1,4 +1,4 @@
-"""A pytest session's runs: it saves them, gates them against saved ones, and sums them up."""
+"""Keeps a pytest session's runs: it saves them, gates them against saved ones, and sums them up."""
 
 import shutil
 import tempfile
@@ -20,32 +20,39 @@ from powerbench.results.loading import load_run
 from powerbench.results.records import LoadedRun
 
 _MARGIN = 0.05
+"""A change that is surely within this share is called the same, as it is by default in `compare`."""
 _MOST_LISTED = 50
 
 
-class Results:
-    """The runs of one session, by test. It is a plugin, so that it learns what became of every test."""
+class SessionResults:
+    """The runs of one pytest session, by test. It is a plugin, so that it learns what became of every test."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._config, self.option = config, config.option
+        self._config = config
+        self.option = config.option
         self._runs: dict[str, LoadedRun] = {}
         self._comparisons: dict[str, tuple[GateVerdict, str]] = {}
         """Each test's verdict, and the text of its comparison."""
         self._outcomes: dict[str, str] = {}
+        """How each test that ran ended, such as `passed` or `skipped`."""
         self._deselected: list[str] = []
         # A test may change the working directory.
-        start = config.invocation_params.dir
-        save_to = start / self.option.powerbench_save if self.option.powerbench_save else None
-        self._old: Path | None = start / self.option.powerbench_compare if self.option.powerbench_compare else None
-        self.is_off = bool(self.option.powerbench_disable)
-        if not self.is_off and (hasattr(config, "workerinput") or getattr(self.option, "numprocesses", None)):
+        start_directory = config.invocation_params.dir
+        save_to = start_directory / self.option.powerbench_save if self.option.powerbench_save else None
+        self._saved_folder: Path | None = (
+            start_directory / self.option.powerbench_compare if self.option.powerbench_compare else None
+        )
+        self.is_disabled = bool(self.option.powerbench_disable)
+        if not self.is_disabled and (hasattr(config, "workerinput") or getattr(self.option, "numprocesses", None)):
             problem = "tests in parallel share one power sensor, so none is measured. Add `-n 0`."
-            if save_to or self._old:
+            if save_to or self._saved_folder:
                 raise pytest.UsageError(problem)
             warnings.warn(pytest.PytestWarning(problem), stacklevel=1)
-            self.is_off = True
-        if self._old and not self._old.is_dir():
-            raise pytest.UsageError(f"--powerbench-compare: {self._old} is not a folder that --powerbench-save made")
+            self.is_disabled = True
+        if self._saved_folder and not self._saved_folder.is_dir():
+            raise pytest.UsageError(
+                f"--powerbench-compare: {self._saved_folder} is not a folder that --powerbench-save made"
+            )
         if save_to and save_to.exists() and (not save_to.is_dir() or any(save_to.iterdir())):
             raise pytest.UsageError(f"--powerbench-save: {save_to} is not empty, and runs are never overwritten")
         try:
@@ -54,7 +61,7 @@ class Results:
             self._allowed = allowed_flags("--powerbench-allow-flag", self.option.powerbench_allow_flag or ())
         except PowerbenchError as error:
             raise pytest.UsageError(str(error)) from None
-        self._saved = saved_tests(self._old) if self._old else {}
+        self._saved = saved_tests(self._saved_folder) if self._saved_folder else {}
         self._folder: Path = save_to or Path(tempfile.mkdtemp(prefix="powerbench-"))
         if not save_to:
             config.add_cleanup(partial(shutil.rmtree, self._folder, ignore_errors=True))
@@ -65,26 +72,29 @@ class Results:
 
     def add(self, test: str) -> None:
         """Take in the run that a test has just stored, and compare it with its saved one."""
-        new = self._runs[test] = load_run(self.path_of(test))
+        new = load_run(self.path_of(test))
+        self._runs[test] = new
         write_note(self.path_of(test), test, "did not finish")
-        if self._old is None:
+        if self._saved_folder is None:
             return
         # Other tests may count other units.
         per = self.option.powerbench_per if self.option.powerbench_per in new.result.units else None
         try:
-            old = load_run(self._old / folder_name(test))
+            old = load_run(self._saved_folder / folder_name(test))
             compared = comparison.compare(old.result, new.result, _MARGIN, per)
         except PowerbenchError as error:
             self._comparisons[test] = "unresolved", printable(f"{test} was not compared: {error}")
             return
-        judged = None if self._limit is None else gate(old.result, new.result, compared, self._limit, self._allowed)
-        report = f"{printable(test)}\n{comparison_text.render(old, new, compared, judged)}"
-        self._comparisons[test] = judged.verdict if judged else "unresolved", report
+        gated = None if self._limit is None else gate(old.result, new.result, compared, self._limit, self._allowed)
+        report = f"{printable(test)}\n{comparison_text.render(old, new, compared, gated)}"
+        self._comparisons[test] = gated.verdict if gated else "unresolved", report
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        """Note the tests that the user deselected, so that their saved runs are not reported as missing."""
         self._deselected += [item.nodeid for item in items]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Note how a test ended, and after its teardown write that beside its run."""
         if report.when == "setup" or not report.passed:
             is_xfail = hasattr(report, "wasxfail") and report.skipped
             self._outcomes[report.nodeid] = "xfailed" if is_xfail else report.outcome
@@ -92,30 +102,34 @@ class Results:
             write_note(self.path_of(report.nodeid), report.nodeid, self._outcomes[report.nodeid])
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Make the gate's verdict pytest's exit status, if a limit was given and pytest would otherwise succeed."""
         if self._limit is not None and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = STATUS[self._verdict()]
+            session.exitstatus = STATUS[self._overall_verdict()]
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        left_out = [printable(saved.test) for saved in self._left_out().values()]
+        """Print every test's results, their comparisons and the overall verdict at the end of pytest's output."""
+        left_out = [printable(saved.test) for saved in self._deliberately_not_run().values()]
+        left_out_names = listing(left_out, most=_MOST_LISTED, between="; ", longest=200)
         summary = text.blocks(
-            *self._tables(),
+            *self._result_blocks(),
             *([report] for _, report in self._comparisons.values()),
-            [f"Deselected, so not compared: {listing(left_out, _MOST_LISTED, '; ', 200)}."] if left_out else [],
-            [printable(doubt) for doubt in self._doubts()],
-            [f"{self._verdict().upper()}, for all tests together."] if self._limit is not None else [],
+            [f"Deselected, so not compared: {left_out_names}."] if left_out else [],
+            [printable(reason) for reason in self._reasons_not_to_pass()],
+            [f"{self._overall_verdict().upper()}, for all tests together."] if self._limit is not None else [],
             [f"Stored in {self._folder}"] if self.option.powerbench_save and self._runs else [],
         )
         if summary:
             terminalreporter.write_sep("-", "powerbench")
             terminalreporter.write_line(summary)
 
-    def _verdict(self) -> GateVerdict:
+    def _overall_verdict(self) -> GateVerdict:
+        """Return the verdict on all tests: fail if any fails, pass if all pass and none is missing, or unresolved."""
         verdicts = {verdict for verdict, _ in self._comparisons.values()}
         if "fail" in verdicts:
             return "fail"
-        return "pass" if verdicts == {"pass"} and not any(self._doubts()) else "unresolved"
+        return "pass" if verdicts == {"pass"} and not any(self._reasons_not_to_pass()) else "unresolved"
 
-    def _left_out(self) -> dict[str, SavedTest]:
+    def _deliberately_not_run(self) -> dict[str, SavedTest]:
         """Return the saved tests that the user chose not to run, by their folders' names."""
         deselected = {folder_name(test): SavedTest(test) for test in self._deselected}
         ran = set(map(folder_name, self._outcomes))
@@ -125,9 +139,10 @@ class Results:
             if name not in ran and (name in deselected or is_left_out_by_path(self._config, saved.test))
         }
 
-    def _doubts(self) -> Iterator[str]:
+    def _reasons_not_to_pass(self) -> Iterator[str]:
         """Yield a sentence for each thing that keeps the saved tests from all being shown to pass."""
-        tests, left_out = {folder_name(test): test for test in self._outcomes}, self._left_out()
+        tests = {folder_name(test): test for test in self._outcomes}
+        left_out = self._deliberately_not_run()
         for name, saved in self._saved.items():
             test = tests.get(name)
             if name in left_out:
@@ -146,25 +161,25 @@ class Results:
         if per and self._runs and not any(per in run.result.units for run in self._runs.values()):
             yield f"No test counts {per!r}, which --powerbench-per names."
 
-    def _tables(self) -> list[list[str]]:
-        """Return the blocks of lines that give every test's figures."""
-        named = [(test, cell) for test, run in self._runs.items() for cell in run.result.cells.values()]
-        if not named:
+    def _result_blocks(self) -> list[list[str]]:
+        """Return the blocks of lines that give every test's time and energy: the devices, one table, and notes."""
+        cells = [(test, cell) for test, run in self._runs.items() for cell in run.result.cells.values()]
+        if not cells:
             return []
-        header, rows, left = table([cell for _, cell in named])
-        titled = []
-        for (test, _), row in zip(named, rows, strict=True):
+        header, rows, left = table([cell for _, cell in cells])
+        titled_rows = []
+        for (test, _), row in zip(cells, rows, strict=True):
             title = test.rpartition("::")[2]
-            titled.append((title if len(self._runs[test].result.cells) == 1 else f"{title}: {row[0]}", *row[1:]))
-        devices = list({run.result.manifest.devices[0]: None for run in self._runs.values()})
+            titled_rows.append((title if len(self._runs[test].result.cells) == 1 else f"{title}: {row[0]}", *row[1:]))
+        devices = list(dict.fromkeys(run.result.manifest.devices[0] for run in self._runs.values()))
         heading = [
             f"{device.name}{'' if device.sensor else ', which has no readable power sensor'}" for device in devices
         ]
         return [
             heading + text.device_notes(devices),
-            text.table(header, titled, left),
+            text.table(header, titled_rows, left),
             text.paragraphs(
-                f"NOT CHECKED in {test}: {cell.own['unchecked']}." for test, cell in named if cell.own["unchecked"]
+                f"NOT CHECKED in {test}: {cell.own['unchecked']}." for test, cell in cells if cell.own["unchecked"]
             ),
-            text.advice(text.caveats(flag for _, cell in named for flag in cell.flags)),
+            text.advice(text.caveats(flag for _, cell in cells for flag in cell.flags)),
         ]

@@ -11,7 +11,7 @@ import pytest
 
 from powerbench.store.files import replace_file
 
-_NOTE = "pytest.json"
+_NOTE_FILE = "pytest.json"
 
 
 class SavedTest(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class SavedTest(msgspec.Struct, frozen=True):
 
 
 def folder_name(test: str) -> str:
-    """Name the folder for a test's run, from its node id."""
+    """Name the folder for a test's run: the end of its node id, made safe, and a hash of the whole id."""
     name = re.sub(r"[^\w.-]+", "_", test.rpartition("::")[2])[:60]
     return f"{name}-{hashlib.sha256(test.encode(errors='replace')).hexdigest()[:8]}"
 
@@ -31,7 +31,7 @@ def folder_name(test: str) -> str:
 def write_note(run: Path, test: str, outcome: str) -> None:
     """Store, beside a run, which test made it and how that test ended."""
     node_id = test.encode(errors="replace").decode()
-    replace_file(run / _NOTE, msgspec.json.encode(SavedTest(node_id, outcome)))
+    replace_file(run / _NOTE_FILE, msgspec.json.encode(SavedTest(node_id, outcome)))
 
 
 def saved_tests(folder: Path) -> dict[str, SavedTest]:
@@ -39,9 +39,9 @@ def saved_tests(folder: Path) -> dict[str, SavedTest]:
     tests = {}
     for run in sorted(folder.iterdir()):
         if run.is_dir() and re.search(r"-[0-9a-f]{8}$", run.name):
-            tests[run.name] = SavedTest(run.name, "has a damaged note" if (run / _NOTE).exists() else "passed")
+            tests[run.name] = SavedTest(run.name, "has a damaged note" if (run / _NOTE_FILE).exists() else "passed")
             with suppress(OSError, msgspec.DecodeError):
-                tests[run.name] = msgspec.json.decode((run / _NOTE).read_bytes(), type=SavedTest)
+                tests[run.name] = msgspec.json.decode((run / _NOTE_FILE).read_bytes(), type=SavedTest)
     return tests
 
 
@@ -50,18 +50,19 @@ def is_left_out_by_path(config: pytest.Config, test: str) -> bool:
     file, separator, inner = test.partition("::")
     if not separator:
         return False
-    start, path = config.invocation_params.dir, (config.rootpath / file).resolve()
-    if any(path.is_relative_to((start / ignored).resolve()) for ignored in config.getoption("ignore") or ()):
+    start_directory = config.invocation_params.dir
+    path = (config.rootpath / file).resolve()
+    if any(path.is_relative_to((start_directory / ignored).resolve()) for ignored in config.getoption("ignore") or ()):
         return True
-    if any(fnmatch(str(path), str(start / pattern)) for pattern in config.getoption("ignore_glob") or ()):
+    if any(fnmatch(str(path), str(start_directory / pattern)) for pattern in config.getoption("ignore_glob") or ()):
         return True
     if config.args_source is not pytest.Config.ArgsSource.ARGS or config.getoption("pyargs"):
         return False
-    return not any(_selects(argument, start, path, inner) for argument in config.args)
+    return not any(_argument_selects(argument, start_directory, path, inner) for argument in config.args)
 
 
-def _selects(argument: str, start: Path, path: Path, inner: str) -> bool:
+def _argument_selects(argument: str, start_directory: Path, path: Path, inner: str) -> bool:
     """Whether an argument such as `tests` or `tests/test_a.py::TestB` takes in the test `inner` of the file `path`."""
     named_path, _, named_inner = argument.partition("::")
     is_inside = not named_inner or inner == named_inner or inner.startswith((f"{named_inner}::", f"{named_inner}["))
-    return is_inside and path.is_relative_to((start / named_path).resolve())
+    return is_inside and path.is_relative_to((start_directory / named_path).resolve())
