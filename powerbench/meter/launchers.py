@@ -1,4 +1,4 @@
-"""What torchrun, Slurm and MPI tell a process about the others that they started with it."""
+"""Reads what torchrun, Slurm and MPI tell a process about the others that they started with it."""
 
 import os
 import platform
@@ -12,50 +12,62 @@ _LOCAL_SIZE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANK
 
 
 def local_rank() -> int:
-    """This process's place among those on its node."""
-    return _number(*_LOCAL_RANK) or 0
+    """Return this process's rank among those on its node, or 0 if no launcher tells it."""
+    return _env_int(*_LOCAL_RANK) or 0
 
 
 def ranks_may_share_gpus() -> bool:
     """Whether other ranks on this node may see the GPUs that this one sees."""
-    if (ranks := _number(*_LOCAL_SIZE)) is not None:
+    ranks = _env_int(*_LOCAL_SIZE)
+    if ranks is not None:
         return ranks > 1
     if os.environ.get("SLURM_GPUS_PER_TASK") or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", ""):
         return False
     # As in 2(x3),1: three nodes have two tasks each, and the last has one.
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
-    node = _number("SLURM_NODEID") or 0
-    return node < len(tasks) and tasks[node] > 1
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    tasks_by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    node = _env_int("SLURM_NODEID") or 0
+    return node < len(tasks_by_node) and tasks_by_node[node] > 1
 
 
 def this_task() -> JobTask | None:
-    """This process as one of a job's several tasks. None if it is alone."""
-    variables, nodes = os.environ, tuple[str, ...]()
-    if "TORCHELASTIC_RUN_ID" in variables and _number("WORLD_SIZE") != 1:
-        job, number, tasks = variables["TORCHELASTIC_RUN_ID"], _number("RANK"), _number("WORLD_SIZE")
+    """Describe this process as one of the tasks of a torchrun or Slurm job, or return None if it is alone."""
+    nodes: tuple[str, ...] = ()
+    if "TORCHELASTIC_RUN_ID" in os.environ and _env_int("WORLD_SIZE") != 1:
+        job = os.environ["TORCHELASTIC_RUN_ID"]
+        number = _env_int("RANK")
+        tasks = _env_int("WORLD_SIZE")
     else:
-        job = f"{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}"
-        number, tasks = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS")
-        nodes = tuple(host_names(variables.get("SLURM_STEP_NODELIST", "")))
+        job = f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
+        number = _env_int("SLURM_PROCID")
+        tasks = _env_int("SLURM_STEP_NUM_TASKS")
+        nodes = tuple(host_names(os.environ.get("SLURM_STEP_NODELIST", "")))
     if number is None or tasks is None or tasks < 2:
         return None
-    node = variables.get("SLURMD_NODENAME") or platform.node()
-    return JobTask(job, number, tasks, node, nodes)
+    node = os.environ.get("SLURMD_NODENAME") or platform.node()
+    return JobTask(job=job, number=number, tasks=tasks, node=node, nodes=nodes)
 
 
 def host_names(hostlist: str) -> list[str]:
-    """The names in a list as Slurm writes it, such as `gpu[08-10,15],r[1-2]n[1-4]`."""
-    return [name for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist) for name in _expanded(entry)]
+    """Return every name in a list of hosts as Slurm writes it, such as `gpu[08-10,15],r[1-2]n[1-4]`."""
+    patterns = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist)
+    return [name for pattern in patterns for name in _expand_ranges(pattern)]
 
 
-def _expanded(entry: str) -> list[str]:
-    if (found := re.search(r"\[([\d,-]+)\]", entry)) is None:
-        return [entry]
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", found[1])
-    numbers = (f"{at:0{len(low)}}" for low, high in ranges for at in range(int(low), int(high or low) + 1))
-    return [entry[: found.start()] + number + rest for number in numbers for rest in _expanded(entry[found.end() :])]
+def _expand_ranges(pattern: str) -> list[str]:
+    """Return the names that a pattern such as `r[1-2]n[08-10,15]` stands for. Numbers keep their leading zeros."""
+    brackets = re.search(r"\[([\d,-]+)\]", pattern)
+    if brackets is None:
+        return [pattern]
+    numbers = []
+    for low, high in re.findall(r"(\d+)(?:-(\d+))?", brackets[1]):
+        numbers += [str(number).zfill(len(low)) for number in range(int(low), int(high or low) + 1)]
+    prefix = pattern[: brackets.start()]
+    endings = _expand_ranges(pattern[brackets.end() :])
+    return [prefix + number + ending for number in numbers for ending in endings]
 
 
-def _number(*names: str) -> int | None:
-    return next((int(value) for name in names if (value := os.environ.get(name, "")).isdecimal()), None)
+def _env_int(*names: str) -> int | None:
+    """Return the value of the first of these environment variables that holds a whole number, or None."""
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)

@@ -1,1 +1,1 @@
-"""What is kept on disk: run directories and calibrations."""
+"""Reads and writes what is kept on disk: run directories and calibrations."""

@@ -1,8 +1,7 @@
-"""Calibrations, kept for each GPU and driver in the user's cache."""
+"""Keeps the calibration of each GPU and driver in the user's cache."""
 
 import logging
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -15,22 +14,26 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.response import SensorModel
 from powerbench.sensors.registry import stated_model
 from powerbench.store.checksums import JSON_ERRORS
-from powerbench.store.files import replace_file, writing
+from powerbench.store.files import replace_file, safe_name, writing
 
 
 def calibration_path(device: Device) -> Path:
+    """Return the path of the calibration of a device under its present driver, whether or not it exists."""
     # Calibrations stored on macOS are under ~/.cache, as on Linux.
-    folders = (unix.Unix if sys.platform == "darwin" else PlatformDirs)("powerbench", appauthor=False, opinion=False)
+    platform_dirs = unix.Unix if sys.platform == "darwin" else PlatformDirs
+    folders = platform_dirs("powerbench", appauthor=False, opinion=False)
     cache = os.environ.get("POWERBENCH_CACHE") or folders.user_cache_path
-    name = f"{device.uuid}-{device.sensor.driver if device.sensor else None}"
-    return Path(cache, "calibrations", re.sub(r"[^\w.-]", "_", name) + ".json")
+    driver = device.sensor.driver if device.sensor else None
+    return Path(cache, "calibrations", safe_name(f"{device.uuid}-{driver}.json"))
 
 
 def model_for(device: Device) -> SensorModel:
-    """The device's calibration, or the usual timings of such a device."""
-    if (stated := stated_model(device)) is not None:
+    """Return the timings of a device's sensor: those that it states, or its calibration, or its architecture's."""
+    stated = stated_model(device)
+    if stated is not None:
         return stated
-    path, usual = calibration_path(device), architecture_model(device)
+    path = calibration_path(device)
+    usual = architecture_model(device)
     try:
         model = msgspec.json.decode(path.read_bytes(), type=SensorModel)
     except (FileNotFoundError, NotADirectoryError):
@@ -51,6 +54,7 @@ def model_for(device: Device) -> SensorModel:
 
 
 def save_model(device: Device, model: SensorModel) -> Path:
+    """Store a device's calibration in the cache, and return the path of its file."""
     path = calibration_path(device)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""JSON objects that carry a checksum of their own content."""
+"""Adds to JSON objects a checksum of their own content, and verifies it."""
 
 import json
 import zlib
@@ -17,13 +17,13 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class Versioned(msgspec.Struct):
-    """What is read of a stored file first."""
+    """The format number of a stored file, which is read first since the rest depends on it."""
 
     format: int
 
 
 def with_checksum(stored: object) -> dict[str, Any]:
-    """An object as it will be decoded, with its checksum as the last key."""
+    """Return an object as the dict that its JSON decodes to, with its checksum as the last key."""
     document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(stored))
     return document | {KEY: _checksum(document)}
 
@@ -39,25 +39,28 @@ def was_changed(document: dict[str, Any]) -> bool:
 
 
 def refuse_if_changed(path: Path, document: dict[str, Any]) -> None:
+    """Raise a PowerbenchError if the object that was read from `path` has a checksum that it does not match."""
     if was_changed(document):
         raise PowerbenchError(f"{path} is damaged: it does not match its checksum. If you edited it, delete `{KEY}`.")
 
 
 def as_file(stored: object) -> bytes:
-    """An object with its checksum, laid out for people to read."""
+    """Encode an object with its checksum as indented JSON, for a file that people may read."""
     return msgspec.json.format(msgspec.json.encode(with_checksum(stored))) + b"\n"
 
 
 def line_with_checksum(line: bytes) -> bytes:
-    """An object on one line, with a checksum of its very bytes, which is far quicker to check than its content."""
-    return b'%b%b%08x"}' % (line[:-1], _LINE_KEY, zlib.crc32(line[:-1]))
+    """Add to one line of JSON a checksum of its bytes, which is far quicker to verify than one of its content."""
+    unclosed = line[:-1]
+    return b'%b%b%08x"}' % (unclosed, _LINE_KEY, zlib.crc32(unclosed))
 
 
 def line_was_changed(line: bytes) -> bool:
-    """Whether a line ends as `line_with_checksum` left it, but no longer matches."""
+    """Whether a line has a checksum from `line_with_checksum` that its bytes no longer match."""
     start, key, end = line.rstrip().rpartition(_LINE_KEY)
     return bool(key) and end != b'%08x"}' % zlib.crc32(start.lstrip())
 
 
 def _checksum(document: dict[str, Any]) -> str:
+    """Return the CRC-32, in hex, of an object as compact ASCII JSON with sorted keys."""
     return f"{zlib.crc32(_CANONICAL.encode(document).encode()):08x}"

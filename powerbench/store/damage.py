@@ -1,4 +1,4 @@
-"""What a stored run has lost, in words and as spans of time."""
+"""Describes what a stored run has lost, in words and as spans of time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from powerbench.store.batches import Batch
 from powerbench.store.files import MANIFEST, RunFile
 
 FOREVER_NS = 2**62
+"""The end of a span that has none. It still fits 64 bits when a clock's shift is added."""
 _MARGIN_NS = 2 * NS
-"""Sensors report late, and a window's energy also rests on the readings just outside it."""
+"""How far a loss reaches beyond its readings. Sensors report late, and a window also uses the readings just outside."""
 
 
 @dataclass(frozen=True)
 class Damage:
-    """What is wrong with a run's files. A sound run's has nothing in it."""
+    """What is wrong with a run's files. It is empty for an undamaged run."""
 
     notes: tuple[str, ...] = ()
     """A sentence for each damaged file."""
@@ -28,11 +29,11 @@ class Damage:
     in_manifest: bool = False
 
     def touches(self, device: int, start_ns: int, end_ns: int) -> bool:
-        """Whether a window's figures would rest on readings that are missing."""
+        """Whether a window's values would rest on readings that are missing."""
         return any(span.device == device and span.start_ns < end_ns and start_ns < span.end_ns for span in self.lost)
 
     def spared(self, device: int, start_ns: int, end_ns: int) -> Iterator[tuple[int, int]]:
-        """The parts of a window that the loss of readings does not touch."""
+        """Yield the start and end of each part of a window that has lost no readings."""
         for span in sorted(span for span in self.lost if span.device == device):
             if start_ns < min(span.start_ns, end_ns):
                 yield start_ns, min(span.start_ns, end_ns)
@@ -42,53 +43,72 @@ class Damage:
 
 
 def manifest_notes(intact: bool) -> list[str]:
+    """Return a sentence for the user if a manifest does not match its checksum, and else none."""
     return [] if intact else [f"{MANIFEST} has changed since it was written, so any name or figure may be wrong."]
 
 
-def marks_notes(path: Path, damaged_lines: Sequence[int], sound: int, recorded: int) -> list[str]:
+def marks_notes(path: Path, damaged_lines: Sequence[int], valid_count: int, written_count: int) -> list[str]:
+    """Return a sentence for the user if a file of marks is missing, damaged or cut short, and else none."""
     if not path.exists():
         return [f"{path.name} is missing."]
-    found = []
+    problems = []
     if damaged_lines:
-        found.append(f"is damaged on line{'s' if damaged_lines[1:] else ''} {listing(list(map(str, damaged_lines)))}")
-    if sound < recorded:
-        found.append(f"has lost {recorded - sound:,} of its {recorded:,} {path.stem}")
-    return [f"{path.name} {', and '.join(found)}."] if found else []
+        noun = "lines" if len(damaged_lines) > 1 else "line"
+        problems.append(f"is damaged on {noun} {listing(list(map(str, damaged_lines)))}")
+    if valid_count < written_count:
+        problems.append(f"has lost {written_count - valid_count:,} of its {written_count:,} {path.stem}")
+    return [f"{path.name} {', and '.join(problems)}."] if problems else []
 
 
-def readings_notes(path: Path, sound: Sequence[Batch], written: int) -> list[str]:
+def readings_notes(path: Path, valid: Sequence[Batch], written_count: int) -> list[str]:
+    """Return a sentence for the user if a file of readings is missing or has lost batches, and else none."""
     if not path.exists():
         return [f"{path.name} is missing."]
-    if len(sound) == written:
+    if len(valid) == written_count:
         return []
-    at = next((before.end for before, after in _holes(sound, written)), 0)
+    valid_bytes = next((before.end for before, _ in _holes(valid, written_count)), 0)
     return [
-        f"{path.name} is damaged or cut short after byte {at:,}, and has lost {written - len(sound):,} of its "
-        f"{written:,} batches of readings. Figures that need them are left out."
+        f"{path.name} is damaged or cut short after byte {valid_bytes:,}, and has lost {written_count - len(valid):,} "
+        f"of its {written_count:,} batches of readings. Figures that need them are left out."
     ]
 
 
 def lost_spans(
-    file: RunFile, sound: Sequence[Batch], written: int, indexed: Sequence[DeviceSpan], devices: int
+    readings_file: RunFile,
+    *,
+    valid: Sequence[Batch],
+    written_count: int,
+    batch_spans: Sequence[DeviceSpan],
+    device_count: int,
 ) -> tuple[DeviceSpan, ...]:
-    """What the missing batches covered: by an import's index, or else all time between their neighbours."""
+    """Return the spans of time that the lost batches of a file covered, with a margin on both sides.
+
+    An import records each batch's span, in `batch_spans`. In any other run, all devices are taken to have lost all the
+    time between the valid batches around a hole.
+    """
     spans: list[DeviceSpan] = []
-    for before, after in _holes(sound, written):
-        if len(indexed) == written:
-            spans += indexed[before.number + 1 : after.number]
+    for before, after in _holes(valid, written_count):
+        if len(batch_spans) == written_count:
+            spans += batch_spans[before.number + 1 : after.number]
         else:
-            start_ns = max(times_ns(file, before), default=-FOREVER_NS)
-            end_ns = min(times_ns(file, after), default=FOREVER_NS)
-            spans += (DeviceSpan(device, start_ns, end_ns) for device in range(devices))
+            start_ns = max(times_ns(readings_file, before), default=-FOREVER_NS)
+            end_ns = min(times_ns(readings_file, after), default=FOREVER_NS)
+            spans += (DeviceSpan(device, start_ns, end_ns) for device in range(device_count))
     return tuple(DeviceSpan(device, start_ns - _MARGIN_NS, end_ns + _MARGIN_NS) for device, start_ns, end_ns in spans)
 
 
-def _holes(sound: Sequence[Batch], written: int) -> Iterator[tuple[Batch, Batch]]:
-    """The batches before and after each series of missing ones. An empty batch stands for an end of the file."""
-    neighbours = pairwise([Batch(-1, 0, 0), *sound, Batch(written, 0, 0)])
-    return ((before, after) for before, after in neighbours if after.number > before.number + 1)
+def _holes(valid: Sequence[Batch], written_count: int) -> Iterator[tuple[Batch, Batch]]:
+    """Yield the batches before and after each series of lost ones. An empty batch stands for an end of the file."""
+    file_start = Batch(number=-1, start=0, end=0)
+    file_end = Batch(number=written_count, start=0, end=0)
+    for before, after in pairwise([file_start, *valid, file_end]):
+        if after.number > before.number + 1:
+            yield before, after
 
 
-def times_ns(file: RunFile, batch: Batch) -> list[int]:
-    decoded = readings.decode_batches(file, [batch] if batch.end else [])
-    return [t_ns for each in decoded for t_ns in each["t_ns"].to_pylist()]
+def times_ns(readings_file: RunFile, batch: Batch) -> list[int]:
+    """Return the time of every reading in a batch."""
+    if batch.start == batch.end:
+        return []
+    (record_batch,) = readings.decode_batches(readings_file, [batch])
+    return list(record_batch["t_ns"].to_pylist())

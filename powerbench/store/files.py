@@ -43,6 +43,7 @@ class RunFile:
             yield file
 
     def read_bytes(self) -> bytes:
+        """Return the whole content."""
         with self.open() as file:
             return file.read()
 

@@ -1,4 +1,4 @@
-"""manifest.json: what a run measures, and how much its other files hold."""
+"""Reads and writes manifest.json: what a run measures, and how much its other files hold."""
 
 import json
 from dataclasses import replace
@@ -16,6 +16,7 @@ from powerbench.store.migrations.sensor_facts import with_sensor_facts
 from powerbench.workloads.table import stored_cell
 
 _MOST_TRIALS = 2_000_000
+"""A stored plan with more is taken for damage, since listing its steps could fill the memory."""
 
 
 class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,18 +36,24 @@ class StoredManifest(NamedTuple):
     manifest: Manifest
     contents: Contents
     intact: bool
+    """Whether it matches its checksum, or says that it was edited on purpose."""
 
 
-class _Plan(msgspec.Struct):
+class _RawPlan(msgspec.Struct):
+    """A plan whose cells are not yet decoded."""
+
     cells: list[dict[str, Any]]
 
 
 class _Outline(msgspec.Struct):
-    plan: _Plan | None = None
+    """The keys of a manifest that `Manifest` cannot decode by itself."""
+
+    plan: _RawPlan | None = None
     contents: Contents | None = None
 
 
 def write_manifest(folder: Path, manifest: Manifest, contents: Contents) -> None:
+    """Write a run's manifest atomically, with the lengths of its other files and a checksum."""
     with writing(folder / MANIFEST):
         document = msgspec.json.decode(msgspec.json.encode(manifest))
     document = checksums.with_checksum(document | {"contents": contents})
@@ -55,6 +62,7 @@ def write_manifest(folder: Path, manifest: Manifest, contents: Contents) -> None
 
 
 def read_manifest(folder: Path) -> StoredManifest:
+    """Read a run's manifest. One that cannot be used, or is from a later release, raises a PowerbenchError."""
     path = folder / MANIFEST
     try:
         document = msgspec.json.decode(read_json_bytes(path))
@@ -70,17 +78,22 @@ def read_manifest(folder: Path) -> StoredManifest:
         manifest = with_sensor_facts(_with_cells(document, outline.plan), document)
     except checksums.JSON_ERRORS as error:
         raise PowerbenchError(f"{path} is damaged: {error}") from error
-    named = len(manifest.ids) if manifest.plan is None else 1
+    _check_consistent(path, manifest)
+    return StoredManifest(manifest, outline.contents or Contents(), intact)
+
+
+def _check_consistent(path: Path, manifest: Manifest) -> None:
+    """Raise a PowerbenchError if a manifest holds what no writer would have stored."""
     if manifest.imported is not None and not manifest.imported.parts:
         raise PowerbenchError(f"{path} is damaged: it names no log")
     if manifest.plan is not None and manifest.plan.trials > _MOST_TRIALS:
         raise PowerbenchError(f"{path} is damaged: its plan has {manifest.plan.trials:,} trials")
-    if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == named:
+    device_count = len(manifest.ids) if manifest.plan is None else 1
+    if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == device_count:
         raise PowerbenchError(f"{path} is damaged: it lacks a device, a sensor model or a stretch")
-    return StoredManifest(manifest, outline.contents or Contents(), intact)
 
 
-def _with_cells(document: dict[str, Any], plan: _Plan | None) -> Manifest:
+def _with_cells(document: dict[str, Any], plan: _RawPlan | None) -> Manifest:
     """Decode a manifest, and each cell of its plan by that cell's workload."""
     if plan is None:
         return msgspec.convert(document, Manifest, str_keys=True)

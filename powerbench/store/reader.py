@@ -80,7 +80,13 @@ def _open_part(folder: Path) -> StoredRun:
         *marks_notes(marks_file.path, marks.damaged_lines, len(marks.valid), contents.marks),
         *readings_notes(readings_file.path, batches, batches_written),
     )
-    lost = lost_spans(readings_file, batches, batches_written, contents.spans, len(manifest.devices))
+    lost = lost_spans(
+        readings_file,
+        valid=batches,
+        written_count=batches_written,
+        batch_spans=contents.spans,
+        device_count=len(manifest.devices),
+    )
     return StoredRun(
         path=folder,
         manifest=manifest,

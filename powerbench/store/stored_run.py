@@ -15,24 +15,29 @@ from powerbench.store.damage import Damage, times_ns
 from powerbench.store.files import RunFile
 from powerbench.store.measured import LogFolder, MeasuredWindows
 
+_KILLED_MARGIN_NS = NS // 2
+"""A killed recording is taken to end this long before its last reading, since not every channel reaches that far."""
+
 
 class TaskReadings(NamedTuple):
-    """One task's readings in a job's run."""
+    """The readings that one task adds to its job's run."""
 
     run: "StoredRun"
     shift_ns: int
-    """From its clock to the job's."""
+    """From the task's clock to the job's."""
     used: tuple[tuple[int, DeviceSpan], ...]
-    """For some of its own devices: the job's index for it, and the time on its clock that counts."""
+    """Pairs of a device's index in the task, and its index in the job with the span that counts, in the task's time."""
 
-    def chunks(self, devices: int) -> Iterator[list[Trace]]:
+    def chunks(self, device_count: int) -> Iterator[list[Trace]]:
+        """Yield the readings that count, on the job's clock, as a trace for each of the job's devices at a time."""
         for chunk in self.run.chunks():
-            traces = [Trace()] * devices
-            for at, (index, *span) in self.used:
-                kept = {channel: series.between(*span) for channel, series in chunk[at].series.items()}
-                traces[index] = Trace(
-                    {channel: Series(x.t_ns + self.shift_ns, x.values) for channel, x in kept.items()}
-                )
+            traces = [Trace()] * device_count
+            for index_in_task, span in self.used:
+                shifted = {}
+                for channel, series in chunk[index_in_task].series.items():
+                    kept = series.between(span.start_ns, span.end_ns)
+                    shifted[channel] = Series(kept.t_ns + self.shift_ns, kept.values)
+                traces[span.device] = Trace(shifted)
             yield traces
 
 
@@ -47,7 +52,7 @@ class Missing(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredRun:
-    """A run's manifest and sound marks, and the way to its sound readings."""
+    """A run's manifest and valid marks, and the way to its valid readings, which are decoded on demand."""
 
     path: Path
     manifest: Manifest
@@ -60,29 +65,30 @@ class StoredRun:
     """For each mark, how many batches were on the disk when it was stored."""
     damage: Damage = field(default_factory=Damage)
     log_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The length in bytes of each file of a program's windows, as the manifest records it."""
     measured: MeasuredWindows = field(default_factory=MeasuredWindows)
     """The windows of the program that was recorded."""
     missing: Missing = field(default_factory=Missing)
     parts: tuple[TaskReadings, ...] = ()
-    """For a job of several parts, as are the next two."""
+    """For a job of several parts, the readings of each task."""
     wholes: tuple[DeviceSpan, ...] = ()
-    """The spans of time that each device's total covers."""
+    """For a job of several parts, the spans of time that each device's total covers."""
     nodes: tuple[str, ...] = ()
-    """Each device's node."""
+    """For a job of several parts, each device's node."""
 
     @cached_property
     def whole(self) -> Window | None:
-        """A recording from end to end. One that was killed has none."""
-        return next((each for each in self.windows if each.name == WHOLE_RECORDING), None)
+        """The window that covers a recording from end to end, or None if the recording was killed."""
+        return next((window for window in self.windows if window.name == WHOLE_RECORDING), None)
 
     @cached_property
     def span_ns(self) -> tuple[int, int]:
-        """When a recording began and ended. The last readings of one that was killed do not reach quite to its end."""
-        if whole := self.whole:
-            return whole.start_ns, whole.end_ns
+        """The start and end of a recording. One that was killed ends shortly before its last reading."""
+        if self.whole:
+            return self.whole.start_ns, self.whole.end_ns
         start_ns = self.manifest.stretches[0].start_ns
         last_ns = max(times_ns(self.readings_file, self.batches[-1]), default=0) if self.batches else 0
-        return start_ns, max(last_ns - NS // 2, start_ns + 1)
+        return start_ns, max(last_ns - _KILLED_MARGIN_NS, start_ns + 1)
 
     @cached_property
     def counted_spans(self) -> list[tuple[int, int]]:
@@ -91,20 +97,34 @@ class StoredRun:
         return runs if self.manifest.command and self.whole and runs else [self.span_ns]
 
     def log_folder(self, cards: Mapping[str, int], shift_ns: int) -> LogFolder:
-        return LogFolder(self.path, self.log_sizes, self.manifest.stretches[0].host, cards, *self.span_ns, shift_ns)
+        """Describe this folder for the reader of a program's windows.
+
+        `cards` gives each card's index in the whole run, and `shift_ns` leads from this part's clock to that run's.
+        """
+        start_ns, end_ns = self.span_ns
+        return LogFolder(
+            path=self.path,
+            sizes=self.log_sizes,
+            host=self.manifest.stretches[0].host,
+            cards=cards,
+            start_ns=start_ns,
+            end_ns=end_ns,
+            shift_ns=shift_ns,
+        )
 
     def chunks(self) -> Iterator[list[Trace]]:
-        """The readings in order, as a trace for each device."""
+        """Yield the readings in order, a bounded number at a time, as a trace for each device."""
+        device_count = len(self.manifest.devices)
         if self.parts:
-            return (chunk for part in self.parts for chunk in part.chunks(len(self.manifest.devices)))
-        decoded = readings.decode_batches(self.readings_file, self.batches)
-        return readings.read_chunks(decoded, len(self.manifest.devices))
+            return (chunk for part in self.parts for chunk in part.chunks(device_count))
+        return readings.read_chunks(readings.decode_batches(self.readings_file, self.batches), device_count)
 
     def traces(self) -> list[Trace]:
-        found: list[dict[int, list[Series]]] = [{} for _ in self.manifest.devices]
+        """Return all the readings at once, as a trace for each device."""
+        by_device: list[dict[int, list[Series]]] = [{} for _ in self.manifest.devices]
         for chunk in self.chunks():
-            for pieces, trace in zip(found, chunk, strict=True):
+            for pieces, trace in zip(by_device, chunk, strict=True):
                 for channel, series in trace.series.items():
                     pieces.setdefault(channel, []).append(series)
         # Each channel's pieces are let go as they are joined, so that the readings are in memory once.
-        return [Trace({channel: Series.join(pieces.pop(channel)) for channel in list(pieces)}) for pieces in found]
+        return [Trace({channel: Series.join(pieces.pop(channel)) for channel in list(pieces)}) for pieces in by_device]

@@ -1,4 +1,4 @@
-"""A stored run gives its true figures, or says what is damaged and still gives what is sound."""
+"""A stored run gives its true values, or says what is damaged and still gives what is valid."""
 
 import json
 import shutil
@@ -52,14 +52,14 @@ def test_runs_of_format_2_open_whole():
     assert list(runs["import"].windows.energy_j) == [7375, 13275, 1000, 2000]
 
 
-def test_sealed_readings_are_still_a_plain_arrow_stream():
+def test_readings_with_checksums_are_still_a_plain_arrow_stream():
     table = pa.ipc.open_stream(STORED / "plan" / READINGS).read_all()
     assert table.num_rows == len(powerbench.load(STORED / "plan").readings) > 500
 
 
 @pytest.mark.parametrize("harm", [bench_damage.flip, bench_damage.cut])
 @pytest.mark.parametrize("name", ["plan", "recording", "import"])
-def test_no_flipped_bit_or_cut_changes_a_figure_without_a_word(name, harm):
+def test_no_flipped_bit_or_cut_changes_a_value_without_a_word(name, harm):
     for file in sorted(copied(name).iterdir()):
         found = bench_damage.damage(file, harm, tries=12)
         assert found.counts["silent"] == 0, file
@@ -67,7 +67,7 @@ def test_no_flipped_bit_or_cut_changes_a_figure_without_a_word(name, harm):
         assert found.worst < 0.002, file
 
 
-def test_an_import_that_is_cut_short_gives_no_total_and_keeps_its_sound_marks(long_runs):
+def test_an_import_that_is_cut_short_gives_no_total_and_keeps_its_valid_marks(long_runs):
     true, run = cli_json("show", long_runs["imported"]), Path(shutil.copytree(long_runs["imported"], "run"))
     rewrite(run / READINGS, lambda data: data[: len(data) * 5 // 6])
     cut = cli_json("show", run)

@@ -23,6 +23,7 @@ _PREFIX_BYTES = 8
 
 
 def is_format_1(manifest: Manifest) -> bool:
+    """Whether a manifest says that its run is stored in format 1."""
     return manifest.format == 1
 
 
