@@ -16,7 +16,7 @@ from scipy.signal import lfilter
 
 from powerbench.core.formats import day
 from powerbench.core.trace import Bools, Floats
-from powerbench.health.diagnosis.baseline import replay
+from powerbench.health.diagnosis.alarms import replay
 from powerbench.health.diagnosis.peers import as_peer, with_peers
 from powerbench.health.diagnosis.shifts import assess_each, expected_slopes
 from powerbench.health.history import GpuHistory

@@ -1,1 +1,1 @@
-"""Whether a node's GPUs are well: `doctor`, the nightly `check`, its history and its verdicts."""
+"""Tells whether a node's GPUs are well: `doctor`, the nightly `check`, its history and its verdicts."""

@@ -23,6 +23,7 @@ from powerbench.workloads.gemm.work import Gemm
 from powerbench.workloads.pi.cell import PiCell
 from powerbench.workloads.pi.work import Pi
 
+_OLDEST_CUDA = (12, 0)
 _NVIDIA_OPENCL = "libnvidia-opencl.so.1"
 _CURES = {
     "no-driver": "Install NVIDIA's driver, 525 or later. In a container, start it with `--gpus all`.",
@@ -59,28 +60,31 @@ class SetupCheck:
 def diagnose(windows: bool = sys.platform == "win32") -> list[SetupCheck]:
     """Check the drivers and sensors, and run a small kernel on every backend, since one may not compile."""
     devices = all_devices()
-    found = [*_cuda(devices), *_opencl(devices, windows)]
+    checks = [*_check_cuda(devices), *_check_opencl(devices, windows)]
     for device in devices:
-        found += [_probe(device, backend) for backend in device.backends]
-        found.append(_sensor(device))
+        checks += [_check_kernels(device, backend) for backend in device.backends]
+        checks.append(_check_sensor(device))
+    checks += _check_services()
     cures = _WINDOWS_CURES if windows else _CURES
-    return [replace(each, cure=each.cure or cures.get(each.problem or "")) for each in (*found, *_services())]
+    return [replace(check, cure=check.cure or cures.get(check.problem or "")) for check in checks]
 
 
 def render_checks(checks: Sequence[SetupCheck]) -> str:
+    """Return what `doctor` prints: a line for each check, and under each problem its cure."""
     lines = []
-    for each in checks:
-        lines.append(printable(f"{'missing' if each.problem else 'ok':<8} {each.subject}: {each.detail}"))
-        if each.cure:
-            lines.append(f"{'':<8} {each.cure}")
+    for check in checks:
+        lines.append(printable(f"{'missing' if check.problem else 'ok':<8} {check.subject}: {check.detail}"))
+        if check.cure:
+            lines.append(f"{'':<8} {check.cure}")
     return "\n".join(lines)
 
 
-def _cuda(devices: list[Device]) -> Iterator[SetupCheck]:
+def _check_cuda(devices: list[Device]) -> Iterator[SetupCheck]:
+    """Check that NVIDIA's driver is new enough, that it shows a GPU, and that the CUDA extra is installed."""
     version = cuda_driver_version()
-    if version is None or version < (12, 0):
-        found = "none was found" if version is None else f"it runs only CUDA {version[0]}.{version[1]}"
-        yield SetupCheck("NVIDIA driver", "no-driver", found)
+    if version is None or version < _OLDEST_CUDA:
+        detail = "none was found" if version is None else f"it runs only CUDA {version[0]}.{version[1]}"
+        yield SetupCheck("NVIDIA driver", "no-driver", detail)
         return
     yield SetupCheck("NVIDIA driver", None, f"runs CUDA {version[0]}.{version[1]}")
     if not any(device.is_nvidia for device in devices):
@@ -89,7 +93,8 @@ def _cuda(devices: list[Device]) -> Iterator[SetupCheck]:
         yield SetupCheck("CUDA extra", "no-extra", "not installed", install_command("cuda"))
 
 
-def _opencl(devices: list[Device], windows: bool) -> Iterator[SetupCheck]:
+def _check_opencl(devices: list[Device], windows: bool) -> Iterator[SetupCheck]:
+    """Yield what keeps OpenCL from finding a device: a missing extra, `.icd` file or platform."""
     if not is_installed("opencl"):
         yield SetupCheck("OpenCL extra", "no-extra", "not installed", install_command("opencl"))
         return
@@ -101,6 +106,7 @@ def _opencl(devices: list[Device], windows: bool) -> Iterator[SetupCheck]:
 
 
 def _has_nvidia_opencl(windows: bool) -> bool:
+    """Whether NVIDIA's OpenCL library is on this machine, registered or not."""
     if windows:
         return any(Path("C:/Windows/System32/DriverStore/FileRepository").glob("nv*/nvopencl64.dll"))
     try:
@@ -110,8 +116,10 @@ def _has_nvidia_opencl(windows: bool) -> bool:
     return True
 
 
-def _probe(device: Device, backend: str) -> SetupCheck:
-    subject, engine = f"{device.name}, {backend}", engines(backend, device)[0]
+def _check_kernels(device: Device, backend: str) -> SetupCheck:
+    """Build, run and verify a tiny Pi estimate and a tiny GEMM on one backend of a device."""
+    subject = f"{device.name}, {backend}"
+    engine = engines(backend, device)[0]
     workloads = (
         Pi(PiCell(samples=4096, groups=4, group_size=16), 1),
         Gemm.of(GemmCell(experiment="baseline", parameter=None, size=32, **asdict(engine)), 1),
@@ -130,7 +138,8 @@ def _probe(device: Device, backend: str) -> SetupCheck:
     return SetupCheck(subject, None, "builds and runs the kernels")
 
 
-def _sensor(device: Device) -> SetupCheck:
+def _check_sensor(device: Device) -> SetupCheck:
+    """Check that a device's power sensor opens, and say what it gives and whether it is calibrated."""
     subject = f"{device.name}, sensor"
     try:
         info = open_sensor(device, HostClock()).info
@@ -140,10 +149,12 @@ def _sensor(device: Device) -> SetupCheck:
     return SetupCheck(subject, None, f"{info.name} gives {', '.join(info.sources)}; {info.note or calibrated}")
 
 
-def _services() -> Iterator[SetupCheck]:
+def _check_services() -> Iterator[SetupCheck]:
+    """Check each service that a kind of sensor needs, such as DCGM's host engine."""
     for kind in SENSORS:
         try:
-            if (status := kind.service_status()) is not None:
+            status = kind.service_status()
+            if status is not None:
                 yield SetupCheck(kind.name, None, status)
         except SensorError as error:
             yield SetupCheck(kind.name, error.problem, str(error), error.cure)

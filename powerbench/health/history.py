@@ -1,4 +1,7 @@
-"""A folder of nightly checks. Each host appends to a file of its own for each GPU, so NFS needs no locks."""
+"""Reads and writes a history: a folder of nightly checks.
+
+Each host appends to a file of its own for each GPU, so NFS needs no locks.
+"""
 
 import os
 import platform
@@ -16,26 +19,35 @@ import msgspec
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
-from powerbench.health.history_file import STEP_S, HistoryFile, Line, read_file
+from powerbench.health.history_file import ORDERING_STEP_S, DatedEntry, HistoryFile, read_file
 from powerbench.health.nights import Accepted, Entry, Night
 from powerbench.store.checksums import line_with_checksum
 from powerbench.store.files import writing
 
-_LARGEST_FILE, _TAIL = 64 << 20, 12_000
-_RUN_NAME, _RUN_BYTES = r"(\d{8}-\d{6})-[0-9a-f]{6}", 256 << 10
+_MOST_READ_BYTES = 64 << 20
+"""How much of the end of a file is read, which bounds the memory that a damaged one can take."""
+_RECENT_BYTES = 12_000
+"""The end of a file that holds its last week or two."""
+_RUN_NAME = re.compile(r"(?P<started>\d{8}-\d{6})-[0-9a-f]{6}")
+_RUN_ROOM_BYTES = 256 << 10
+"""The free space that a history must have to take a run, which is about 45 kB."""
+_LONGEST_NAME = 120
+"""How many characters of a GPU's or a host's name go into a file's name."""
 
 
 def this_host() -> str:
+    """Return this node's name in a history: Slurm's name for it if there is one, and else its host name."""
     return printable(os.environ.get("SLURMD_NODENAME") or platform.node() or "unknown")
 
 
 def folder_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", name)[:120]
+    """Return a GPU's or a host's name as a file name that is ASCII, short, and not hidden."""
+    return re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", name)[:_LONGEST_NAME]
 
 
 @dataclass(frozen=True)
 class GpuHistory:
-    """One GPU's nights, oldest first, and the last time that its baseline was accepted."""
+    """One GPU's nights, oldest first, and the last time that it was accepted."""
 
     nights: Sequence[Night]
     accepted: Accepted | None = None
@@ -48,22 +60,26 @@ class GpuHistory:
 
     @property
     def retired(self) -> bool:
-        """Whether its absence was accepted. It is judged again if it comes back."""
-        last = self.nights[-1] if self.nights else None
-        return bool(last and last.status == "missing" and self.accepted and self.accepted.at >= last.at)
+        """Whether the GPU went missing and that was accepted. It is judged again if it comes back."""
+        if not self.nights or self.accepted is None:
+            return False
+        last = self.nights[-1]
+        return last.status == "missing" and self.accepted.at >= last.at
 
 
 class History:
     """The folder of checks, which has a folder for each GPU.
 
-    What cannot be written there goes to the folder `spare`, and is read with the rest. With `as_of`, the history is
-    read as it was at that time.
+    What cannot be written there goes to the folder `spare`, and is read with the rest. With `as_of`, in seconds since
+    1970, the history is read as it was at that time.
     """
 
     def __init__(
         self, path: Path, must_exist: bool = True, spare: Path | None = None, as_of: float | None = None
     ) -> None:
-        self.path, self.spare, self.as_of = path, spare, as_of
+        self.path = path
+        self.spare = spare
+        self.as_of = as_of
         self.damaged: list[str] = []
         """What was wrong in the files that were read."""
         self.write_error: str | None = None
@@ -74,126 +90,156 @@ class History:
             )
 
     def create(self, spare: Path) -> None:
-        """Makes the folder, and takes `spare` for what cannot be written there."""
+        """Make the history's folder if it is not there, and use `spare` for what cannot be written to it."""
         self.spare = spare
         try:
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
         except PowerbenchError as error:
-            self._spare_for(error)
+            self._fall_back_to_spare(error)
 
     def gpus(self, host: str | None = None) -> list[str]:
-        """The names of the GPUs' folders. With `host`, only those that it has checked."""
-        found = set()
-        for root in filter(None, (self.path, self.spare)):
+        """Return the names of the GPUs' folders. With `host`, only those of the GPUs that it has checked."""
+        pattern = f"*/{folder_name(host) if host else '*'}.jsonl"
+        names = set()
+        for root in self._roots():
             with suppress(OSError):
-                found |= {file.parent.name for file in root.glob(f"*/{folder_name(host) if host else '*'}.jsonl")}
+                names |= {file.parent.name for file in root.glob(pattern)}
                 if host is None:
-                    found |= {folder.name for folder in root.iterdir() if _is_locked(folder)}
-        return sorted(found)
+                    names |= {folder.name for folder in root.iterdir() if _is_unreadable_gpu_folder(folder)}
+        return sorted(names)
 
     def last_seen_on(self, host: str) -> Iterator[Night]:
-        """The latest night of each GPU that is still on this host, as far as the history knows."""
+        """Yield the latest night of each GPU that is still on this host, as far as the history knows."""
         for gpu in self.gpus(host):
             recent = self.read(gpu, recent=True)
             if recent.nights and recent.nights[-1].host == host and not recent.retired:
                 yield recent.nights[-1]
 
     def read(self, gpu: str, recent: bool = False) -> GpuHistory:
-        """A GPU's entries. With `recent`, only the last week or two of each file, and no damage is noted."""
-        files = list(self._files(gpu, _TAIL if recent else _LARGEST_FILE))
+        """Read a GPU's entries from the files of all hosts, and add what is wrong in them to `damaged`.
+
+        With `recent`, only the last week or two of each file is read, and no damage is noted.
+        """
+        files = list(self._read_files(gpu, _RECENT_BYTES if recent else _MOST_READ_BYTES))
         if not recent:
-            self.damaged += (printable(each) for file in files for each in file.damaged)
-        # A file may have been copied under another name.
-        lines: dict[tuple[type, float], Line] = {}
-        for line in sorted((line for file in files for line in file.lines), key=lambda line: line.entry.at):
-            if self.as_of is None or line.entry.at <= self.as_of:
-                lines.setdefault((type(line.entry), line.stamp), line)
-        nights = [entry for entry, _, _ in lines.values() if isinstance(entry, Night)]
-        accepted = next((entry for entry, _, _ in reversed(lines.values()) if isinstance(entry, Accepted)), None)
-        misdated = frozenset(entry.at for entry, _, is_ahead in lines.values() if is_ahead and isinstance(entry, Night))
-        newest = max((line.entry.at for file in files for line in file.lines[-1:]), default=0.0)
+            self.damaged += (printable(problem) for file in files for problem in file.damaged)
+        entries = self._merge(files)
+        nights = [dated.entry for dated in entries if isinstance(dated.entry, Night)]
+        acceptances = [dated.entry for dated in entries if isinstance(dated.entry, Accepted)]
+        accepted = acceptances[-1] if acceptances else None
         accepted_at = accepted.at if accepted else 0.0
+        newest_at = max((file.entries[-1].entry.at for file in files if file.entries), default=0.0)
         return GpuHistory(
-            nights,
-            accepted,
-            misdated,
-            end_is_lost=any(file.lost_until > newest for file in files),
+            nights=nights,
+            accepted=accepted,
+            misdated=frozenset(entry.at for entry, _, in_future in entries if in_future and isinstance(entry, Night)),
+            end_is_lost=any(file.lost_until > newest_at for file in files),
             may_have_lost_a_fault=any(file.fault_lost_until > accepted_at for file in files),
         )
 
     def append(self, gpu: str, entry: Entry) -> None:
+        """Add an entry to this host's file for a GPU: in the history if possible, and else in the spare folder."""
         try:
-            _append(self.path / folder_name(gpu), entry)
+            _append_line(self.path / folder_name(gpu), entry)
         except PowerbenchError as error:
-            _append(self._spare_for(error) / folder_name(gpu), entry)
+            _append_line(self._fall_back_to_spare(error) / folder_name(gpu), entry)
 
     def add_latest(self, night: Night) -> None:
-        """Appends a night as its GPU's latest entry, even if this clock is behind the others."""
+        """Append a night as its GPU's latest entry, with a later time if this host's clock is behind the others."""
         recent = self.read(night.gpu, recent=True)
-        latest = max((each.at for each in (*recent.nights[-1:], recent.accepted) if each), default=0.0)
-        self.append(night.gpu, msgspec.structs.replace(night, at=max(night.at, latest + STEP_S)))
+        last_night_at = recent.nights[-1].at if recent.nights else 0.0
+        accepted_at = recent.accepted.at if recent.accepted else 0.0
+        earliest_at = max(last_night_at, accepted_at) + ORDERING_STEP_S
+        self.append(night.gpu, msgspec.structs.replace(night, at=max(night.at, earliest_at)))
 
     def new_run(self, gpu: str) -> Path:
-        """A place for tonight's run: in the history if that has room for one, and else in the spare folder."""
-        root, folder = self.path, self.path / folder_name(gpu)
+        """Return a path for tonight's run: in the history if that has room for one, and else in the spare folder."""
+        root = self.path
         try:
-            with writing(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=folder / "runs" if (folder / "runs").exists() else folder) as probe:
-                    probe.write(os.urandom(_RUN_BYTES))
-                    probe.flush()
-                    os.fsync(probe.fileno())
+            _check_room_for_run(root / folder_name(gpu))
         except PowerbenchError as error:
-            root = self._spare_for(error)
-        return root / folder_name(gpu) / "runs" / f"{_stamp(time.time())}-{secrets.token_hex(3)}"
+            root = self._fall_back_to_spare(error)
+        return root / folder_name(gpu) / "runs" / f"{_utc_stamp(time.time())}-{secrets.token_hex(3)}"
 
     def prune(self, before: float) -> tuple[int, int]:
-        """Deletes the runs that were started earlier, and keeps their entries. Returns their number and their bytes."""
-        count = size = 0
+        """Delete the runs that began before a time, and keep their entries. Return their number and their bytes."""
+        deleted_runs = 0
+        deleted_bytes = 0
         for run in self.path.glob("*/runs/*"):
-            if (named := re.fullmatch(_RUN_NAME, run.name)) and named[1] < _stamp(before) and not run.is_symlink():
+            name = _RUN_NAME.fullmatch(run.name)
+            if name and name["started"] < _utc_stamp(before) and not run.is_symlink():
                 with writing(run), suppress(FileNotFoundError):
-                    held = sum(file.stat().st_size for file in run.iterdir())
+                    run_bytes = sum(file.stat().st_size for file in run.iterdir())
                     shutil.rmtree(run)
-                    count, size = count + 1, size + held
-        return count, size
+                    deleted_runs += 1
+                    deleted_bytes += run_bytes
+        return deleted_runs, deleted_bytes
 
-    def _spare_for(self, error: PowerbenchError) -> Path:
+    def _roots(self) -> list[Path]:
+        """Return the history's folder, and the spare one if there is one."""
+        return [self.path] if self.spare is None else [self.path, self.spare]
+
+    def _fall_back_to_spare(self, error: PowerbenchError) -> Path:
+        """Note why the history cannot be written, and return the spare folder. With none, raise the error."""
         if self.spare is None:
             raise error
         self.write_error = self.write_error or printable(str(error))
         return self.spare
 
-    def _files(self, gpu: str, most_bytes: int) -> Iterator[HistoryFile]:
-        for folder in (root / folder_name(gpu) for root in (self.path, self.spare) if root):
+    def _read_files(self, gpu: str, most_bytes: int) -> Iterator[HistoryFile]:
+        """Read the last `most_bytes` of each host's file for a GPU."""
+        for root in self._roots():
+            folder = root / folder_name(gpu)
             try:
                 paths = sorted(path for path in folder.iterdir() if path.suffix == ".jsonl")
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                yield HistoryFile([], [f"{folder}: {error.strerror}"], time.time())
+                yield HistoryFile.unreadable(folder, error)
             else:
                 yield from (read_file(path, most_bytes, self.as_of) for path in paths)
 
+    def _merge(self, files: Sequence[HistoryFile]) -> list[DatedEntry]:
+        """Return the files' entries up to `as_of`, oldest first, and each once even if a file was copied."""
+        unique: dict[tuple[type, float], DatedEntry] = {}
+        for dated in sorted((dated for file in files for dated in file.entries), key=lambda dated: dated.entry.at):
+            if self.as_of is None or dated.entry.at <= self.as_of:
+                unique.setdefault((type(dated.entry), dated.stamp), dated)
+        return list(unique.values())
 
-def _append(folder: Path, entry: Entry) -> None:
+
+def _append_line(folder: Path, entry: Entry) -> None:
+    """Append an entry with its checksum to this host's file in a GPU's folder, and wait until it is on the disk."""
     path = folder / f"{folder_name(this_host())}.jsonl"
     with writing(path):
         folder.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 1, 0))
             # A line that was torn must not take this one with it.
-            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
-            file.write(start + line_with_checksum(msgspec.json.encode(entry)) + b"\n")
+            separator = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(separator + line_with_checksum(msgspec.json.encode(entry)) + b"\n")
             file.flush()
             os.fsync(file.fileno())
 
 
-def _is_locked(folder: Path) -> bool:
+def _check_room_for_run(folder: Path) -> None:
+    """Make a GPU's folder, and raise a PowerbenchError unless a file as large as a run can be written there."""
+    runs = folder / "runs"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=runs if runs.exists() else folder) as probe:
+            probe.write(os.urandom(_RUN_ROOM_BYTES))
+            probe.flush()
+            os.fsync(probe.fileno())
+
+
+def _is_unreadable_gpu_folder(folder: Path) -> bool:
     """Whether this may be a GPU's folder that we cannot look into. `lost+found` and `.snapshot` are no GPU's."""
     return folder.name == folder_name(folder.name) and folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK)
 
 
-def _stamp(seconds: float) -> str:
+def _utc_stamp(seconds: float) -> str:
+    """Return seconds since 1970 as the date and time in UTC that start a run's name, such as 20261225-030000."""
     return time.strftime("%Y%m%d-%H%M%S", time.gmtime(max(seconds, 0)))

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,98 +15,145 @@ import msgspec
 from powerbench.health.nights import Accepted, Entry
 from powerbench.store.checksums import JSON_ERRORS, line_was_changed
 
-STEP_S = 0.001
-"""What an entry's time is set after another's, to keep them in order."""
-_SKEW_S = 300.0
-_SHORTEST_NIGHT = 100
+ORDERING_STEP_S = 0.001
+"""How far an entry's time is set after another's, where its own would put the two out of order."""
+_CLOCK_SKEW_S = 300.0
+"""How far the clocks of a node and its file server may differ before a stamp counts as being in the future."""
+_SHORTEST_NIGHT_BYTES = 100
 """No night's line has fewer bytes. A shorter piece is left by a write that never finished, or is no entry at all."""
-_HAS_FIGURES = re.compile(rb'"status":\s*"measured".*"values":\s*\{\s*"')
+_HAS_VALUES = re.compile(rb'"status":\s*"measured".*"values":\s*\{\s*"')
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
-class Line(NamedTuple):
-    """An entry, with the time that it is taken to have, and the stamp that it was written with."""
+class DatedEntry(NamedTuple):
+    """An entry with the time that it is taken to have, and the stamp that it was written with."""
 
     entry: Entry
     stamp: float
-    is_ahead: bool
+    in_future: bool
     """Whether the stamp is later than the file can have been written."""
 
 
 @dataclass
 class HistoryFile:
-    """The lines that could be read, and what was wrong with the others."""
+    """The entries that could be read from a file, and what was wrong with its other lines."""
 
-    lines: list[Line] = field(default_factory=list)
+    entries: list[DatedEntry] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
     lost_until: float = 0.0
     """If the end of the file could not be read: the latest time that an entry there may have."""
     fault_lost_until: float = 0.0
     """If a damaged line may have recorded a fault: the latest time that the last such line may have."""
 
+    @classmethod
+    def unreadable(cls, path: Path, error: OSError) -> "HistoryFile":
+        """Return what is known of a file or folder that cannot be opened: it may hold entries of any time up to now."""
+        return cls(damaged=[f"{path}: {error.strerror}"], lost_until=time.time())
+
 
 def read_file(path: Path, most_bytes: int, as_of: float | None) -> HistoryFile:
-    """The end of a file. No time up to `as_of` is taken to be in the future."""
+    """Read the entries in the last `most_bytes` of a file. No time up to `as_of` is taken to be in the future."""
     try:
-        with path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            file.seek(max(status.st_size - most_bytes, 0))
-            texts = file.read(min(status.st_size, most_bytes)).removeprefix(b"\xef\xbb\xbf").split(b"\n")
+        lines, written_at = _read_tail(path, most_bytes)
     except OSError as error:
-        return HistoryFile([], [f"{path}: {error.strerror}"], time.time())
-    # An archive can set the first of these times back, but not the second.
-    written = min(max(status.st_mtime, status.st_ctime), time.time())
-    found, latest = HistoryFile(), max(written, as_of or 0.0)
+        return HistoryFile.unreadable(path, error)
+    latest_at = max(written_at, as_of or 0.0)
+    result = HistoryFile()
     entries: dict[tuple[type, float], Entry] = {}
     follows_lost_fault = False
-    for number, text in enumerate(texts, 1):
-        if not text.strip():
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
             continue
         try:
-            entry = _DECODER.decode(text)
-            if line_was_changed(text):
+            entry = _DECODER.decode(line)
+            if line_was_changed(line):
                 raise msgspec.DecodeError("it does not match its checksum")
         except JSON_ERRORS as error:
             why = "it is from a later powerbench" if "$.format" in str(error) else str(error)[:100]
-            found.damaged.append(f"{path}, line {number}: {why}")
-            found.lost_until = written
-            follows_lost_fault |= len(text) >= _SHORTEST_NIGHT and not _HAS_FIGURES.search(text)
+            result.damaged.append(f"{path}, line {number}: {why}")
+            result.lost_until = written_at
+            follows_lost_fault |= _may_have_recorded_fault(line)
             continue
+        entries[type(entry), entry.at] = entry
+        result.lost_until = 0.0
         if follows_lost_fault:
-            found.fault_lost_until, follows_lost_fault = min(entry.at, latest), False
-        entries[type(entry), entry.at], found.lost_until = entry, 0.0
-        if entry.at > latest + _SKEW_S:
-            found.damaged.append(f"{path}, line {number}: its time is in the future, so it can clear no finding")
+            result.fault_lost_until = min(entry.at, latest_at)
+            follows_lost_fault = False
+        if _is_in_future(entry, latest_at):
+            result.damaged.append(f"{path}, line {number}: its time is in the future, so it can clear no finding")
     if follows_lost_fault:
-        found.fault_lost_until = written
+        result.fault_lost_until = written_at
+    result.entries = _date_entries(list(entries.values()), latest_at)
+    return result
 
-    def believed(entry: Entry) -> float:
-        if entry.at <= latest + _SKEW_S:
-            return entry.at
-        return min(entry.since, latest) if isinstance(entry, Accepted) else latest
 
-    for entry, at in zip(entries.values(), in_order(list(map(believed, entries.values()))), strict=True):
-        dated = entry if at == entry.at else msgspec.structs.replace(entry, at=at)
-        found.lines.append(Line(dated, entry.at, entry.at > latest + _SKEW_S))
-    return found
+def _read_tail(path: Path, most_bytes: int) -> tuple[list[bytes], float]:
+    """Return the lines in the last `most_bytes` of a file, and when it was last written, in seconds since 1970."""
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        file.seek(max(status.st_size - most_bytes, 0))
+        content = file.read(min(status.st_size, most_bytes))
+    # An archive can set the first of these times back, but not the second.
+    written_at = max(status.st_mtime, status.st_ctime)
+    return content.removeprefix(BOM_UTF8).split(b"\n"), min(written_at, time.time())
+
+
+def _may_have_recorded_fault(damaged_line: bytes) -> bool:
+    """Whether a damaged line is long enough to be a night, and no longer shows that the night was measured."""
+    return len(damaged_line) >= _SHORTEST_NIGHT_BYTES and not _HAS_VALUES.search(damaged_line)
+
+
+def _is_in_future(entry: Entry, latest_at: float) -> bool:
+    """Whether an entry is stamped later than `latest_at` by more than clocks may differ."""
+    return entry.at > latest_at + _CLOCK_SKEW_S
+
+
+def _date_entries(entries: Sequence[Entry], latest_at: float) -> list[DatedEntry]:
+    """Give a file's entries times that rise in the order of their lines. A stamp in the future is set back first."""
+    times = [_plausible_time(entry, latest_at) for entry in entries]
+    dated = []
+    for entry, time_s in zip(entries, in_order(times), strict=True):
+        corrected = entry if time_s == entry.at else msgspec.structs.replace(entry, at=time_s)
+        dated.append(DatedEntry(corrected, stamp=entry.at, in_future=_is_in_future(entry, latest_at)))
+    return dated
+
+
+def _plausible_time(entry: Entry, latest_at: float) -> float:
+    """Return an entry's stamp, or for one in the future, a time that is no later than `latest_at`."""
+    if not _is_in_future(entry, latest_at):
+        return entry.at
+    return min(entry.since, latest_at) if isinstance(entry, Accepted) else latest_at
 
 
 def in_order(times: Sequence[float]) -> list[float]:
-    """Rising times. The longest rising subsequence is kept, and each other time follows the one before it."""
+    """Return times that rise. As many as possible are kept, and each other is set just after the one before it."""
+    if not times:
+        return []
+    kept = _longest_rising_subsequence(times)
+    first_kept = min(kept)
+    rising = [times[first_kept] - ORDERING_STEP_S * first_kept]
+    for index in range(1, len(times)):
+        is_kept = index in kept and times[index] > rising[-1]
+        rising.append(times[index] if is_kept else rising[-1] + ORDERING_STEP_S)
+    return rising
+
+
+def _longest_rising_subsequence(values: Sequence[float]) -> set[int]:
+    """Return the indices of a longest subsequence that never falls, by patience sorting. `values` is not empty."""
+    # ends[n] is the index of the lowest value so far that ends such a subsequence of n + 1 values.
     ends: list[int] = []
-    earlier: list[int] = []
-    for index, at in enumerate(times):
-        length = len(ends) if ends and at >= times[ends[-1]] else bisect_right(ends, at, key=times.__getitem__)
-        earlier.append(ends[length - 1] if length else -1)
-        ends[length : length + 1] = [index]
-    kept, index = set(), ends[-1] if ends else -1
-    while index >= 0:
-        kept.add(index)
-        index = earlier[index]
-    found: list[float] = []
-    for index, at in enumerate(times):
-        if not found:
-            found.append(times[min(kept)] - STEP_S * min(kept))
+    predecessors: list[int] = []
+    for index, value in enumerate(values):
+        if not ends or value >= values[ends[-1]]:
+            predecessors.append(ends[-1] if ends else -1)
+            ends.append(index)
         else:
-            found.append(at if index in kept and at > found[-1] else found[-1] + STEP_S)
-    return found
+            length = bisect_right(ends, value, key=values.__getitem__)
+            predecessors.append(ends[length - 1] if length else -1)
+            ends[length] = index
+    indices = set()
+    index = ends[-1]
+    while index >= 0:
+        indices.add(index)
+        index = predecessors[index]
+    return indices

@@ -1,9 +1,10 @@
-"""What a history of nightly checks holds. docs/nightly.md describes the format."""
+"""The entries that a history of nightly checks holds. docs/nightly.md describes the format."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+DAY_S = 86_400
 Status = Literal["measured", "busy", "not-run", "hung", "gpu-error", "wrong-results", "sensor-lost", "missing"]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 """Seconds since 1970."""
@@ -12,7 +13,7 @@ Temperature = Annotated[float, Meta(gt=-100, lt=200)]
 
 
 class Value(Struct, frozen=True, array_like=True, gc=False):
-    """A figure of one night, with the temperature and the power that it was measured at."""
+    """A metric's value on one night, with the temperature and the power that it was measured at."""
 
     value: Positive
     temp_c: Temperature | None = None
@@ -24,6 +25,7 @@ class Night(Struct, frozen=True, kw_only=True, tag="night", gc=False):
 
     format: Literal[1] = 1
     at: Time
+    """When it was checked. The name is the stored key."""
     gpu: str
     """Its UUID, where it has one."""
     name: str
@@ -37,7 +39,9 @@ class Night(Struct, frozen=True, kw_only=True, tag="night", gc=False):
     vbios: str | None = None
     limit_w: Positive | None = None
     values: dict[str, Value] = {}
+    """By the keys of `METRICS`."""
     errors: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    """The GPU's counters of memory errors and row remaps."""
     flags: tuple[str, ...] = ()
     """Those of at least half of the trials under load; `foreign-process` and `sampler-died`, of any trial."""
     run: str | None = None
@@ -45,11 +49,12 @@ class Night(Struct, frozen=True, kw_only=True, tag="night", gc=False):
 
 
 class Accepted(Struct, frozen=True, kw_only=True, tag="accepted", gc=False):
-    """Ends the findings of earlier nights. The baseline is made of the nights from `since`, which may be 0."""
+    """An admin's acceptance of a GPU as it is, which ends the findings of earlier nights."""
 
     format: Literal[1] = 1
     at: Time
     since: Time
+    """The baseline is made of the nights from this time on, which may be 0."""
     note: str
 
 

@@ -1,4 +1,4 @@
-"""What a check measures, and what it can conclude."""
+"""The metrics that a check measures, and the verdicts and findings that it can reach."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ class Verdict(StrEnum):
 
     @property
     def is_bad(self) -> bool:
+        """Whether it is a warning or a failure."""
         return self in (Verdict.FAIL, Verdict.WARN)
 
     @property
@@ -28,10 +29,13 @@ class Verdict(StrEnum):
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the worst of some verdicts, or `pass` if there are none."""
     return min(verdicts, key=list(Verdict).index, default=Verdict.PASS)
 
 
 class Diagnosis(StrEnum):
+    """The kind of a finding. docs/nightly.md gives the evidence for each."""
+
     WRONG_RESULTS = "wrong-results"
     GPU_MISSING = "gpu-missing"
     HUNG = "hung"
@@ -51,6 +55,7 @@ class Diagnosis(StrEnum):
 
     @property
     def advice(self) -> str:
+        """What an admin should do about it, in a sentence or two."""
         return _ADVICE[self]
 
 
@@ -76,49 +81,126 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Metric:
-    """A figure that a check follows from night to night. Its noise and limits are shares of its value."""
+    """A quantity that a check follows from night to night. Its noise and limits are shares of its value."""
 
     key: str
     label: str
     unit: str
-    up: Diagnosis | None
-    down: Diagnosis | None
-    leakage: float
-    """How its logarithm follows that of power, when heat adds to power."""
+    up: Diagnosis | None = None
+    """What it means when the metric rises, if that is a fault."""
+    down: Diagnosis | None = None
+    """What it means when the metric falls, if that is a fault."""
+    power_elasticity: float
+    """d log(metric) / d log(power) as the card warms."""
     least_noise: float
-    """Consecutive checks scatter less than nights do, so no baseline is believed to be steadier than this."""
-    plain: float
-    """A change that counts even against a short baseline, unless that is noisy."""
-    fails: float
+    """The least standard deviation that a baseline is taken to have. Consecutive checks scatter less than nights do."""
+    clear_change: float
+    """A change that raises an alarm even against a short baseline, unless that baseline is noisy."""
+    failing_change: float
+    """The change from which an alarm is a failure, and no longer a warning."""
     between_cards: float
     """The least standard deviation that healthy cards of a model are taken to have."""
 
+    def diagnosis_of(self, change: float) -> Diagnosis | None:
+        """Return the fault that a change with this sign points to, or None if that direction is harmless."""
+        return self.up if change > 0 else self.down
+
+    def verdict_of(self, diagnosis: Diagnosis, size: float) -> Verdict:
+        """Return whether an alarm of this size, as a share, fails the GPU or warns. Using less energy only warns."""
+        fails = size >= self.failing_change and diagnosis is not Diagnosis.LESS_ENERGY
+        return Verdict.FAIL if fails else Verdict.WARN
+
     def format(self, value: float) -> str:
+        """Return a value of this metric as text, with its unit."""
         return f"{100 * value:.1f} °C per 100 W" if self.unit == "°C/W" else quantity(value, self.unit)
 
     def describe(self, value: float, change: float) -> str:
-        """The start of a sentence, such as "idle power is 140 W, 12.0% above"."""
+        """Return the start of a sentence on a value and its change, such as "idle power is 140 W, 12.0% above"."""
         return f"{self.label} is {self.format(value)}, {abs(change):.1%} {'above' if change > 0 else 'below'}"
 
 
-def _energy(key: str, label: str, between_cards: float) -> Metric:
-    return Metric(key, label, "J", Diagnosis.MORE_ENERGY, Diagnosis.LESS_ENERGY, 1.0, 0.004, 0.06, 0.15, between_cards)
+def _energy_metric(*, key: str, label: str, between_cards: float) -> Metric:
+    """Return the metric for the energy of one load. All such metrics have the same noise and limits."""
+    return Metric(
+        key=key,
+        label=label,
+        unit="J",
+        up=Diagnosis.MORE_ENERGY,
+        down=Diagnosis.LESS_ENERGY,
+        power_elasticity=1.0,
+        least_noise=0.004,
+        clear_change=0.06,
+        failing_change=0.15,
+        between_cards=between_cards,
+    )
 
 
 METRICS = (
-    _energy("pi_j", "energy of a Pi estimate", 0.035),
-    _energy("gemm_j", "energy of a GEMM on a quarter of the chip", 0.035),
-    # Two H200s that agree in every other figure are 16% apart in this one.
-    _energy("memory_j", "energy of a pass over memory", 0.06),
-    Metric("idle_w", "idle power", "W", Diagnosis.HIGH_IDLE, None, 1.0, 0.01, 0.1, 0.3, 0.05),
-    Metric("pi_per_s", "speed of Pi", "points/s", None, Diagnosis.SLOW, 0.0, 0.004, 0.05, 0.1, 0.01),
-    Metric("capped_flops", "full GEMM speed", "flop/s", None, Diagnosis.SLOW_AT_CAP, -0.5, 0.007, 0.06, 0.1, 0.025),
-    Metric("bytes_per_s", "memory bandwidth", "B/s", None, Diagnosis.LOST_BANDWIDTH, 0.0, 0.004, 0.05, 0.1, 0.01),
-    Metric("c_per_w", "rise in temperature", "°C/W", Diagnosis.RUNS_HOT, None, 0.0, 0.035, 0.2, 0.5, 0.12),
+    # Two healthy H100s drew 558 and 582 W for the same work.
+    _energy_metric(key="pi_j", label="energy of a Pi estimate", between_cards=0.035),
+    _energy_metric(key="gemm_j", label="energy of a GEMM on a quarter of the chip", between_cards=0.035),
+    # Two H200s that agree in every other metric are 16% apart in this one.
+    _energy_metric(key="memory_j", label="energy of a pass over memory", between_cards=0.06),
+    Metric(
+        key="idle_w",
+        label="idle power",
+        unit="W",
+        up=Diagnosis.HIGH_IDLE,
+        power_elasticity=1.0,
+        least_noise=0.01,
+        clear_change=0.1,
+        failing_change=0.3,
+        between_cards=0.05,
+    ),
+    Metric(
+        key="pi_per_s",
+        label="speed of Pi",
+        unit="points/s",
+        down=Diagnosis.SLOW,
+        power_elasticity=0.0,
+        least_noise=0.004,
+        clear_change=0.05,
+        failing_change=0.1,
+        between_cards=0.01,
+    ),
+    Metric(
+        key="capped_flops",
+        label="full GEMM speed",
+        unit="flop/s",
+        down=Diagnosis.SLOW_AT_CAP,
+        power_elasticity=-0.5,
+        least_noise=0.007,
+        clear_change=0.06,
+        failing_change=0.1,
+        between_cards=0.025,
+    ),
+    Metric(
+        key="bytes_per_s",
+        label="memory bandwidth",
+        unit="B/s",
+        down=Diagnosis.LOST_BANDWIDTH,
+        power_elasticity=0.0,
+        least_noise=0.004,
+        clear_change=0.05,
+        failing_change=0.1,
+        between_cards=0.01,
+    ),
+    Metric(
+        key="c_per_w",
+        label="rise in temperature",
+        unit="°C/W",
+        up=Diagnosis.RUNS_HOT,
+        power_elasticity=0.0,
+        least_noise=0.035,
+        clear_change=0.2,
+        failing_change=0.5,
+        between_cards=0.12,
+    ),
 )
 LEAST_NIGHTS = 5
+"""How many nights a baseline needs before a night is judged by it."""
 LEAST_RISE_C = 5.0
 """A smaller rise in temperature under load is not kept as a metric, since temperatures come in whole degrees."""
 
@@ -135,7 +217,7 @@ class Finding:
     """The time of the check that showed it, if that is not the latest."""
 
     def standing_since(self, night: Night) -> "Finding":
-        """The same finding, as one that an earlier check showed and no later one has cleared."""
+        """Return this finding, marked as one that an earlier night showed and no later one has cleared."""
         if self.seen_at is not None:
             return self
         evidence = f"{self.evidence} (seen on {day(night.at)}, and neither cleared nor accepted since)"
@@ -144,26 +226,28 @@ class Finding:
 
 @dataclass(frozen=True)
 class Deviations:
-    """How far a GPU's figures were from its baseline, with nights in rows and METRICS in columns."""
+    """How far a GPU's values were from its baseline, with nights in rows and METRICS in columns."""
 
-    at: Floats
+    times_s: Floats
+    """When each night was checked, in seconds since 1970."""
     change: Floats
     """The logarithm of each value over its baseline, without the effect of temperature. NaN where there is none."""
     alarm: Ints
-    """0, or the sign of a change that counts. Its size is the kind of alarm, as baseline.py numbers them."""
+    """0, or the sign of a change that counts. Its size is the kind of alarm, as alarms.py numbers them."""
     limit: Floats
     """The change that would have counted on the last night."""
     baseline_nights: int
 
 
 @dataclass(frozen=True)
-class FigureCheck:
-    """A figure against its reference, whose value holds at `temp_c` and is from so many cards and checks."""
+class MetricCheck:
+    """One metric of a night against its reference. The field names are keys of --json."""
 
     value: float
+    """The reference's value. It holds at `temp_c`, and is from `checks` checks of `cards` cards."""
     temp_c: float | None
     change: float
-    """The share by which the figure is above the reference, at equal temperature."""
+    """The share by which the night is above the reference, at equal temperature."""
     low: float | None
     high: float | None
     """The changes that are still normal. None on a side that shows no fault."""
@@ -172,6 +256,7 @@ class FigureCheck:
 
     @property
     def is_normal(self) -> bool:
+        """Whether the change is inside the normal range."""
         return (self.low is None or self.change >= self.low) and (self.high is None or self.change <= self.high)
 
 
@@ -181,19 +266,19 @@ class ReferenceCheck:
 
     note: str
     """A sentence on what the reference is from, or on why there is none."""
-    figures: Mapping[str, FigureCheck] = field(default_factory=dict)
+    by_metric: Mapping[str, MetricCheck] = field(default_factory=dict)
     source: str | None = None
     cards: int | None = None
     checks: int | None = None
 
     @property
     def is_normal(self) -> bool | None:
-        """None if nothing was compared."""
-        return all(each.is_normal for each in self.figures.values()) if self.figures else None
+        """Whether every metric is inside its normal range, or None if nothing was compared."""
+        return all(check.is_normal for check in self.by_metric.values()) if self.by_metric else None
 
 
-def sample(cards: int, checks: int) -> str:
-    """What a reference is from, such as "9 checks of 1 card"."""
+def describe_sample(cards: int, checks: int) -> str:
+    """Say how much data a reference is from, such as "9 checks of 1 card"."""
     return f"{checks:,} check{'' if checks == 1 else 's'} of {cards:,} card{'' if cards == 1 else 's'}"
 
 
@@ -208,7 +293,7 @@ class GpuHealth:
     comparison: ReferenceCheck | None = None
 
     def with_findings(self, more: Iterable[Finding]) -> "GpuHealth":
-        """Adds those that say more than it has: another diagnosis or metric, or a worse verdict."""
+        """Return a copy with those findings added that are new: another diagnosis or metric, or a worse verdict."""
         findings = list(self.findings)
         for new in more:
             alike = [old.verdict for old in findings if (old.diagnosis, old.metric) == (new.diagnosis, new.metric)]
@@ -218,16 +303,20 @@ class GpuHealth:
 
     @property
     def verdict(self) -> Verdict:
+        """The worst verdict of its findings, or `pass` if it has none."""
         return worst(finding.verdict for finding in self.findings)
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
+        """The diagnoses of its findings, each once."""
         return list(dict.fromkeys(finding.diagnosis for finding in self.findings))
 
     @property
     def current_deviations(self) -> Deviations | None:
-        """Its deviations, if they reach the latest night. They do not if its figures are unusable."""
-        return self.deviations if self.deviations is not None and self.deviations.at[-1] == self.night.at else None
+        """Its deviations if they include the latest night, or None, as when that night's values are unusable."""
+        if self.deviations is None or self.deviations.times_s[-1] != self.night.at:
+            return None
+        return self.deviations
 
 
 @dataclass(frozen=True)
@@ -251,13 +340,16 @@ class Assessment:
 
     @property
     def simulated(self) -> bool:
+        """Whether any of the GPUs is simulated."""
         return any(gpu.night.simulated for gpu in self.gpus)
 
     @property
     def unchecked(self) -> list[NodeState]:
+        """The nodes whose jobs did not finish."""
         return [node for node in self.nodes if node.state != "done"]
 
     @property
     def verdict(self) -> Verdict:
+        """The worst GPU's verdict. It is at best inconclusive after an error, or with a node or all GPUs missing."""
         at_best = Verdict.INCONCLUSIVE if self.errors or self.unchecked or not self.gpus else Verdict.PASS
         return worst([at_best, *(gpu.verdict for gpu in self.gpus)])

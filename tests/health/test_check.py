@@ -114,12 +114,13 @@ from powerbench.health.check import measure as m
 from powerbench.campaign.rig import Rig
 from powerbench.core.clock import HostClock
 from powerbench.sensors.registry import open_sensor
-from powerbench.health.check.worker import inventory, ListRequest
-from powerbench.health.check.node import _blank
+from powerbench.health.check.messages import ListRequest
+from powerbench.health.check.worker import inventory
+from powerbench.health.check.node import _blank_night
 from pathlib import Path
 for found in inventory(ListRequest([], "n")).gpus:
     m.choose_rig = lambda *_: Rig(found.device, "cuda", HostClock(), open_sensor(found.device, HostClock()), None)
-    night = m.measure(found, _blank(found, "n"), None, Path("run"))
+    night = m.measure(found, _blank_night(found, "n"), None, Path("run"))
     print(night.status, night.errors["uncorrected"], night.errors["remapped_rows"], Path("run").exists())
 """
     cards = [{"processes": 1, "ecc": [7, 1]}, {"utilization": 80, "remapped": [1, 2, 0, 0]}]

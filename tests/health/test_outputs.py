@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from powerbench.health.check import processes
-from powerbench.health.check.worker import ListRequest
+from powerbench.health.check.messages import ListRequest
 from powerbench.health.report.monitoring import with_deadline
 from tests.support import POWERBENCH, ROOT, cli, cli_json, environment, started, wait_until
 

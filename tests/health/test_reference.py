@@ -123,7 +123,7 @@ def test_other_real_h100s_are_normal(run, keys):
         elif cell.experiment == "baseline":
             values["capped_flops"] = Value(2 * 2048**3 * cell.ops_per_s, cell.temp_c, cell.power_w)
     assert result.manifest.devices[0].uuid not in REAL["h100"].gpus()
-    figures = compare(replace(H100, values=values), stored.References()).figures
+    figures = compare(replace(H100, values=values), stored.References()).by_metric
     assert set(figures) == keys
     assert all(each.is_normal and abs(each.change) < 0.06 for each in figures.values())
 

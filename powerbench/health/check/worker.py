@@ -12,77 +12,57 @@ import msgspec
 
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError, PowerbenchError
-from powerbench.health.nights import Night
-
-
-class ListedGpu(msgspec.Struct):
-    """A GPU to check, with the name that its history has."""
-
-    gpu: str
-    device: Device
-    choice: str
-    """Its index among the devices, or among the simulated ones."""
-
-
-class Inventory(msgspec.Struct):
-    gpus: list[ListedGpu]
-    present: list[str] | None
-    """Every GPU of the node. None if those that were not asked for may be out of this process's sight."""
-    refusal: str | None = None
-    lost: list[int] = []
-    """NVML's indices of the cards that it counts and cannot reach."""
-
-
-class ListRequest(msgspec.Struct, tag=True):
-    wanted: list[str]
-    host: str
-
-
-class MeasureRequest(msgspec.Struct, tag=True):
-    listed: ListedGpu
-    night: Night
-    """What is known before it is measured."""
-    backend: str | None
-    run: bytes
-    """A path, which need not be UTF-8."""
+from powerbench.health.check.messages import Inventory, ListedGpu, ListRequest, MeasureRequest
 
 
 def inventory(request: ListRequest) -> Inventory:
+    """List the GPUs that a request names, and all the node's GPUs where that is needed to notice a missing one."""
     from powerbench.backends.discovery import all_devices, find_device, nvidia_devices, other_gpus
     from powerbench.sensors.cards import lost_cards, nvml_cards
     from powerbench.sim.sensor import sim_device
     from powerbench.sim.spec import specs_from_environment
 
-    def listed(device: Device, choice: str) -> ListedGpu:
-        return ListedGpu(device.uuid or f"{request.host}-{device.pci or device.kind}", device, choice)
+    def history_name(device: Device) -> str:
+        """Return the name that a device has in a history: its UUID, or else its host and its place there."""
+        return device.uuid or f"{request.host}-{device.pci or device.kind}"
 
     names = [name.strip() for entry in request.wanted for name in entry.split(",")]
     if [name.lower() for name in names] == ["sim"]:
-        sims = [listed(sim_device(spec), str(at)) for at, spec in enumerate(specs_from_environment())]
-        return Inventory(sims, [each.gpu for each in sims])
-    devices = (not names and nvidia_devices()) or all_devices()
-    try:
-        chosen = [find_device(name, devices) for name in names] or [each for each in devices if each.kind == "gpu"]
-        refusal = None
-    except DeviceError as error:
-        chosen, refusal = [], str(error)
-    gpus = list({(each := listed(device, str(devices.index(device)))).gpu: each for device in chosen}.values())
+        sims = [sim_device(spec) for spec in specs_from_environment()]
+        gpus = [ListedGpu(history_name(device), device, choice=str(index)) for index, device in enumerate(sims)]
+        return Inventory(gpus=gpus, present=[listed.gpu for listed in gpus])
+
+    devices = all_devices() if names else (nvidia_devices() or all_devices())
+    chosen = []
+    refusal = None
+    if names:
+        try:
+            chosen = [find_device(name, devices) for name in names]
+        except DeviceError as error:
+            refusal = str(error)
+    else:
+        chosen = [device for device in devices if device.kind == "gpu"]
+    by_name = {history_name(device): device for device in chosen}
+    gpus = [ListedGpu(name, device, choice=str(devices.index(device))) for name, device in by_name.items()]
+
     # When a card goes, its index passes to the next device.
     may_be_gone = refusal or any(name.isdecimal() for name in names)
     if names and ("SLURM_JOB_ID" in os.environ or not may_be_gone):
-        return Inventory(gpus, None, refusal)
+        return Inventory(gpus=gpus, present=None, refusal=refusal)
     # A card that is only hidden by a variable is not missing.
-    present = [listed(each, "").gpu for each in (*devices, *nvml_cards()[0], *other_gpus({}))]
-    return Inventory(gpus, present, refusal, lost_cards())
+    present = [history_name(device) for device in (*devices, *nvml_cards()[0], *other_gpus({}))]
+    return Inventory(gpus=gpus, present=present, refusal=refusal, lost=lost_cards())
 
 
 def _end_with_parent() -> None:
+    """Wait until standard input closes, as it does when the parent ends, and then end this process."""
     while os.read(0, 4096):
         pass
     os._exit(1)
 
 
 def main() -> None:
+    """Read one request from standard input, write its answer as the last line of output, and exit."""
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=ListRequest | MeasureRequest)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     answer: object
@@ -94,7 +74,7 @@ def main() -> None:
         try:
             answer = inventory(request)
         except PowerbenchError as error:
-            answer = Inventory([], None, refusal=str(error))
+            answer = Inventory(gpus=[], present=None, refusal=str(error))
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(answer))
     sys.stdout.flush()
     # A driver that has failed may never finish unloading.

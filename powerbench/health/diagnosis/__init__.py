@@ -1,1 +1,1 @@
-"""From a history to findings: by one night alone, against a GPU's baseline, and against its peers."""
+"""Turns a history into findings: by one night alone, against a GPU's baseline, and against its peers."""

@@ -1,226 +1,174 @@
-"""Replays many GPUs' nights against their own baselines. docs/nightly.md explains the tests.
+"""Fits a baseline to a GPU's nights: each metric's level, its slope with temperature, and its noise.
 
-Arrays are by GPU, metric and night, and hold logarithms. NaN is a night that a GPU does not have.
+Many GPUs are fitted at once. Arrays are by GPU, metric and night, and values are logarithms, so a difference is a
+share. NaN stands for a night that a GPU does not have. docs/nightly.md explains the method.
+
+A constant that is called tuned was chosen on the simulated histories of bench_nightly.py.
 """
 
 from dataclasses import dataclass, fields
-from functools import cache
 
 import numpy as np
 
 from powerbench.core.trace import Bools, Floats, Ints
+from powerbench.health.diagnosis.robust import absolute_deviations, robust_sd
 from powerbench.health.verdicts import LEAST_NIGHTS, METRICS, Diagnosis
-from powerbench.stats.intervals import t_quantile
 
 MOST_NIGHTS = 60
 """A baseline stops growing here, or it would follow a slow drift."""
-RECENT = 7
-RUN = 3
-"""The nights in a row whose mean can show a rise in energy that no one of them shows."""
-STEP, DRIFT, RISE = 1, 2, 3
-"""The kinds of alarm: by one night, by the median of RECENT, and by the mean of RUN."""
-_MEDIAN_VARIANCE = 0.21
-"""That of the median of RECENT nights, against one night's."""
-_ENERGY = np.array([metric.up is Diagnosis.MORE_ENERGY for metric in METRICS])
-_LEAST_NOISE, _PLAIN = (np.array([getattr(metric, name) for metric in METRICS]) for name in ("least_noise", "plain"))
-_UP, _DOWN = (np.array([getattr(metric, name) is not None for metric in METRICS]) for name in ("up", "down"))
-_RISE_IN_ENERGY, _RISE_IN_RUN, _OTHER_STEP, _DRIFT = 3e-4, 4e-4, 1e-5, 1e-5
-"""The chance of a false alarm that each test is given. With the floors on noise, all come to under 0.1% a night."""
-_LEAST_RUN = 0.02
-"""A smaller rise of a few nights is let be. A steady GPU spends its false alarms on single nights."""
-_CONFIRMED = 3
-"""The alarms among the RECENT nights after which a rise lasts until the energy is well on its way back."""
-_CLEAR = 3.0
-"""The standard errors from which a baseline's nights overrule the expected effect of heat."""
-_CARRIED = 1.5
-"""The standard errors from which a night's error is taken to last into the next."""
-_LEAST_DRIFT = 3.75
-"""In units of a metric's least noise. Weather lasts for days, so a smaller shift of a week is let be."""
+DRIFT_NIGHTS = 7
+"""How many of the latest nights have their median tested for a drift."""
+IS_ENERGY = np.array([metric.up is Diagnosis.MORE_ENERGY for metric in METRICS])
+LEAST_NOISE = np.array([metric.least_noise for metric in METRICS])
+CLEAR_CHANGE = np.array([metric.clear_change for metric in METRICS])
+
+_OUTLIER_SDS = 5
+"""A night that is this many robust standard deviations from the baseline's median is left out of the fit. Tuned."""
+_SLOPE_PRIOR_SHARE = 0.6
+"""The standard deviation of a GPU's slope around the expected one, as a share of that. Tuned."""
+_LEAST_SLOPE_PRIOR_PER_C = 2e-4
+"""The least such standard deviation, so that a metric that heat should not affect can still show a slope. Tuned."""
+_OWN_HEAT_EFFECT_ERRORS = 3.0
+"""The standard errors from which a baseline's nights overrule the expected effect of heat. Tuned."""
+_AUTOCORRELATION_ERRORS = 1.5
+"""The standard errors from which a night's error is taken to last into the next. Tuned."""
 
 
 @dataclass(frozen=True)
-class _Baseline:
-    """The level, slope with temperature and noise of each GPU's and metric's baseline."""
+class Baseline:
+    """The fit of each GPU's baseline. Every field is by GPU and metric."""
 
     count: Floats
+    """How many nights were fitted."""
     level: Floats
+    """Their mean, which holds at `temp_c`."""
     temp_c: Floats
     slope: Floats
+    """What a degree adds."""
     slope_variance: Floats
     noise: Floats
-    degrees: Floats
-    carried: Floats
-    """The correlation of a night's energies with the next's, where it is clearly above 0."""
+    """The standard deviation of one night."""
+    degrees_of_freedom: Floats
+    autocorrelation: Floats
+    """The correlation of a night's energies with the next night's, where it is clearly above 0."""
     early_count: Floats
     early_level: Floats
-    """Without the RECENT nights, which may be drifting already."""
+    """The level without the last DRIFT_NIGHTS, which may be drifting already. It is from `early_count` nights."""
+
+    def stacked(self) -> Floats:
+        """Return the fields as one array by field, GPU and metric, of which `Baseline(*array)` is a view."""
+        return np.array([getattr(self, field.name) for field in fields(self)])
+
+    def warmer_c(self, temps_c: Floats) -> Floats:
+        """Return how much warmer than the baseline each night was, or 0 where a temperature is not known."""
+        return np.nan_to_num(temps_c - self.temp_c[..., None])
+
+    def changes(self, values: Floats, temps_c: Floats) -> Floats:
+        """Return each night's change against the baseline, without the effect of its temperature."""
+        return values - self.level[..., None] - self.slope[..., None] * self.warmer_c(temps_c)
 
 
-@dataclass(frozen=True)
-class Replay:
-    """The fields of `Deviations`, for many GPUs."""
+def fit_baseline(
+    values: Floats, temps_c: Floats, *, night_numbers: Ints, expected_slopes: Floats, tonight: int
+) -> Baseline:
+    """Fit each GPU's and metric's baseline to the nights that belong to it.
 
-    change: Floats
-    """Every night against the baseline of the last."""
-    alarm: Ints
-    limit: Floats
-    baseline_nights: Ints
+    `night_numbers` gives each night's place in its GPU's history, and `tonight` that of the night to be judged.
+    """
+    roughly_corrected = _without_expected_heat(values, temps_c, expected_slopes)
+    rough_noise = np.fmax(robust_sd(roughly_corrected), LEAST_NOISE)
+    kept = _inliers(roughly_corrected, rough_noise)
+    count = kept.sum(axis=-1).astype(float)
+    level, value_offsets = _centre(values, kept)
+    temp_c, temp_offsets_c = _centre(temps_c, kept)
+    _, night_offsets = _centre(np.broadcast_to(night_numbers, values.shape).astype(float), kept)
 
+    # The nights tell the slope as far as their temperatures differ. For the rest it is the expected one.
+    weighted_slope = (temp_offsets_c * value_offsets).sum(axis=-1) / rough_noise**2
+    observed_precision = (temp_offsets_c * temp_offsets_c).sum(axis=-1) / rough_noise**2
+    heat_ratio = _heat_effect_ratio(weighted_slope, observed_precision, expected_slopes)
+    prior_precision = np.maximum(_SLOPE_PRIOR_SHARE * np.abs(expected_slopes), _LEAST_SLOPE_PRIOR_PER_C) ** -2
+    precision = observed_precision + prior_precision
+    slope = (weighted_slope + prior_precision * expected_slopes * heat_ratio) / precision
+    residuals = value_offsets - slope[..., None] * temp_offsets_c
 
-def replay(values: Floats, temps_c: Floats, expected_slopes: Floats, nights: Ints) -> Replay:
-    """Judges each night by the earlier ones that raised no alarm. `nights` is how many each GPU has."""
-    gpus, metrics, longest = values.shape
-    members, counts = np.full((gpus, MOST_NIGHTS), -1), np.zeros(gpus, np.int64)
-    # The baseline as it stood on each of the last RUN nights, by field. The oldest holds none of them.
-    fits = np.full((RUN, len(fields(_Baseline)), gpus, metrics), np.nan)
-    fit, before_run = _Baseline(*fits[-1]), _Baseline(*fits[0])
-    alarm, limit, judged = np.zeros(values.shape, np.int64), np.full((gpus, metrics), np.nan), counts.copy()
-    for night in range(longest):
-        live = night < nights
-        fits[:-1] = fits[1:]
-        if len(stale := np.flatnonzero(live & (counts > 1) & (members.max(axis=1) >= night - RECENT))):
-            held = members[stale, None, : counts[stale].max()]
-            x, t = (
-                np.where(held >= 0, np.take_along_axis(each[stale], held, axis=2), np.nan) for each in (values, temps_c)
-            )
-            fits[-1][:, stale] = list(vars(_fit(x, t, held, expected_slopes[stale], night)).values())
-        recent, run = (slice(max(night + 1 - length, 0), night + 1) for length in (RECENT, RUN))
-        found, tonight = _alarms(fit, values[:, :, recent], temps_c[:, :, recent])
-        rose = _rose(before_run, values[:, :, run], temps_c[:, :, run], alarm[:, :, run] == STEP)
-        rose |= _stays(fit, values[:, :, recent], temps_c[:, :, recent], alarm[:, :, recent] > 0)
-        alarm[:, :, night] = np.where(rose & (found == 0), RISE, found)
-        limit[live], judged[live] = tonight[live], counts[live]
-        # The earlier nights of a rise leave the baseline, or they would hide the rest of it.
-        if len(risen := np.flatnonzero((rose & (found != STEP)).any(axis=1))):
-            members[risen] = np.where(members[risen] > night - RUN, -1, members[risen])
-            counts[risen] = np.count_nonzero(members[risen] >= 0, axis=1)
-            fits[1:, :, risen] = fits[:1, :, risen]
-        joins = np.flatnonzero(live & ~alarm[:, :, night].any(axis=1) & (counts < MOST_NIGHTS))
-        members[joins, counts[joins]] = night
-        counts[joins] += 1
-    return Replay(_changes(fit, values, temps_c)[0], alarm, limit, judged)
+    # Noise is taken around a line in time, so that a drift does not hide in the noise that it makes.
+    trend = (residuals * night_offsets).sum(axis=-1) / (night_offsets * night_offsets).sum(axis=-1).clip(1)
+    scatter = residuals - night_offsets * trend[..., None]
+    # The level, the trend and the slope each take a degree of freedom, but the slope only as far as it was observed.
+    own_degrees = (count - 3 + prior_precision / precision).clip(1)
+    noise, degrees_of_freedom = _pooled_noise(scatter, own_degrees, count)
+    autocorrelation = _autocorrelation(scatter[:, IS_ENERGY], count[:, IS_ENERGY])
 
-
-def own_slopes(values: Floats, temps_c: Floats, expected: Floats) -> Floats:
-    """What a degree adds to each of one GPU's metrics, as far as these nights tell."""
-    places = np.arange(values.shape[-1])
-    return np.asarray(_fit(values[None], temps_c[None], places[None, None], expected[None], 0).slope[0])
+    early = kept & (night_numbers <= tonight - DRIFT_NIGHTS)
+    early_residual, _ = _centre(residuals, early)
+    return Baseline(
+        count=count,
+        level=level,
+        temp_c=temp_c,
+        slope=slope,
+        slope_variance=1 / precision,
+        noise=noise,
+        degrees_of_freedom=degrees_of_freedom,
+        autocorrelation=np.broadcast_to(autocorrelation[:, None], count.shape),
+        early_count=early.sum(axis=-1).astype(float),
+        early_level=level + early_residual,
+    )
 
 
-def median(values: Floats) -> Floats:
-    """The median along the last axis, without NaNs. `np.nanmedian` is several times slower."""
-    count = np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True)
-    middle = np.take_along_axis(np.sort(values, axis=-1), np.concatenate((count - 1, count), axis=-1).clip(0) // 2, -1)
-    return np.asarray(middle.mean(axis=-1))
+def fitted_slopes(values: Floats, temps_c: Floats, expected_slopes: Floats) -> Floats:
+    """Return what a degree adds to each metric of one GPU, from arrays by metric and night."""
+    night_numbers = np.arange(values.shape[-1])[None, None]
+    baseline = fit_baseline(
+        values[None], temps_c[None], night_numbers=night_numbers, expected_slopes=expected_slopes[None], tonight=0
+    )
+    return np.asarray(baseline.slope[0])
 
 
-def _centred(values: Floats, kept: Bools) -> tuple[Floats, Floats]:
-    """The mean of those that are kept, and their distances from it. The others' are 0."""
+def _without_expected_heat(values: Floats, temps_c: Floats, expected_slopes: Floats) -> Floats:
+    """Return the values as they are expected to be at the nights' mean temperature."""
+    _, temp_offsets_c = _centre(temps_c, ~np.isnan(values))
+    return values - expected_slopes[..., None] * temp_offsets_c
+
+
+def _inliers(values: Floats, rough_noise: Floats) -> Bools:
+    """Return which nights are near enough to their median to be fitted. The first ones were admitted unjudged."""
+    limit = np.maximum(_OUTLIER_SDS * rough_noise, CLEAR_CHANGE / 2)
+    return np.asarray(absolute_deviations(values) <= limit[..., None])
+
+
+def _centre(values: Floats, kept: Bools) -> tuple[Floats, Floats]:
+    """Return the mean of the kept nights, and each night's offset from it. A night that is not kept gets 0."""
     kept = kept & ~np.isnan(values)
     mean = np.where(kept, values, 0.0).sum(axis=-1) / np.where(kept.any(axis=-1), kept.sum(axis=-1), np.nan)
     return mean, np.where(kept, values - mean[..., None], 0.0)
 
 
-def _fit(x: Floats, temps_c: Floats, places: Ints, expected: Floats, night: int) -> _Baseline:
-    plain = x - expected[..., None] * _centred(temps_c, ~np.isnan(x))[1]
-    off = np.abs(plain - median(plain)[..., None])
-    rough = np.fmax(1.48 * median(off), _LEAST_NOISE)
-    # The first nights are admitted unjudged, so one of them may be bad.
-    kept = off <= np.maximum(5 * rough, _PLAIN / 2)[..., None]
-    count = kept.sum(axis=-1).astype(float)
-    (level, dx), (temp_c, dt), (_, dn) = (_centred(each, kept) for each in (x, temps_c, places + 0.0 * x))
+def _heat_effect_ratio(weighted_slope: Floats, precision: Floats, expected_slopes: Floats) -> Floats:
+    """Return each GPU's effect of heat over the expected one, from all its metrics. It is 1 unless it clearly differs.
 
-    # The nights tell the slope as far as their temperatures differ. For the rest it is the expected one.
-    told, told_precision = ((dt * each).sum(axis=-1) / rough**2 for each in (dx, dt))
-    prior = np.maximum(0.6 * np.abs(expected), 2e-4) ** -2
-    precision = told_precision + prior
-    slope = (told + prior * expected * _leakage_ratio(told, told_precision, expected)) / precision
-    residual = dx - slope[..., None] * dt
-    # Noise is taken around a line in time, so that a drift does not hide in the noise that it makes.
-    scatter = residual - dn * ((residual * dn).sum(axis=-1) / (dn * dn).sum(axis=-1).clip(1))[..., None]
-    degrees = (count - 3 + prior / precision).clip(1)
+    `weighted_slope` is each metric's least-squares slope times its `precision`, the inverse of its variance.
+    """
+    weight = (precision * expected_slopes**2).sum(axis=1, keepdims=True).clip(1e-9)
+    ratio = (weighted_slope * expected_slopes).sum(axis=1, keepdims=True) / weight
+    return np.where(np.abs(ratio - 1) * np.sqrt(weight) > _OWN_HEAT_EFFECT_ERRORS, ratio, 1.0)
+
+
+def _pooled_noise(scatter: Floats, degrees: Floats, count: Floats) -> tuple[Floats, Floats]:
+    """Return each metric's noise and its degrees of freedom. An energy's is at least that of all energies pooled."""
     variance = (scatter**2).sum(axis=-1) / degrees
-    pooled = (count >= LEAST_NIGHTS) & _ENERGY
-    all_degrees = degrees.sum(axis=1, where=pooled, keepdims=True)
-    shared = (variance * degrees).sum(axis=1, where=pooled, keepdims=True) / all_degrees.clip(1)
-    noise = np.maximum(np.sqrt(np.where(pooled, np.maximum(variance, shared), variance)), _LEAST_NOISE)
-    early = kept & (places <= night - RECENT)
-    early_level = level + _centred(residual, early)[0]
-    degrees, early_count = np.where(pooled, all_degrees, degrees), early.sum(axis=-1).astype(float)
-    carried = np.broadcast_to(_carried(scatter[:, _ENERGY], count[:, _ENERGY])[:, None], count.shape)
-    return _Baseline(count, level, temp_c, slope, 1 / precision, noise, degrees, carried, early_count, early_level)
+    is_pooled = (count >= LEAST_NIGHTS) & IS_ENERGY
+    pooled_degrees = degrees.sum(axis=1, where=is_pooled, keepdims=True)
+    pooled_variance = (variance * degrees).sum(axis=1, where=is_pooled, keepdims=True) / pooled_degrees.clip(1)
+    variance = np.where(is_pooled, np.maximum(variance, pooled_variance), variance)
+    return np.maximum(np.sqrt(variance), LEAST_NOISE), np.where(is_pooled, pooled_degrees, degrees)
 
 
-def _leakage_ratio(told: Floats, precision: Floats, expected: Floats) -> Floats:
-    """Each GPU's effect of heat over the expected one, from all its metrics at once. 1 unless it clearly differs."""
-    weight = (precision * expected**2).sum(axis=1, keepdims=True).clip(1e-9)
-    ratio = (told * expected).sum(axis=1, keepdims=True) / weight
-    return np.where(np.abs(ratio - 1) * np.sqrt(weight) > _CLEAR, ratio, 1.0)
-
-
-def _carried(scatter: Floats, count: Floats) -> Floats:
-    """The correlation of each GPU's errors from one night to the next. 0 unless it is clearly above that."""
-    found = (scatter[..., 1:] * scatter[..., :-1]).sum(axis=(1, 2)) / (scatter**2).sum(axis=(1, 2)).clip(1e-30)
+def _autocorrelation(scatter: Floats, count: Floats) -> Floats:
+    """Return the correlation of each GPU's errors from one night to the next, or 0 unless it is clearly above 0."""
+    lagged = (scatter[..., 1:] * scatter[..., :-1]).sum(axis=(1, 2))
+    correlation = lagged / (scatter**2).sum(axis=(1, 2)).clip(1e-30)
     # Taking a line out lowers it by 2 / n.
-    found += 2 / count.max(axis=1).clip(1)
-    return np.where(found * np.sqrt(count.sum(axis=1)) > _CARRIED, found.clip(0, 1), 0.0)
-
-
-def _changes(fit: _Baseline, values: Floats, temps_c: Floats) -> tuple[Floats, Floats]:
-    """Each night's change against the baseline at its own temperature, and how much warmer that is."""
-    warmer_c = np.nan_to_num(temps_c - fit.temp_c[..., None])
-    return values - fit.level[..., None] - fit.slope[..., None] * warmer_c, warmer_c
-
-
-@cache
-def _quantiles(chance: float) -> Floats:
-    return np.array([t_quantile(max(degrees, 1), 1 - chance) for degrees in range(len(METRICS) * MOST_NIGHTS)])
-
-
-def _alarms(fit: _Baseline, values: Floats, temps_c: Floats) -> tuple[Ints, Floats]:
-    """The alarms of the last of these nights, and the limit on the side that matters more."""
-    changes, warmer_c = _changes(fit, values, temps_c)
-    change, degrees = changes[..., -1], np.nan_to_num(fit.degrees).astype(np.int64)
-    # A noisy history has heavier tails than a normal one.
-    noise = fit.noise * np.maximum(fit.noise / (1.4 * _LEAST_NOISE), 1.0) ** 0.2
-    heat = fit.slope_variance * warmer_c[..., -1] ** 2
-    plain = np.where(fit.count >= LEAST_NIGHTS, np.maximum(_PLAIN, 6 * fit.noise) + 3 * np.sqrt(heat), np.nan)
-    error = np.sqrt(noise**2 * (1 + 1 / fit.count.clip(1)) + heat)
-    down = np.minimum(_quantiles(_OTHER_STEP)[degrees] * error, plain)
-    up = np.where(_ENERGY, np.minimum(_quantiles(_RISE_IN_ENERGY)[degrees] * error, plain), down)
-    step = (_UP & (change > up)).astype(np.int64) - (_DOWN & (change < -down))
-
-    drifted = median(changes) + fit.level - fit.early_level
-    error = np.sqrt(
-        noise**2 * (_MEDIAN_VARIANCE + 1 / fit.early_count.clip(1)) + fit.slope_variance * warmer_c.mean(axis=-1) ** 2
-    )
-    far = np.maximum(np.minimum(_quantiles(_DRIFT)[degrees] * error, plain), _LEAST_DRIFT * _LEAST_NOISE)
-    # A GPU that was mended is well at once, whatever its week was like.
-    lasts = (
-        (np.abs(drifted) > far)
-        & (fit.early_count >= LEAST_NIGHTS)
-        & ((change + fit.level - fit.early_level) * drifted > drifted**2 / 3)
-    )
-    drift = (lasts & _UP & (drifted > 0)).astype(np.int64) - (lasts & _DOWN & (drifted < 0))
-    return np.where(step != 0, step, DRIFT * drift), up
-
-
-def _rose(fit: _Baseline, values: Floats, temps_c: Floats, stepped: Bools) -> Bools:
-    """Whether an energy's mean over these nights is too far above the baseline from before them."""
-    changes, warmer_c = _changes(fit, values, temps_c)
-    share = (1 + 2 * sum((1 - lag / RUN) * fit.carried**lag for lag in range(1, RUN))) / RUN
-    variance = fit.noise**2 * (share + 1 / fit.count.clip(1)) + fit.slope_variance * warmer_c.mean(axis=-1) ** 2
-    degrees = np.nan_to_num(fit.degrees).astype(np.int64)
-    far = np.maximum(_quantiles(_RISE_IN_RUN)[degrees] * np.sqrt(variance), _LEAST_RUN)
-    # A night that raised its own alarm may be an outlier, so it counts neither way.
-    mean = np.where(stepped, far[..., None], changes).mean(axis=-1)
-    lasts = changes[..., -1] > changes.mean(axis=-1) / 3
-    return np.asarray(_ENERGY & (fit.count >= LEAST_NIGHTS) & (mean > far) & lasts)
-
-
-def _stays(fit: _Baseline, values: Floats, temps_c: Floats, alarmed: Bools) -> Bools:
-    """Whether an energy that raised several alarms in these nights is still up. Noise alone must not clear it."""
-    changes, count = _changes(fit, values, temps_c)[0], alarmed.sum(axis=-1)
-    rise = changes.sum(axis=-1, where=alarmed) / count.clip(1)
-    is_up = (changes[..., -1] > rise / 3) & (median(changes[..., -RUN:]) > rise / 2)
-    return np.asarray(_ENERGY & (count >= _CONFIRMED) & is_up)
+    correlation += 2 / count.max(axis=1).clip(1)
+    is_clear = correlation * np.sqrt(count.sum(axis=1)) > _AUTOCORRELATION_ERRORS
+    return np.where(is_clear, correlation.clip(0, 1), 0.0)

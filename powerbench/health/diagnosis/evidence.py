@@ -1,4 +1,4 @@
-"""Finds what a GPU's latest check failed to show. A figure that was not measured cannot pass."""
+"""Finds what a GPU's latest check failed to show. A metric that was not measured cannot pass."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,8 +25,10 @@ def missing_evidence(gpu: GpuHistory) -> Iterator[Finding]:
         yield warning if last is gpu.nights[-1] else warning.standing_since(last)
     elif not powered and gpu.accepted is None:
         yield _not_checked("it has no readable power sensor. Accept the GPU to have it judged by its speed alone")
-    elif lacking := _lacking(last, nights):
-        yield _not_checked(f"its last check lacks the {listing(lacking)}, which earlier checks had")
+    else:
+        lacking = _lacking(last, nights)
+        if lacking:
+            yield _not_checked(f"its last check lacks the {listing(lacking)}, which earlier checks had")
 
 
 def _nights_that_set_expectations(gpu: GpuHistory) -> list[Night]:
@@ -50,6 +52,7 @@ def _lacking(last: Night, nights: Sequence[Night]) -> list[str]:
 
 
 def _has_power(night: Night) -> bool:
+    """Whether the power sensor gave a reading for any of a night's values."""
     return any(value.power_w is not None for value in night.values.values())
 
 
@@ -61,4 +64,5 @@ def _stayed_cool(night: Night) -> bool:
 
 
 def _not_checked(evidence: str) -> Finding:
+    """Return an inconclusive `not-checked` finding with this evidence."""
     return Finding(Diagnosis.NOT_CHECKED, Verdict.INCONCLUSIVE, evidence)

@@ -1,109 +1,159 @@
-"""Finds the figures of a GPU that have shifted from its own baseline."""
+"""Judges each GPU by its own history, and words the findings for the metrics that have shifted from its baseline."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import attrgetter
 
 import numpy as np
 
 from powerbench.core.formats import day, listing
-from powerbench.core.trace import Floats
-from powerbench.health.diagnosis.baseline import RECENT, RISE, RUN, median, replay
+from powerbench.core.trace import Floats, Ints
+from powerbench.health.diagnosis.alarms import RISE, RISE_NIGHTS, replay
+from powerbench.health.diagnosis.baseline import DRIFT_NIGHTS
 from powerbench.health.diagnosis.evidence import missing_evidence
-from powerbench.health.diagnosis.faults import comparable, faults, why_unusable
-from powerbench.health.diagnosis.normal import compare, outside
+from powerbench.health.diagnosis.faults import comparable_nights, standing_faults, why_unusable
+from powerbench.health.diagnosis.normal import compare, reference_findings
+from powerbench.health.diagnosis.robust import median
 from powerbench.health.history import GpuHistory
 from powerbench.health.nights import Night, Value
 from powerbench.health.reference.stored import References
 from powerbench.health.setup import work_key
-from powerbench.health.verdicts import LEAST_NIGHTS, METRICS, Deviations, Diagnosis, Finding, GpuHealth, Metric, Verdict
+from powerbench.health.verdicts import LEAST_NIGHTS, METRICS, Deviations, Diagnosis, Finding, GpuHealth, Verdict
 
 _LEAKAGE_PER_C = 0.0017
 """What a degree adds to power, as a share of the limit, until a GPU's own nights tell: 1.2 W on an H100."""
-_NONE = Value(np.nan)
+_MOST_POWER_PER_C = 0.02
+"""The largest share of a load's power that a degree is expected to add, however low that power is."""
+_NOT_MEASURED = Value(np.nan)
 _CIRCUMSTANCES = {"driver": "driver", "vbios": "VBIOS", "limit_w": "power limit", "host": "host"}
+"""The fields of a night whose change may explain a shift, with their names in a sentence."""
+
+# These choose only the words and the date of a finding, and never its verdict.
+_SAME_SHIFT_SHARE = 0.75
+"""A night before an alarm belongs to the shift if its change is more than this share of the next night's."""
+_STEP_SHARE = 0.6
+"""A shift is called a step if more than this share of it came at once, and else a drift."""
+_NIGHTS_BEFORE_STEP = 3
+"""A step is measured from the median of this many nights before it."""
+_DRIFT_CAUSE_NIGHTS = 3 * DRIFT_NIGHTS
+"""A drift shows late, so its cause is looked for this many nights before it."""
 
 
 def log_values(nights: Sequence[Night]) -> tuple[Floats, Floats]:
-    """The logarithms of the values, and their temperatures, by metric and night."""
-    found = [night.values.get(metric.key, _NONE) for metric in METRICS for night in nights]
-    values, temps_c = (
-        np.array(list(map(attrgetter(name), found)), float).reshape(len(METRICS), -1) for name in ("value", "temp_c")
-    )
+    """Return the logarithms of the nights' values, and their temperatures, by metric and night. NaN is not measured."""
+    measured = [night.values.get(metric.key, _NOT_MEASURED) for metric in METRICS for night in nights]
+    values = np.array([value.value for value in measured], float).reshape(len(METRICS), -1)
+    temps_c = np.array([value.temp_c for value in measured], float).reshape(len(METRICS), -1)
     return np.log(values), temps_c
 
 
 def expected_slopes(night: Night) -> Floats:
-    """What a degree is expected to add to each metric's logarithm."""
-    powers_w = np.array([night.values.get(metric.key, _NONE).power_w for metric in METRICS], float)
-    leakage_w = _LEAKAGE_PER_C * (night.limit_w or np.nan_to_num(powers_w).max())
-    return np.asarray(np.nan_to_num(leakage_w / powers_w).clip(0, 0.02) * [metric.leakage for metric in METRICS])
+    """Return what a degree is expected to add to each metric's logarithm, by the leakage that it adds to power."""
+    powers_w = np.array([night.values.get(metric.key, _NOT_MEASURED).power_w for metric in METRICS], float)
+    leakage_w_per_c = _LEAKAGE_PER_C * (night.limit_w or np.nan_to_num(powers_w).max())
+    power_share_per_c = np.nan_to_num(leakage_w_per_c / powers_w).clip(0, _MOST_POWER_PER_C)
+    return np.asarray(power_share_per_c * [metric.power_elasticity for metric in METRICS])
 
 
 def assess_each(gpus: Sequence[GpuHistory], references: References | None = None) -> list[GpuHealth]:
-    """Judges each GPU by its own nights, and by any references. Many at once take far less time than one by one."""
+    """Judge each GPU by its own nights, and by any references. Many at once take far less time than one by one."""
     judged = _assess_latest(gpus, references)
-    earlier = [(at, *view) for at, gpu in enumerate(gpus) for view in _uncleared(gpu)]
-    parts = _assess_latest([gpu for _, gpu, _ in earlier], references)
-    for (at, _, only_shifts), health in zip(earlier, parts, strict=True):
-        standing = (each for each in health.findings if each.verdict.is_bad and (each.metric or not only_shifts))
-        judged[at] = judged[at].with_findings(each.standing_since(health.night) for each in standing)
+    uncleared = [
+        (index, part, only_shifts) for index, gpu in enumerate(gpus) for part, only_shifts in _uncleared_parts(gpu)
+    ]
+    judged_parts = _assess_latest([part for _, part, _ in uncleared], references)
+    for (index, _, only_shifts), earlier in zip(uncleared, judged_parts, strict=True):
+        standing = [
+            finding.standing_since(earlier.night)
+            for finding in earlier.findings
+            if finding.verdict.is_bad and (finding.metric or not only_shifts)
+        ]
+        judged[index] = judged[index].with_findings(standing)
     return judged
 
 
-def _uncleared(gpu: GpuHistory) -> Iterator[tuple[GpuHistory, bool]]:
-    """Parts of a history whose findings the later nights cannot clear, and whether that holds only for their shifts."""
-    if gpu.misdated and (dated := [night for night in gpu.nights if night.at not in gpu.misdated]):
-        yield replace(gpu, nights=dated), False
+def _uncleared_parts(gpu: GpuHistory) -> Iterator[tuple[GpuHistory, bool]]:
+    """Yield each part of a history whose findings the rest cannot clear, and whether that is so only for its shifts."""
+    if gpu.misdated:
+        dated = [night for night in gpu.nights if night.at not in gpu.misdated]
+        if dated:
+            yield replace(gpu, nights=dated), False
     if len({night.setup for night in gpu.nights if night.setup}) > 1:
-        # Other work has other figures, so it cannot show that these are back to normal.
-        ends = {work_key(night.setup): at for at, night in enumerate(gpu.nights) if why_unusable(night) is None}
-        for end in sorted(ends.values())[:-1]:
-            if gpu.accepted is None or gpu.nights[end].at > gpu.accepted.at:
-                yield replace(gpu, nights=gpu.nights[: end + 1]), True
+        # Other work has other values, so it cannot show that these are back to normal.
+        last_index_by_work = {
+            work_key(night.setup): index for index, night in enumerate(gpu.nights) if why_unusable(night) is None
+        }
+        for last_index in sorted(last_index_by_work.values())[:-1]:
+            if gpu.accepted is None or gpu.nights[last_index].at > gpu.accepted.at:
+                yield replace(gpu, nights=gpu.nights[: last_index + 1]), True
 
 
 def _assess_latest(gpus: Sequence[GpuHistory], references: References | None) -> list[GpuHealth]:
-    series = list(map(comparable, gpus))
-    sizes = np.array(list(map(len, series)), np.int64)
-    values, temps_c = np.full((2, len(series), len(METRICS), sizes.max(initial=0)), np.nan)
-    slopes = np.zeros(values.shape[:2])
-    for at, nights in enumerate(series):
+    """Judge each GPU as of its latest night, by its nights of the latest work."""
+    nights_by_gpu = [comparable_nights(gpu) for gpu in gpus]
+    return [
+        _assess_gpu(gpu, nights, deviations, references)
+        for gpu, nights, deviations in zip(gpus, nights_by_gpu, _deviations(nights_by_gpu), strict=True)
+    ]
+
+
+def _deviations(nights_by_gpu: Sequence[Sequence[Night]]) -> Iterator[Deviations]:
+    """Replay many GPUs' nights together, and yield how far each GPU's were from its baseline."""
+    night_counts = np.array([len(nights) for nights in nights_by_gpu], np.int64)
+    values = np.full((len(nights_by_gpu), len(METRICS), night_counts.max(initial=0)), np.nan)
+    temps_c = values.copy()
+    slopes = np.zeros((len(nights_by_gpu), len(METRICS)))
+    for index, nights in enumerate(nights_by_gpu):
         if nights:
-            values[at, :, : len(nights)], temps_c[at, :, : len(nights)] = log_values(nights)
-            slopes[at] = expected_slopes(nights[0])
-    found, judged = replay(values, temps_c, slopes, sizes), []
-    for at, (gpu, nights) in enumerate(zip(gpus, series, strict=True)):
-        last, findings = gpu.nights[-1], [*faults(gpu), *missing_evidence(gpu)]
-        change, alarm = (each[at, :, : len(nights)].T for each in (found.change, found.alarm))
-        times, count = np.array([night.at for night in nights]), int(found.baseline_nights[at])
-        deviations = Deviations(times, change.astype(np.float32), alarm.astype(np.int8), found.limit[at], count)
-        comparison = compare(last, references) if references else None
-        if count >= LEAST_NIGHTS:
-            findings += _shifts(nights, deviations, last)
-            findings += _without_baseline(nights[-1], deviations)
-        elif why_unusable(last) is None:
-            evidence = f"its baseline has {count} of the {LEAST_NIGHTS} earlier checks that it needs"
-            if comparison and comparison.is_normal:
-                evidence += "; its figures are normal for its model"
-            findings.append(Finding(Diagnosis.TOO_LITTLE_HISTORY, Verdict.INCONCLUSIVE, evidence))
-        health = GpuHealth(last, tuple(findings), deviations if nights else None, gpu.accepted, comparison)
-        judged.append(health.with_findings(outside(gpu, nights, references)) if references else health)
-    return judged
+            values[index, :, : len(nights)], temps_c[index, :, : len(nights)] = log_values(nights)
+            slopes[index] = expected_slopes(nights[0])
+    judged = replay(values, temps_c, slopes, night_counts)
+    for index, nights in enumerate(nights_by_gpu):
+        yield Deviations(
+            times_s=np.array([night.at for night in nights]),
+            change=judged.change[index, :, : len(nights)].T.astype(np.float32),
+            alarm=judged.alarm[index, :, : len(nights)].T.astype(np.int8),
+            limit=judged.limit[index],
+            baseline_nights=int(judged.baseline_nights[index]),
+        )
 
 
-def _shifts(nights: Sequence[Night], deviations: Deviations, latest: Night) -> Iterator[Finding]:
-    """Each metric's alarm, on the last night that measured it."""
+def _assess_gpu(
+    gpu: GpuHistory, nights: Sequence[Night], deviations: Deviations, references: References | None
+) -> GpuHealth:
+    """Gather a GPU's findings: its faults, its shifts over these comparable nights, and what its reference shows."""
+    latest = gpu.nights[-1]
+    findings = [*standing_faults(gpu), *missing_evidence(gpu)]
+    comparison = compare(latest, references) if references else None
+    if deviations.baseline_nights >= LEAST_NIGHTS:
+        findings += _shift_findings(nights, deviations, latest)
+        findings += _without_baseline(nights[-1], deviations)
+    elif why_unusable(latest) is None:
+        evidence = f"its baseline has {deviations.baseline_nights} of the {LEAST_NIGHTS} earlier checks that it needs"
+        if comparison and comparison.is_normal:
+            evidence += "; its figures are normal for its model"
+        findings.append(Finding(Diagnosis.TOO_LITTLE_HISTORY, Verdict.INCONCLUSIVE, evidence))
+    health = GpuHealth(
+        night=latest,
+        findings=tuple(findings),
+        deviations=deviations if nights else None,
+        accepted=gpu.accepted,
+        comparison=comparison,
+    )
+    return health.with_findings(reference_findings(gpu, nights, references)) if references else health
+
+
+def _shift_findings(nights: Sequence[Night], deviations: Deviations, latest: Night) -> Iterator[Finding]:
+    """Yield a finding for each metric that raised an alarm on the last night that measured it."""
     for column, metric in enumerate(METRICS):
         row = next((row for row in reversed(range(len(nights))) if metric.key in nights[row].values), 0)
-        sign = np.sign(deviations.alarm[row, column])
-        if sign and (diagnosis := metric.up if sign > 0 else metric.down):
-            change = math.expm1(deviations.change[row, column])
-            fails = abs(change) >= metric.fails and diagnosis is not Diagnosis.LESS_ENERGY
-            evidence = _evidence(nights[: row + 1], deviations, column, metric)
-            found = Finding(diagnosis, Verdict.FAIL if fails else Verdict.WARN, evidence, metric.key)
-            yield found if nights[row] is latest else found.standing_since(nights[row])
+        alarm = int(deviations.alarm[row, column])
+        diagnosis = metric.diagnosis_of(alarm)
+        if alarm and diagnosis:
+            verdict = metric.verdict_of(diagnosis, abs(math.expm1(deviations.change[row, column])))
+            evidence = _describe_shift(nights[: row + 1], deviations, column)
+            finding = Finding(diagnosis, verdict, evidence, metric=metric.key)
+            yield finding if nights[row] is latest else finding.standing_since(nights[row])
 
 
 def _without_baseline(night: Night, deviations: Deviations) -> Iterator[Finding]:
@@ -115,40 +165,70 @@ def _without_baseline(night: Night, deviations: Deviations) -> Iterator[Finding]
         yield Finding(Diagnosis.TOO_LITTLE_HISTORY, Verdict.INCONCLUSIVE, evidence)
 
 
-def _evidence(nights: Sequence[Night], deviations: Deviations, column: int, metric: Metric) -> str:
-    changes, alarms = deviations.change[: len(nights), column].astype(float), deviations.alarm[: len(nights), column]
-    value, change, sign = nights[-1].values[metric.key], math.expm1(changes[-1]), np.sign(alarms[-1])
-    # The first night of the alarm, or of the run of nights before it that were nearly as far off.
-    first = len(nights) - 1
-    while first > 0 and (np.sign(alarms[first - 1]) == sign or changes[first - 1] / changes[first] > 0.75):
-        first -= 1
-    if alarms[start := first + int(np.argmax(np.sign(alarms[first:]) == sign))] == RISE:
-        first = min(first, _start_of_rise(changes[: start + 1]))
-    before = changes[max(first - RECENT, 0) : first]
-    if alarms[-1] == RISE:
-        level, after = float(np.nanmean(changes[-RUN:])), median(changes[first : first + RUN])
-        stepped = first > 0 and (after - median(before)) / level > 0.6
-    else:
-        stepped = first > 0 and (changes[first] - median(before[-3:])) / changes[-1] > 0.6
-    how = f"a step on {day(nights[first].at)}" if stepped else "a slow drift"
-    said = f"{metric.describe(value.value, change)} its baseline of {deviations.baseline_nights} checks, in {how}"
-    if alarms[-1] == RISE:
-        said += f"; its last {RUN} checks are {math.expm1(level):.1%} above on average"
+def _describe_shift(nights: Sequence[Night], deviations: Deviations, column: int) -> str:
+    """Word the evidence for a metric's alarm on the last of these nights: its size, its start and what came with it."""
+    metric = METRICS[column]
+    value = nights[-1].values[metric.key]
+    changes = deviations.change[: len(nights), column].astype(float)
+    alarms = deviations.alarm[: len(nights), column]
+    first = _start_of_shift(changes, alarms)
+    is_rise = alarms[-1] == RISE
+    is_step = _came_as_step(changes, first, is_rise)
+
+    how = f"a step on {day(nights[first].at)}" if is_step else "a slow drift"
+    evidence = metric.describe(value.value, math.expm1(changes[-1]))
+    evidence += f" its baseline of {deviations.baseline_nights} checks, in {how}"
+    if is_rise:
+        mean_rise = math.expm1(np.nanmean(changes[-RISE_NIGHTS:]))
+        evidence += f"; its last {RISE_NIGHTS} checks are {mean_rise:.1%} above on average"
     if metric.up is Diagnosis.RUNS_HOT and value.power_w and value.temp_c:
-        said += f": {value.temp_c:.0f} °C at {value.power_w:.0f} W"
-    earlier = nights[max(first - (1 if stepped else 3 * RECENT), 0)]
-    return "; ".join([said, *_changed(earlier, nights[-1])])
+        evidence += f": {value.temp_c:.0f} °C at {value.power_w:.0f} W"
+    nights_back = 1 if is_step else _DRIFT_CAUSE_NIGHTS
+    return "; ".join([evidence, *_changed_circumstances(nights[max(first - nights_back, 0)], nights[-1])])
+
+
+def _start_of_shift(changes: Floats, alarms: Ints) -> int:
+    """Return the index of the night on which the last night's alarm began, or the nights nearly as far off did."""
+    is_same_alarm = np.sign(alarms) == np.sign(alarms[-1])
+    first = len(changes) - 1
+    while first > 0 and (is_same_alarm[first - 1] or changes[first - 1] / changes[first] > _SAME_SHIFT_SHARE):
+        first -= 1
+    first_alarm = first + int(np.argmax(is_same_alarm[first:]))
+    if alarms[first_alarm] == RISE:
+        return min(first, _start_of_rise(changes[: first_alarm + 1]))
+    return first
 
 
 def _start_of_rise(changes: Floats) -> int:
-    """The night from which a step best explains the last few changes."""
-    sums = np.nancumsum(changes[::-1][:RECENT])
+    """Return the index of the night from which a step upwards best explains the last few changes."""
+    sums = np.nancumsum(changes[::-1][:DRIFT_NIGHTS])
     return len(changes) - 1 - int(np.argmax(sums / np.sqrt(np.arange(1, len(sums) + 1))))
 
 
-def _changed(before: Night, after: Night) -> Iterator[str]:
-    for name, what in _CIRCUMSTANCES.items():
-        told = (getattr(night, name) for night in (before, after))
-        old, new = (f"{each:g} W" if isinstance(each, float) else each for each in told)
+def _came_as_step(changes: Floats, first: int, is_rise: bool) -> bool:
+    """Whether most of a shift came at once on night `first`, and not as a drift. A rise is too small for one night."""
+    if first == 0:
+        return False
+    before = changes[max(first - DRIFT_NIGHTS, 0) : first]
+    if is_rise:
+        jump = median(changes[first : first + RISE_NIGHTS]) - median(before)
+        shift = np.nanmean(changes[-RISE_NIGHTS:])
+    else:
+        jump = changes[first] - median(before[-_NIGHTS_BEFORE_STEP:])
+        shift = changes[-1]
+    return bool(jump / shift > _STEP_SHARE)
+
+
+def _changed_circumstances(before: Night, after: Night) -> Iterator[str]:
+    """Yield a clause for each change of driver, VBIOS, power limit or host between two nights."""
+
+    def as_text(night: Night, field: str) -> str | None:
+        """Return a field of a night as text, with the unit of a power limit."""
+        value = getattr(night, field)
+        return f"{value:g} W" if isinstance(value, float) else value
+
+    for field, label in _CIRCUMSTANCES.items():
+        old = as_text(before, field)
+        new = as_text(after, field)
         if old and new and old != new:
-            yield f"with it the {what} changed from {old} to {new}"
+            yield f"with it the {label} changed from {old} to {new}"

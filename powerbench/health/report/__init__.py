@@ -1,1 +1,1 @@
-"""Verdicts for the terminal, for a page and for monitoring systems."""
+"""Renders verdicts for the terminal, for a page and for monitoring systems."""

@@ -1,4 +1,4 @@
-"""Verdicts for the terminal and as JSON."""
+"""Renders verdicts for the terminal and as JSON."""
 
 import math
 from collections import Counter
@@ -8,131 +8,162 @@ from datetime import UTC, datetime
 
 from powerbench.core.formats import day, printable
 from powerbench.health.report import references
-from powerbench.health.verdicts import METRICS, Assessment, Diagnosis, GpuHealth, NodeState, Verdict
+from powerbench.health.verdicts import METRICS, Assessment, Diagnosis, GpuHealth, NodeState, ReferenceCheck, Verdict
 from powerbench.report import text
 from powerbench.report.documents import Document
 
 _MOST_LISTED = 40
+"""The most damaged lines that the terminal lists. With more GPUs than this, it lists only those with findings."""
+_SHORT_UUID_LENGTH = len("GPU-dbd02bfa")
 
 
 def summary(assessment: Assessment) -> str:
-    """The verdict in one line, which is what a monitoring system shows."""
-    counts = Counter(gpu.verdict for gpu in assessment.gpus)
-    parts = [f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]]
-    said = f"{assessment.verdict.upper()}: {len(assessment.gpus)} {'GPU' if len(assessment.gpus) == 1 else 'GPUs'}"
-    if parts:
-        said += f" ({', '.join(parts)})"
-    findings = (finding for gpu in assessment.gpus for finding in gpu.findings)
-    if diagnoses := dict.fromkeys(each.diagnosis for each in sorted(findings, key=lambda one: not one.verdict.is_bad)):
-        said += f": {', '.join(diagnoses)}"
+    """Return the verdict on all GPUs in one line, which is what a monitoring system shows."""
+    gpus = assessment.gpus
+    line = f"{assessment.verdict.upper()}: {len(gpus)} {'GPU' if len(gpus) == 1 else 'GPUs'}"
+    counts = Counter(gpu.verdict for gpu in gpus)
+    if counts:
+        tallies = [f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]]
+        line += f" ({', '.join(tallies)})"
+    findings = [finding for gpu in gpus for finding in gpu.findings]
+    if findings:
+        bad_first = sorted(findings, key=lambda finding: not finding.verdict.is_bad)
+        line += f": {', '.join(dict.fromkeys(finding.diagnosis for finding in bad_first))}"
     if assessment.unchecked:
-        said += f". Not checked: {len(assessment.unchecked)} of {len(assessment.nodes)} nodes"
+        line += f". Not checked: {len(assessment.unchecked)} of {len(assessment.nodes)} nodes"
     if assessment.errors:
-        said += f". Error: {assessment.errors[0].rstrip('.')}"
-    return f"{said} [SIMULATED]" if assessment.simulated else said
+        line += f". Error: {assessment.errors[0].rstrip('.')}"
+    return f"{line} [SIMULATED]" if assessment.simulated else line
 
 
 def label(gpu: GpuHealth) -> str:
-    night = gpu.night
-    return printable(f"{night.host} {night.gpu[:12] if night.gpu.startswith('GPU-') else night.gpu}")
+    """Return a GPU's short name: its host and the start of its UUID, such as "gpu07 GPU-dbd02bfa"."""
+    uuid = gpu.night.gpu
+    return printable(f"{gpu.night.host} {uuid[:_SHORT_UUID_LENGTH] if uuid.startswith('GPU-') else uuid}")
 
 
 def change_tonight(gpu: GpuHealth, column: int) -> float | None:
-    """A metric's change against its baseline, as a share. None if it was not judged."""
+    """Return the latest change of `METRICS[column]` against its baseline, as a share, or None if it was not judged."""
     deviations = gpu.current_deviations
-    if deviations is None or math.isnan(deviations.limit[column] + deviations.change[-1, column]):
+    if deviations is None or math.isnan(deviations.limit[column]) or math.isnan(deviations.change[-1, column]):
         return None
     return math.expm1(deviations.change[-1, column])
 
 
-def figure(gpu: GpuHealth, column: int) -> str | None:
-    """A metric's latest value, with its change if that was judged."""
-    metric, change = METRICS[column], change_tonight(gpu, column)
-    if (value := gpu.night.values.get(metric.key)) is None:
+def value_with_change(gpu: GpuHealth, column: int) -> str | None:
+    """Return the latest value of `METRICS[column]` as text, with its change if judged, or None if not measured."""
+    metric = METRICS[column]
+    value = gpu.night.values.get(metric.key)
+    if value is None:
         return None
+    change = change_tonight(gpu, column)
     return metric.format(value.value) + ("" if change is None else f" ({change:+z.1%})")
 
 
-def nodes_table(nodes: Sequence[NodeState], what: str) -> text.Table:
-    return text.Table((what, "state", ""), [(node.name, node.state, node.detail or "") for node in nodes], (0, 1, 2))
+def nodes_table(nodes: Sequence[NodeState], heading: str) -> text.Table:
+    """Tabulate what became of some of `fleet`'s jobs. `heading` is that of the column of their names."""
+    rows = [(node.name, node.state, node.detail or "") for node in nodes]
+    return text.Table((heading, "state", ""), rows, left=(0, 1, 2))
 
 
 def render(assessment: Assessment) -> str:
-    gpus, damaged = assessment.gpus, assessment.damaged
+    """Return an assessment as the terminal shows it: the verdicts, their evidence, the values, and what to do."""
+    gpus = assessment.gpus
     if len(gpus) > _MOST_LISTED:
         gpus = tuple(gpu for gpu in gpus if gpu.findings)
     rows = [(label(gpu), gpu.night.name, gpu.verdict, ", ".join(gpu.diagnoses)) for gpu in gpus]
-    evidence = [f"{label(gpu)}, {each.diagnosis}: {each.evidence}" for gpu in gpus for each in gpu.findings]
-    advice = [f"{each}: {each.advice}" for each in Diagnosis if any(each in gpu.diagnoses for gpu in gpus)]
-    accepted = {label(gpu): gpu.accepted for gpu in gpus if gpu.accepted}
+    evidence = [f"{label(gpu)}, {finding.diagnosis}: {finding.evidence}" for gpu in gpus for finding in gpu.findings]
+    diagnoses = {diagnosis for gpu in gpus for diagnosis in gpu.diagnoses}
+    advice = [f"{diagnosis}: {diagnosis.advice}" for diagnosis in Diagnosis if diagnosis in diagnoses]
+    acceptances = {label(gpu): gpu.accepted for gpu in gpus if gpu.accepted}
+    unlisted_damage = len(assessment.damaged) - _MOST_LISTED
     return text.blocks(
         [summary(assessment), text.SIMULATED] if assessment.simulated else [summary(assessment)],
         text.table(("GPU", "model", "verdict", "diagnosis"), rows, left=range(4)) if rows else [],
         text.table(*nodes_table(assessment.unchecked, "node")) if assessment.unchecked else [],
-        [line for each in evidence for line in text.paragraph(each, "  ")],
-        _figures(gpus) if len(gpus) <= 4 else [],
+        [line for sentence in evidence for line in text.paragraph(sentence, "  ")],
+        _values_table(gpus) if len(gpus) <= references.MOST_COLUMNS else [],
         references.render(assessment.gpus, label),
-        [line for each in advice for line in text.paragraph(each, "  ")],
-        [printable(f"{name}: accepted on {day(each.at)}: {each.note}") for name, each in accepted.items()],
-        [f"Damaged: {each}" for each in damaged[:_MOST_LISTED]],
-        [f"{len(damaged) - _MOST_LISTED} more are in --json."] if len(damaged) > _MOST_LISTED else [],
+        [line for sentence in advice for line in text.paragraph(sentence, "  ")],
+        [printable(f"{name}: accepted on {day(entry.at)}: {entry.note}") for name, entry in acceptances.items()],
+        [f"Damaged: {problem}" for problem in assessment.damaged[:_MOST_LISTED]],
+        [f"{unlisted_damage} more are in --json."] if unlisted_damage > 0 else [],
     )
 
 
-def _figures(gpus: Sequence[GpuHealth]) -> list[str]:
+def _values_table(gpus: Sequence[GpuHealth]) -> list[str]:
+    """Return the lines of a table with a column for each GPU: its latest values, and its counts of memory errors."""
     if not any(gpu.night.values for gpu in gpus):
         return []
-    rows = [(metric.label, *(figure(gpu, column) or "-" for gpu in gpus)) for column, metric in enumerate(METRICS)]
+    rows = [
+        (metric.label, *(value_with_change(gpu, column) or "-" for gpu in gpus))
+        for column, metric in enumerate(METRICS)
+    ]
     for kind in dict.fromkeys(kind for gpu in gpus for kind in gpu.night.errors):
         rows.append((f"memory: {kind.replace('_', ' ')}", *(str(gpu.night.errors.get(kind, "-")) for gpu in gpus)))
     return text.table(("(against its baseline)", *map(label, gpus)), rows)
 
 
 def document(assessment: Assessment) -> Document:
+    """Return an assessment as `--json` prints it."""
     return {
         "verdict": assessment.verdict,
         "summary": summary(assessment),
-        "gpus": list(map(_gpu, assessment.gpus)),
+        "gpus": list(map(_gpu_document, assessment.gpus)),
         "nodes": list(map(asdict, assessment.nodes)),
         "damaged": assessment.damaged,
         "errors": assessment.errors,
     }
 
 
-def _iso(seconds: float) -> str:
+def _iso_time(seconds: float) -> str:
+    """Return seconds since 1970 as an ISO 8601 time in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _gpu(gpu: GpuHealth) -> Document:
-    night, comparison = gpu.night, gpu.comparison
-    compared = (
-        {key: asdict(each) | {"normal": each.is_normal} for key, each in comparison.figures.items()}
-        if comparison
-        else {}
-    )
+def _gpu_document(gpu: GpuHealth) -> Document:
+    """Return one GPU's entry in `--json`."""
+    night = gpu.night
     return {
         "uuid": night.gpu,
         **{name: getattr(night, name) for name in ("name", "host", "simulated", "driver", "vbios", "limit_w", "run")},
-        "checked_at": _iso(night.at),
+        "checked_at": _iso_time(night.at),
         "verdict": gpu.verdict,
         "findings": [
-            asdict(each) | {"seen_at": _iso(each.seen_at or night.at), "advice": each.diagnosis.advice}
-            for each in gpu.findings
+            asdict(finding) | {"seen_at": _iso_time(finding.seen_at or night.at), "advice": finding.diagnosis.advice}
+            for finding in gpu.findings
         ],
         "baseline_checks": gpu.deviations.baseline_nights if gpu.deviations else 0,
-        "note": gpu.accepted and gpu.accepted.note,
-        "reference": comparison
-        and {"normal": comparison.is_normal}
-        | {name: getattr(comparison, name) for name in ("note", "source", "cards", "checks")},
+        "note": gpu.accepted.note if gpu.accepted else None,
+        "reference": _reference_document(gpu.comparison) if gpu.comparison else None,
         "metrics": {
-            metric.key: {
-                "value": value.value,
-                "temp_c": value.temp_c,
-                "change": change_tonight(gpu, column),
-                "reference": compared.get(metric.key),
-            }
+            metric.key: _metric_document(gpu, column)
             for column, metric in enumerate(METRICS)
-            if (value := night.values.get(metric.key))
+            if metric.key in night.values
         },
         "memory_errors": night.errors,
+    }
+
+
+def _reference_document(comparison: ReferenceCheck) -> Document:
+    """Return the `reference` of a GPU in `--json`: whether the GPU is normal, and what the reference is from."""
+    return {
+        "normal": comparison.is_normal,
+        "note": comparison.note,
+        "source": comparison.source,
+        "cards": comparison.cards,
+        "checks": comparison.checks,
+    }
+
+
+def _metric_document(gpu: GpuHealth, column: int) -> Document:
+    """Return the entry of `METRICS[column]` in a GPU's `--json`: its value, against the baseline and the reference."""
+    key = METRICS[column].key
+    value = gpu.night.values[key]
+    check = gpu.comparison.by_metric.get(key) if gpu.comparison else None
+    return {
+        "value": value.value,
+        "temp_c": value.temp_c,
+        "change": change_tonight(gpu, column),
+        "reference": asdict(check) | {"normal": check.is_normal} if check else None,
     }

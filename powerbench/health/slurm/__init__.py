@@ -1,1 +1,1 @@
-"""`powerbench fleet`: a check or a plan, spread over a Slurm partition."""
+"""Spreads a check or a plan over a Slurm partition, for `powerbench fleet`."""

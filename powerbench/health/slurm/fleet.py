@@ -1,4 +1,4 @@
-"""What `fleet` keeps in its folder, so that it and each of its jobs can take up their work again."""
+"""Stores the state of `fleet` in its folder, so that it and each of its jobs can take up their work again."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -47,14 +47,17 @@ class Fleet(msgspec.Struct, kw_only=True):
 
     @property
     def nodes(self) -> tuple[NodeState, ...]:
+        """What has become of each task so far."""
         return tuple(NodeState(task.name, task.state, task.detail) for task in self.tasks)
 
     def save(self, folder: Path) -> None:
+        """Write fleet.json in the fleet's folder, atomically."""
         with writing(folder / FILE):
             replace_file(folder / FILE, msgspec.json.format(msgspec.json.encode(self)) + b"\n")
 
 
 def open_fleet(folder: Path) -> Fleet:
+    """Read the fleet.json in a fleet's folder."""
     try:
         return msgspec.json.decode(read_json_bytes(folder / FILE), type=Fleet)
     except JSON_ERRORS as error:
@@ -62,5 +65,5 @@ def open_fleet(folder: Path) -> Fleet:
 
 
 def result_path(folder: Path, task: Task) -> Path:
-    """The file that a task writes when it is done. It lists the GPUs that were checked, a line each."""
+    """Return the file that a task writes when it is done, which lists the GPUs that it checked, a line each."""
     return folder / f"{task.name}.done"

@@ -1,11 +1,13 @@
-"""A plan's shards as one report. A cell is set against the baseline of its own round, and so of its own card."""
+"""Pools a plan's shards in one report. A trial is set against the baseline of its round, and so of its card."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from powerbench.core.cell import BASELINE
 from powerbench.core.formats import change, half_width, quantity
+from powerbench.core.plan import Plan
 from powerbench.health.report.text import nodes_table
 from powerbench.health.slurm.fleet import Fleet
 from powerbench.health.slurm.shards import runs_of
@@ -42,51 +44,73 @@ class PooledCell:
     flags: tuple[str, ...]
 
 
+class _ShardTrial(NamedTuple):
+    """A trial of any shard, with the card that it ran on and its effect."""
+
+    result: TrialResult
+    card: str | Path
+    """The card's UUID, or else its run's folder."""
+    effect: float | None
+
+
 def _pooled_cells(runs: Sequence[RunResult]) -> list[PooledCell]:
-    """Pools the trials of all runs, but keeps cards of different models apart."""
-    trials: dict[str, list[tuple[object, TrialResult, float | None]]] = {}
-    models = {run.manifest.devices[0].name for run in runs}
+    """Pool the trials of all runs cell by cell, but keep cards of different models apart."""
+    by_name: dict[str, list[_ShardTrial]] = {}
+    has_several_models = len({run.manifest.devices[0].name for run in runs}) > 1
     for run in runs:
-        plan, device = run.manifest.plan, run.manifest.devices[0]
+        plan = run.manifest.plan
         assert plan is not None
-        names = dict(zip(run.cells, cell_names([plan.cells[at] for at in run.cells], numbered=True), strict=True))
-        gemms = [(cell, each) for each in run.trials if isinstance(cell := plan.cells[each.trial.cell], GemmCell)]
-        baselines = {
-            (cell.op, each.trial.round): each.energy_per_op_j for cell, each in gemms if cell.experiment == BASELINE
-        }
-        effects = {
-            each.trial.step: each.energy_per_op_j / base - 1
-            for cell, each in gemms
-            if cell.experiment != BASELINE
-            and each.energy_per_op_j
-            and (base := baselines.get((cell.op, each.trial.round)))
-        }
-        for each in sorted((each for each in run.trials if each.trial.cell in names), key=lambda each: each.trial.cell):
-            name = f"{names[each.trial.cell]} on {device.name}" if len(models) > 1 else names[each.trial.cell]
-            trials.setdefault(name, []).append((device.uuid or run.path, each, effects.get(each.trial.step)))
-    return [_pooled(name, *zip(*found, strict=True)) for name, found in trials.items()]
+        device = run.manifest.devices[0]
+        cells = [plan.cells[index] for index in run.cells]
+        names = dict(zip(run.cells, cell_names(cells, numbered=True), strict=True))
+        effects = _effects(run.trials, plan)
+        for result in sorted(run.trials, key=lambda result: result.trial.cell):
+            if result.trial.cell not in names:
+                continue
+            name = names[result.trial.cell]
+            if has_several_models:
+                name += f" on {device.name}"
+            trial = _ShardTrial(result, card=device.uuid or run.path, effect=effects.get(result.trial.step))
+            by_name.setdefault(name, []).append(trial)
+    return [_pooled_cell(name, trials) for name, trials in by_name.items()]
 
 
-def _pooled(
-    name: str, cards: Sequence[object], trials: Sequence[TrialResult], effects: Sequence[float | None]
-) -> PooledCell:
-    powers_w = [each.energy.power_w for each in trials if each.energy.power_w is not None]
-    known = [effect for effect in effects if effect is not None]
+def _effects(trials: Sequence[TrialResult], plan: Plan) -> dict[tuple[int, int, int], float]:
+    """Return each GEMM trial's change in energy against the baseline of its op and round, by the trial's step."""
+    with_cells = ((plan.cells[result.trial.cell], result) for result in trials)
+    gemms = [(cell, result) for cell, result in with_cells if isinstance(cell, GemmCell)]
+    baselines_j = {
+        (cell.op, result.trial.round): result.energy_per_op_j for cell, result in gemms if cell.experiment == BASELINE
+    }
+    effects = {}
+    for cell, result in gemms:
+        baseline_j = baselines_j.get((cell.op, result.trial.round))
+        if cell.experiment != BASELINE and result.energy_per_op_j and baseline_j:
+            effects[result.trial.step] = result.energy_per_op_j / baseline_j - 1
+    return effects
+
+
+def _pooled_cell(name: str, trials: Sequence[_ShardTrial]) -> PooledCell:
+    """Average one cell's trials from all shards."""
+    results = [trial.result for trial in trials]
+    powers_w = [result.energy.power_w for result in results if result.energy.power_w is not None]
+    effects = [trial.effect for trial in trials if trial.effect is not None]
     return PooledCell(
-        name,
-        len(trials),
-        len(set(cards)),
-        known_mean(powers_w),
-        mean_interval(powers_w),
-        known_mean([each.time_per_op_s for each in trials]),
-        known_mean([each.energy_per_op_j for each in trials]),
-        known_mean(known),
-        mean_interval(known),
-        tuple(dict.fromkeys(text.caveats(flag for each in trials for flag in each.energy.flags))),
+        name=name,
+        trials=len(trials),
+        cards=len({trial.card for trial in trials}),
+        power_w=known_mean(powers_w),
+        power_ci_w=mean_interval(powers_w),
+        time_per_op_s=known_mean([result.time_per_op_s for result in results]),
+        energy_per_op_j=known_mean([result.energy_per_op_j for result in results]),
+        effect=known_mean(effects),
+        effect_ci=mean_interval(effects),
+        flags=tuple(dict.fromkeys(text.caveats(flag for result in results for flag in result.energy.flags))),
     )
 
 
-def _table(cells: Sequence[PooledCell]) -> text.Table:
+def _cells_table(cells: Sequence[PooledCell]) -> text.Table:
+    """Tabulate pooled cells, a row each."""
     rows = [
         (
             cell.name,
@@ -100,7 +124,7 @@ def _table(cells: Sequence[PooledCell]) -> text.Table:
         )
         for cell in cells
     ]
-    return text.Table(("", "trials", "cards", "power", "time/op", "energy/op", "effect", "flags"), rows, (0, 7))
+    return text.Table(("", "trials", "cards", "power", "time/op", "energy/op", "effect", "flags"), rows, left=(0, 7))
 
 
 class PooledReport:
@@ -115,6 +139,7 @@ class PooledReport:
         self.unfinished = [job for job in self._jobs if job.state != "done"]
 
     def document(self) -> Document:
+        """Return the results as `--json` prints them."""
         return {
             "complete": not self.unfinished,
             "simulated": self._simulated,
@@ -124,16 +149,19 @@ class PooledReport:
         }
 
     def render(self) -> str:
+        """Return the results as the terminal shows them."""
         tables = ([*text.paragraph(name), "", *text.table(*table)] for name, table in self._tables().items())
         return text.blocks([text.SIMULATED] if self._simulated else [], *tables)
 
     def page(self) -> str:
+        """Return an HTML page with the pooled tables, and the first shards' plots overlaid."""
         overlaid = self._runs[:MOST_RUNS]
         return page(overlaid, groups_of(overlaid), self._tables())
 
     def _tables(self) -> dict[str, text.Table]:
+        """Return the table of cells and that of unfinished shards, by caption, without one that is empty."""
         tables = {
-            f"All cards. {_LEGEND}": _table(self._cells),
+            f"All cards. {_LEGEND}": _cells_table(self._cells),
             "Not finished": nodes_table(self.unfinished, "shard"),
         }
         return {name: table for name, table in tables.items() if table.rows}

@@ -1,4 +1,4 @@
-"""What a job of `fleet` runs: python -m powerbench.health.slurm.task FOLDER NAME."""
+"""Does the work of one job of `fleet`: python -m powerbench.health.slurm.task FOLDER NAME."""
 
 import sys
 from pathlib import Path
@@ -11,8 +11,9 @@ from powerbench.store.files import replace_file
 
 
 def main(folder: Path, name: str) -> None:
+    """Check this node or run a shard, as the fleet's task of this name says, and then write the task's result file."""
     fleet = open_fleet(folder)
-    (task,) = (each for each in fleet.tasks if each.name == name)
+    (task,) = (task for task in fleet.tasks if task.name == name)
     gpus: list[str] = []
     if fleet.history is not None:
         history = History(Path(fleet.history), must_exist=False, spare=folder / SPARE)
