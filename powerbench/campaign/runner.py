@@ -29,7 +29,7 @@ def run_plan(session: Session, rig: Rig, progress: Progress, chores: Chores = ()
     for done, (step, coming) in enumerate(zip(steps, inputs, strict=True), start=len(session.done)):
         cell = plan.cells[step.cell]
         pipeline.tell = partial(progress, done, trials)
-        if cell.traits.stage is Stage.LOAD and not is_prepared:
+        if cell.traits.stage in (Stage.LOAD, Stage.HOT) and not is_prepared:
             _prepare_workloads(pipeline)
             is_prepared = True
         if cell.traits.stage is Stage.HOT and step is steps[0]:

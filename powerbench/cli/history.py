@@ -98,7 +98,8 @@ def reference(
     import msgspec
 
     from powerbench.health.history import History
-    from powerbench.health.reference import building, stored
+    from powerbench.health.reference import stored
+    from powerbench.health.reference_building import build
     from powerbench.health.report.references import render_written
     from powerbench.store.files import unused_name, write_output
 
@@ -108,7 +109,7 @@ def reference(
             stored.read(out)
         except PowerbenchError as error:
             raise PowerbenchError(f"{out} exists, and cannot be read as references. Choose another name.") from error
-    references, notes = building.build(History(history))
+    references, notes = build(History(history))
     write_output(out, stored.encode(references))
     document = {"file": str(out), "references": msgspec.to_builtins(references), "notes": notes}
     print(json_or_text(as_json, lambda: document, lambda: render_written(references, notes)))

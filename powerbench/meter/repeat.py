@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, USUAL_CAP_PERIOD_S, Lengths, measure_cap_period_s
 from powerbench.core.clock import Span
-from powerbench.core.energy import Energy
+from powerbench.core.energy import Z95, Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag, in_order
 from powerbench.energy.estimator import Estimator
@@ -134,7 +134,9 @@ def _result(trials: list[CallWindow], precision: float, simulated: bool) -> Repe
     whole, log_energies = in_series([trial.energy() for trial in trials]), _log_energies(trials)
     flags, mean_j, interval_j = set(whole.flags), None, None
     if len(log_energies) > 1:
-        mean_j, factor = fmean(map(math.exp, log_energies)), math.exp(log_half_width(log_energies))
+        mean_j = fmean(map(math.exp, log_energies))
+        shared_share = whole.shared_sigma_j / whole.energy_j if whole.energy_j else 0.0
+        factor = math.exp(math.hypot(log_half_width(log_energies), Z95 * shared_share))
         interval_j = mean_j / factor, mean_j * factor
         if falls_short(log_energies, precision):
             flags.add(Flag.PRECISION_NOT_REACHED)

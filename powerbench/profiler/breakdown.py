@@ -14,7 +14,7 @@ from powerbench.core.run import Manifest
 from powerbench.profiler.cell import ProfileCell, Shape
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
-from powerbench.stats.intervals import Interval, known_mean, mean_interval
+from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval, mean_interval
 
 WAITING, POWER_LIMIT, UNEXPLAINED = "(waiting)", "(power limit)", "(unexplained)"
 MOST_UNEXPLAINED = 0.05
@@ -29,14 +29,15 @@ class _Measured:
     def __init__(self, trials: Sequence[TrialResult]) -> None:
         self.cell, self.trials = cast(ProfileCell, trials[0].cell), trials
         is_idle = self.cell.role in ("idle", "pause")
-        self.values, sigmas = dict[int, float](), []
-        for each in trials:
-            if each.energy.energy_j is not None:
-                amount = each.energy.duration_s if is_idle else each.trial.ops
-                self.values[each.trial.round] = each.energy.energy_j / amount
-                sigmas.append((each.energy.sigma_j or 0.0) / amount)
+        self.values: dict[int, float] = {}
+        energies = []
+        for result in trials:
+            if result.energy.energy_j is not None:
+                amount = result.energy.duration_s if is_idle else result.trial.ops
+                self.values[result.trial.round] = result.energy.energy_j / amount
+                energies.append(result.energy)
         self.mean = fmean(self.values.values()) if self.values else None
-        self.half = half_width(mean_interval(list(self.values.values()), sigmas)) or 0.0
+        self.half = half_width(mean_energy_interval(list(self.values.values()), energies)) or 0.0
         self.rounds_s = {x.trial.round: x.energy.duration_s / x.trial.ops for x in trials if x.trial.ops}
         self.op_s = fmean(self.rounds_s.values()) if self.rounds_s else 0.0
         self.sm_mhz = known_mean([each.energy.sm_mhz for each in trials])
@@ -196,9 +197,6 @@ class Breakdown:
 
     def _power_limit(self) -> dict[str, Amount]:
         """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
-        if self.replay_mhz and self.step_mhz and self.step_mhz >= self.replay_mhz:
-            # The step came near the limit but kept its clock. The replays, with no waits between them, may not.
-            return {}
         for at, each in self._cells.items():
             if each.cell.role == "together":
                 in_graphs = {cell for cell, other in self._cells.items() if not other.cell.paced_by_host}

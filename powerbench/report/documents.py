@@ -25,7 +25,7 @@ from powerbench.results.records import (
     figure_names,
 )
 from powerbench.results.run_counts import whole_run_costs
-from powerbench.stats.intervals import mean_interval
+from powerbench.stats.intervals import mean_energy_interval
 
 Document = dict[str, Any]
 
@@ -119,7 +119,7 @@ def _reference(reference: ReferenceResult) -> Document:
 
 def _plain(detail: Any) -> Any:
     """Turn the dataclasses in a workload's own list of results into dicts."""
-    if not isinstance(detail, list):
+    if not isinstance(detail, list | tuple):
         return detail
     return [asdict(item) if is_dataclass(item) and not isinstance(item, type) else item for item in detail]
 
@@ -199,7 +199,7 @@ def _over_runs(runs: Sequence[Energy], idle: Energy) -> Document:
     joules = [run.energy_j for run in runs if run.energy_j is not None]
     known = len(joules) == len(runs)
     mean_j = fmean(joules) if known else None
-    interval_j = mean_interval(joules, [run.sigma_j or 0.0 for run in runs]) if known else None
+    interval_j = mean_energy_interval(joules, runs) if known else None
     return {
         **energy(whole),
         "duration_s": duration_s,

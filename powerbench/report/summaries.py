@@ -12,7 +12,7 @@ from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, RunResult
 from powerbench.results.summary import Summary
-from powerbench.stats.intervals import known_mean, mean_interval
+from powerbench.stats.intervals import known_mean, mean_energy_interval
 
 
 def plan_notes(plan: Plan) -> list[str]:
@@ -92,7 +92,7 @@ def _recording(result: RunResult) -> list[str]:
     if (executed := command_of(result)) is not None and len(executed.runs) > 1:
         runs = [in_parallel(run.energies) for run in executed.counted]
         joules_j = [run.energy_j for run in runs if run.energy_j is not None]
-        interval_j = mean_interval(joules_j, [run.sigma_j or 0.0 for run in runs]) if joules_j else None
+        interval_j = mean_energy_interval([run.energy_j for run in runs], runs)
         mean = quantity(known_mean(joules_j), "J", half_width(interval_j))
         found = [f"A run used {mean}, as the mean of {len(runs)}." if joules_j else "Energy was not measured."]
     if result.nodes:

@@ -9,7 +9,7 @@ from powerbench.core.flags import in_order
 from powerbench.energy.windows import mean_conditions, worst_timings_and_tolerance
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
-from powerbench.stats.intervals import known_mean, mean_interval
+from powerbench.stats.intervals import known_mean, mean_energy_interval
 
 _Idle = tuple[str | None, float]
 """An idle state's name, and its power."""
@@ -46,20 +46,16 @@ def _idle(powers_w: Mapping[Cell, float | None]) -> _Idle | None:
 
 
 def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, effect: Effect | None) -> CellResult:
-    powers_w, power_sigmas_w, per_op_j, per_op_sigmas_j, dynamic_j = [], [], [], [], []
-    for result in results:
-        energy, ops = result.energy, result.trial.ops
-        if energy.power_w is not None:
-            powers_w.append(energy.power_w)
-        if energy.energy_j is None or energy.sigma_j is None:
-            continue
-        power_sigmas_w.append(energy.sigma_j / energy.duration_s)
-        if ops:
-            per_op_j.append(energy.energy_j / ops)
-            per_op_sigmas_j.append(energy.sigma_j / ops)
-            if baseline:
-                dynamic_j.append((energy.energy_j - baseline[1] * energy.duration_s) / ops)
-
+    energies = [result.energy for result in results]
+    loaded = [result for result in results if result.trial.ops and result.energy.sigma_j is not None]
+    powers_w = [energy.power_w for energy in energies]
+    per_op_j = [result.energy_per_op_j for result in loaded]
+    idle_w = baseline[1] if baseline else None
+    dynamic_j = [
+        (result.energy.energy_j - idle_w * result.energy.duration_s) / result.trial.ops
+        for result in loaded
+        if idle_w is not None and result.energy.energy_j is not None
+    ]
     time_per_op_s = known_mean([result.time_per_op_s for result in results])
     methods = dict.fromkeys(r.energy.method for r in results if r.energy.method != NOT_MEASURED)
     bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
@@ -69,10 +65,10 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         cell=results[0].cell,
         trials=len(results),
         power_w=known_mean(powers_w),
-        power_ci_w=mean_interval(powers_w, power_sigmas_w),
+        power_ci_w=mean_energy_interval(powers_w, energies),
         time_per_op_s=time_per_op_s,
         energy_per_op_j=known_mean(per_op_j),
-        energy_per_op_ci_j=mean_interval(per_op_j, per_op_sigmas_j),
+        energy_per_op_ci_j=mean_energy_interval(per_op_j, [result.energy for result in loaded]),
         ops_per_s=1 / time_per_op_s if time_per_op_s else None,
         adjusted_power_w=known_mean([result.adjusted_power_w for result in results]),
         adjusted_energy_per_op_j=known_mean([result.adjusted_energy_per_op_j for result in results]),

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from powerbench.results.records import CellResult
+if TYPE_CHECKING:
+    # `predict` prints tables too, and should not wait for pyarrow.
+    from powerbench.results.records import CellResult
 
 
 class Table(NamedTuple):
@@ -38,7 +40,7 @@ class Summary:
     highlights: list[str] = field(default_factory=list)
     """More findings for a page, whose tables come last."""
     sections: list[Section] = field(default_factory=list)
-    listed: list[CellResult] = field(default_factory=list)
+    listed: list["CellResult"] = field(default_factory=list)
     """The cells that its sections list, which the common table then leaves out."""
     controls: list[str] = field(default_factory=list)
     """How it held conditions steady."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from powerbench.core.energy import Z95
+from powerbench.core.energy import Z95, Energy
 
 Interval = tuple[float, float]
 
@@ -29,13 +29,23 @@ def mean_interval(values: Sequence[float], sigmas: Sequence[float] = ()) -> tupl
     return None if half is None else (fmean(values) - half, fmean(values) + half)
 
 
-def trials_needed(pilot: Sequence[float], precision: float) -> int:
-    """Stein's rule: the trials in all that give a half-width of `precision` times the mean.
+def mean_energy_interval(values: Sequence[float | None], energies: Sequence[Energy]) -> Interval | None:
+    """Return a 95% interval for the mean of values that are in proportion to their trials' joules, such as watts.
 
-    The pilot alone decides. Stopping once the interval looks tight would make it too narrow.
+    Values that are None are left out. The error that trials may have in common does not average out.
     """
-    wanted = precision * abs(fmean(pilot))
-    return max(len(pilot), math.ceil((t95(len(pilot) - 1) * stdev(pilot) / wanted) ** 2))
+    known = [(value, energy) for value, energy in zip(values, energies, strict=True) if value is not None]
+    scales = [
+        (value / energy.energy_j, energy) for value, energy in known if energy.energy_j and energy.sigma_j is not None
+    ]
+    sigmas = [scale * energy.independent_sigma_j for scale, energy in scales]
+    interval = mean_interval([value for value, _ in known], sigmas)
+    if interval is None:
+        return None
+    low, high = interval
+    shared_sigma = sum(scale * energy.shared_sigma_j for scale, energy in scales) / len(known)
+    half = math.hypot((high - low) / 2, Z95 * shared_sigma)
+    return (low + high) / 2 - half, (low + high) / 2 + half
 
 
 def is_clearly_below(ours: Sequence[float], theirs: Sequence[float]) -> bool:

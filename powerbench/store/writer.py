@@ -20,7 +20,7 @@ from powerbench.store import batches, readings, window_log
 from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line, marks_file_name
-from powerbench.store.migrations.on_disk import migrate_on_disk
+from powerbench.store.migrating import migrate_on_disk
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 

@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 
 import powerbench
-from powerbench.campaign import order
+from powerbench.campaign import inputs
 from powerbench.campaign.order import trial_order
 from powerbench.results.experiments import study
 from powerbench.starting import prepare
@@ -107,8 +107,8 @@ def test_the_next_inputs_are_made_while_a_trial_runs(monkeypatch):
     plan = prepare("p.toml", "sim", None, None, False).plan
     steps = trial_order(plan)
     made = {step: threading.Event() for step in steps}
-    monkeypatch.setattr(order, "work_of", lambda _, step: made[step].set())
-    coming = order.inputs_ahead(plan, steps, ahead=1)
+    monkeypatch.setattr(inputs, "work_of", lambda _, step: made[step].set())
+    coming = inputs.inputs_ahead(plan, steps, ahead=1)
     next(coming)
     assert made[steps[1]].wait(60)
     assert not made[steps[2]].is_set()

@@ -21,7 +21,7 @@ from powerbench.health.diagnosis.normal import compare
 from powerbench.health.history import History
 from powerbench.health.nights import Value
 from powerbench.health.reference import stored
-from powerbench.health.reference.building import build
+from powerbench.health.reference_building import build
 from powerbench.health.setup import setup_of
 from powerbench.health.slurm.checks import assess_fleet
 from powerbench.health.slurm.fleet import Fleet, Task

@@ -42,7 +42,8 @@ def training(folder, wider=WIDER):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0}')
+        # The step's 686 W stay clear of this limit, and its products alone would not.
+        patch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0, "limit_w": 740}')
         return training(tmp_path_factory.mktemp("profile") / "run")
 
 
@@ -71,7 +72,7 @@ def test_operators_and_modules_get_their_true_joules(trained):
     assert operators.time_s["aten.sigmoid", "forward"] == pytest.approx(sigmoid_s)
     assert modules.total_energy_j["Sequential", "forward"] == pytest.approx(up_j + down_j + sigmoid_j, rel=0.015)
     # Alone, a product would be over the simulated GPU's limit.
-    assert operators.power_w["aten.mm", "forward"] > 700
+    assert operators.power_w["aten.mm", "forward"] > 740
     assert operators["flags"]["aten.mm", "forward"] == ()
 
 

@@ -6,7 +6,8 @@ import pytest
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.energy.windows import in_parallel, in_series
-from powerbench.stats.intervals import mean_interval, trials_needed
+from powerbench.stats.intervals import mean_energy_interval, mean_interval
+from powerbench.stats.stopping import PILOT_TRIALS, trials_needed
 
 
 def test_the_interval_is_students():
@@ -21,10 +22,17 @@ def test_identical_trials_keep_their_own_error_and_one_bare_trial_has_no_interva
 def test_a_pilot_fixes_enough_trials_for_the_precision():
     draw, hits = random.Random(0), []
     for _ in range(1000):
-        values = [draw.gauss(100, 3) for _ in range(6)]
-        values += [draw.gauss(100, 3) for _ in range(trials_needed(values, 0.01) - 6)]
-        hits.append(abs(fmean(values) - 100) <= 1)
-    assert 0.93 < fmean(hits) < 0.98
+        logs = [draw.gauss(0, 0.03) for _ in range(PILOT_TRIALS)]
+        logs += [draw.gauss(0, 0.03) for _ in range(trials_needed(logs, 0.01) - PILOT_TRIALS)]
+        hits.append(abs(fmean(logs)) <= 0.01)
+    assert 0.95 < fmean(hits) < 0.99
+
+
+def test_an_error_that_trials_share_does_not_average_out_of_their_mean():
+    independent, shared = (Energy(1.0, 100.0, 5.0, "samples", shared_sigma_j=part) for part in (0.0, 5.0))
+    assert mean_energy_interval([10] * 25, [independent] * 25) == pytest.approx((10 - 0.196, 10 + 0.196), abs=1e-3)
+    assert mean_energy_interval([10] * 25, [shared] * 25) == pytest.approx((10 - 0.98, 10 + 0.98), abs=1e-3)
+    assert mean_energy_interval([None], [Energy(1.0)]) is None
 
 
 def test_a_device_with_no_figure_leaves_the_sum_without_one():

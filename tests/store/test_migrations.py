@@ -18,7 +18,7 @@ from powerbench.results.derive import derive
 from powerbench.sim.clock import SimClock
 from powerbench.store import batches, readings
 from powerbench.store.files import MANIFEST, READINGS, TRIALS, WINDOWS
-from powerbench.store.migrations.on_disk import migrate_on_disk
+from powerbench.store.migrating import migrate_on_disk
 from powerbench.store.reader import open_run
 from powerbench.store.writer import RunWriter
 from tests.support import DATA

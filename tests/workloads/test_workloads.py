@@ -5,9 +5,9 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from powerbench.campaign.workload import workloads
 from powerbench.core.device import Device
 from powerbench.core.errors import WrongResultError
-from powerbench.results.analysis import analysis_of
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.engines import SUM_TYPES, engines
 from powerbench.workloads.gemm.work import Gemm
@@ -90,7 +90,7 @@ def test_the_exact_proof_sees_what_rounding_would_hide():
     ],
 )
 def test_the_memory_check_passes_the_words_and_nothing_else(cell, right, wrong):
-    work = analysis_of(cell).work(cell, 1)
+    work = workloads()[cell.tag].work(cell, 1)
     work.check(np.array(right))
     with pytest.raises(WrongResultError, match="reference"):
         work.check(np.array(wrong))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
+from typing import cast
 
 import numpy as np
 
@@ -38,5 +39,5 @@ def pi_figures(runs: Sequence[LoadedRun]) -> list[Group]:
     caption = "Medians over trials, with their range. Lines are the fitted laws; with several runs, only the best."
     return [
         cost_group("pi", "Pi's scaling", caption, panels, list(curves.values()), runs),
-        size_group(runs, "pi", "estimate", "points in an estimate", 10, lambda cell: cell.own["samples"]),
+        size_group(runs, "pi", "estimate", "points in an estimate", 10, lambda cell: cast(int, cell.op["samples"])),
     ]
