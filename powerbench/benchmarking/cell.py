@@ -6,10 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from powerbench.core.cell import BASELINE, Axes, Cell, Setting, Traits
+from powerbench.core.cell import BASELINE, Axes, Cell, Traits
 from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
+from powerbench.core.setting import Setting
 from powerbench.usercode.benchmarks import PATTERN, Value, labelled
 from powerbench.usercode.sweeps import experiment_of
 

@@ -4,17 +4,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Literal, cast
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from powerbench.core.counts import Counts
 from powerbench.core.formats import printable, shortened
+from powerbench.core.setting import Setting
 
 AxisValue = bool | int | float | str | None
-Regime = Literal["uncapped", "full"]
-"""On so little of the chip that it stays below its power limit, or on all of it."""
 BASELINE = "baseline"
 """The experiment with random inputs, which others are set against."""
 UNKNOWN_SIZE = -1
@@ -119,34 +118,6 @@ class Axes:
         """Its experiment, with the patterns or files that the user gave it."""
         name = self.experiment or self.workload
         return printable(f"{name} [{self.inputs_name}]" if self.inputs_name else name)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A short load of one input on one part of the chip, in the search for a Setting."""
-
-    sms: int | None
-    cell: str
-    power_w: float | None
-    sm_mhz: float | None
-    temp_c: float | None
-    time_per_op_s: float
-    limited: bool
-    """Whether the GPU reached its cap, reported heat, or lowered its clock."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    """How one op runs throughout a plan, as found by measuring before its first trial."""
-
-    op: dict[str, Any]
-    """In its workload's own terms."""
-    regime: Regime
-    """`full` also where `uncapped` was asked for and no part of the chip would do."""
-    sms: int | None
-    period_s: float | None = None
-    """Of the rise and fall of power at the cap."""
-    probes: tuple[Probe, ...] = ()
 
 
 class Cell(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True, tag_field="workload"):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from powerbench.core.bits import Bits
-from powerbench.core.cell import Setting
 from powerbench.core.device import Device
 from powerbench.core.imported import Imported
 from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
+from powerbench.core.setting import Setting
 
 FORMAT_VERSION = 2
 WHOLE_RECORDING = "recording"

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from powerbench.core.cell import Axes, Cell, Setting, Traits
+from powerbench.core.cell import Axes, Cell, Traits
 from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
+from powerbench.core.setting import Setting
 
 Phase = Literal["forward", "backward", "optimizer"]
 PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from powerbench.core.bits import METRICS
-from powerbench.core.cell import Axes, Cell, Setting, Stage
+from powerbench.core.cell import Axes, Cell, Stage
 from powerbench.core.energy import NOT_MEASURED
 from powerbench.core.flags import in_order
+from powerbench.core.setting import Setting
 from powerbench.energy.windows import mean_conditions, worst_timings_and_tolerance
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from powerbench.core.bits import METRICS
-from powerbench.core.cell import Setting
 from powerbench.core.flags import in_order
+from powerbench.core.setting import Setting
 from powerbench.core.trace import Floats
 from powerbench.results import adjustment, cells
 from powerbench.results.records import ExperimentResult, ReferenceResult, TrialResult

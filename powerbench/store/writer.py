@@ -10,11 +10,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from powerbench.core.cell import Setting
 from powerbench.core.clock import NS, Clock, wall_offset_ns
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
+from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.store import batches, readings, window_log
 from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file

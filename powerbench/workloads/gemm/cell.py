@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from powerbench.core.cell import BASELINE, UNKNOWN_SIZE, Axes, AxisValue, Cell, Regime, Setting, Traits
+from powerbench.core.cell import BASELINE, UNKNOWN_SIZE, Axes, AxisValue, Cell, Traits
+from powerbench.core.setting import Regime, Setting
 from powerbench.workloads.gemm.engines import SUM_TYPES, Engine, KernelName, Sum, Unit
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
 

@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from powerbench.campaign.plan_schema import Axis, FileName, Iterations, Points
-from powerbench.core.cell import Regime
 from powerbench.core.errors import PowerbenchError
+from powerbench.core.setting import Regime
 from powerbench.workloads.gemm.engines import KernelName, Sum, Unit
 from powerbench.workloads.gemm.number_formats import Dtype
 from powerbench.workloads.gemm.own_operands import Tensor, check_shapes, common_dtype, read_tensor

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from powerbench.backends.protocol import sm_counts
 from powerbench.backends.sim import SMS as SIM_SMS
 from powerbench.campaign.plan_schema import evenly_spaced, values
-from powerbench.core.cell import BASELINE, Regime
+from powerbench.core.cell import BASELINE
 from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
+from powerbench.core.setting import Regime
 from powerbench.core.spelling import suggestion
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell
 from powerbench.workloads.gemm.engines import Engine, engines

@@ -15,9 +15,9 @@ from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.lengths import USUAL_CAP_PERIOD_S, measure_cap_period_s
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import evenly_spaced
-from powerbench.core.cell import Probe, Setting
 from powerbench.core.clock import Span
 from powerbench.core.flags import Flag
+from powerbench.core.setting import Probe, Setting
 from powerbench.core.trace import Channel
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import recent_values

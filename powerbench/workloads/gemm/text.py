@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from powerbench.core.cell import BASELINE, Axes, Setting
+from powerbench.core.cell import BASELINE, Axes
 from powerbench.core.formats import change, half_width, listing, quantity, shortened
+from powerbench.core.setting import Setting
 from powerbench.report.cell_text import cell_names, has_sweeps
 from powerbench.results.records import CellResult, ExperimentResult, RunResult
 from powerbench.results.summary import Summary

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from powerbench.core.cell import Axes, Cell, Setting, Stage, Traits
+from powerbench.core.cell import Axes, Cell, Stage, Traits
+from powerbench.core.setting import Setting
 
 IdleState = Literal["no-context", "context", "hot"]
 LABELS: dict[IdleState, str] = {

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from powerbench.core.cell import UNKNOWN_SIZE, Axes, AxisValue, Cell, Setting, Stage, Traits
+from powerbench.core.cell import UNKNOWN_SIZE, Axes, AxisValue, Cell, Stage, Traits
 from powerbench.core.formats import in_bytes
+from powerbench.core.setting import Setting
 
 Hold = Literal["16-ones", "17-zeros", "idle"]
 FLIPS = "18-bit-flips"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from powerbench.core.cell import Axes, Cell, Setting, Traits
+from powerbench.core.cell import Axes, Cell, Traits
+from powerbench.core.setting import Setting
 from powerbench.workloads.pi.generators import DISTINCT_POINTS, GeneratorName
 
 PiDtype = Literal["fp32", "fp64", "int32", "int64"]

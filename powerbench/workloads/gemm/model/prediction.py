@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from powerbench.core.cell import Regime
+from powerbench.core.setting import Regime
 from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import Streamed, activity
 from powerbench.workloads.gemm.model.chip import Chip

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import get_args
 
 from powerbench.backends.protocol import sm_counts
-from powerbench.core.cell import Regime
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
+from powerbench.core.setting import Regime
 from powerbench.core.spelling import suggestion
 from powerbench.workloads.gemm.cell import GemmOp, Shape
 from powerbench.workloads.gemm.model.activity import TERMS
