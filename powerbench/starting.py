@@ -23,9 +23,12 @@ def prepare(
     """
     if not resume:
         name, file = read_plan("quick" if source is None else source)
-        return prepare_file(name, change(file) if change else file, device, backend, out, sensor)
+        if change:
+            file = change(file)
+        return prepare_file(name, file, device, backend, out, sensor)
     if out is None and isinstance(source, str | Path) and Path(source).is_dir():
-        out, source = Path(source), None
+        out = Path(source)
+        source = None
     if out is None:
         raise PowerbenchError("name the run to resume: powerbench run --resume DIR")
     if source is None and change is not None:
@@ -34,9 +37,11 @@ def prepare(
     plan = stored.manifest.plan
     if plan is None or stored.manifest.imported:
         raise PowerbenchError(f"{out} is a recording or an import, which has no plan to finish")
-    if plan.cells[0].tag == "profile":
+    workload = plan.cells[0].tag
+    if workload == "profile":
         raise PowerbenchError("a profile cannot be resumed, since its tensors are gone. Profile the step again.")
-    if plan.cells[0].tag != "own":
+    is_of_bench = workload == "own"
+    if not is_of_bench:
         return prepare_resumed(stored, source, device, backend, change, sensor)
     if source is not None:
         raise PowerbenchError(f"{out} is a run of `bench`, which has no plan to name. Give its folder alone.")

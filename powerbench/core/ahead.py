@@ -8,9 +8,9 @@ _Item = TypeVar("_Item")
 
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
-    """The same items, each made on another thread while the one before it is in use."""
+    """Yield the same items, each made on another thread while the one before it is in use. None ends them."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+        next_item = pool.submit(next, items, None)
+        while (item := next_item.result()) is not None:
+            next_item = pool.submit(next, items, None)
             yield item

@@ -87,7 +87,8 @@ def power_draw_is_instant(device: Device) -> bool:
 
 def architecture_model(device: Device) -> SensorModel:
     """Return the usual timings of NVML's sources on such a card. What the table lacks is as on an H100."""
-    card_capability, branch = capability(device), _driver_branch(device)
+    card_capability = capability(device)
+    branch = _driver_branch(device)
     matching = (family.instant for family in _ARCHITECTURES if card_capability in family.capabilities)
     responses = DEFAULT_MODEL.responses | {Source.INSTANT: next(matching, UNKNOWN_INSTANT)}
     if card_capability != _HOPPER:

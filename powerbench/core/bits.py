@@ -1,12 +1,13 @@
-"""What the bytes of an op's two operands were like. docs/patterns.md defines each metric."""
+"""The statistics of the bits in an op's two operands. docs/patterns.md defines each metric."""
 
 from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
 class OperandBits:
-    """A toggle rate is the share of a field's bits that differ between neighbours, along k or along m or n.
+    """The bit metrics of one operand, such as how many of its bits are set and how often they toggle.
 
+    A toggle rate is the share of a field's bits that differ between neighbours, along k or along m or n.
     It is None where the type has no such field, or the matrix no such neighbours.
     """
 
@@ -33,10 +34,12 @@ class Bits:
     a: OperandBits
     b: OperandBits
     alignment: float | None
-    """None for an op of the user's that has no two inputs alike."""
+    """This is None for a user's op that has no two inputs alike."""
 
     def pooled(self) -> dict[str, float | None]:
-        """Each of METRICS, as the mean of A's and B's where both have it."""
-        b = vars(self.b)
-        pairs = {name: [x for x in (value, b[name]) if x is not None] for name, value in vars(self.a).items()}
-        return {"alignment": self.alignment} | {name: sum(x) / len(x) if x else None for name, x in pairs.items()}
+        """Return each of METRICS by name, as its mean over the operands that have it, or None if neither does."""
+        means = {"alignment": self.alignment}
+        for name, of_a in vars(self.a).items():
+            known = [value for value in (of_a, getattr(self.b, name)) if value is not None]
+            means[name] = sum(known) / len(known) if known else None
+        return means

@@ -21,57 +21,61 @@ UNKNOWN_SIZE = -1
 
 
 class Stage(Enum):
-    """When in a run a cell is measured. Only at LOAD does a kernel run."""
+    """The point in a run at which a cell is measured. Only at LOAD does a kernel run."""
 
     COLD = auto()
-    """Once, before anything else."""
+    """It is measured once, before anything else."""
     HELD = auto()
-    """Before the first load, in shuffled rounds of its own, and without waiting for power to settle."""
+    """It is measured before the first load, in shuffled rounds of its own, without waiting for power to settle."""
     LOAD = auto()
+    """It is measured in every round, with its kernel running."""
     HOT = auto()
-    """At the end of each round, without waiting for power to settle."""
+    """It is measured at the end of each round, without waiting for power to settle."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """What planning, running and analysis need to know of a cell."""
+    """The facts about a cell that planning, running and analysis need, whatever its workload."""
 
     stage: Stage = Stage.LOAD
     holds_context: bool = True
+    """Whether a context is open on the device while it is measured."""
     code: Hashable = None
-    """Equal for a workload's cells that run the same kernel. Their trials are kept together."""
+    """A key that is equal for a workload's cells that run the same kernel. Their trials are kept together."""
     family: Hashable = None
-    """Equal for a workload's cells that differ only in their data, and so can be set against one baseline."""
+    """A key that is equal for a workload's cells that differ only in their data, and so can share a baseline."""
     is_baseline: bool = False
     is_reference: bool = False
     """Whether it keeps its inputs and recurs through each round, to show drift."""
     rounds: int | None = None
-    """In place of the plan's, for a cell that is not a load."""
+    """The number of rounds to take in place of the plan's, for a cell that is not a load."""
     repeats: int = 1
-    """A reference's trials in each round."""
+    """The number of its trials in each round. Only a reference has several."""
     count_s: float | None = None
-    """In place of the plan's."""
+    """The measurement interval to take in place of the plan's."""
     counted_ops: int | None = None
-    """The ops to count, in place of a time."""
+    """The number of ops to measure, in place of a time."""
     device_bytes: int = 0
+    """The memory that its job takes on the device."""
     stays_loaded: bool = False
     """Whether its job is kept, to take the inputs of its family's later trials."""
     host_bytes: int = 0
-    """For making and checking one trial's inputs."""
+    """The host's memory that it takes to make and check one trial's inputs."""
     search_s: float = 0.0
     """About how long it takes to find its code's Setting."""
     at_cap: bool = False
+    """Whether it is expected to run at the power cap."""
     paced_by_host: bool = False
     """Whether the host sets its speed, which then moves from run to run as much as a CPU's does."""
     counts: Counts = ()
     """The work of one op, in the user's units."""
     pulses: bool = False
-    """Whether its power rises and falls by design, so that a count's halves differ even when it has settled."""
+    """Whether its power oscillates by design, so that a measurement's halves differ even when it has settled."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Axes:
-    """What a cell ran. Each workload names its own axes, and every one is a column of the results."""
+    """The description of what a cell ran. Each workload names its own axes, and every one is a column of results."""
 
     workload: str
     experiment: str | None = None
@@ -80,42 +84,43 @@ class Axes:
     inputs: Mapping[str, AxisValue] = field(default_factory=dict)
     """The axes that say what data it ran on, besides its experiment."""
     inputs_name: str = ""
-    """The same in a few words."""
+    """Its inputs in a few words."""
     op: Mapping[str, AxisValue] = field(default_factory=dict)
     """The axes that say what one op is. An op that runs on a share of the chip has `regime` and `sms` among them."""
     op_name: str = ""
-    """The same in a few words, without the share of the chip."""
+    """Its op in a few words, without the share of the chip."""
 
     def axis_columns(self) -> dict[str, AxisValue]:
         """Return every axis by the name of its column."""
-        named = {"workload": self.workload, "experiment": self.experiment, "parameter": self.parameter}
-        return {**named, **self.inputs, **self.op}
+        common = {"workload": self.workload, "experiment": self.experiment, "parameter": self.parameter}
+        return {**common, **self.inputs, **self.op}
 
     @property
     def op_key(self) -> Hashable:
-        """A value that is equal for cells of one op."""
+        """A key for grouping cells, which is equal for those that run the same op, whatever their inputs."""
         return frozenset(self.op.items())
 
     @property
     def regime(self) -> str | None:
-        """Whether it ran on the whole chip or below the cap. None where its workload has no such choice."""
+        """The op's regime: `full` on the whole chip, `uncapped` below the cap, or None if there is no such choice."""
         return cast(str | None, self.op.get("regime"))
 
     @property
     def sms(self) -> int | None:
-        """The multiprocessors that it ran on, if they were fewer than all."""
+        """The number of multiprocessors that the op ran on, or None unless they were fewer than all."""
         return cast(int | None, self.op.get("sms"))
 
     @property
     def op_summary(self) -> str:
-        """Its op in a few words, with its share of the chip."""
+        """The op's name, followed by the share of the chip that it ran on if it has a regime."""
         if self.regime is None:
             return self.op_name
-        return f"{self.op_name}, {f'{self.sms} multiprocessors' if self.sms else 'whole chip'}"
+        share_of_chip = f"{self.sms} multiprocessors" if self.sms else "whole chip"
+        return f"{self.op_name}, {share_of_chip}"
 
     @property
     def experiment_label(self) -> str:
-        """Its experiment, with the patterns or files that the user gave it."""
+        """The name of the experiment, or else of the workload, with the user's patterns or files in brackets."""
         name = self.experiment or self.workload
         return printable(f"{name} [{self.inputs_name}]" if self.inputs_name else name)
 
@@ -125,28 +130,31 @@ class Cell(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=T
 
     @property
     def tag(self) -> str:
+        """The name of the cell's workload, as plans and stored runs spell it."""
         return str(self.__struct_config__.tag)
 
     @cached_property
     def traits(self) -> Traits:
+        """The facts that planning, running and analysis need of the cell. By default it is a plain load."""
         return Traits()
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        """Say what the cell runs. By default, each of its fields is an axis of its op."""
+        """Return the axes that describe what the cell runs. By default, each of its fields is an axis of its op."""
         op = asdict(self)
-        return Axes(workload=self.tag, op=op, op_name=", ".join(f"{name}={value}" for name, value in op.items()))
+        op_name = ", ".join(f"{name}={value}" for name, value in op.items())
+        return Axes(workload=self.tag, op=op, op_name=op_name)
 
     def notes(self) -> list[str]:
-        """Return what a reader of its figures must know first."""
+        """Return the sentences that a reader of the cell's results must see first."""
         return []
 
     def label(self, numbered: bool = False) -> str:
-        """Its name in a table. With `numbered`, a cell of a sweep goes by its experiment and parameter."""
+        """Return the cell's name in a table. With `numbered`, a cell of a sweep goes by experiment and parameter."""
         axes = self.axes()
         return axes.experiment_label if axes.parameter is None else f"{axes.experiment_label} {axes.parameter:g}"
 
     def op_label(self) -> str:
-        """Say in words what one op is, which tells cells of one label apart."""
+        """Return a few words that say what one op is, which tell cells of one label apart."""
         return self.axes().op_name
 
 

@@ -30,7 +30,7 @@ class UnitCost:
         energy_ci_j: tuple[float, float] | None,
         duration_s: float | None,
     ) -> Self:
-        """Divide the energy, its interval and the time that `count` units took together."""
+        """Return the cost of one unit, from the energy, its interval and the time that `count` units took together."""
         per_s = count / duration_s if duration_s and duration_s > 0 else None
         if not count or energy_j is None:
             return cls(unit, count, None, None, per_s)
@@ -48,9 +48,13 @@ class UnitCost:
     def describe(self) -> str:
         """Write the count, the energy and the rate, as in `512 tokens: 1.20 ± 0.02 mJ each, 12.8 k/s`."""
         is_whole = float(self.count).is_integer() and self.count < 1e12
-        counted = f"{self.count:{',.0f' if is_whole else '.4g'}} {shortened(self.unit, 20)}"
-        costs = [f"{self.energy_text()} each"] if self.energy_j is not None else []
-        costs += [self.rate_text()] if self.per_s else []
+        amount = f"{self.count:,.0f}" if is_whole else f"{self.count:.4g}"
+        counted = f"{amount} {shortened(self.unit, 20)}"
+        costs = []
+        if self.energy_j is not None:
+            costs.append(f"{self.energy_text()} each")
+        if self.per_s:
+            costs.append(self.rate_text())
         return f"{counted}: {', '.join(costs)}" if costs else counted
 
 
@@ -82,7 +86,7 @@ def chosen_unit(units: Collection[str], wanted: str | None) -> str | None:
 
 
 def with_first(counts: Mapping[str, float], unit: str | None) -> Counts:
-    """Return counts as they are stored. `unit` comes first, which makes it the one that results go by."""
+    """Return counts as pairs of a unit and an amount, with `unit` first, which makes it the one that results go by."""
     return tuple(sorted(counts.items(), key=lambda count: count[0] != unit))
 
 

@@ -15,4 +15,7 @@ def cuda_driver_version() -> tuple[int, int] | None:
         failed = ctypes.CDLL(LIBRARY).cuDriverGetVersion(ctypes.byref(version))
     except OSError:
         return None
-    return None if failed else (version.value // 1000, version.value % 1000 // 10)
+    if failed:
+        return None
+    major, rest = divmod(version.value, 1000)
+    return major, rest // 10

@@ -40,10 +40,13 @@ def parse_header(line: str) -> DcgmiHeader | None:
     if entity is None:
         return None
     line = line[entity.start() :]
-    words = list(re.finditer(r'[^\s,;"]+', line))[len(entity[0].split()) :]
-    fixed = re.fullmatch(r"#Entity  [^\t,;]*", line)
-    starts = tuple(word.start() for word in words) if fixed else ()
-    return DcgmiHeader(tuple(word[0].lower() for word in words), starts) if words else None
+    words = list(re.finditer(r'[^\s,;"]+', line))
+    tags = words[len(entity[0].split()) :]
+    if not tags:
+        return None
+    is_left_aligned = re.fullmatch(r"#Entity  [^\t,;]*", line)
+    starts = tuple(tag.start() for tag in tags) if is_left_aligned else ()
+    return DcgmiHeader(tuple(tag[0].lower() for tag in tags), starts)
 
 
 def is_filler(line: str) -> bool:
@@ -56,7 +59,8 @@ def parse_row(header: DcgmiHeader, line: str) -> tuple[str, dict[str, float]] | 
     entity = _ENTITY.match(line)
     if entity is None:
         return None
-    if entity[1] != "GPU" or entity[3]:
+    kind, gpu_id, link = entity.groups()
+    if kind != "GPU" or link:
         return "", {}
     fields = line[entity.end() :].split()
     aligned = all(line[start - 1 : start] in " " for start in header.starts)
@@ -73,4 +77,4 @@ def parse_row(header: DcgmiHeader, line: str) -> tuple[str, dict[str, float]] | 
             value = float(field)
             if math.isfinite(value):
                 values[tag] = value
-    return entity[2], values
+    return gpu_id, values

@@ -58,7 +58,7 @@ class SensorInfo:
     driver: str | None = None
     vbios: str | None = None
     note: str | None = None
-    """A remark that is printed above its figures."""
+    """A remark that is printed above its values."""
     fields: tuple[int, ...] = ()
     """The ids of the DCGM fields that it records."""
     columns: tuple[str, ...] = ()
@@ -139,4 +139,5 @@ def pci_address(text: str) -> str | None:
     match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?", text.lower())
     if match is None:
         return None
-    return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in match.groups()))
+    domain, bus, slot, function = (int(part or "0", 16) for part in match.groups())
+    return f"{domain:04x}:{bus:02x}:{slot:02x}.{function:x}"

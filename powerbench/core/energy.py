@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeVar
 from powerbench.core.flags import Flag, in_order
 
 Z95 = 1.959964
+"""A normal 95% interval reaches this many standard errors to each side."""
 NOT_MEASURED = "not measured"
 CONDITIONS = ("sm_mhz", "temp_c", "sm_active", "tensor_active", "memory_active")
 """The fields that are means of the device's state."""
@@ -32,14 +33,14 @@ class Energy:
     tensor_active: float | None = None
     memory_active: float | None = None
     timings: TimingsBasis | None = None
-    """None for a figure that uses no timings."""
+    """How well the sensor's timings are known, or None for a value that uses no timings."""
     sensor_tolerance: float | None = None
     """The share by which the sensor itself may read high or low, where that is known."""
     shared_sigma_j: float = 0.0
     """The part of `sigma_j` that other windows and devices may have in common, so that it adds in full in a sum."""
 
     def flagged(self, *flags: Flag) -> Self:
-        """A copy with these flags too."""
+        """Return a copy that has these flags as well as its own."""
         return replace(self, flags=in_order((*self.flags, *flags)))
 
     @property
@@ -49,13 +50,14 @@ class Energy:
 
     @property
     def energy_ci_j(self) -> tuple[float, float] | None:
-        """The 95% interval."""
+        """The low and high ends of the energy's 95% interval, or None if it has none."""
         if self.energy_j is None or self.sigma_j is None:
             return None
         return max(self.energy_j - Z95 * self.sigma_j, 0.0), self.energy_j + Z95 * self.sigma_j
 
     @property
     def power_w(self) -> float | None:
+        """The mean power over the window, or None if its energy was not measured."""
         return None if self.energy_j is None else self.energy_j / self.duration_s
 
 

@@ -16,7 +16,8 @@ class SensorError(PowerbenchError):
 
     def __init__(self, message: str, cure: str | None = None, problem: str | None = None) -> None:
         super().__init__(message)
-        self.cure, self.problem = cure, problem or self.problem
+        self.cure = cure
+        self.problem = problem or self.problem
 
 
 class UnsupportedSensorError(SensorError):
@@ -30,7 +31,7 @@ class SensorLostError(SensorError):
 
 
 class LogError(PowerbenchError):
-    """A file is no log, or can be read in several ways."""
+    """A file that was to be imported is not a power log, or can be read in several ways."""
 
 
 class WrongResultError(PowerbenchError):

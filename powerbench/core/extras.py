@@ -12,7 +12,7 @@ _PROJECT = Path(__file__).parents[2] / "pyproject.toml"
 
 
 def pip_install() -> str:
-    """`pip install` for the running Python, which may have no pip of its own."""
+    """Return the start of a `pip install` command for the running Python, which may have no pip of its own."""
     python = subprocess.list2cmdline([sys.executable]) if sys.platform == "win32" else shlex.quote(sys.executable)
     if find_spec("pip"):
         return f"{python} -m pip install"
@@ -20,18 +20,21 @@ def pip_install() -> str:
 
 
 def pip_command(*extras: str) -> str:
-    """A command that adds these extras' packages to the running Python.
+    """Return a shell command that installs these extras' packages into the running Python.
 
     It names the packages, and not powerbench: that is not on PyPI, and its wheel or checkout may be gone.
     """
-    return " ".join([pip_install(), *(f'"{package}"' for extra in extras for package in _packages(extra))])
+    quoted = [f'"{requirement}"' for extra in extras for requirement in _requirements(extra)]
+    return " ".join([pip_install(), *quoted])
 
 
-def _packages(extra: str) -> list[str]:
-    """An extra's requirements: a checkout's, which may not be installed, or else the installed package's."""
-    project = tomllib.loads(_PROJECT.read_text(encoding="utf-8")).get("project", {}) if _PROJECT.exists() else {}
-    if project.get("name") == "powerbench":
-        return list(project["optional-dependencies"][extra])
+def _requirements(extra: str) -> list[str]:
+    """Return the packages that an extra requires, from a checkout's pyproject.toml or else the installed metadata."""
+    if _PROJECT.exists():
+        project = tomllib.loads(_PROJECT.read_text(encoding="utf-8")).get("project", {})
+        if project.get("name") == "powerbench":
+            return list(project["optional-dependencies"][extra])
     from importlib.metadata import requires
 
-    return [line.partition(";")[0] for line in requires("powerbench") or () if line.endswith(f"extra == '{extra}'")]
+    lines = requires("powerbench") or ()
+    return [line.partition(";")[0] for line in lines if line.endswith(f"extra == '{extra}'")]

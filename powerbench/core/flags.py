@@ -1,11 +1,11 @@
-"""Everything that can be wrong with a figure, and what to do about it."""
+"""Everything that can be wrong with a measured value, and what to do about it."""
 
 from collections.abc import Iterable
 from enum import StrEnum
 
 
 class Flag(StrEnum):
-    """A caveat on a figure. Flagged figures are kept."""
+    """A caveat on a measured value. Flagged values are kept."""
 
     POWER_CAPPED = "power-capped"
     THERMALLY_THROTTLED = "thermally-throttled"
@@ -50,6 +50,7 @@ class Flag(StrEnum):
 
     @property
     def advice(self) -> str:
+        """The sentences that tell a user what the flag means, and what to do about it."""
         return _ADVICE[self]
 
 
@@ -129,4 +130,6 @@ _ORDER = tuple(Flag)
 
 
 def in_order(flags: Iterable[Flag]) -> tuple[Flag, ...]:
-    return tuple(filter(set(flags).__contains__, _ORDER))
+    """Return these flags without repeats, in the order in which Flag declares them."""
+    present = set(flags)
+    return tuple(filter(present.__contains__, _ORDER))

@@ -1,4 +1,4 @@
-"""Figures and names as people read them."""
+"""Writes values and names as people read them."""
 
 import math
 import time
@@ -7,44 +7,69 @@ from collections.abc import Iterable
 from powerbench.core.energy import Z95, Energy
 
 PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
+"""This gives the SI prefix of each power of 1000."""
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_WIDEST_SYMMETRIC = 0.2
+"""A change's interval that is wider than this is too lopsided to be written with ±."""
+_UNBOUNDED_CHANGE = 100
+"""An interval that reaches this share, which is 10,000%, is written as open at that end."""
 
 
 def quantity(value: float | None, unit: str, error: float | None = None) -> str:
-    """Three significant digits with an SI prefix, or as many as `error` makes meaningful. Unknown is `-`."""
+    """Write a value with an SI prefix and its unit, as in `1.20 ± 0.02 mJ`. None is written as `-`.
+
+    It has three significant digits, or as many as `error` makes meaningful.
+    """
     if value is None:
         return "-"
-    size = abs(float(f"{value:.3g}"))
-    power = min(max(math.floor(math.log10(size) / 3), -4), 0 if unit == "s" else 4) if size else 0
-    scale = 1000.0**power
-    decimals = max(2 - math.floor(math.log10(size / scale)), 0) if size else 0
+    magnitude = abs(float(f"{value:.3g}"))
+    exponent = _prefix_exponent(magnitude, unit)
+    scale = 1000.0**exponent
+    prefixed_unit = PREFIXES[exponent] + unit
+    decimals = max(2 - math.floor(math.log10(magnitude / scale)), 0) if magnitude else 0
     if not error:
-        return f"{value / scale:.{decimals}f} {PREFIXES[power]}{unit}"
-    decimals = min(max(-math.floor(math.log10(error / scale / 3)), 0), decimals + 2)
-    return f"{value / scale:.{decimals}f} ± {error / scale:.{decimals}f} {PREFIXES[power]}{unit}"
+        return f"{value / scale:.{decimals}f} {prefixed_unit}"
+    # An error that begins with 1 or 2 gets two digits, and any other gets one.
+    error_decimals = max(-math.floor(math.log10(error / scale / 3)), 0)
+    decimals = min(error_decimals, decimals + 2)
+    return f"{value / scale:.{decimals}f} ± {error / scale:.{decimals}f} {prefixed_unit}"
+
+
+def _prefix_exponent(magnitude: float, unit: str) -> int:
+    """Return the power of 1000 whose SI prefix suits a magnitude. Seconds never become kiloseconds."""
+    if not magnitude:
+        return 0
+    exponent = math.floor(math.log10(magnitude) / 3)
+    highest = 0 if unit == "s" else max(PREFIXES)
+    return min(max(exponent, min(PREFIXES)), highest)
 
 
 def half_width(interval: tuple[float, float] | None) -> float | None:
+    """Return half the distance between an interval's ends, or None if there is no interval."""
     return None if interval is None else (interval[1] - interval[0]) / 2
 
 
 def joules(energy: Energy) -> str:
+    """Write an energy with its 95% interval, as in `1.20 ± 0.02 kJ`."""
     return quantity(energy.energy_j, "J", energy.sigma_j and Z95 * energy.sigma_j)
 
 
 def describe_energy(energy: Energy) -> str:
-    duration, flags = (quantity(energy.duration_s, "s"), f" [{', '.join(energy.flags)}]" if energy.flags else "")
+    """Write a window's energy, duration, mean power and flags in one line, as in `600 ± 4 J in 2.00 s, 300 W`."""
+    duration = quantity(energy.duration_s, "s")
+    flags = f" [{', '.join(energy.flags)}]" if energy.flags else ""
     if energy.energy_j is None:
         return f"{duration}, energy not measured{flags}"
     return f"{joules(energy)} in {duration}, {quantity(energy.power_w, 'W')}{flags}"
 
 
 def day(seconds: float) -> str:
-    """In UTC."""
+    """Write the UTC date of a time in seconds since 1970, as YYYY-MM-DD."""
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def change(share: float | None, interval: tuple[float, float] | None) -> str:
-    """A relative change, as a signed percentage."""
+    """Write a relative change as a signed percentage with its interval, as in `+2.5 ± 0.4%`. None is written as `-`."""
     if share is None:
         return "-"
     half = half_width(interval)
@@ -52,37 +77,45 @@ def change(share: float | None, interval: tuple[float, float] | None) -> str:
 
 
 def wide_change(share: float, interval: tuple[float, float] | None, sign: str = "+") -> str | None:
-    """A change with its interval's ends, if that is so wide as to be lopsided. With no `sign`, its size."""
-    if interval is None or interval[1] - interval[0] <= 0.2:
+    """Write a relative change with both ends of its interval, as in `+50% (+20 to +88)`, if the interval is wide.
+
+    Return None if there is no interval, or it is narrow enough for ±. With an empty `sign`, write the change's size.
+    """
+    if interval is None or interval[1] - interval[0] <= _WIDEST_SYMMETRIC:
         return None
-    low, high = sorted(100 * (each if sign or share > 0 else -each) for each in interval)
+    keeps_direction = sign or share > 0
+    low, high = sorted(100 * (end if keeps_direction else -end) for end in interval)
     ends = f"{low:{sign}.0f} to {high:{sign}.0f}"
-    if interval[1] >= 100:
+    if interval[1] >= _UNBOUNDED_CHANGE:
         ends = f"{low:{sign}.0f} or more" if high > -low else f"{high:{sign}.0f} or less"
-    return f"{share if sign else abs(share):{sign}.0%} ({ends})"
+    shown_share = share if sign else abs(share)
+    return f"{shown_share:{sign}.0%} ({ends})"
 
 
 def ratio_change(share: float, interval: tuple[float, float] | None) -> str:
-    """As `change`, for an interval that is lopsided when it is wide."""
+    """Write a relative change as a percentage: with ± if its interval is narrow, and with both ends if it is wide."""
     return wide_change(share, interval) or change(share, interval)
 
 
 def in_bytes(count: int) -> str:
-    power = min(max((count.bit_length() - 1) // 10, 0), 4)
-    return f"{float(f'{count / 1024**power:.3g}'):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+    """Write a number of bytes in a binary unit, to three significant digits, as in `1.5 GiB`."""
+    exponent = min(max((count.bit_length() - 1) // 10, 0), len(_BYTE_UNITS) - 1)
+    rounded = float(f"{count / 1024**exponent:.3g}")
+    return f"{rounded:g} {_BYTE_UNITS[exponent]}"
 
 
 def shortened(text: str, most: int = 44) -> str:
+    """Return a text cut to at most `most` characters, with an ellipsis at its end if it was cut."""
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def listing(items: Iterable[str], most: int = 6, between: str = ", ", longest: int = 80) -> str:
-    """The first few items, for a sentence of bounded length, and how many more there are."""
-    every = list(items)
-    named = between.join(shortened(item, longest) for item in every[:most])
-    return named if len(every) <= most else f"{named}{between}and {len(every) - most:,} more"
+    """Join the first `most` items, each cut to `longest` characters, and say how many more there are."""
+    all_items = list(items)
+    shown = between.join(shortened(item, longest) for item in all_items[:most])
+    return shown if len(all_items) <= most else f"{shown}{between}and {len(all_items) - most:,} more"
 
 
 def printable(text: str) -> str:
-    """A user's text with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    """Return a text with its unprintable characters escaped, so that a terminal obeys nothing in it."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

@@ -1,4 +1,4 @@
-"""Describes the logs that a run was imported from, and the figures derived from them."""
+"""Describes the logs that a run was imported from, and the values derived from them."""
 
 import textwrap
 from dataclasses import dataclass

@@ -6,11 +6,14 @@ from powerbench.core.cell import Cell, Stage
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """The cells that a run measures, with the number and the lengths of their trials, all resolved for one device."""
+
     name: str
     seed: int
     rounds: int
     settle_s: float
     count_s: float
+    """The measurement interval of a trial."""
     cells: tuple[Cell, ...]
     phases: bool = False
     """Whether every op is timed on the host too, as Pi's always is."""
@@ -19,27 +22,30 @@ class Plan(Struct, frozen=True, kw_only=True):
     first_round: int = 0
     """For a shard: its rounds have the inputs and the order of the whole plan's, from this one on."""
     rest_s: tuple[float, float] | None = None
-    """For cells at rest, where loads are short: seconds to settle, and the least to count in all their trials."""
+    """Where loads are short: the seconds that a cell at rest settles for, and the least that its trials total."""
 
     def steps(self) -> list[tuple[int, int, int]]:
-        """Every trial as (round, cell index, repeat), in no particular order."""
+        """Return every trial of the plan as (round, cell index, repeat), in no particular order."""
         return [
-            (number, index, repeat)
+            (round_number, index, repeat)
             for index, cell in enumerate(self.cells)
-            for number in range(cell.traits.rounds or self.rounds)
+            for round_number in range(cell.traits.rounds or self.rounds)
             for repeat in range(cell.traits.repeats)
         ]
 
     @property
     def trials(self) -> int:
+        """The number of trials in the whole plan."""
         return sum(map(self.trials_of, self.cells))
 
     def trials_of(self, cell: Cell) -> int:
+        """Return the number of trials that a cell has over all rounds."""
         return (cell.traits.rounds or self.rounds) * cell.traits.repeats
 
     def lengths_s(self, cell: Cell) -> tuple[float, float]:
-        """Seconds to settle and to count."""
+        """Return the seconds for which one trial of a cell settles, and those for which it is measured."""
         settle_s, count_s = self.settle_s, self.count_s
         if self.rest_s is not None and cell.traits.stage is not Stage.LOAD:
-            settle_s, count_s = self.rest_s[0], max(count_s, self.rest_s[1] / self.trials_of(cell))
+            settle_s, least_total_s = self.rest_s
+            count_s = max(count_s, least_total_s / self.trials_of(cell))
         return settle_s, cell.traits.count_s or count_s

@@ -19,8 +19,10 @@ LONGEST_POLLED_S = 0.15
 """The energy counter is polled rapidly through a burst of up to this length."""
 SLOW_BUFFER_S = 0.06
 """A sample buffer with a longer period tells less than the sources that are polled."""
-_STAMPS_FOR_PERIOD, _LONGEST_BUFFER_PERIOD_S = 10, 3.0
-"""A buffer's period is judged from this many of its latest stamps, and is taken to be at most this long."""
+_STAMPS_FOR_PERIOD = 10
+"""A buffer's period is judged from this many of its latest stamps."""
+_LONGEST_BUFFER_PERIOD_S = 3.0
+"""A buffer's period is taken to be at most this long."""
 
 
 def slow_period_s(stamps_ns: Sequence[int]) -> float | None:

@@ -1,4 +1,4 @@
-"""What a run directory holds besides readings. docs/runs.md describes the format."""
+"""The records that a run directory holds besides its readings. docs/runs.md describes the format."""
 
 import re
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Invocation:
     host: str
     versions: dict[str, str]
     arguments: tuple[str, ...] | None = None
-    """Those of the `powerbench` command. None if Python called."""
+    """The arguments of the `powerbench` command, or None if the run was begun from Python."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class JobTask:
 
     job: str
     number: int
+    """Its rank in the job, from 0."""
     tasks: int
+    """How many the job has."""
     node: str
     nodes: tuple[str, ...] = ()
     """All of the job's nodes, where the launcher tells them."""
@@ -53,13 +55,13 @@ class JobTask:
 
 @dataclass(frozen=True)
 class Failure:
-    """The user's code did not do its work: an op raised or was wrong, a command failed, or a program raised."""
+    """A failure of the user's code: an op raised or was wrong, a command failed, or a program raised."""
 
     label: str
     message: str
-    """With the user's traceback, if there is one."""
+    """The whole error, with the user's traceback if there is one."""
     reason: str
-    """The same in one line."""
+    """The error in one line."""
     cell: int | None = None
     """Its index in the plan, if it failed only once it was being measured."""
     status: int | None = None
@@ -68,13 +70,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a run measures, on which devices, and how their sensors respond."""
+    """The stored description of a run: what it measures, on which devices, and how their sensors respond."""
 
     format: int
     kind: Literal["plan", "recording"]
     devices: tuple[Device, ...]
     models: tuple[SensorModel, ...]
-    """One for each device."""
+    """The timings of each device's sensor."""
     stretches: tuple[Invocation, ...] = ()
     """One for each process that wrote to the run. The name is the stored key."""
     plan: Plan | None = None
@@ -91,29 +93,29 @@ class Manifest:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What a trial's check found."""
+    """What was learned by checking a trial's result."""
 
     bits: Bits | None = None
     non_finite_share: float | None = None
-    """Of the op's output."""
+    """The share of the op's output that is infinite or NaN."""
     own: dict[str, int | float | None] = field(default_factory=dict)
-    """The workload's own figures, such as Pi's count of points `inside`. They are stored beside the other keys."""
+    """The workload's own values, such as Pi's count of points `inside`. They are stored beside the other keys."""
 
 
 @dataclass(frozen=True)
 class Phases:
-    """One call of an op, on the host's clock."""
+    """The times of the phases of one call of an op, on the host's clock."""
 
     compile_s: float
     """Next to nothing, where an earlier trial built the kernel."""
     transfer_s: float
     host_s: float
-    """From the launch until the host sees the op end."""
+    """The time from the launch until the host sees the op end."""
 
 
 @dataclass(frozen=True)
 class Trial(Outcome):
-    """The marks of one cell in one round. Power is counted from `start_ns` to `end_ns`."""
+    """The marks of one cell in one round. Power is measured from `start_ns` to `end_ns`."""
 
     round: int
     cell: int
@@ -126,11 +128,12 @@ class Trial(Outcome):
     busy_ns: int = 0
     """The device's own time for those ops."""
     repeat: int = 0
+    """Tells apart the trials of a cell that runs several times in a round."""
     phases: Phases | None = None
 
     @property
     def step(self) -> tuple[int, int, int]:
-        """As in `Plan.steps`."""
+        """The trial's place in its plan, as `Plan.steps` gives it: its round, its cell and its repeat."""
         return self.round, self.cell, self.repeat
 
 

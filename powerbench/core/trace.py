@@ -132,11 +132,13 @@ class Trace:
     def from_columns(cls, t_ns: Ints, channels: NDArray[np.uint8], values: Floats) -> "Trace":
         """Return a trace from three arrays that hold the time, channel and value of each reading, in any order."""
         series = {}
-        starts_a_run = np.append(True, channels[1:] != channels[:-1])[: len(channels)]
-        for channel in np.flatnonzero(np.bincount(channels[starts_a_run])).tolist():
+        channel_changes = np.append(True, channels[1:] != channels[:-1])[: len(channels)]
+        present_channels = np.flatnonzero(np.bincount(channels[channel_changes]))
+        for channel in present_channels.tolist():
             rows = channels == channel
             times_ns = t_ns[rows]
-            order = np.argsort(times_ns, kind="stable") if np.any(times_ns[1:] < times_ns[:-1]) else slice(None)
+            is_unsorted = np.any(times_ns[1:] < times_ns[:-1])
+            order = np.argsort(times_ns, kind="stable") if is_unsorted else slice(None)
             series[channel] = Series(times_ns[order], values[rows][order])
         return cls(series)
 
