@@ -7,9 +7,12 @@ from statistics import fmean, stdev
 from powerbench.core.energy import Z95
 
 Interval = tuple[float, float]
+_CLEAR_RATIO = 1.01
+"""One value is clearly below another if the other is over this many times as large."""
 
 
 def t_quantile(degrees: float, share: float) -> float:
+    """Return the value that `share` of Student's t distribution lies below, for so many degrees of freedom."""
     # SciPy takes long to import, and many commands never need it.
     from scipy.special import stdtrit
 
@@ -17,33 +20,31 @@ def t_quantile(degrees: float, share: float) -> float:
 
 
 def t95(degrees: int) -> float:
-    """Student's t for a two-sided 95% interval."""
+    """Return Student's t for a two-sided 95% interval with so many degrees of freedom."""
     return t_quantile(degrees, 0.975)
 
 
 def mean_interval(values: Sequence[float], sigmas: Sequence[float] = ()) -> tuple[float, float] | None:
-    """A 95% interval from the scatter of `values`, and never tighter than their own standard errors allow."""
-    half = Z95 * math.hypot(*sigmas) / len(values) if sigmas else None
-    if len(values) > 1:
-        half = max(half or 0.0, t95(len(values) - 1) * stdev(values) / math.sqrt(len(values)))
-    return None if half is None else (fmean(values) - half, fmean(values) + half)
+    """Return the 95% interval of the values' mean, from their scatter, but no tighter than their own errors allow.
 
-
-def trials_needed(pilot: Sequence[float], precision: float) -> int:
-    """Stein's rule: the trials in all that give a half-width of `precision` times the mean.
-
-    The pilot alone decides. Stopping once the interval looks tight would make it too narrow.
+    `sigmas` are the values' standard errors. A lone value without one has no interval, and gives None.
     """
-    wanted = precision * abs(fmean(pilot))
-    return max(len(pilot), math.ceil((t95(len(pilot) - 1) * stdev(pilot) / wanted) ** 2))
+    half_width = Z95 * math.hypot(*sigmas) / len(values) if sigmas else None
+    if len(values) > 1:
+        by_scatter = t95(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+        half_width = max(half_width or 0.0, by_scatter)
+    if half_width is None:
+        return None
+    mean = fmean(values)
+    return mean - half_width, mean + half_width
 
 
 def is_clearly_below(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Whether our every trial is 1% below their every trial."""
-    return 1.01 * max(ours) < min(theirs)
+    """Return whether every value of `ours` is over 1% below every value of `theirs`."""
+    return _CLEAR_RATIO * max(ours) < min(theirs)
 
 
 def known_mean(values: Sequence[float | None]) -> float | None:
-    """The mean of those that are not None."""
+    """Return the mean of the values that are not None, or None if there are no such values."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

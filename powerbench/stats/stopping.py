@@ -1,7 +1,7 @@
 """The rule for how many trials a wanted precision takes, and the interval that goes with it.
 
 It is Stein's two-stage rule: a pilot alone fixes the number. Stopping once the interval looks tight would make the
-interval too narrow. Its values are logarithms, so `precision` is a share of the figure.
+interval too narrow. Its values are logarithms, so `precision` is a share of the measured value.
 """
 
 import math
@@ -19,6 +19,7 @@ _SPARE = 1.25
 _LEAST_ERROR = 1e-6
 """Trials that agree exactly, as simulated times do, still get an interval."""
 _MOST_NEEDED = 1e9
+"""This keeps the number of trials finite, however fine the precision."""
 
 
 def trials_needed(log_values: Sequence[float], precision: float) -> int:

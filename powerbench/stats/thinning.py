@@ -1,4 +1,4 @@
-"""Fewer readings that still have every peak and every dip."""
+"""Thins a series to fewer readings that still have every peak and every dip."""
 
 import numpy as np
 
@@ -6,16 +6,18 @@ from powerbench.core.trace import Series
 
 
 def thinned(series: Series, slices: int) -> Series:
-    """The lowest and the highest reading in each of so many equal slices of time, at their own times."""
+    """Return only the lowest and highest reading in each of so many equal slices of time, and the series' two ends."""
     if len(series) <= 2 * slices:
         return series
     t_ns, values = series.t_ns, series.values
-    firsts = np.unique(
-        np.searchsorted(t_ns, np.linspace(0, t_ns[-1] - t_ns[0], slices, endpoint=False).astype(np.int64) + t_ns[0])
-    )
-    sizes, picks = np.diff(firsts, append=len(series)), [np.array([0, len(series) - 1])]
+    offsets_ns = np.linspace(0, t_ns[-1] - t_ns[0], slices, endpoint=False).astype(np.int64)
+    slice_starts = np.unique(np.searchsorted(t_ns, t_ns[0] + offsets_ns))
+    slice_sizes = np.diff(slice_starts, append=len(series))
+    picks = [np.array([0, len(series) - 1])]
     for extreme in (np.minimum, np.maximum):
-        at = np.flatnonzero(values == np.repeat(extreme.reduceat(values, firsts), sizes))
-        picks.append(at[np.searchsorted(at, firsts)])
+        slice_extremes = extreme.reduceat(values, slice_starts)
+        extreme_indices = np.flatnonzero(values == np.repeat(slice_extremes, slice_sizes))
+        # Where a slice reaches its extreme several times, the first is kept.
+        picks.append(extreme_indices[np.searchsorted(extreme_indices, slice_starts)])
     kept = np.unique(np.concatenate(picks))
     return Series(t_ns[kept], values[kept])

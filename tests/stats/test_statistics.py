@@ -1,3 +1,4 @@
+import math
 import random
 from statistics import fmean
 
@@ -6,7 +7,8 @@ import pytest
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.energy.windows import in_parallel, in_series
-from powerbench.stats.intervals import mean_interval, trials_needed
+from powerbench.stats.intervals import mean_interval
+from powerbench.stats.stopping import PILOT_TRIALS, trials_needed
 
 
 def test_the_interval_is_students():
@@ -21,10 +23,11 @@ def test_identical_trials_keep_their_own_error_and_one_bare_trial_has_no_interva
 def test_a_pilot_fixes_enough_trials_for_the_precision():
     draw, hits = random.Random(0), []
     for _ in range(1000):
-        values = [draw.gauss(100, 3) for _ in range(6)]
-        values += [draw.gauss(100, 3) for _ in range(trials_needed(values, 0.01) - 6)]
-        hits.append(abs(fmean(values) - 100) <= 1)
-    assert 0.93 < fmean(hits) < 0.98
+        logs = [draw.gauss(math.log(100), 0.03) for _ in range(PILOT_TRIALS)]
+        logs += [draw.gauss(math.log(100), 0.03) for _ in range(trials_needed(logs, 0.01) - PILOT_TRIALS)]
+        hits.append(abs(fmean(logs) - math.log(100)) <= 0.01)
+    # With its quarter of spare trials, Stein's rule holds 96.8% of the time.
+    assert 0.95 < fmean(hits) < 0.985
 
 
 def test_a_device_with_no_figure_leaves_the_sum_without_one():
