@@ -54,20 +54,20 @@ class Rounds:
     def run(self) -> None:
         """Choose the turns' lengths, unless the run is resumed, and measure every trial that it still needs."""
         session, current_round = self._session, -1
-        steps = [step for step in trial_order(session.plan) if step.key not in session.done]
+        remaining = [planned for planned in trial_order(session.plan) if planned.key not in session.done]
         if not session.done:
             self._choose_lengths()
-        for done, step in enumerate(steps, start=len(session.done)):
-            if step.round > current_round:
-                current_round = step.round
+        for done, planned in enumerate(remaining, start=len(session.done)):
+            if planned.round > current_round:
+                current_round = planned.round
                 self._plan_rounds(current_round)
-            if step.round >= session.plan.rounds:
+            if planned.round >= session.plan.rounds:
                 break
-            if step.cell not in self._ops:
+            if planned.cell not in self._ops:
                 continue
-            self._progress(done, session.plan.trials, self._cells[step.cell].label(), None)
-            if turn := self._first_round.pop(step.cell, None) or self._take(step.cell, self._lengths):
-                session.add(turn.trial(step), partial(Outcome, bits=self._ops[step.cell].bits))
+            self._progress(done, session.plan.trials, self._cells[planned.cell].label(), None)
+            if turn := self._first_round.pop(planned.cell, None) or self._take(planned.cell, self._lengths):
+                session.add(turn.trial(planned), partial(Outcome, bits=self._ops[planned.cell].bits))
         self._turns.finish()
 
     @property
@@ -122,11 +122,11 @@ class Rounds:
     def _probes(self, lengths: Lengths) -> Iterator[tuple[int, Turn]]:
         """Yield a turn of each op, in the order of the first round."""
         plan = self._session.plan
-        for step in trial_order(replace(plan, rounds=1)):
-            if step.cell in self._ops:
-                self._progress(0, plan.trials, f"probing {self._cells[step.cell].label()}", None)
-                if turn := self._take(step.cell, lengths):
-                    yield step.cell, turn
+        for planned in trial_order(replace(plan, rounds=1)):
+            if planned.cell in self._ops:
+                self._progress(0, plan.trials, f"probing {self._cells[planned.cell].label()}", None)
+                if turn := self._take(planned.cell, lengths):
+                    yield planned.cell, turn
 
     def _plan_rounds(self, coming_round: int) -> None:
         """Cut the plan's rounds as one begins. Only the pilot and the clock end a run, never how its result looks."""

@@ -10,7 +10,7 @@ from powerbench.core.plan import Plan
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedTrial:
     """A trial that is yet to run."""
 
     round: int
@@ -24,7 +24,7 @@ class Step:
         return self.round, self.cell, self.repeat
 
 
-def trial_order(plan: Plan) -> list[Step]:
+def trial_order(plan: Plan) -> list[PlannedTrial]:
     """Cold idle first, then holds, which a warm chip would disturb.
 
     Each round then has the loads in a new seeded order, with references evenly among them, and ends with hot idle.
@@ -37,7 +37,7 @@ def trial_order(plan: Plan) -> list[Step]:
         order += [(number, index, 0) for index in _shuffled(held, plan.seed, number)]
     for number in range(plan.rounds):
         order += _round(plan, staged[Stage.LOAD], number) + [(number, index, 0) for index in staged[Stage.HOT]]
-    return [Step(*key, _seed(plan, *key[:2])) for key in order]
+    return [PlannedTrial(*key, _seed(plan, *key[:2])) for key in order]
 
 
 def _round(plan: Plan, loads: list[int], number: int) -> list[tuple[int, int, int]]:

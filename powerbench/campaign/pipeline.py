@@ -11,7 +11,7 @@ from powerbench.backends.protocol import AnyJob, Job
 from powerbench.campaign.drive import BATCH_S, Batch, Feed, size_batch, time_phases
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, Lengths
 from powerbench.campaign.loaded import LoadedJobs, op_key
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.session import Session
 from powerbench.campaign.slots import Oscillation, Slot, SlotQueue
@@ -41,9 +41,9 @@ class Pipeline:
         """The device's backend. It is opened on first use, so that idle can be measured with no context."""
         return self.session.keep_open(self.rig.open_backend())
 
-    def begin(self, step: Step) -> None:
+    def begin(self, planned: PlannedTrial) -> None:
         """Take note of the trial that comes next. After another kernel's, it must settle for longer."""
-        cell = self.plan.cells[step.cell]
+        cell = self.plan.cells[planned.cell]
         kernel = cell.tag, cell.traits.code
         self._kernel_changed = kernel != self._last_kernel
         self._last_kernel = kernel
@@ -52,9 +52,9 @@ class Pipeline:
         """Let the current trial run on until the next one's inputs are made, and the checker has room."""
         self._slots.fill_until(lambda: is_made() and self.session.checker.has_room)
 
-    def load(self, step: Step, work: Work[AnyJob]) -> AnyJob:
+    def load(self, planned: PlannedTrial, work: Work[AnyJob]) -> AnyJob:
         """Load a job while the last slot plays. It must not run before it is given to `play`, or `pause` is called."""
-        cell = self.plan.cells[step.cell]
+        cell = self.plan.cells[planned.cell]
         if self._kernel_changed or not self._jobs.fits(cell):
             self.pause()
             self._jobs.make_room(cell)
@@ -62,17 +62,19 @@ class Pipeline:
         self._slots.after_copies()
         return cast(AnyJob, job)
 
-    def play(self, step: Step, work: Work[Any], job: Job, period_s: float | None = None, phased: bool = False) -> None:
+    def play(
+        self, planned: PlannedTrial, work: Work[Any], job: Job, period_s: float | None = None, phased: bool = False
+    ) -> None:
         """Queue a trial right behind the last. It is then read, checked and stored, and its job is taken back.
 
         `period_s` is that of power at the cap. With `phased`, one call of the op is first timed on the host's clock,
         for which the device pauses.
         """
-        cell, checker = self.plan.cells[step.cell], self.session.checker
+        cell, checker = self.plan.cells[planned.cell], self.session.checker
         batch = self._batches.get(op_key(cell))
         if phased or batch is None:
             self.pause()
-        timer = self.timer(step, period_s)
+        timer = self.timer(planned, period_s)
         phases = time_phases(job, self.rig.clock) if phased else None
         if batch is None:
             batch = self._batches[op_key(cell)] = size_batch(job, BATCH_S)
@@ -91,15 +93,15 @@ class Pipeline:
             checker.store_due()
             slot.queue_rest(0)()
 
-    def rest(self, step: Step, work: Work[Any] | None, chore: Callable[[], object] | None) -> None:
+    def rest(self, planned: PlannedTrial, work: Work[Any] | None, chore: Callable[[], object] | None) -> None:
         """Measure a trial in which no kernel runs, while the device holds `work` and the host does `chore`."""
         self.pause()
-        backend = self.backend if self.plan.cells[step.cell].traits.holds_context else None
+        backend = self.backend if self.plan.cells[planned.cell].traits.holds_context else None
         if backend is None or work is None:
-            self.add(self.timer(step).rest(self.session.checker.store, chore), Outcome)
+            self.add(self.timer(planned).rest(self.session.checker.store, chore), Outcome)
             return
         with closing(backend.load(work)) as job:
-            trial = self.timer(step).rest(self.session.checker.store, chore)
+            trial = self.timer(planned).rest(self.session.checker.store, chore)
             self.add(trial, partial(work.check, work.reader(job)()))
 
     def pause(self) -> None:
@@ -121,9 +123,9 @@ class Pipeline:
         """Return a feed of a job's batches, between which the finished trials are stored."""
         return Feed(job, *batch, self.rig.clock if self.overlaps else None, self.session.checker.store_due)
 
-    def timer(self, step: Step, period_s: float | None = None) -> TrialTimer:
+    def timer(self, planned: PlannedTrial, period_s: float | None = None) -> TrialTimer:
         """Return the timer of a trial that begins now. With the `period_s` of the cap, it sits out the overshoot."""
-        cell, monitor = self.plan.cells[step.cell], self.session.monitor
+        cell, monitor = self.plan.cells[planned.cell], self.session.monitor
         lengths = Lengths(*self.plan.lengths_s(cell))
         if cell.traits.stage is Stage.LOAD:
             # Its slot lengthens the measurement to whole periods, unless the load turns out to stay under the cap.
@@ -134,7 +136,7 @@ class Pipeline:
         def is_steady(start_ns: int, end_ns: int) -> bool:
             return self.rig.sensor is None or is_settled(monitor.estimator(), cell, start_ns, end_ns)
 
-        return TrialTimer(step, self.rig.clock, lengths, monitor.period_s, is_steady)
+        return TrialTimer(planned, self.rig.clock, lengths, monitor.period_s, is_steady)
 
     @cached_property
     def _jobs(self) -> LoadedJobs:

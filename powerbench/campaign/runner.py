@@ -6,7 +6,7 @@ from typing import Any
 
 from powerbench.campaign.footprint import trials_ahead
 from powerbench.campaign.inputs import inputs_ahead, work_of
-from powerbench.campaign.order import Step, trial_order
+from powerbench.campaign.order import PlannedTrial, trial_order
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.session import Progress, Session
@@ -22,24 +22,24 @@ def run_plan(session: Session, rig: Rig, progress: Progress, chores: Chores = ()
     """Measure every trial of the session's plan that its run does not have yet."""
     plan, pipeline = session.plan, Pipeline(session, rig)
     order = trial_order(plan)
-    steps = [step for step in order if step.key not in session.done]
+    steps = [planned for planned in order if planned.key not in session.done]
     inputs = session.keep_open(inputs_ahead(plan, steps, trials_ahead(plan) if pipeline.overlaps else 0))
     chores_left = iter(() if rig.is_small else chores)
     trials, is_prepared = plan.trials, False
-    for done, (step, coming) in enumerate(zip(steps, inputs, strict=True), start=len(session.done)):
-        cell = plan.cells[step.cell]
+    for done, (planned, coming) in enumerate(zip(steps, inputs, strict=True), start=len(session.done)):
+        cell = plan.cells[planned.cell]
         pipeline.tell = partial(progress, done, trials)
         if cell.traits.stage is Stage.LOAD and not is_prepared:
             _prepare_workloads(pipeline)
             is_prepared = True
-        if cell.traits.stage is Stage.HOT and step is steps[0]:
+        if cell.traits.stage is Stage.HOT and planned is steps[0]:
             # On resuming, the GPU has cooled. The load before this trial runs again, and is not stored.
-            before = order[order.index(step) - 1]
+            before = order[order.index(planned) - 1]
             _run_trial(pipeline, before, work_of(plan, before), chores_left)
         if not rig.is_small:
             pipeline.keep_busy_until(coming.done)
         pipeline.tell(cell.label(), None)
-        _run_trial(pipeline, step, coming.result(), chores_left)
+        _run_trial(pipeline, planned, coming.result(), chores_left)
     pipeline.pause()
 
 
@@ -50,10 +50,12 @@ def _prepare_workloads(pipeline: Pipeline) -> None:
         workloads()[tag].prepare(pipeline, [cell for cell in cells if cell.tag == tag])
 
 
-def _run_trial(pipeline: Pipeline, step: Step, work: Work[Any] | None, chores: Iterator[Callable[[], object]]) -> None:
-    cell = pipeline.plan.cells[step.cell]
-    pipeline.begin(step)
+def _run_trial(
+    pipeline: Pipeline, planned: PlannedTrial, work: Work[Any] | None, chores: Iterator[Callable[[], object]]
+) -> None:
+    cell = pipeline.plan.cells[planned.cell]
+    pipeline.begin(planned)
     if cell.traits.stage is Stage.LOAD:
-        workloads()[cell.tag].trial(pipeline, step, work)
+        workloads()[cell.tag].trial(pipeline, planned, work)
     else:
-        pipeline.rest(step, work, next(chores, None) if cell.traits.stage is Stage.COLD else None)
+        pipeline.rest(planned, work, next(chores, None) if cell.traits.stage is Stage.COLD else None)

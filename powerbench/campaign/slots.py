@@ -68,7 +68,7 @@ class Slot:
         def finish() -> None:
             feed.drain()
             counted = feed.spans[first : first + batches]
-            take(loaded_trial(timer.step, feed.spans[0], counted, self.counted_ops or feed.ops * len(counted)))
+            take(loaded_trial(timer.planned, feed.spans[0], counted, self.counted_ops or feed.ops * len(counted)))
 
         return finish
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from powerbench.campaign.lengths import Lengths
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.core.clock import NS, Clock, Span
 from powerbench.core.run import Trial
 
@@ -16,7 +16,7 @@ _PATIENCE_S = 4.0
 class TrialTimer:
     """Knows how long one trial lasts, and when its measurement may begin."""
 
-    step: Step
+    planned: PlannedTrial
     clock: Clock
     lengths: Lengths
     trailing_s: float
@@ -37,7 +37,7 @@ class TrialTimer:
             end_ns = clock.now_ns()
             start_ns = end_ns - round(count_s * NS)
             if self.may_measure(began_ns, start_ns, end_ns):
-                return _trial(self.step, began_ns, start_ns, end_ns, ops=0, busy_ns=0)
+                return _trial(self.planned, began_ns, start_ns, end_ns, ops=0, busy_ns=0)
             clock.sleep(count_s / 2)
 
     def may_measure(self, began_ns: int, start_ns: int, end_ns: int) -> bool:
@@ -46,21 +46,21 @@ class TrialTimer:
         return out_of_patience or self.is_steady(start_ns, end_ns)
 
 
-def loaded_trial(step: Step, first: Span, measured: Sequence[Span], ops: int) -> Trial:
+def loaded_trial(planned: PlannedTrial, first: Span, measured: Sequence[Span], ops: int) -> Trial:
     """Return the trial whose load began with the batch `first`, and whose `ops` ran in the `measured` batches."""
     busy_ns = sum(span.end_ns - span.start_ns for span in measured)
-    return _trial(step, first.start_ns, measured[0].start_ns, measured[-1].end_ns, ops, busy_ns)
+    return _trial(planned, first.start_ns, measured[0].start_ns, measured[-1].end_ns, ops, busy_ns)
 
 
-def _trial(step: Step, began_ns: int, start_ns: int, end_ns: int, ops: int, busy_ns: int) -> Trial:
+def _trial(planned: PlannedTrial, began_ns: int, start_ns: int, end_ns: int, ops: int, busy_ns: int) -> Trial:
     return Trial(
-        round=step.round,
-        cell=step.cell,
-        seed=step.seed,
+        round=planned.round,
+        cell=planned.cell,
+        seed=planned.seed,
         began_ns=began_ns,
         start_ns=start_ns,
         end_ns=end_ns,
         ops=ops,
         busy_ns=busy_ns,
-        repeat=step.repeat,
+        repeat=planned.repeat,
     )

@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple, Protocol
 
 from powerbench.campaign.lengths import Lengths, has_paused, measure_cap_period_s
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.session import Session
 from powerbench.campaign.trials import loaded_trial
 from powerbench.core.clock import NS, Span
@@ -53,9 +53,9 @@ class Turn:
     ops: int
     """In the measured batches."""
 
-    def trial(self, step: Step) -> Trial:
-        """Return the marks that store this turn as the trial `step`."""
-        return loaded_trial(step, self.first, self.measured, self.ops)
+    def trial(self, planned: PlannedTrial) -> Trial:
+        """Return the marks that store this turn as the trial `planned`."""
+        return loaded_trial(planned, self.first, self.measured, self.ops)
 
     def energy(self, estimator: Estimator) -> Energy:
         """Return the energy of the measured batches."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
@@ -41,9 +41,9 @@ class Workload(ABC, Generic[_Cell]):
     def prepare(self, pipeline: Pipeline, cells: Sequence[_Cell]) -> None:
         """Do what must come before the run's first load. It is done again on resuming."""
 
-    def trial(self, pipeline: Pipeline, step: Step, work: Any) -> None:
+    def trial(self, pipeline: Pipeline, planned: PlannedTrial, work: Any) -> None:
         """Begin one trial under load. To time it in another way, pause the pipeline and `add` the trial to it."""
-        pipeline.play(step, work, pipeline.load(step, work))
+        pipeline.play(planned, work, pipeline.load(planned, work))
 
 
 def workloads() -> dict[str, Workload[Any]]:

@@ -14,8 +14,7 @@ import torch
 from msgspec.structs import replace
 
 from powerbench.campaign.lengths import USUAL_CAP_PERIOD_S, Lengths, default_lengths
-from powerbench.campaign.order import Step as PlannedTrial
-from powerbench.campaign.order import trial_order
+from powerbench.campaign.order import PlannedTrial, trial_order
 from powerbench.campaign.session import Session
 from powerbench.campaign.trials import TrialTimer
 from powerbench.campaign.turns import BatchedJob, Batches, Turn, Turns

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
@@ -53,10 +53,10 @@ class GemmWorkload(Workload[GemmCell]):
             with closing(pipeline.backend.load(blank)) as job:
                 blank.prove(job)
 
-    def trial(self, pipeline: Pipeline, step: Step, work: Gemm) -> None:
-        cell = cast(GemmCell, pipeline.plan.cells[step.cell])
+    def trial(self, pipeline: Pipeline, planned: PlannedTrial, work: Gemm) -> None:
+        cell = cast(GemmCell, pipeline.plan.cells[planned.cell])
         setting = cell.op.setting(pipeline.session.writer.manifest.settings)
         assert setting is not None
-        job = pipeline.load(step, replace(work, sms=setting.sms))
+        job = pipeline.load(planned, replace(work, sms=setting.sms))
         period_s = cap_period_s(setting, pipeline.rig.device.power_limit_w)
-        pipeline.play(step, work, job, period_s=period_s, phased=pipeline.plan.phases)
+        pipeline.play(planned, work, job, period_s=period_s, phased=pipeline.plan.phases)

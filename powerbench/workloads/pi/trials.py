@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from powerbench.campaign.drive import time_phases
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.trials import loaded_trial
 from powerbench.core.clock import NS, Clock, Span
@@ -21,9 +21,9 @@ _GROWTH, _MOST_POINTS = 8, 2**30
 _PROOF_POINTS = 2**14
 
 
-def pi_trial(pipeline: Pipeline, step: Step, pi: Pi, job: PiJob) -> None:
+def pi_trial(pipeline: Pipeline, planned: PlannedTrial, pi: Pi, job: PiJob) -> None:
     """The device must be free: each trial first times the op on the host's clock."""
-    whole, clock, timer = pi.cell.all_points, pipeline.rig.clock, pipeline.timer(step)
+    whole, clock, timer = pi.cell.all_points, pipeline.rig.clock, pipeline.timer(planned)
     points = points_a_launch(job, whole.points)
     if whole.points > CHECKED_POINTS:
         # The estimate is too long for NumPy to count again, so the same job must get a short launch exactly right.
@@ -32,7 +32,7 @@ def pi_trial(pipeline: Pipeline, step: Step, pi: Pi, job: PiJob) -> None:
         pi.short_launch = job.output(), short
     if points == whole.points:
         job.set_range(whole)
-        pipeline.play(step, pi, job, phased=True)
+        pipeline.play(planned, pi, job, phased=True)
         return
 
     def load_for(seconds: float) -> list[Span]:
@@ -55,7 +55,7 @@ def pi_trial(pipeline: Pipeline, step: Step, pi: Pi, job: PiJob) -> None:
         ops += 1
     host_s, output = (clock.now_ns() - began_ns) / NS / ops, job.output()
     load_for(timer.trailing_s)
-    trial = loaded_trial(step, (settling or counted)[0], counted, ops)
+    trial = loaded_trial(planned, (settling or counted)[0], counted, ops)
     pipeline.add(replace(trial, phases=time_phases(job, clock, host_s)), partial(pi.check, output), job)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
@@ -24,8 +24,8 @@ class PiWorkload(Workload[PiCell]):
     def work(self, cell: PiCell, seed: int) -> Pi:
         return Pi(cell, seed)
 
-    def trial(self, pipeline: Pipeline, step: Step, work: Pi) -> None:
+    def trial(self, pipeline: Pipeline, planned: PlannedTrial, work: Pi) -> None:
         pipeline.pause()
         if pipeline.plan.recompile:
             pipeline.backend.clear_kernels()
-        pi_trial(pipeline, step, work, pipeline.load(step, work))
+        pi_trial(pipeline, planned, work, pipeline.load(planned, work))
