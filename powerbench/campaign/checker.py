@@ -5,15 +5,24 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from itertools import islice, takewhile
+from typing import NamedTuple
 
-from powerbench.campaign.footprint import MOST_UNCHECKED
 from powerbench.campaign.monitor import Monitor
 from powerbench.core.clock import NS, Clock
 from powerbench.core.run import Outcome, Trial
 from powerbench.store.writer import RunWriter
 
+_MOST_UNCHECKED = 2
+"""So many outputs are checked at once, each of which holds its trial's inputs in the host's memory."""
 _STORED_EVERY_S = 1.0
 """Short trials are stored together, since each store waits for the disk and adds a batch of readings."""
+
+
+class _Waiting(NamedTuple):
+    """A finished trial that is not stored yet, and the check of its output, which may still be running."""
+
+    trial: Trial
+    check: Future[Outcome]
 
 
 class Checker:
@@ -24,53 +33,60 @@ class Checker:
         self._monitor = monitor
         self._clock = clock
         self._check_at_once = check_at_once
-        self._threads = ThreadPoolExecutor(MOST_UNCHECKED, "powerbench-check")
-        self._waiting: deque[tuple[Trial, Future[Outcome]]] = deque()
+        self._threads = ThreadPoolExecutor(_MOST_UNCHECKED, "powerbench-check")
+        self._waiting: deque[_Waiting] = deque()
 
     @property
     def has_room(self) -> bool:
-        return len(self._unchecked()) < MOST_UNCHECKED
+        """Whether a thread is free to check another trial at once."""
+        return len(self._running_checks()) < _MOST_UNCHECKED
 
     def add(self, trial: Trial, check: Callable[[], Outcome]) -> None:
-        wait(self._unchecked()[:-MOST_UNCHECKED])
-        self._waiting.append((trial, self._threads.submit(check)))
+        """Start a finished trial's check on another thread, and keep the trial to be stored. It waits if checks lag."""
+        wait(self._running_checks()[:-_MOST_UNCHECKED])
+        self._waiting.append(_Waiting(trial, self._threads.submit(check)))
         if self._check_at_once:
-            wait(self._unchecked())
+            wait(self._running_checks())
 
     def store_due(self) -> None:
-        """Stores the trials that need no waiting, if it is time to. Raises if the output of one was wrong."""
+        """Store the trials whose checks and readings are in, about once a second. Raise if an output was wrong."""
         if not self._waiting:
             return
-        now_ns, ready = self._clock.now_ns(), 0
-        for trial, checked in self._waiting:
-            if not checked.done() or now_ns - trial.end_ns < self._monitor.tail_s * NS:
+        now_ns = self._clock.now_ns()
+        ready = 0
+        for trial, check in self._waiting:
+            if not check.done() or now_ns - trial.end_ns < self._monitor.tail_s * NS:
                 break
             ready += 1
-        if ready and now_ns - self._waiting[0][0].began_ns >= _STORED_EVERY_S * NS:
-            self._store(ready)
+        if ready and now_ns - self._waiting[0].trial.began_ns >= _STORED_EVERY_S * NS:
+            self._store_oldest(ready)
 
     def store(self) -> None:
-        """Waits for every trial, and stores it. Raises if the output of one was wrong."""
-        self._store(len(self._waiting))
+        """Wait for every trial's check and readings, and store it. Raise if the output of one was wrong."""
+        self._store_oldest(len(self._waiting))
 
     def close(self) -> None:
+        """Store the trials that are still waiting, and end the checking threads."""
         with self._threads:
             self.store()
 
-    def _store(self, count: int) -> None:
-        """Those before a wrong one are stored, and none after it."""
-        sound = list(takewhile(lambda each: each[1].exception() is None, islice(self._waiting, count)))
+    def _store_oldest(self, count: int) -> None:
+        """Store the oldest `count` waiting trials. At one whose check failed, drop it and all later ones, and raise."""
+        oldest = islice(self._waiting, count)
+        valid = list(takewhile(lambda waiting: waiting.check.exception() is None, oldest))
         try:
-            if sound:
-                self._monitor.catch_up(sound[-1][0].end_ns)
-                trials = [replace(trial, **vars(checked.result())) for trial, checked in sound]
-                self._waiting = deque(islice(self._waiting, len(sound), None))
+            if valid:
+                self._monitor.catch_up(valid[-1].trial.end_ns)
+                trials = [replace(trial, **vars(check.result())) for trial, check in valid]
+                self._waiting = deque(islice(self._waiting, len(valid), None))
                 self._writer.add_marks(trials)
-            if len(sound) < count:
-                self._waiting[0][1].result()
+            if len(valid) < count:
+                # This raises what the failed check raised.
+                self._waiting[0].check.result()
         except Exception:
             self._waiting.clear()
             raise
 
-    def _unchecked(self) -> list[Future[Outcome]]:
-        return [checked for _, checked in self._waiting if not checked.done()]
+    def _running_checks(self) -> list[Future[Outcome]]:
+        """Return the checks that have not finished, oldest first."""
+        return [check for _, check in self._waiting if not check.done()]

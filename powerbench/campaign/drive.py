@@ -10,28 +10,45 @@ from powerbench.core.run import Phases
 
 QUEUED_S = 0.16
 """A driver call can hold the host up for 100 ms, and the device must not run dry meanwhile."""
-_MOST_OPS = 1000
-_MOST_TRIES, _ENOUGH_S = 5, 0.01
 BATCH_S = 0.02
+"""Ops are queued and timed in batches of about this length."""
+_MOST_OPS = 1000
+"""A batch has at most so many ops, however short they are."""
+_SHORTEST_BATCH_S = 1e-7
+"""A batch that is timed as shorter counts as this long, so that its time can be divided by."""
+_LEAST_QUEUED = 2
+"""One batch must be waiting while another runs, or the device would pause between them."""
+_MOST_QUEUED = 16
+_MOST_TIMINGS = 5
+_ENOUGH_TIMED_S = 0.01
+"""A phase is timed again until its timings add up to this, or there are _MOST_TIMINGS of them."""
+
 Batch = tuple[int, float]
-"""So many ops, and the seconds that they took."""
+"""A batch is a number of ops, and the seconds that they took."""
 
 
 def size_batch(job: Job, batch_s: float, within: float = 0.03) -> Batch:
-    """The ops that take `batch_s`, give or take the share `within`, and how long they did take. It warms the job up."""
+    """Warm a job up, and return the number of ops that take about `batch_s`, with the seconds that they did take.
+
+    A number that is right to within the share `within` is not refined.
+    """
     job.submit(1)()
-    ops, seconds = 1, job.submit(1)().seconds
+    ops = 1
+    seconds = job.submit(ops)().seconds
     for _ in range(2):
-        better = min(max(round(ops * batch_s / max(seconds, 1e-7)), 1), _MOST_OPS)
-        if abs(better - ops) > within * ops:
-            ops, seconds = better, job.submit(better)().seconds
+        filling_ops = round(ops * batch_s / max(seconds, _SHORTEST_BATCH_S))
+        better_ops = min(max(filling_ops, 1), _MOST_OPS)
+        if abs(better_ops - ops) > within * ops:
+            ops = better_ops
+            seconds = job.submit(ops)().seconds
     return ops, seconds
 
 
 class Feed:
-    """Queues batches ahead of the device, and keeps when each ran. `each_batch` is called between them.
+    """Keeps a device busy by queueing batches of one job ahead of it, and records when each batch ran.
 
-    Drivers spin while they wait. With a `clock`, the host sleeps until a batch should have ended.
+    Batches are numbered from 0, and `each_batch` is called between them. Drivers spin while they wait, so with a
+    `clock`, the host sleeps until a batch should have ended.
     """
 
     def __init__(
@@ -44,34 +61,41 @@ class Feed:
     ) -> None:
         self._job = job
         self.ops = ops
-        self._batch_s = max(batch_s, 1e-7)
+        """The number of ops in a full batch."""
+        self._batch_s = max(batch_s, _SHORTEST_BATCH_S)
         self._clock = clock
         self._each_batch = each_batch
-        self._depth = min(max(round(QUEUED_S / self._batch_s), 2), 16)
+        self._depth = min(max(round(QUEUED_S / self._batch_s), _LEAST_QUEUED), _MOST_QUEUED)
         self._queued: deque[tuple[int, Callable[[], Span]]] = deque()
         self.spans: list[Span] = []
+        """When each finished batch ran."""
         self.began_ns = clock.now_ns() if clock else 0
         """About when the first batch begins. Whoever knows better sets it."""
 
     @property
     def submitted(self) -> int:
+        """The number of batches that have been queued so far, finished or not."""
         return len(self.spans) + len(self._queued)
 
     @property
     def busy_until_ns(self) -> int:
-        """When the queued batches should end."""
-        return self._ends_ns(sum(ops for ops, _ in self._queued))
+        """The time at which the last queued batch is expected to end."""
+        return self._expected_end_ns(sum(ops for ops, _ in self._queued))
 
-    def number_at(self, seconds: float, first: int = 0) -> int:
-        """The batch that begins nearest to so long after number `first` does. Neither need be queued yet."""
-        known, at_s = max(len(self.spans), first), self._start_s(first) + seconds
-        near = (number for number in range(first, known) if self._start_s(number) >= at_s - self._batch_s / 2)
-        return next(near, known + max(round((at_s - self._start_s(known)) / self._batch_s), 0))
+    def batch_at(self, seconds: float, first: int = 0) -> int:
+        """Return the number of the batch that begins nearest to `seconds` after batch `first`, queued or not."""
+        wanted_s = self._start_s(first) + seconds
+        for number in range(first, len(self.spans)):
+            if self._start_s(number) >= wanted_s - self._batch_s / 2:
+                return number
+        unfinished = max(len(self.spans), first)
+        further = round((wanted_s - self._start_s(unfinished)) / self._batch_s)
+        return unfinished + max(further, 0)
 
     def learn_pace(self) -> None:
-        """Wait for the first batch, if enough follow it. Other data may run at another speed."""
+        """Wait for the first batch to learn how long one takes on these inputs, if enough are queued behind it."""
         if not self.spans and len(self._queued) > 2:
-            self._wait()
+            self._wait_for_oldest()
 
     def queue_seconds(self, seconds: float, first: int = 0) -> None:
         """Queue until the batches from number `first` on will last about so long. The last are left running."""
@@ -82,54 +106,66 @@ class Feed:
             self._submit(self.ops)
 
     def queue_batches(self, count: int) -> None:
+        """Queue so many more full batches. The last are left running."""
         for _ in range(count):
             self._submit(self.ops)
 
     def queue_ops(self, count: int) -> None:
-        for done in range(0, count, self.ops):
-            self._submit(min(self.ops, count - done))
+        """Queue exactly so many more ops, in full batches and then a shorter one for the rest."""
+        for queued in range(0, count, self.ops):
+            self._submit(min(self.ops, count - queued))
 
     def drain(self) -> None:
+        """Wait until every queued batch has finished."""
         while self._queued:
-            self._wait()
+            self._wait_for_oldest()
 
     def _submit(self, ops: int) -> None:
-        waited = len(self._queued) >= self._depth
-        if waited:
-            self._wait()
+        """Queue one batch of so many ops. If the queue is full, wait for its oldest first, and call `each_batch`."""
+        was_full = len(self._queued) >= self._depth
+        if was_full:
+            self._wait_for_oldest()
         self._queued.append((ops, self._job.submit(ops)))
-        if waited:
+        if was_full:
             self._each_batch()
 
-    def _wait(self) -> None:
+    def _wait_for_oldest(self) -> None:
+        """Wait for the oldest queued batch, record when it ran, and take its pace as that of the batches to come."""
         ops, wait = self._queued.popleft()
         if self._clock:
-            self._clock.sleep((self._ends_ns(ops) - self._clock.now_ns()) / NS)
-        self.spans.append(wait())
-        self._batch_s = max(self.spans[-1].seconds * self.ops / ops, 1e-7)
+            self._clock.sleep((self._expected_end_ns(ops) - self._clock.now_ns()) / NS)
+        span = wait()
+        self.spans.append(span)
+        self._batch_s = max(span.seconds * self.ops / ops, _SHORTEST_BATCH_S)
 
-    def _ends_ns(self, ops: int) -> int:
-        """When so many ops after the last known batch should end."""
-        return (self.spans[-1].end_ns if self.spans else self.began_ns) + round(ops / self.ops * self._batch_s * NS)
+    def _expected_end_ns(self, ops: int) -> int:
+        """Return when so many ops are expected to end, if they run right after the last finished batch."""
+        start_ns = self.spans[-1].end_ns if self.spans else self.began_ns
+        return start_ns + round(ops / self.ops * self._batch_s * NS)
 
     def _start_s(self, number: int) -> float:
-        """When a batch began or will begin, from the first's start."""
+        """Return when a batch began or is expected to begin, in seconds from the start of the first batch."""
         if number < len(self.spans):
             return (self.spans[number].start_ns - self.spans[0].start_ns) / NS
-        run_s = (self.spans[-1].end_ns - self.spans[0].start_ns) / NS if self.spans else 0.0
-        return run_s + (number - len(self.spans)) * self._batch_s
+        finished_s = (self.spans[-1].end_ns - self.spans[0].start_ns) / NS if self.spans else 0.0
+        return finished_s + (number - len(self.spans)) * self._batch_s
 
 
 def time_phases(job: Job, clock: Clock, host_s: float | None = None) -> Phases:
-    """One call of a job on the host's clock: its compiling, its copies and its op, unless `host_s` has that."""
-    host_s = _timed(lambda: job.submit(1)(), clock) if host_s is None else host_s
-    return Phases(job.compile_s, _timed(job.transfer, clock), host_s)
+    """Return how long a job's compiling, its copies and one op take on the host's clock.
+
+    If `host_s` is given, it is the op's time, and the op is not run.
+    """
+    if host_s is None:
+        host_s = _median_duration_s(lambda: job.submit(1)(), clock)
+    return Phases(compile_s=job.compile_s, transfer_s=_median_duration_s(job.transfer, clock), host_s=host_s)
 
 
-def _timed(action: Callable[[], object], clock: Clock) -> float:
-    times_s: list[float] = []
-    while len(times_s) < _MOST_TRIES and sum(times_s) < _ENOUGH_S:
+def _median_duration_s(action: Callable[[], object], clock: Clock) -> float:
+    """Call a function a few times, or once if it is slow, and return the median of its durations."""
+    durations_s: list[float] = []
+    while len(durations_s) < _MOST_TIMINGS and sum(durations_s) < _ENOUGH_TIMED_S:
         began_ns = clock.now_ns()
         action()
-        times_s.append((clock.now_ns() - began_ns) / NS)
-    return median(times_s)
+        durations_s.append((clock.now_ns() - began_ns) / NS)
+    return median(durations_s)

@@ -20,16 +20,21 @@ def work_of(plan: Plan, planned: PlannedTrial) -> Work[Any] | None:
     return workloads()[cell.tag].work(cell, planned.seed)
 
 
-def inputs_ahead(plan: Plan, steps: Sequence[PlannedTrial], ahead: int) -> Generator[ComingWork, None, None]:
-    """Yield each planned's work, which is begun `ahead` steps early. With 0, it is made between trials."""
-    threads = ThreadPoolExecutor(max(min(ahead, os.cpu_count() or 1), 1), "powerbench-inputs")
+def inputs_ahead(plan: Plan, trials: Sequence[PlannedTrial], ahead: int) -> Generator[ComingWork, None, None]:
+    """Yield a future of each trial's op and inputs, which other threads begin to make `ahead` trials early.
+
+    With 0, they are made between trials. A reference's are made only once.
+    """
+    thread_count = max(min(ahead, os.cpu_count() or 1), 1)
+    threads = ThreadPoolExecutor(thread_count, "powerbench-inputs")
     coming: deque[ComingWork] = deque()
     references: dict[int, ComingWork] = {}
     try:
-        for planned in steps:
-            coming.append(references.get(planned.cell) or threads.submit(work_of, plan, planned))
+        for planned in trials:
+            work = references.get(planned.cell) or threads.submit(work_of, plan, planned)
+            coming.append(work)
             if plan.cells[planned.cell].traits.is_reference:
-                references[planned.cell] = coming[-1]
+                references[planned.cell] = work
             if len(coming) > ahead:
                 yield coming.popleft()
         while coming:

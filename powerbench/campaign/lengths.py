@@ -29,7 +29,7 @@ _LONGEST_SENSOR_COUNT_S = 3.0
 
 
 class Lengths(NamedTuple):
-    """The two parts of a trial."""
+    """The seconds for which a trial settles, and those for which it is then measured."""
 
     settle_s: float
     count_s: float

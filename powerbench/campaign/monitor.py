@@ -13,6 +13,11 @@ from powerbench.energy.estimator import Estimator
 from powerbench.sensors.sampler import Sampler, usual_pace_s
 from powerbench.store.writer import RunWriter
 
+_STATE_SPEED_UP = 4
+"""The device's state is polled so many times as often as usual, since a short trial needs several readings of it."""
+_RETRY_S = 0.5
+"""A sensor that is not answering is checked again after this long."""
+
 
 class Monitor:
     """Samples a run's sensor. On a device with none it reads nothing, and never waits."""
@@ -26,38 +31,43 @@ class Monitor:
         self._sampler: Sampler | None = None
         response = model.best(rig.sensor.info.sources) if rig.sensor else None
         self.period_s = response.period_s if response else 0.0
+        """The time between two updates of the sensor's best source."""
         self.tail_s = response.tail_s if response else 0.0
         """How long after a window its last readings arrive."""
 
     def start(self, exits: ExitStack) -> None:
-        if sensor := self._rig.sensor:
-            pace_s = usual_pace_s(sensor)
-            for source in {Source.STATUS, Source.ACTIVITY}.intersection(pace_s):
-                # A short trial needs several readings of the device's state.
-                pace_s[source] /= 4
-            self._sampler = exits.enter_context(Sampler(sensor, self._rig.clock, self._keep, pace_s))
+        """Start sampling the sensor in the background, until `exits` is closed."""
+        sensor = self._rig.sensor
+        if sensor is None:
+            return
+        pace_s = usual_pace_s(sensor)
+        for source in {Source.STATUS, Source.ACTIVITY}.intersection(pace_s):
+            pace_s[source] /= _STATE_SPEED_UP
+        self._sampler = exits.enter_context(Sampler(sensor, self._rig.clock, self._record, pace_s))
 
     def estimator(self) -> Estimator:
-        """An estimator over the recent readings, up to now."""
+        """Return an energy estimator over the last few seconds of readings, up to now."""
         if self._sampler:
             self._sampler.refresh()
         return Estimator(Trace.from_readings(self._recent.copy()), self._model, self._rig.device)
 
     def catch_up(self, end_ns: int) -> None:
-        """Waits until a window's readings are all stored. Raises if the sampler has died."""
+        """Wait until all readings of a window that ends at `end_ns` are stored. Raise if the sampler has died."""
         if self._sampler is None:
             return
         clock = self._rig.clock
         clock.sleep((end_ns - clock.now_ns()) / NS + self.tail_s)
         self._sampler.refresh()
         while not self._sampler.answering and self._sampler.failure is None:
-            clock.sleep(0.5)
-        if isinstance(failure := self._sampler.failure, PowerbenchError) and not isinstance(failure, SensorError):
+            clock.sleep(_RETRY_S)
+        failure = self._sampler.failure
+        if isinstance(failure, PowerbenchError) and not isinstance(failure, SensorError):
             raise failure
         if failure is not None:
             raise SensorError(f"the sampler died: {failure}. Run `powerbench doctor`.") from failure
 
-    def _keep(self, readings: list[Reading]) -> None:
+    def _record(self, readings: list[Reading]) -> None:
+        """Write new readings to the run, and add them to the recent ones, of which the oldest are dropped."""
         self._writer.add_readings(0, readings)
         self._recent += readings
         oldest_ns = self._rig.clock.now_ns() - self._keep_ns

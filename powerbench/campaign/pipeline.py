@@ -11,7 +11,7 @@ from powerbench.backends.protocol import AnyJob, Job
 from powerbench.campaign.drive import BATCH_S, Batch, Feed, size_batch, time_phases
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, Lengths
 from powerbench.campaign.loaded import LoadedJobs, op_key
-from powerbench.campaign.order import PlannedTrial
+from powerbench.campaign.order import PlannedTrial, kernel_key
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.session import Session
 from powerbench.campaign.slots import Oscillation, Slot, SlotQueue
@@ -26,12 +26,14 @@ class Pipeline:
     """Runs the trials of a session on powerbench's own backends. A workload runs its trials through it."""
 
     def __init__(self, session: Session, rig: Rig) -> None:
-        self.session, self.rig, self.plan = session, rig, session.plan
+        self.session = session
+        self.rig = rig
+        self.plan = session.plan
         self.tell: Callable[[str, float | None], None] = lambda *_: None
         """Shows what is being done, and the seconds that a long op still needs."""
         self.overlaps = rig.device.kind != "cpu"
         """Whether the host may work while a trial runs. On a CPU it would compete with the trial."""
-        self._slots = SlotQueue(rig.clock, SETTLE_AFTER_PAUSE_S if rig.sensor else 0.0)
+        self._slots = SlotQueue(rig.clock, settle_after_pause_s=SETTLE_AFTER_PAUSE_S if rig.sensor else 0.0)
         self._batches: dict[Hashable, Batch] = {}
         self._last_kernel: Hashable = None
         self._kernel_changed = False
@@ -43,8 +45,7 @@ class Pipeline:
 
     def begin(self, planned: PlannedTrial) -> None:
         """Take note of the trial that comes next. After another kernel's, it must settle for longer."""
-        cell = self.plan.cells[planned.cell]
-        kernel = cell.tag, cell.traits.code
+        kernel = kernel_key(self.plan.cells[planned.cell])
         self._kernel_changed = kernel != self._last_kernel
         self._last_kernel = kernel
 
@@ -59,7 +60,7 @@ class Pipeline:
             self.pause()
             self._jobs.make_room(cell)
         job = self._jobs.take(cell, work)
-        self._slots.after_copies()
+        self._slots.exclude_copies()
         return cast(AnyJob, job)
 
     def play(
@@ -70,39 +71,46 @@ class Pipeline:
         `period_s` is that of power at the cap. With `phased`, one call of the op is first timed on the host's clock,
         for which the device pauses.
         """
-        cell, checker = self.plan.cells[planned.cell], self.session.checker
+        cell = self.plan.cells[planned.cell]
+        checker = self.session.checker
         batch = self._batches.get(op_key(cell))
         if phased or batch is None:
             self.pause()
         timer = self.timer(planned, period_s)
         phases = time_phases(job, self.rig.clock) if phased else None
         if batch is None:
-            batch = self._batches[op_key(cell)] = size_batch(job, BATCH_S)
+            batch = size_batch(job, BATCH_S)
+            self._batches[op_key(cell)] = batch
 
         def when_queued() -> Callable[[Trial], None]:
-            read = work.reader(job)
-            return lambda trial: self.add(replace(trial, phases=phases), partial(work.check, read()), job)
+            """Ask for the job's output, and return a function that hands the finished trial to the checker."""
+            read_output = work.reader(job)
+            return lambda trial: self.add(replace(trial, phases=phases), partial(work.check, read_output()), job)
 
         oscillation = None
         if period_s is not None:
-            oscillation = Oscillation(period_s, timer.lengths.at_cap(period_s).count_s, self._is_far_below_cap)
+            whole_periods_s = timer.lengths.at_cap(period_s).count_s
+            oscillation = Oscillation(period_s, whole_periods_s, self._is_far_below_cap)
         slot = Slot(timer, self.feed(job, batch), cell.traits.counted_ops, oscillation, when_queued)
         if self.overlaps:
             self._slots.play(slot, checker.store_due)
         else:
             checker.store_due()
-            slot.queue_rest(0)()
+            finish = slot.queue_remainder(earliest=0)
+            finish()
 
     def rest(self, planned: PlannedTrial, work: Work[Any] | None, chore: Callable[[], object] | None) -> None:
         """Measure a trial in which no kernel runs, while the device holds `work` and the host does `chore`."""
         self.pause()
         backend = self.backend if self.plan.cells[planned.cell].traits.holds_context else None
         if backend is None or work is None:
-            self.add(self.timer(planned).rest(self.session.checker.store, chore), Outcome)
+            trial = self.timer(planned).rest(self.session.checker.store, chore)
+            self.add(trial, check=Outcome)
             return
         with closing(backend.load(work)) as job:
             trial = self.timer(planned).rest(self.session.checker.store, chore)
-            self.add(trial, partial(work.check, work.reader(job)()))
+            read_output = work.reader(job)
+            self.add(trial, partial(work.check, read_output()))
 
     def pause(self) -> None:
         """Play the last slot to its end, so that the device is free."""
@@ -121,11 +129,14 @@ class Pipeline:
 
     def feed(self, job: Job, batch: Batch) -> Feed:
         """Return a feed of a job's batches, between which the finished trials are stored."""
-        return Feed(job, *batch, self.rig.clock if self.overlaps else None, self.session.checker.store_due)
+        ops, batch_s = batch
+        clock = self.rig.clock if self.overlaps else None
+        return Feed(job, ops, batch_s, clock, each_batch=self.session.checker.store_due)
 
     def timer(self, planned: PlannedTrial, period_s: float | None = None) -> TrialTimer:
         """Return the timer of a trial that begins now. With the `period_s` of the cap, it sits out the overshoot."""
-        cell, monitor = self.plan.cells[planned.cell], self.session.monitor
+        cell = self.plan.cells[planned.cell]
+        monitor = self.session.monitor
         lengths = Lengths(*self.plan.lengths_s(cell))
         if cell.traits.stage is Stage.LOAD:
             # Its slot lengthens the measurement to whole periods, unless the load turns out to stay under the cap.
@@ -134,13 +145,16 @@ class Pipeline:
                 lengths = lengths.after_pause()
 
         def is_steady(start_ns: int, end_ns: int) -> bool:
+            """Return whether the cell's power had settled in a window. With no sensor, it always has."""
             return self.rig.sensor is None or is_settled(monitor.estimator(), cell, start_ns, end_ns)
 
-        return TrialTimer(planned, self.rig.clock, lengths, monitor.period_s, is_steady)
+        return TrialTimer(planned, self.rig.clock, lengths, trailing_s=monitor.period_s, is_steady=is_steady)
 
     @cached_property
     def _jobs(self) -> LoadedJobs:
+        """The jobs that are loaded on the device. The first use opens the backend."""
         return self.session.keep_open(LoadedJobs(self.backend, self.rig.device.memory_bytes))
 
     def _is_far_below_cap(self, start_ns: int, end_ns: int) -> bool:
+        """Return whether the device's power stayed well under its limit in a recent window."""
         return is_far_below_cap(self.session.monitor.estimator(), self.rig.device, start_ns, end_ns)

@@ -30,20 +30,21 @@ class PlanFile(Struct, forbid_unknown_fields=True):
     reference_every: Annotated[int, Meta(ge=0, le=1000)] = 12
 
     def entries(self, tag: str) -> list[Any]:
-        """One workload's tables."""
+        """Return the tables that the plan has for the workload `tag`."""
         return list(getattr(self, tag))
 
     def with_entries(self, tag: str, entries: Sequence[Any]) -> "PlanFile":
+        """Return a copy of the plan in which these are the tables of the workload `tag`."""
         return replace(self, **{tag: list(entries)})
 
 
 def values(axis: object) -> list[Any]:
-    """An axis's values. If it was left out, the one value is None."""
+    """Return the values of a plan's key as a list, whether it has one or several. A key left out gives [None]."""
     return axis if isinstance(axis, list) else [axis]
 
 
 def evenly_spaced(sweep: Sequence[_T], points: int | None) -> list[_T]:
-    """So many values of a sweep, with both ends. None keeps all."""
+    """Return `points` evenly spaced items of a sweep, including both ends. With None, return all of them."""
     if points is None or points >= len(sweep):
         return list(sweep)
-    return [sweep[round(at * (len(sweep) - 1) / (points - 1))] for at in range(points)]
+    return [sweep[round(point * (len(sweep) - 1) / (points - 1))] for point in range(points)]

@@ -27,7 +27,7 @@ from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 
 PlanChange = Callable[[PlanFile], PlanFile]
-"""What a command's options do to a plan."""
+"""A function that applies a command's options to a plan."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Prepared:
 
     @property
     def footprint(self) -> Footprint:
-        """The time and the memory that it will take."""
+        """The time and the memory that the run is expected to take."""
         return footprint(self.plan, self.rig.sensor is not None)
 
     def directory(self) -> Path:
@@ -58,6 +58,7 @@ class Prepared:
             self._measure(session, progress, chores)
 
     def _measure(self, session: Session, progress: Progress, chores: Chores) -> None:
+        """Run the plan's remaining trials in an open session. A subclass may queue them in another way."""
         assert isinstance(self.rig, Rig)
         run_plan(session, self.rig, progress, chores)
 
@@ -82,7 +83,15 @@ def prepare_on(
     """Return a new run of a plan on an open rig. `by_default` says that the user named no device."""
     model = model_for(rig.device)
     plan = replace(resolve(printable(name), file, rig, model), first_round=first_round)
-    manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, by_default)
+    manifest = Manifest(
+        format=FORMAT_VERSION,
+        kind="plan",
+        devices=(rig.device,),
+        models=(model,),
+        plan=plan,
+        backend=rig.backend,
+        device_was_default=by_default,
+    )
     return Prepared(rig, plan, manifest, out)
 
 
@@ -95,52 +104,56 @@ def prepare_resumed(
     sensor: str | None,
 ) -> Prepared:
     """Return a stopped run of a plan, ready to go on. Raise PowerbenchError if the hardware or the plan differs."""
-    manifest, began_on, out = stored.manifest, stored.manifest.devices[0], stored.path
+    manifest = stored.manifest
+    began_on = manifest.devices[0]
+    out = stored.path
     assert manifest.plan is not None
     for cell in manifest.plan.cells:
         if isinstance(cell, UnknownCell):
             raise PowerbenchError(f"{out} has the workload `{cell.tag}`, which this powerbench cannot run")
-    same = choice_of(began_on)
     if sensor is None and began_on.sensor and began_on.sensor.fields:
         sensor = f"dcgmi:{','.join(map(str, began_on.sensor.fields))}"
     try:
-        rig = choose_rig(device or same, backend or manifest.backend, sensor)
+        rig = choose_rig(device or choice_of(began_on), backend or manifest.backend, sensor)
     except DeviceError as error:
         raise DeviceError(f"{out} began on {_describe(began_on)}, and only that can finish it: {error}") from error
     refuse_another_rig(out, manifest, rig)
     if source is not None and not _began_with(source, change, rig, manifest.plan, manifest.models[0]):
-        named = source if isinstance(source, str | Path) else "the dict"
+        name = source if isinstance(source, str | Path) else "the dict"
         raise PowerbenchError(
-            f"{named} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
+            f"{name} is not the plan that {out} began with. Leave it out to finish that one, or start a new run."
         )
-    return Prepared(rig, manifest.plan, manifest, stored.path)
+    return Prepared(rig, manifest.plan, manifest, out)
 
 
 def refuse_another_rig(out: Path, manifest: Manifest, rig: SensedDevice) -> None:
     """Raise PowerbenchError unless a rig has the device, backend and sensor that the run `out` began on."""
     began_on = manifest.devices[0]
-    differences = {
+    then_and_now = {
         "device": (_describe(began_on), _describe(rig.device)),
         "backend": (manifest.backend, rig.backend),
         "sensor": (began_on.sensor and began_on.sensor.name, rig.device.sensor and rig.device.sensor.name),
     }
     if began_on.uuid is None:
-        differences["host"] = manifest.stretches[0].host, platform.node()
+        then_and_now["host"] = manifest.stretches[0].host, platform.node()
     if began_on.sensor and rig.device.sensor:
-        differences["DCGM fields"] = str(began_on.sensor.fields), str(rig.device.sensor.fields)
-        differences["driver"] = began_on.sensor.driver, rig.device.sensor.driver
-        differences["power limit"] = (f"{began_on.sensor.power_limit_w} W", f"{rig.device.sensor.power_limit_w} W")
-    for what, (then, now) in differences.items():
+        then_and_now["DCGM fields"] = str(began_on.sensor.fields), str(rig.device.sensor.fields)
+        then_and_now["driver"] = began_on.sensor.driver, rig.device.sensor.driver
+        then_and_now["power limit"] = (f"{began_on.sensor.power_limit_w} W", f"{rig.device.sensor.power_limit_w} W")
+    for aspect, (then, now) in then_and_now.items():
         if then != now:
-            raise PowerbenchError(f"{out} began with the {what} {then}, and this is {now}. Start a new run.")
+            raise PowerbenchError(f"{out} began with the {aspect} {then}, and this is {now}. Start a new run.")
 
 
 def _began_with(source: PlanSource, change: PlanChange | None, rig: Rig, stored: Plan, model: SensorModel) -> bool:
     """Whether a plan, with its options applied, is the one that a run stored."""
     _, file = read_plan(source)
-    return resolve(stored.name, change(file) if change else file, rig, model) == stored
+    if change:
+        file = change(file)
+    return resolve(stored.name, file, rig, model) == stored
 
 
 def _describe(device: Device) -> str:
+    """Return a device's name, with its UUID or PCI address in brackets if it has one."""
     identity = device.mig_uuid or device.uuid or device.pci
     return f"{device.name} ({identity})" if identity else device.name

@@ -32,7 +32,7 @@ class SensedDevice:
 
     @property
     def is_small(self) -> bool:
-        """Whether the host's cores do the arithmetic."""
+        """Whether the device is the CPU or the simulated GPU, so that the host's own cores do its arithmetic."""
         return self.device.kind == "cpu" or self.device.simulated
 
 
@@ -44,49 +44,61 @@ class Rig(SensedDevice):
 
 
 def choose_rig(device: str | None, backend: str | None, sensor: str | None = None) -> Rig:
-    """The device and backend that were asked for. The default is the first visible GPU; with none, the CPU."""
+    """Find the device and backend that were asked for, open the device's sensor, and return them as a rig.
+
+    The default is the first visible GPU, or the CPU if there is none.
+    """
     if backend is not None and backend not in (*BACKENDS, SIM):
         raise DeviceError(f"{backend!r} is not a backend. Choose from {', '.join(BACKENDS)} and {SIM}.")
     if (device or backend or "").strip().lower() == SIM:
         if backend not in (None, SIM):
             raise DeviceError(f"the simulated GPU has no {backend} backend. Leave out --backend.")
         spec = spec_from_environment()
+        # This only refuses a `sensor` that the simulated GPU cannot have.
         open_sensors([sim_device(spec)], HostClock(), sensor)
         return sim_rig(SimGpu(spec, SimClock(spec.speed)))
 
-    chosen = _by_cuda_alone(device) if backend in (None, *CUDA_BACKENDS) else None
+    chosen = _find_cuda_device(device) if backend in (None, *CUDA_BACKENDS) else None
     if chosen is None:
         devices = all_devices()
-        chosen = _default(devices, backend) if device is None else find_device(device, devices)
-    name = backend or next(iter(chosen.backends), "cuda")
-    if name not in chosen.backends:
-        raise DeviceError(_why_not(chosen, name))
+        chosen = _default_device(devices, backend) if device is None else find_device(device, devices)
+    backend = backend or next(iter(chosen.backends), "cuda")
+    if backend not in chosen.backends:
+        raise DeviceError(_missing_backend_message(chosen, backend))
     clock = HostClock()
-    (opened,) = open_sensors([chosen], clock, sensor)
-    if opened is not None:
-        chosen = replace(chosen, sensor=opened.info)
-    return Rig(chosen, name, clock, opened, partial(open_backend, name, chosen, clock))
+    (opened_sensor,) = open_sensors([chosen], clock, sensor)
+    if opened_sensor is not None:
+        chosen = replace(chosen, sensor=opened_sensor.info)
+    return Rig(chosen, backend, clock, opened_sensor, partial(open_backend, backend, chosen, clock))
 
 
 def choice_of(device: Device) -> str | None:
-    """What to give as `--device` to get this one again."""
-    return SIM if device.simulated else "cpu" if device.kind == "cpu" else device.uuid or device.pci
+    """Return the value of `--device` that selects this device again, or None if nothing identifies it."""
+    if device.simulated:
+        return SIM
+    if device.kind == "cpu":
+        return "cpu"
+    return device.uuid or device.pci
 
 
 def multicore_backend(device: str | None) -> str | None:
-    """OpenCL for a CPU that has it, since NumPy computes on one core. None leaves the device's first."""
-    chosen = choose_rig(device, None).device
+    """Return `opencl` if the device is a CPU that has it, since NumPy uses one core. Else None leaves the default."""
+    chosen = choose_rig(device, backend=None).device
     return "opencl" if chosen.kind == "cpu" and "opencl" in chosen.backends else None
 
 
 def sim_rig(gpu: SimGpu) -> Rig:
+    """Return a rig that runs work on a simulated GPU, with that GPU's own clock and sensor."""
     device = sim_device(gpu.spec)
     sensor = SimSensor(gpu) if device.sensor else None
     return Rig(device, SIM, gpu.clock, sensor, partial(SimBackend, gpu))
 
 
-def _by_cuda_alone(wanted: str | None) -> Device | None:
-    """The wanted device if CUDA has it, which spares starting every OpenCL driver on the machine."""
+def _find_cuda_device(wanted: str | None) -> Device | None:
+    """Return the wanted NVIDIA card, by default the first, or None unless CUDA can run on it.
+
+    Looking here first spares starting every OpenCL driver on the machine.
+    """
     try:
         card = find_device("0" if wanted is None else wanted, nvidia_devices())
     except DeviceError:
@@ -94,17 +106,20 @@ def _by_cuda_alone(wanted: str | None) -> Device | None:
     return card if card.backends else None
 
 
-def _default(devices: list[Device], backend: str | None) -> Device:
+def _default_device(devices: list[Device], backend: str | None) -> Device:
+    """Return the first GPU that has a backend or is NVIDIA's. With none, or for the backend `cpu`, return the CPU."""
+    cpu = devices[-1]
     if backend == "cpu":
-        return devices[-1]
-    return next(
-        (device for device in devices if device.kind == "gpu" and (device.backends or device.is_nvidia)), devices[-1]
-    )
+        return cpu
+    gpus = (device for device in devices if device.kind == "gpu" and (device.backends or device.is_nvidia))
+    return next(gpus, cpu)
 
 
-def _why_not(device: Device, backend: str) -> str:
+def _missing_backend_message(device: Device, backend: str) -> str:
+    """Return the message that a device lacks a backend, with the backends that it has, and the cure."""
     cure = "Run `powerbench doctor` for the cause."
-    if backend in BACKENDS and not is_installed(backend) and (backend not in CUDA_BACKENDS or device.is_nvidia):
+    could_run = backend not in CUDA_BACKENDS or device.is_nvidia
+    if backend in BACKENDS and not is_installed(backend) and could_run:
         cure = f"Install its extra: {install_command(backend)}"
     offered = f" It has: {', '.join(device.backends)}." if device.backends else ""
     return f"{device.name} has no {backend} backend.{offered} {cure}"

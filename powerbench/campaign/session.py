@@ -27,11 +27,14 @@ class Session:
 
     def __init__(self, target: SensedDevice, manifest: Manifest, path: Path) -> None:
         assert manifest.plan is not None
-        self.target, self.clock = target, target.clock
+        self.target = target
+        self.clock = target.clock
         self.plan = manifest.plan
-        self._manifest, self._path = manifest, path
+        self._manifest = manifest
+        self._path = path
 
     def __enter__(self) -> Self:
+        """Open the run for writing, and start the sensor's monitor and the checker."""
         with ExitStack() as exits:
             self.writer = exits.enter_context(closing(RunWriter(self._path, self._manifest, self.clock)))
             self.done = {trial.step for trial in self.writer.trials}

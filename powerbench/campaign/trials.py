@@ -26,7 +26,8 @@ class TrialTimer:
 
     def rest(self, meanwhile: Callable[[], None], chore: Callable[[], object] | None = None) -> Trial:
         """Measure the idle device. `meanwhile` is done before the measurement begins, and `chore` may run into it."""
-        clock, (settle_s, count_s) = self.clock, self.lengths
+        clock = self.clock
+        settle_s, count_s = self.lengths
         began_ns = clock.now_ns()
         meanwhile()
         until_ns = max(clock.now_ns(), began_ns + round(settle_s * NS)) + round(count_s * NS)
@@ -53,6 +54,7 @@ def loaded_trial(planned: PlannedTrial, first: Span, measured: Sequence[Span], o
 
 
 def _trial(planned: PlannedTrial, began_ns: int, start_ns: int, end_ns: int, ops: int, busy_ns: int) -> Trial:
+    """Return the record of a planned trial that has run, with these times and ops."""
     return Trial(
         round=planned.round,
         cell=planned.cell,

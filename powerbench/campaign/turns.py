@@ -23,6 +23,7 @@ from powerbench.energy.estimator import Estimator
 _LONG_BATCH_S = 2.0
 """A batch this long is measured with none before it or after it, since its edges are a small part of it."""
 _SHORTEST_BATCH_S = 1e-4
+"""A batch that is timed as shorter counts as this long, which bounds the number of batches in a turn."""
 
 
 class BatchedJob(Protocol):
@@ -46,12 +47,12 @@ class Batches(NamedTuple):
 
 @dataclass(frozen=True)
 class Turn:
-    """When a turn's batches ran."""
+    """The times at which one turn's first batch and its measured batches ran."""
 
     first: Span
     measured: list[Span]
     ops: int
-    """In the measured batches."""
+    """The number of ops in the measured batches."""
 
     def trial(self, planned: PlannedTrial) -> Trial:
         """Return the marks that store this turn as the trial `planned`."""
@@ -80,6 +81,7 @@ class Turns:
         least = 1 if batch_s < _LONG_BATCH_S else 0
 
         def filling(seconds: float) -> int:
+            """Return the number of batches that last about so long."""
             return max(round(seconds / batch_s), least) if seconds else 0
 
         trailing_s = self._session.monitor.period_s
@@ -118,6 +120,7 @@ class Turns:
         turns: list[Turn] = []
 
         def load(seconds: float) -> tuple[Span, Estimator]:
+            """Run the job on until it has run for so long in all, and return that span with an estimator for it."""
             run_s = (turns[-1].measured[-1].end_ns - turns[0].first.start_ns) / NS if turns else 0.0
             turns.append(self.run(job, self.batches(job, Lengths(0.0, max(seconds - run_s, 0.0)))))
             return Span(turns[0].first.start_ns, turns[-1].measured[-1].end_ns), self._session.monitor.estimator()

@@ -28,7 +28,7 @@ class Workload(ABC, Generic[_Cell]):
     """A kind of work that a plan can name."""
 
     entry_type: Any
-    """What one of its tables in a plan holds: a msgspec Struct."""
+    """The msgspec Struct that one of its tables in a plan is read into."""
 
     @abstractmethod
     def cells(self, entries: Sequence[Any], file: PlanFile, rig: Rig) -> Iterable[_Cell | Control]:
