@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from powerbench.core.errors import WrongResultError
 from powerbench.usercode import arrays
-from powerbench.usercode.agreement import require_agreement, says_nothing
+from powerbench.usercode.agreement import is_all_non_finite, require_agreement
 from powerbench.usercode.outputs import Output, copy_output, parts_of
 
 Call = Callable[[], object]
@@ -83,7 +83,7 @@ class OutputCheck:
         actual, fresh = copy_output(output), [arrays.blank_like(part) for part in parts_of(output)]
         unchecked = [*self._expected.unreadable, *actual.unreadable]
         unchecked += [
-            f"{place} (not finite)" for place, values in self._expected.values.items() if says_nothing(values)
+            f"{place} (not finite)" for place, values in self._expected.values.items() if is_all_non_finite(values)
         ]
         del output
         if self._baseline_changes:

@@ -40,7 +40,7 @@ class Variant:
     case: Case
     op: Op
     job: OpJob = field(init=False)
-    changes: inputs.Changes = field(init=False)
+    changes: inputs.ArrayWatcher = field(init=False)
     held: list[Any] = field(default_factory=list)
     """The arrays that it refers to."""
     output_bytes: int = 0
@@ -169,7 +169,7 @@ class Variants:
             site = self._sites.of(held + returned)
             site.wait(output)
         variant.job, variant.held = OpJob([variant.op], site), arrays.arrays_in(held)
-        variant.changes, places = inputs.Changes(variant.held), set(map(arrays.address, variant.held))
+        variant.changes, places = inputs.ArrayWatcher(variant.held), set(map(arrays.address, variant.held))
         new = [each for each in arrays.arrays_in(returned) if arrays.address(each) not in places]
         variant.output_bytes = _bytes(new, site)
         outputs = set(map(arrays.address, arrays.arrays_in(returned)))
@@ -202,7 +202,7 @@ class Variants:
     def _warm_up(self, variant: Variant) -> None:
         job, site = variant.job, variant.job.site
         require_repeatable(variant.cell.label(), lambda: job.submit(1)(), self._limit_s)
-        self._changed |= variant.changes.found()
+        self._changed |= variant.changes.changed_addresses()
         copies, size = [variant.op], _bytes(variant.held, site)
         if self._options.rotate and size:
             copies, size = self._copies(variant, size)
@@ -215,7 +215,7 @@ class Variants:
             Flag.WAITS_FOR_PYTHON: site.is_on_gpu and job.waits_for_host(),
             Flag.INPUTS_IN_CACHE: size > 0 and size + variant.output_bytes <= site.cache_bytes,
         }
-        self._changed |= variant.changes.found()
+        self._changed |= variant.changes.changed_addresses()
         timing = "graph" if in_graph else "host" if job.stream is None else "events"
         variant.cell = replace(
             variant.cell,

@@ -1,6 +1,7 @@
 """Decides whether two outputs agree within a tolerance. docs/bench.md has the rule."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,15 @@ _TOLERANCES = {52: 1e-7, 23: 2e-3, 10: 1e-2, 4: 8e-2, 3: 0.15, 1: 0.3}
 are ten roundings, since fused attention is up to eight off. The narrower types get a little over one rounding."""
 _CHUNK = 1 << 20
 """Numbers are compared so many at a time, so that their copies in float64 stay small."""
-_STEPS_PER_OCTAVE, _LOWEST_OCTAVE = 8, -1075
-"""Magnitudes are counted in steps of 9%, from that of the smallest float64."""
-_LEAST_GAP, _GAP_CHANCE = 8.0, 1e-5
-"""Among numbers of one kind, a gap of a factor g above the k smallest has a chance of about g to the power of -k.
-A gap that is at least this wide, and less likely than this, has numbers of another kind beyond it."""
+_BINS_PER_OCTAVE = 8
+"""Magnitudes are counted in a histogram whose bins are 9% wide."""
+_LOWEST_OCTAVE = -1075
+"""The histogram starts at the magnitude of the smallest float64."""
+_LEAST_GAP = 8.0
+"""A gap between magnitudes must be at least this factor wide to have numbers of another kind beyond it."""
+_GAP_CHANCE = 1e-5
+"""Such a gap must also be less likely than this. Among numbers of one kind, a gap of a factor g above the k smallest
+has a chance of about g to the power of -k."""
 _MOST_MEDIANS = 4.0
 """A typical size is at most so many medians. The RMS of normal numbers is 1.5, and of causal attention's output 3."""
 _ROUNDING_NOISE = 4e-6
@@ -36,27 +41,31 @@ def require_agreement(expected: Output, actual: Output, tolerance: float | None,
     actual_shapes = [actual.values[place].shape for place in places]
     expected_shapes = [values.shape for values in expected.values.values()]
     if actual_shapes != expected_shapes:
-        ours, theirs = (listing(map(str, shapes), 4, " and ") for shapes in (actual_shapes, expected_shapes))
+        ours = listing(map(str, actual_shapes), most=4, between=" and ")
+        theirs = listing(map(str, expected_shapes), most=4, between=" and ")
         raise WrongResultError(f"its output has the shape {ours}, and that of {baseline} has {theirs}")
-    for place, right in zip(places, expected.values.values(), strict=True):
-        given = actual.values[place]
-        share = max(_tolerance(right.dtype), _tolerance(given.dtype)) if tolerance is None else tolerance
-        wrong = np.flatnonzero(~_agree(right.reshape(-1), given.reshape(-1), share))
+    for place, expected_part in zip(places, expected.values.values(), strict=True):
+        actual_part = actual.values[place]
+        share = tolerance
+        if share is None:
+            share = max(_default_tolerance(expected_part.dtype), _default_tolerance(actual_part.dtype))
+        wrong = np.flatnonzero(~_agrees(expected_part.reshape(-1), actual_part.reshape(-1), share))
         if len(wrong):
-            index = tuple(map(int, np.unravel_index(wrong[0], right.shape)))
+            index = tuple(map(int, np.unravel_index(wrong[0], expected_part.shape)))
             raise WrongResultError(
-                f"its {place} differs from that of {baseline} in {len(wrong):,} of {right.size:,} numbers, at a "
-                f"tolerance of {share:g}. The first is at {index}: {shortened(str(given[index]))}, "
-                f"and not {shortened(str(right[index]))}."
+                f"its {place} differs from that of {baseline} in {len(wrong):,} of {expected_part.size:,} numbers, "
+                f"at a tolerance of {share:g}. The first is at {index}: {shortened(str(actual_part[index]))}, "
+                f"and not {shortened(str(expected_part[index]))}."
             )
 
 
-def says_nothing(values: NDArray[Any]) -> bool:
-    """Whether an array is all infinities and NaNs, which wrong code gives as readily as right code."""
-    return _tolerance(values.dtype) > 0 and values.size > 0 and not np.isfinite(values).any()
+def is_all_non_finite(values: NDArray[Any]) -> bool:
+    """Return whether an array is all infinities and NaNs, which wrong code gives as readily as right code."""
+    is_floating = _default_tolerance(values.dtype) > 0
+    return is_floating and values.size > 0 and not np.isfinite(values).any()
 
 
-def _tolerance(dtype: np.dtype[Any]) -> float:
+def _default_tolerance(dtype: np.dtype[Any]) -> float:
     """Return the default tolerance of a type: 0, unless it is a floating-point type with a mantissa."""
     import ml_dtypes
 
@@ -67,36 +76,49 @@ def _tolerance(dtype: np.dtype[Any]) -> float:
     return next((share for bits, share in _TOLERANCES.items() if mantissa_bits >= bits), 0.0)
 
 
-def _agree(right: NDArray[Any], given: NDArray[Any], share: float) -> Bools:
-    """Tell for each number whether it is within `share` of its own size plus the size that is typical of its kind."""
-    if any(values.dtype.kind in "SUMm" or values.dtype.names for values in (right, given)):
-        return np.asarray(right == given) if right.dtype.kind == given.dtype.kind else np.zeros(right.size, bool)
+def _agrees(expected: NDArray[Any], actual: NDArray[Any], share: float) -> Bools:
+    """Return for each element of two flat arrays whether they agree within the relative tolerance `share`.
+
+    Texts, times and records must be equal, as must numbers if `share` is 0. Two NaNs agree.
+    """
+    if any(values.dtype.kind in "SUMm" or values.dtype.names for values in (expected, actual)):
+        if expected.dtype.kind != actual.dtype.kind:
+            return np.zeros(expected.size, bool)
+        return np.asarray(expected == actual)
     if not share:
-        return np.asarray((right == given) | ((right != right) & (given != given)))
-    wide = complex if "c" in (right.dtype.kind, given.dtype.kind) else float
-    chunks = [slice(start, start + _CHUNK) for start in range(0, right.size, _CHUNK)]
-    agree = np.ones(right.size, bool)
+        both_nan = (expected != expected) & (actual != actual)
+        return np.asarray((expected == actual) | both_nan)
+    return _is_close(expected, actual, share)
+
+
+def _is_close(expected: NDArray[Any], actual: NDArray[Any], share: float) -> Bools:
+    """Return for each number whether it is off by at most `share` of its own size plus the size typical of its kind."""
+    wide_type = complex if "c" in (expected.dtype.kind, actual.dtype.kind) else float
+    chunks = [slice(start, start + _CHUNK) for start in range(0, expected.size, _CHUNK)]
+    is_close = np.ones(expected.size, bool)
     with np.errstate(all="ignore"):
-        counts = np.zeros(_steps(np.array([np.finfo(float).max]))[0] + 1, np.int64)
+        (highest_bin,) = _magnitude_bins(np.array([np.finfo(float).max]))
+        counts = np.zeros(highest_bin + 1, np.int64)
         for chunk in chunks:
-            values = right[chunk].astype(wide)
-            counts += np.bincount(_steps(values[np.isfinite(values)]), minlength=len(counts))
+            values = expected[chunk].astype(wide_type)
+            counts += np.bincount(_magnitude_bins(values[np.isfinite(values)]), minlength=len(counts))
         allowances = _allowances(counts, share)
         for chunk in chunks:
-            right_wide, given_wide = right[chunk].astype(wide), given[chunk].astype(wide)
-            allowed = allowances[_steps(right_wide)]
-            agree[chunk] = np.isclose(given_wide, right_wide, rtol=share, atol=allowed, equal_nan=True)
-    return agree
+            expected_wide = expected[chunk].astype(wide_type)
+            actual_wide = actual[chunk].astype(wide_type)
+            allowed = allowances[_magnitude_bins(expected_wide)]
+            is_close[chunk] = np.isclose(actual_wide, expected_wide, rtol=share, atol=allowed, equal_nan=True)
+    return is_close
 
 
-def _steps(values: NDArray[Any]) -> Ints:
-    """Return the step of magnitude that each number is in. Zeros, infinities and NaNs are in step 0."""
-    steps = (np.log2(np.abs(values)) - _LOWEST_OCTAVE) * _STEPS_PER_OCTAVE
-    return np.where(np.isfinite(steps), steps, 0).astype(np.int64)
+def _magnitude_bins(values: NDArray[Any]) -> Ints:
+    """Return each number's bin in a logarithmic histogram of magnitudes. Zeros, infinities and NaNs are in bin 0."""
+    bins = (np.log2(np.abs(values)) - _LOWEST_OCTAVE) * _BINS_PER_OCTAVE
+    return np.where(np.isfinite(bins), bins, 0).astype(np.int64)
 
 
 def _allowances(counts: Ints, share: float) -> Floats:
-    """Return the absolute error that is allowed in each step of magnitude, given how many numbers each step holds.
+    """Return the absolute error that is allowed in each bin of magnitude, given how many numbers each bin holds.
 
     An output may mix kinds of number, such as scores and a mask's -1e9. Each kind is judged by its own typical size.
     """
@@ -104,10 +126,11 @@ def _allowances(counts: Ints, share: float) -> Floats:
     used = np.flatnonzero(counts[1:]) + 1
     if not len(used):
         return allowances
-    sizes = np.exp2(used / _STEPS_PER_OCTAVE + _LOWEST_OCTAVE)
-    rms = _rms(sizes, counts[used]) * math.sqrt(counts[used].sum() / counts.sum())
+    sizes = np.exp2(used / _BINS_PER_OCTAVE + _LOWEST_OCTAVE)
+    nonzero_share = counts[used].sum() / counts.sum()
+    rms = _rms(sizes, counts[used]) * math.sqrt(nonzero_share)
     noise = min(share**2, _ROUNDING_NOISE) * min(sizes[-1], 1.0)
-    for kind in _kinds(sizes, counts[used]):
+    for kind in _split_at_gaps(sizes, counts[used]):
         of_kind = counts[used[kind]]
         median = sizes[kind][np.searchsorted(np.cumsum(of_kind), of_kind.sum() / 2)]
         typical = min(rms, _rms(sizes[kind], of_kind), _MOST_MEDIANS * median)
@@ -117,16 +140,17 @@ def _allowances(counts: Ints, share: float) -> Floats:
     return allowances
 
 
-def _kinds(sizes: Floats, counts: Ints) -> list[slice]:
-    """Split rising magnitudes at each gap that is too wide to be chance."""
-    starts, below = [0], 0
+def _split_at_gaps(sizes: Floats, counts: Ints) -> list[slice]:
+    """Split rising magnitudes, which occur `counts` times each, into slices at every gap too wide to be chance."""
+    starts = [0]
+    count_below = 0
     for index in range(1, len(sizes)):
-        below += int(counts[index - 1])
-        gap = math.log(sizes[index]) - math.log(sizes[index - 1])
-        if gap >= math.log(_LEAST_GAP) and -below * gap < math.log(_GAP_CHANCE):
+        count_below += int(counts[index - 1])
+        log_gap = math.log(sizes[index]) - math.log(sizes[index - 1])
+        if log_gap >= math.log(_LEAST_GAP) and -count_below * log_gap < math.log(_GAP_CHANCE):
             starts.append(index)
-            below = 0
-    return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(sizes)], strict=True)]
+            count_below = 0
+    return [slice(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 
 def _rms(sizes: Floats, counts: Ints) -> float:

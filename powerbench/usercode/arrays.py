@@ -1,10 +1,10 @@
-"""The arrays, streams and queues that an op holds, whichever library made them. It imports none of those."""
+"""Reads and writes the arrays that an op holds, whichever library made them. It imports none of those libraries."""
 
 import math
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from powerbench.workloads.gemm.number_formats import numpy_type
 
-_ARRAYS = {
+_ARRAY_CLASSES = {
     "numpy": "numpy:ndarray",
     "torch": "torch:Tensor",
     "cupy": "cupy:ndarray",
@@ -23,51 +23,72 @@ _ARRAYS = {
     "pyopencl": "pyopencl.array:Array",
     "jax": "jax:Array",
 }
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+"""A function in these folders is not the user's, so the globals that it names are not followed."""
 _PACKED_FP4 = "float4_e2m1fn_x2"
-_MOST_OBJECTS, _SAMPLED = 20_000, 4096
+_MOST_OBJECTS = 20_000
+"""The search through what an op refers to ends once it has found so many objects."""
+_SAMPLE_SIZE = 4096
 
 
 def _loaded_types(*names: str) -> tuple[type, ...]:
-    """Those of the classes `module:name` whose modules the program has imported."""
-    found = (getattr(sys.modules.get(module), name, None) for module, name in (each.split(":") for each in names))
-    return tuple(each for each in found if isinstance(each, type))
+    """Return the classes that are named as `module:name`, leaving out those whose modules are not imported."""
+    classes = []
+    for name in names:
+        module_name, class_name = name.split(":")
+        loaded = getattr(sys.modules.get(module_name), class_name, None)
+        if isinstance(loaded, type):
+            classes.append(loaded)
+    return tuple(classes)
 
 
 def library_of(value: object) -> str | None:
-    """The library that an array is of. None for anything else."""
-    return next((library for library, name in _ARRAYS.items() if isinstance(value, _loaded_types(name))), None)
+    """Return the name of the library that an array belongs to, such as `torch`, or None if the value is no array."""
+    for library, class_name in _ARRAY_CLASSES.items():
+        if isinstance(value, _loaded_types(class_name)):
+            return library
+    return None
 
 
 def of_type(values: Iterable[object], *names: str) -> list[Any]:
-    kinds = _loaded_types(*names)
-    return [each for each in values if isinstance(each, kinds)]
+    """Return the values that are instances of the classes named as `module:name`, without importing any module."""
+    classes = _loaded_types(*names)
+    return [value for value in values if isinstance(value, classes)]
 
 
 def arrays_in(values: Iterable[object]) -> list[Any]:
-    return of_type(values, *_ARRAYS.values())
+    """Return those of the values that are arrays of a known library. Containers are not looked into."""
+    return of_type(values, *_ARRAY_CLASSES.values())
 
 
 def reachable(*roots: object) -> list[Any]:
-    """What a callable refers to, nearest first: by closures, arguments, attributes and the globals that it names."""
-    seen, waiting, arrays = {id(each): each for each in roots}, deque(roots), _loaded_types(*_ARRAYS.values())
+    """Return the roots and the objects that they refer to, directly or not, nearest first.
+
+    It follows containers, closures, arguments, attributes and the globals that a function names, and stops at arrays.
+    """
+    array_classes = _loaded_types(*_ARRAY_CLASSES.values())
+    seen = {id(root): root for root in roots}
+    waiting = deque(roots)
     while waiting:
-        if isinstance(value := waiting.popleft(), arrays):
+        value = waiting.popleft()
+        if isinstance(value, array_classes):
             continue
-        for each in _referents(value):
+        for referent in _referents(value):
             if len(seen) >= _MOST_OBJECTS:
                 return list(seen.values())
-            if id(each) not in seen and type(each) not in (int, float, str, bytes):
-                seen[id(each)] = each
-                waiting.append(each)
+            if id(referent) not in seen and type(referent) not in (int, float, str, bytes):
+                seen[id(referent)] = referent
+                waiting.append(referent)
     return list(seen.values())
 
 
 def is_on_host(array: Any) -> bool:
+    """Return whether an array is in the host's memory, as NumPy's arrays and PyTorch's CPU tensors are."""
     return isinstance(array, np.ndarray) or (library_of(array) == "torch" and array.device.type == "cpu")
 
 
 def size_bytes(array: Any) -> int:
+    """Return the number of bytes that an array's elements take."""
     return length(array) * int(array.dtype.itemsize)
 
 
@@ -79,9 +100,15 @@ def length(array: Any) -> int:
 def on_host(array: Any) -> NDArray[Any]:
     """Copy an array to NumPy, in its own type. PyTorch's packed pairs of fp4 come apart along the last axis."""
     library = library_of(array)
-    if library != "torch":
-        return np.array(array.get() if library in ("cupy", "pycuda", "pyopencl") else array)
-    torch, tensor = sys.modules["torch"], array.detach().cpu().resolve_conj().resolve_neg()
+    if library == "torch":
+        return _tensor_to_numpy(array)
+    return np.array(array.get() if library in ("cupy", "pycuda", "pyopencl") else array)
+
+
+def _tensor_to_numpy(array: Any) -> NDArray[Any]:
+    """Copy a PyTorch tensor of any device, layout and type to a dense NumPy array."""
+    torch = sys.modules["torch"]
+    tensor = array.detach().cpu().resolve_conj().resolve_neg()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     if tensor.layout != torch.strided:
@@ -100,7 +127,7 @@ def on_host(array: Any) -> NDArray[Any]:
 
 
 def is_writable(array: Any) -> bool:
-    """Whether `overwrite` can put back what `on_host` took from an array."""
+    """Return whether an array can be overwritten in place with values like those that `on_host` copies from it."""
     match library_of(array):
         case "numpy":
             return bool(array.flags.writeable and array.size and array.dtype.kind != "O")
@@ -113,7 +140,7 @@ def is_writable(array: Any) -> bool:
 
 
 def overwrite(array: Any, values: NDArray[Any]) -> None:
-    """Put values of an array's own shape and type into it."""
+    """Copy NumPy values into an array of any library, in place. They must have the array's own shape and type."""
     library = library_of(array)
     if library == "torch":
         torch = sys.modules["torch"]
@@ -139,7 +166,7 @@ def blank_like(array: Any) -> Callable[[], object]:
 
 
 def address(array: Any) -> object:
-    """Equal for two arrays that begin at the same place in memory."""
+    """Return a key that is equal for two arrays that begin at the same place in memory."""
     match library_of(array):
         case "numpy":
             return array.ctypes.data
@@ -157,27 +184,39 @@ def address(array: Any) -> object:
 
 
 def sampled(array: Any) -> NDArray[Any] | None:
-    """A few thousand of an array's numbers, from all over it. None if it cannot be read, as a sparse one cannot."""
+    """Return a few thousand numbers from all over an array, or None if it cannot be read, as a sparse one cannot."""
     with suppress(Exception):
         if library_of(array) in ("pycuda", "pyopencl"):
             # These copy only contiguous arrays.
             array = on_host(array)
-        steps, room = [1] * len(array.shape), float(_SAMPLED)
-        for left, axis in zip(range(len(steps), 0, -1), np.argsort(array.shape), strict=True):
-            steps[axis] = max(int(array.shape[axis] / room ** (1 / left)), 1)
-            room /= max(array.shape[axis] / steps[axis], 1)
-        found = on_host(array[(..., *(slice(None, None, step) for step in steps))])
-        return found.astype(complex if found.dtype.kind == "c" else float)
+        slices = [slice(None, None, step) for step in _sampling_steps(array.shape)]
+        sample = on_host(array[(..., *slices)])
+        return sample.astype(complex if sample.dtype.kind == "c" else float)
     return None
 
 
+def _sampling_steps(shape: Sequence[int]) -> list[int]:
+    """Return a step for each axis, such that slicing an array by those steps leaves about _SAMPLE_SIZE numbers."""
+    steps = [1] * len(shape)
+    budget = float(_SAMPLE_SIZE)
+    # The shortest axes come first, so that the longer ones get what those cannot use.
+    for axes_done, axis in enumerate(np.argsort(shape)):
+        wanted_length = budget ** (1 / (len(shape) - axes_done))
+        steps[axis] = max(int(shape[axis] / wanted_length), 1)
+        budget /= max(shape[axis] / steps[axis], 1)
+    return steps
+
+
 def _referents(value: Any) -> Iterator[object]:
+    """Yield the objects that a value refers to directly. Modules and classes are taken to refer to none."""
     kind = type(value)
     if issubclass(kind, ModuleType | type):
         return
     if issubclass(kind, dict):
         # Triton's kernels keep their module's globals, most of which they do not use.
-        yield from () if dict.__contains__(value, "__builtins__") else list(dict.values(value))
+        is_globals = dict.__contains__(value, "__builtins__")
+        if not is_globals:
+            yield from list(dict.values(value))
     elif issubclass(kind, list | tuple | deque):
         yield from list(value)
     elif issubclass(kind, partial):
@@ -189,16 +228,17 @@ def _referents(value: Any) -> Iterator[object]:
         for cell in value.__closure__ or ():
             with suppress(ValueError):
                 yield cell.cell_contents
-        if not value.__code__.co_filename.startswith(_INSTALLED):
-            yield from (value.__globals__.get(name) for name in _names(value.__code__))
+        if not value.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
+            yield from (value.__globals__.get(name) for name in _names_used(value.__code__))
     else:
         for name in ("__self__", "__dict__"):
             with suppress(AttributeError):
                 yield object.__getattribute__(value, name)
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _names_used(code: CodeType) -> Iterator[str]:
+    """Yield the names of the globals and attributes that a function's code uses, with those of its inner functions."""
     yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_used(constant)

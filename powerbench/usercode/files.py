@@ -17,25 +17,33 @@ _MOST_BYTES = 16 << 20
 
 
 def load_benchmarks(path: Path, keywords: Sequence[str] = ()) -> list[Benchmark]:
-    """Runs a file, and gives its benchmarks in order. With `keywords`, those whose name holds one of them."""
+    """Run a Python file, and return its benchmarks in order. With `keywords`, only those whose name holds one."""
     shown = printable(str(path))
-    every = list(dict.fromkeys(each for each in vars(_imported(path)).values() if isinstance(each, Benchmark)))
-    if not every:
+    module_values = vars(_import_file(path)).values()
+    benchmarks = list(dict.fromkeys(value for value in module_values if isinstance(value, Benchmark)))
+    if not benchmarks:
         raise PowerbenchError(
             f"{shown} has no benchmark. Put @powerbench.benchmark above a function that sets up and returns an op."
         )
-    names = Counter(each.name for each in every)
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise PowerbenchError(f"{shown} has several benchmarks called {listing(twice)}. Give each its own name.")
+    names = Counter(benchmark.name for benchmark in benchmarks)
+    repeated = [name for name, count in names.items() if count > 1]
+    if repeated:
+        raise PowerbenchError(f"{shown} has several benchmarks called {listing(repeated)}. Give each its own name.")
+    if not keywords:
+        return benchmarks
+    chosen_names = set()
     for keyword in keywords:
-        if not any(keyword.lower() in name.lower() for name in names):
+        matching = {name for name in names if keyword.lower() in name.lower()}
+        if not matching:
             raise PowerbenchError(
                 f"no benchmark of {shown} has {keyword[:60]!r} in its name. It has: {listing(names)}."
             )
-    return [each for each in every if not keywords or any(word.lower() in each.name.lower() for word in keywords)]
+        chosen_names |= matching
+    return [benchmark for benchmark in benchmarks if benchmark.name in chosen_names]
 
 
 def source_of(path: Path) -> bytes:
+    """Return the bytes of a user's Python file. Raise PowerbenchError if it is no file, too large or unreadable."""
     shown = printable(str(path))
     try:
         if path.exists() and not path.is_file():
@@ -47,14 +55,20 @@ def source_of(path: Path) -> bytes:
         raise PowerbenchError(f"cannot read {shown}: {error.strerror}") from error
 
 
-def _imported(path: Path) -> ModuleType:
-    """As `python FILE` runs it, but not as `__main__`. It stays imported, since compilers look its source up."""
-    source, file = source_of(path), str(path.resolve())
+def _import_file(path: Path) -> ModuleType:
+    """Run a Python file as `python FILE` would, but not as `__main__`, and return it as a module.
+
+    It stays imported, since compilers look its source up.
+    """
+    source = source_of(path)
+    file = str(path.resolve())
     name = f"powerbench_file_{path.stem.replace('.', '_')}"
     spec = spec_from_loader(name, SourceFileLoader(name, file))
     assert spec is not None
-    module = sys.modules[name] = module_from_spec(spec)
-    if (folder := str(Path(file).parent)) not in sys.path:
+    module = module_from_spec(spec)
+    sys.modules[name] = module
+    folder = str(Path(file).parent)
+    if folder not in sys.path:
         sys.path.insert(0, folder)
     try:
         # Cached bytecode misses an edit that keeps the file's size within one second.

@@ -16,19 +16,25 @@ Calls = Callable[[int], object]
 
 
 def captured(calls: Calls, count: int, arrays: Sequence[Any], ordinal: int) -> tuple[Op, object]:
-    """Return a function that replays `count` calls on the current stream, and the output that the last one writes."""
-    libraries = {library_of(each) for each in arrays if not is_on_host(each)}
+    """Capture `count` calls of an op in a CUDA graph, and return a function that replays it, with the last output.
+
+    The graph replays on the current stream. `arrays` are the op's, and tell which library captures it.
+    """
+    libraries = {library_of(array) for array in arrays if not is_on_host(array)}
     if libraries not in ({"torch"}, {"cupy"}):
         raise PowerbenchError("a CUDA graph takes an op whose arrays are all PyTorch's, or all CuPy's")
-    replay, output, nodes = (_by_torch if libraries == {"torch"} else _by_cupy)(calls, count, ordinal)
+    capture = _capture_with_torch if libraries == {"torch"} else _capture_with_cupy
+    replay, output, nodes = capture(calls, count, ordinal)
     if nodes < count:
         raise PowerbenchError("its kernels are not on the library's current stream, so a CUDA graph misses them")
     return replay, output
 
 
-def _by_torch(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
+def _capture_with_torch(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
+    """Capture calls in a graph of PyTorch's, and return its replay function, the last output and its count of nodes."""
     cuda = sys.modules["torch"].cuda
-    graph, stream = cuda.CUDAGraph(), cuda.Stream(ordinal)
+    graph = cuda.CUDAGraph()
+    stream = cuda.Stream(ordinal)
     # The outer block restores the stream where a failed capture does not.
     with cuda.device(ordinal), cuda.stream(stream):
         # Libraries make their workspaces for each stream, which they cannot do during a capture.
@@ -43,17 +49,21 @@ def _by_torch(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
 
 @contextmanager
 def _refusing_to_wait(cuda: Any) -> Iterator[None]:
-    """An op that waits for the GPU raises here, and not in a capture, whose failure PyTorch may not recover from."""
-    before = cuda.get_sync_debug_mode()
+    """Make PyTorch raise at any call that waits for the GPU, for the length of a `with` block.
+
+    An op that waits then fails here, and not in a capture, whose failure PyTorch may not recover from.
+    """
+    mode_before = cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):
         cuda.set_sync_debug_mode("error")
         try:
             yield
         finally:
-            cuda.set_sync_debug_mode(before)
+            cuda.set_sync_debug_mode(mode_before)
 
 
-def _by_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
+def _capture_with_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
+    """Capture calls in a graph of CuPy's, and return its replay function, the last output and its count of nodes."""
     cuda = sys.modules["cupy"].cuda
     with cuda.Device(ordinal), cuda.Stream(non_blocking=True) as stream:
         calls(count)
@@ -64,6 +74,6 @@ def _by_cupy(calls: Calls, count: int, ordinal: int) -> tuple[Op, object, int]:
             nodes = captured_nodes(stream.ptr)
         finally:
             graph = stream.end_capture()
-    current = cuda.get_current_stream(ordinal)
+    current_stream = cuda.get_current_stream(ordinal)
     # CuPy pools memory by stream, so the graph's temporaries are its own for as long as that stream lives.
-    return lambda _kept=stream: graph.launch(current), output, nodes
+    return lambda _kept_alive=stream: graph.launch(current_stream), output, nodes

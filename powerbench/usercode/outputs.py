@@ -16,6 +16,8 @@ from powerbench.usercode.arrays import library_of, on_host
 
 _DEEPEST = 20
 """Deeper nesting is taken for an object that holds itself."""
+_LONGEST_RECORD = 16
+"""A list of up to so many numbers may be of unlike things, as a loss and a count are, so each is a part of its own."""
 
 
 class Output(NamedTuple):
@@ -42,13 +44,13 @@ def copy_output(output: object) -> Output:
         else:
             copied.values[place] = values
     if not copied.values:
-        what = "nothing" if output is None else f"a {type(output).__name__}"
-        raise PowerbenchError(f"it returns {what}, so its output cannot be checked. Have the op return its result.")
+        returned = "nothing" if output is None else f"a {type(output).__name__}"
+        raise PowerbenchError(f"it returns {returned}, so its output cannot be checked. Have the op return its result.")
     return copied
 
 
 def _leaves(place: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Yield each thing in a value that holds no others, with its place. None is no part."""
+    """Yield the innermost parts of a nested value, each with its place, such as `output[1].logits`. None is skipped."""
     inner: list[tuple[str, Any]]
     if value is None:
         return
@@ -66,13 +68,15 @@ def _leaves(place: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]
     else:
         yield place, value
         return
-    for step, item in inner:
-        yield from _leaves(place + step, item, depth + 1)
+    for accessor, item in inner:
+        yield from _leaves(place + accessor, item, depth + 1)
 
 
 def _is_list_of_numbers(value: object) -> bool:
-    """Whether a value is a vector written in Python. A short one may be unlike things, as a loss and a count are."""
-    return isinstance(value, tuple | list) and len(value) > 16 and all(isinstance(item, Number) for item in value)
+    """Return whether a value is a list or tuple of numbers that is long enough to be compared as one vector."""
+    if not isinstance(value, tuple | list):
+        return False
+    return len(value) > _LONGEST_RECORD and all(isinstance(item, Number) for item in value)
 
 
 def _as_array(part: Any) -> NDArray[Any] | None:
