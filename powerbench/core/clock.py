@@ -54,6 +54,7 @@ class HostClock:
         stopped = threading.Event()
 
         def loop() -> None:
+            """Call `step`, and wait as long as it asks, until it returns None or the calls are stopped."""
             while (wait_s := step()) is not None and not stopped.wait(wait_s):
                 pass
 
@@ -61,6 +62,7 @@ class HostClock:
         thread.start()
 
         def stop() -> None:
+            """End the calls, and wait briefly for the one in progress."""
             stopped.set()
             # A driver call that hangs must not hang the program too.
             thread.join(timeout=2.0)
