@@ -9,7 +9,7 @@ from powerbench.benchmarking.cell import BenchCell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
 from powerbench.results.analysis import Analysis, Derived
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
 from powerbench.results.summary import Summary
 from powerbench.workloads.gemm.analysis import GemmAnalysis
@@ -36,7 +36,7 @@ class BenchAnalysis(Analysis):
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         return text.summary(cells, result.per)
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.benchmarking import figures
         from powerbench.report.figures.bits import bits_group
         from powerbench.report.figures.sweeps import families, sweep_group
@@ -46,7 +46,7 @@ class BenchAnalysis(Analysis):
         return [figures.sweep_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
 
 
-def _renamed_for_ops(group: Group) -> Group:
+def _renamed_for_ops(group: PlotGroup) -> PlotGroup:
     """Prefix the names of a group and its panels, since a report may have the same figures of GEMMs."""
     panels = [replace(panel, name=f"op-{panel.name}") for panel in group.panels]
     return replace(group, name=f"op-{group.name}", panels=panels)

@@ -10,7 +10,7 @@ from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.counts import UnitCost
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import INK, errors, logarithmic, prefixed
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 from powerbench.usercode.benchmarks import PATTERN
 
@@ -20,7 +20,7 @@ _WIDE_RANGE = 30
 _Series = dict[SeriesStyle, list[CellResult]]
 
 
-def sweep_group(runs: Sequence[LoadedRun]) -> Group:
+def sweep_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make two panels for each sweep that counts its work: the energy of a unit, and the units in a second."""
     swept = [
         (run, contest)
@@ -39,7 +39,7 @@ def sweep_group(runs: Sequence[LoadedRun]) -> Group:
                 panels.append(Panel(f"sweep-{figure}-{number}", f"{title}: {figure}, by {contest.unit}", draw, 2.8))
     caption = "Means over trials. Energy has its 95% interval."
     simulated = any(run.simulated for run, _ in swept)
-    return Group("sweeps", "The cheapest and the fastest", caption, panels, list(styles.values()), simulated)
+    return PlotGroup("sweeps", "The cheapest and the fastest", caption, panels, list(styles.values()), simulated)
 
 
 def _place(cell: BenchCell) -> str:
@@ -81,7 +81,7 @@ def _draw_sweep(
         axes.set(ylim=(0, 1.2 * max(known) / scale))
 
 
-def pareto_group(runs: Sequence[LoadedRun]) -> Group:
+def pareto_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make a panel of energy against time for each set of variants."""
     sets: dict[tuple[str, str | None], _Series] = {}
     for number, run in enumerate(runs):
@@ -100,7 +100,7 @@ def pareto_group(runs: Sequence[LoadedRun]) -> Group:
     caption += f" These are the first {_MOST_PANELS} of {len(sets)} sets." if len(sets) > _MOST_PANELS else ""
     simulated = any(runs[style.number].simulated for style in styles)
     keys = [("beaten in both", {"color": INK, "marker": "o", "linestyle": "none", "markerfacecolor": "white"})]
-    return Group("pareto", "Energy against time", caption, panels, styles, simulated, keys)
+    return PlotGroup("pareto", "Energy against time", caption, panels, styles, simulated, keys)
 
 
 def _cost(result: CellResult, unit: str | None) -> UnitCost:

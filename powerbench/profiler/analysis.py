@@ -11,7 +11,7 @@ from powerbench.profiler import tables, text
 from powerbench.profiler.breakdown import Breakdown, breakdown_of
 from powerbench.profiler.cell import ProfileCell
 from powerbench.results.analysis import Analysis, Derived
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, ResultPart, RunResult, TrialResult
 from powerbench.results.summary import Summary
 
@@ -43,7 +43,7 @@ class ProfileAnalysis(Analysis):
         breakdown = _breakdown(result)
         return replace(text.summary(breakdown) if breakdown else Summary([text.STOPPED]), listed=list(cells))
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.profiler.figures import flame_group
 
         return [flame_group([(run, breakdown) for run in runs if (breakdown := _breakdown(run.result))])]

@@ -12,7 +12,7 @@ from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, WAITING, Bre
 from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded
 from powerbench.report.figures.panels import prefixed
-from powerbench.results.charts import COLOURS, Group, Panel
+from powerbench.results.charts import COLOURS, Panel, PlotGroup
 from powerbench.results.records import LoadedRun
 
 _NARROWEST, _DEEPEST, _LETTER_IN = 0.002, 12, 0.062
@@ -27,7 +27,7 @@ class _Bar(NamedTuple):
     colour: str
 
 
-def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
+def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> PlotGroup:
     panels = []
     for at, (run, found) in enumerate(profiles, 1):
         figure, unit = ("time", "s") if found.step.energy_j is None else ("energy", "J")
@@ -44,7 +44,9 @@ def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
     caption = "Each bar stands on the module that holds it. What its children leave uncovered is its own operators'."
     if any(POWER_LIMIT in found.rest for _, found in profiles):
         caption += " Bars are at full clock, and leave out what the power limit saves."
-    return Group("flame", "Where the step goes", caption, panels, simulated=any(run.simulated for run, _ in profiles))
+    return PlotGroup(
+        "flame", "Where the step goes", caption, panels, simulated=any(run.simulated for run, _ in profiles)
+    )
 
 
 def _bars(found: Breakdown, figure: str) -> list[_Bar]:

@@ -8,7 +8,7 @@ from typing import Any
 from powerbench.core.cell import Cell, UnknownCell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, ResultPart, RunResult, TrialResult
 from powerbench.results.summary import Summary
 from powerbench.workloads.table import PLUGINS, instance_of
@@ -63,7 +63,7 @@ class Analysis:
         """Say what its own `cells` showed in a run."""
         return Summary()
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         """Return its own charts. Import Matplotlib in here, since it is slow to load."""
         return []
 

@@ -51,7 +51,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Group:
+class PlotGroup:
     """Panels under one heading, caption and legend."""
 
     name: str

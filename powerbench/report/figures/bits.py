@@ -9,7 +9,7 @@ from matplotlib.figure import FigureBase
 
 from powerbench.core.trace import Floats
 from powerbench.report.figures.sweeps import Family, scale_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.stats.trends import metric_correlation
 
 _METRICS = {
@@ -20,7 +20,7 @@ _METRICS = {
 _LEAST_CELLS = 5
 
 
-def bits_group(families: Sequence[Family], op: str) -> list[Group]:
+def bits_group(families: Sequence[Family], op: str) -> list[PlotGroup]:
     """A panel for each bit metric. Empty unless a family has enough cells with bits."""
     found = [each for each in families if sum(bool(x.bits and x.power_w) for x in each.cells) >= _LEAST_CELLS]
     if not found:
@@ -38,7 +38,7 @@ def bits_group(families: Sequence[Family], op: str) -> list[Group]:
         panels.append(Panel(f"bits-{metric.replace('_', '-')}", title, draw))
     caption = "A point for each input measured. ρ is Spearman's rank correlation over the points."
     simulated = any(each.simulated for each in found)
-    return [Group("bits", "Energy against bits", caption, panels, [each.style for each in found], simulated)]
+    return [PlotGroup("bits", "Energy against bits", caption, panels, [each.style for each in found], simulated)]
 
 
 def _draw(

@@ -10,7 +10,7 @@ from matplotlib.figure import FigureBase
 from powerbench.core.cell import BASELINE
 from powerbench.core.trace import Floats
 from powerbench.report.figures.panels import INK, logarithmic
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 
 Curves = dict[SeriesStyle, tuple[dict[int, list[float]], Sequence[tuple[str, str, Floats, Floats]]]]
@@ -20,7 +20,7 @@ COSTS = (("time", "time_per_op_s", "s"), ("energy", "energy_per_op_j", "J"))
 
 def size_group(
     runs: Sequence[LoadedRun], tag: str, op: str, x_label: str, base: int, size: Callable[[CellResult], int | None]
-) -> Group:
+) -> PlotGroup:
     """A workload's cost against its size, for the runs in which only that varies."""
     panels, every = [], []
     for cost, attribute, unit in COSTS:
@@ -43,9 +43,9 @@ def size_group(
 
 def cost_group(
     name: str, heading: str, caption: str, panels: list[Panel], curves: list[Curves], runs: Sequence[LoadedRun]
-) -> Group:
+) -> PlotGroup:
     styles = list(dict.fromkeys(style for each in curves for style in each))
-    return Group(name, heading, caption, panels, styles, any(runs[style.number].simulated for style in styles))
+    return PlotGroup(name, heading, caption, panels, styles, any(runs[style.number].simulated for style in styles))
 
 
 def draw_costs(curves: Curves, x_label: str, base: int, y_label: str, place: FigureBase) -> None:

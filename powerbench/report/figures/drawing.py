@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import GRID, INK
-from powerbench.results.charts import Group, Panel
+from powerbench.results.charts import Panel, PlotGroup
 
 COLUMN_IN, PAGE_IN = 3.4, 7.0
 """The widths of a paper's column and of its page."""
@@ -61,7 +61,7 @@ def inline_svg(panel: Panel, simulated: bool, width_in: float, salt: str) -> str
     return re.sub(r"<(?:path|use)[^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+| (?=\n)", r"\1", tag[0]), svg)
 
 
-def files(group: Group, suffix: str) -> Iterator[tuple[str, bytes]]:
+def files(group: PlotGroup, suffix: str) -> Iterator[tuple[str, bytes]]:
     """Each panel by itself, and all of them on one sheet."""
     for panel in group.panels:
         yield f"{panel.name}.{suffix}", _sheet(group, [panel], suffix)
@@ -69,7 +69,7 @@ def files(group: Group, suffix: str) -> Iterator[tuple[str, bytes]]:
         yield f"{group.name}.{suffix}", _sheet(group, group.panels[:30], suffix)
 
 
-def _sheet(group: Group, panels: Sequence[Panel], suffix: str) -> bytes:
+def _sheet(group: PlotGroup, panels: Sequence[Panel], suffix: str) -> bytes:
     columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
     rows = math.ceil(len(panels) / columns)
     width_in = PAGE_IN if panels[0].wide else columns * (COLUMN_IN if columns < 3 else 2.9)

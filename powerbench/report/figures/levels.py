@@ -14,7 +14,7 @@ from powerbench.core.formats import shortened
 from powerbench.report.cell_text import cell_names
 from powerbench.report.figures.panels import INK, errors, prefixed
 from powerbench.results.analysis import analysis_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import Interval
@@ -24,7 +24,7 @@ _Bars = dict[SeriesStyle, dict[str, _Bar]]
 _MOST_ROWS = 16
 
 
-def levels(runs: Sequence[LoadedRun]) -> Group:
+def levels(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Bars of power; of energy, for each workload whose cells can be compared; and of time, where power is unknown."""
     cells = [each.cell for run in runs for each in run.result.cells.values()]
     comparable = {cell.tag: analysis_of(cell).title for cell in cells if cell.traits.family is not None}
@@ -44,10 +44,12 @@ def levels(runs: Sequence[LoadedRun]) -> Group:
             styles |= bars
     heading = "Idle against load" if any(cell.traits.stage in (Stage.COLD, Stage.HOT) for cell in cells) else "Levels"
     simulated = any(runs[style.number].simulated for style in styles)
-    return Group("levels", heading, "Means over trials. Whiskers are 95% intervals.", panels, list(styles), simulated)
+    return PlotGroup(
+        "levels", heading, "Means over trials. Whiskers are 95% intervals.", panels, list(styles), simulated
+    )
 
 
-def unit_costs(runs: Sequence[LoadedRun]) -> Group:
+def unit_costs(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make bars of what one unit of work cost in recordings: in each window that counts it, and in the whole run."""
     bars_by_unit: dict[str, _Bars] = {}
     for number, run in enumerate(runs):
@@ -66,7 +68,7 @@ def unit_costs(runs: Sequence[LoadedRun]) -> Group:
     ]
     styles = [style for bars in bars_by_unit.values() for style in bars]
     simulated = any(runs[style.number].simulated for style in styles)
-    return Group("units", "What the work cost", "Whiskers are 95% intervals.", panels, styles, simulated)
+    return PlotGroup("units", "What the work cost", "Whiskers are 95% intervals.", panels, styles, simulated)
 
 
 def _panel(name: str, title: str, bars: _Bars, figure: str, unit: str) -> Panel:

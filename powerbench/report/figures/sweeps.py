@@ -15,7 +15,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.trace import Floats
 from powerbench.report.figures.panels import INK, errors, logarithmic, prefixed
 from powerbench.results.analysis import Analysis, Varied, analysis_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 from powerbench.stats.intervals import Interval
 
@@ -93,7 +93,7 @@ def scale_of(found: Sequence[Family], op: str) -> Scale:
     return Scale(figure, f"{name} ({unit})", divisor)
 
 
-def sweep_group(name: str, heading: str, found: Sequence[Family], op: str) -> list[Group]:
+def sweep_group(name: str, heading: str, found: Sequence[Family], op: str) -> list[PlotGroup]:
     """A panel for each experiment of these families. Empty if there are none."""
     if not found:
         return []
@@ -118,7 +118,7 @@ def sweep_group(name: str, heading: str, found: Sequence[Family], op: str) -> li
         caption += f" Hollow points are flagged {' or '.join(hollow)}."
     if len(names) > _MOST_PANELS:
         caption += f" These are the first {_MOST_PANELS} of {len(names)} experiments."
-    return [Group(name, heading, caption, panels, [x.style for x in found], any(x.simulated for x in found), keys)]
+    return [PlotGroup(name, heading, caption, panels, [x.style for x in found], any(x.simulated for x in found), keys)]
 
 
 def _by_experiment(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:

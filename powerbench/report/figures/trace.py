@@ -12,7 +12,7 @@ from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import Channel, Floats, Series
 from powerbench.report.figures.panels import INK, SHADE
 from powerbench.report.traces import POWER, TimeAxis, plotted
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import LoadedRun
 from powerbench.stats.thinning import thinned
 
@@ -22,11 +22,11 @@ _CLOSE_UP_TRIALS = 12
 _Lines = dict[int, dict[SeriesStyle, tuple[Floats, Floats]]]
 
 
-def traces(runs: Sequence[LoadedRun]) -> list[Group]:
+def traces(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
     return [_group(run, at, len(runs) > 1) for at, run in enumerate(runs)]
 
 
-def _group(run: LoadedRun, number: int, several: bool) -> Group:
+def _group(run: LoadedRun, number: int, several: bool) -> PlotGroup:
     manifest, name = run.stored.manifest, f"trace-{number + 1}" if several else "trace"
     found, axis = plotted(run.stored, _ROWS, _SLICES)
     ids = manifest.ids or ("0",)
@@ -67,7 +67,7 @@ def _group(run: LoadedRun, number: int, several: bool) -> Group:
         caption += " Its stretches are set end to end."
     if len(ids) > _MOST_DEVICES:
         caption += f" These are the first {_MOST_DEVICES} of {len(ids)} GPUs."
-    return Group(name, f"Trace of {run.label}" if several else "Trace", caption, panels, styles, run.simulated)
+    return PlotGroup(name, f"Trace of {run.label}" if several else "Trace", caption, panels, styles, run.simulated)
 
 
 def _line(series: Series, axis: TimeAxis) -> tuple[Floats, Floats]:

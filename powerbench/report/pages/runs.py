@@ -11,13 +11,13 @@ from powerbench.report.text import Table, first_few, sensor_notes
 from powerbench.results.records import LoadedRun, RunResult
 
 if TYPE_CHECKING:
-    from powerbench.results.charts import Group
+    from powerbench.results.charts import PlotGroup
 
 MOST_ROWS = 2000
 
 
 def page(
-    runs: Sequence[LoadedRun], groups: "Sequence[Group]", first: Mapping[str, Table] = {}, fork: bool = False
+    runs: Sequence[LoadedRun], groups: "Sequence[PlotGroup]", first: Mapping[str, Table] = {}, fork: bool = False
 ) -> str:
     """One page on some runs. `first` are tables to open with, by their captions."""
     devices = dict.fromkeys(device.name for run in runs for device in run.stored.manifest.devices)

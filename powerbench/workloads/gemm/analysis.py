@@ -8,7 +8,7 @@ from typing import cast
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
 from powerbench.results.analysis import Analysis
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
 from powerbench.results.summary import Summary
 from powerbench.workloads.gemm import text
@@ -44,7 +44,7 @@ class GemmAnalysis(Analysis):
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         return text.summary(result, cells)
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.report.figures.bits import bits_group
         from powerbench.report.figures.costs import size_group
         from powerbench.report.figures.sweeps import families, sweep_group

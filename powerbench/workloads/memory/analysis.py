@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from powerbench.results.analysis import Analysis, Varied
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import LoadedRun
 from powerbench.workloads.memory.cell import FLIPS
 
@@ -27,7 +27,7 @@ class FlipAnalysis(Analysis):
     loose_axes = _ANY_SIZE
     experiments = MappingProxyType({FLIPS: Varied("Bits flipped in memory", "bits flipped in each word")})
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.report.figures.sweeps import families, sweep_group
 
         return sweep_group("flips", "Memory", families(runs, self), "pass")

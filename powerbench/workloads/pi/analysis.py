@@ -8,7 +8,7 @@ from typing import cast
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
 from powerbench.results.analysis import Analysis, Derived
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
 from powerbench.results.summary import Summary
 from powerbench.workloads.pi import text
@@ -43,7 +43,7 @@ class PiAnalysis(Analysis):
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         return text.summary(result, cells)
 
-    def figures(self, runs: Sequence[LoadedRun]) -> list[Group]:
+    def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.workloads.pi.figures import pi_figures
 
         return pi_figures(runs)

@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from powerbench.report.figures.costs import COSTS, Curves, cost_group, draw_costs, size_group
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import LoadedRun
 from powerbench.workloads.pi.laws import predicted
 from powerbench.workloads.pi.scaling import SweepKey, costs_by_jobs, sweeps
@@ -16,7 +16,7 @@ _LINES = {"amdahl": "-", "mylq": "--", "mylq2": ":"}
 _MOST_PANELS = 24
 
 
-def pi_figures(runs: Sequence[LoadedRun]) -> list[Group]:
+def pi_figures(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
     curves: dict[tuple[str, str, SweepKey], Curves] = {}
     for cost, attribute, unit in COSTS:
         for at, run in enumerate(runs):
