@@ -1,1 +1,1 @@
-"""From a stored run to its cells, windows and comparisons."""
+"""Derives a stored run's results: its cells, its windows, and the comparisons between them."""

@@ -1,4 +1,4 @@
-"""What a report needs of a workload: its flags, columns, findings and figures. docs/extending.md has an example."""
+"""What a report needs of a workload: its flags, columns, findings and plots. docs/extending.md has an example."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from powerbench.workloads.table import PLUGINS, instance_of
 
 @dataclass(frozen=True)
 class Varied:
-    """What an experiment varies, in a reader's words."""
+    """The title of an experiment and the name of the parameter that it varies, in a reader's words."""
 
     title: str
     parameter: str
@@ -26,10 +26,10 @@ class Varied:
 
 @dataclass(frozen=True)
 class Derived:
-    """A workload's own results."""
+    """The results that a workload's analysis adds to those that every run has."""
 
     cells: Sequence[CellResult]
-    """Its cells' results, in the order in which it got them, with its own columns and effects."""
+    """Its cells' results, in the order in which it got them, with the columns and effects that it adds."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """Results that span its cells, by their key in --json. They may hold dataclasses."""
     parts: Sequence[ResultPart] = ()
@@ -37,44 +37,44 @@ class Derived:
 
 
 class Analysis:
-    """How one kind of cell is reported. Everything has a default."""
+    """How one workload's cells are reported. A workload overrides only what differs from these defaults."""
 
     title = "the workload"
     op_phrase = "one"
     """It goes between "An op is" and a cell's `op_label`."""
     cells_are_results = True
-    """False if its cells are only a means to other figures. They are then neither charted nor compared."""
+    """False if its cells are only a means to other results. They are then neither plotted nor compared."""
     loose_axes: Sequence[set[str]] = ()
     """Ever larger sets of axes that may differ, where a cell has no exact match in the run that it is compared with."""
     experiments: Mapping[str, Varied] = MappingProxyType({})
     """What each of its named experiments varies."""
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterable[tuple[TrialResult, Flag]]:
-        """Return its own flags, each with the trial that has it."""
+        """Return the flags that are specific to this workload, each with the trial that has it."""
         return ()
 
     def derive(
         self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
     ) -> Derived:
-        """Work out its own results from its cells and trials. `per` is the unit of work that the reader goes by."""
+        """Return what this workload adds to its cells' results. `per` is the unit of work that the reader goes by."""
         return Derived(cells)
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
-        """Say what its own `cells` showed in a run."""
+        """Return the sentences and tables that say what this workload's `cells` showed in a run."""
         return Summary()
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
-        """Return its own charts. Import Matplotlib in here, since it is slow to load."""
+        """Return this workload's plots of some runs. Import Matplotlib in here, since it is slow to load."""
         return []
 
 
-_COMMON = Analysis()
+_DEFAULT_ANALYSIS = Analysis()
 
 
 def analysis_of(cell: Cell) -> Analysis:
     """Return the analysis of a cell's workload. One that has none, or that is unknown, gets the defaults."""
     name = None if isinstance(cell, UnknownCell) else PLUGINS[cell.tag].analysis
-    analysis: Analysis = instance_of(name) if name else _COMMON
+    analysis: Analysis = instance_of(name) if name else _DEFAULT_ANALYSIS
     return analysis
 
 

@@ -1,9 +1,11 @@
-"""From a plan's trials to one result for each cell."""
+"""Averages a plan's trials into one result for each cell."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from powerbench.core.bits import METRICS
 from powerbench.core.cell import Axes, Cell, Setting, Stage
+from powerbench.core.clock import NS
 from powerbench.core.energy import NOT_MEASURED
 from powerbench.core.flags import in_order
 from powerbench.energy.windows import mean_conditions, worst_timings_and_tolerance
@@ -11,44 +13,70 @@ from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
 from powerbench.stats.intervals import known_mean, mean_interval
 
-_Idle = tuple[str | None, float]
-"""An idle state's name, and its power."""
+
+class _IdleBaseline(NamedTuple):
+    """The idle state above whose power dynamic energy is counted."""
+
+    name: str | None
+    power_w: float
 
 
 def by_cell(trials: Sequence[TrialResult]) -> dict[int, list[TrialResult]]:
-    """Trials by their cell's index, in the plan's order."""
-    found: dict[int, list[TrialResult]] = {}
-    for each in sorted(trials, key=lambda each: each.trial.cell):
-        found.setdefault(each.trial.cell, []).append(each)
-    return found
+    """Group trials by their cell's index, in the plan's order."""
+    grouped: dict[int, list[TrialResult]] = {}
+    for result in sorted(trials, key=lambda result: result.trial.cell):
+        grouped.setdefault(result.trial.cell, []).append(result)
+    return grouped
 
 
 def summarize_cells(
     settings: Sequence[Setting], trials: Sequence[TrialResult], effects: Mapping[int, Effect]
 ) -> dict[int, CellResult]:
-    """By index, in the plan's order. References, and cells with no trial yet, are left out."""
+    """Return each cell's means over its trials, by its index in the plan and in that order.
+
+    Reference cells, and cells with no trial yet, are left out.
+    """
     grouped = by_cell(trials)
-    idle = _idle({own[0].cell: known_mean([each.energy.power_w for each in own]) for own in grouped.values()})
+    mean_powers_w = {
+        cell_trials[0].cell: known_mean([trial.energy.power_w for trial in cell_trials])
+        for cell_trials in grouped.values()
+    }
+    idle = _idle_baseline(mean_powers_w)
     return {
-        index: _summarize(own[0].cell.axes(settings), own, idle, effects.get(index))
-        for index, own in grouped.items()
-        if not own[0].cell.traits.is_reference
+        index: _summarize_cell(cell_trials[0].cell.axes(settings), cell_trials, idle, effects.get(index))
+        for index, cell_trials in grouped.items()
+        if not cell_trials[0].cell.traits.is_reference
     }
 
 
-def _idle(powers_w: Mapping[Cell, float | None]) -> _Idle | None:
-    """The idle that work adds to. Work cannot run without a context, so a state that holds one comes first."""
-    states = [
-        (cell, w) for cell, w in powers_w.items() if cell.traits.stage in (Stage.COLD, Stage.HOT) and w is not None
-    ]
-    states.sort(key=lambda state: not state[0].traits.holds_context)
-    return (states[0][0].axes().experiment, states[0][1]) if states else None
+def _idle_baseline(powers_w: Mapping[Cell, float | None]) -> _IdleBaseline | None:
+    """Choose the idle state that dynamic energy is counted above, or None if the run measured none.
+
+    Work cannot run without a context, so a state that holds one comes first.
+    """
+    idle_powers_w = {
+        cell: power_w
+        for cell, power_w in powers_w.items()
+        if cell.traits.stage in (Stage.COLD, Stage.HOT) and power_w is not None
+    }
+    if not idle_powers_w:
+        return None
+    chosen = min(idle_powers_w, key=lambda cell: not cell.traits.holds_context)
+    return _IdleBaseline(chosen.axes().experiment, idle_powers_w[chosen])
 
 
-def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, effect: Effect | None) -> CellResult:
-    powers_w, power_sigmas_w, per_op_j, per_op_sigmas_j, dynamic_j = [], [], [], [], []
+def _summarize_cell(
+    axes: Axes, results: list[TrialResult], idle: _IdleBaseline | None, effect: Effect | None
+) -> CellResult:
+    """Return the means, intervals and flags of one cell's trials."""
+    powers_w = []
+    power_sigmas_w = []
+    per_op_j = []
+    per_op_sigmas_j = []
+    dynamic_per_op_j = []
     for result in results:
-        energy, ops = result.energy, result.trial.ops
+        energy = result.energy
+        ops = result.trial.ops
         if energy.power_w is not None:
             powers_w.append(energy.power_w)
         if energy.energy_j is None or energy.sigma_j is None:
@@ -57,13 +85,16 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         if ops:
             per_op_j.append(energy.energy_j / ops)
             per_op_sigmas_j.append(energy.sigma_j / ops)
-            if baseline:
-                dynamic_j.append((energy.energy_j - baseline[1] * energy.duration_s) / ops)
+            if idle:
+                dynamic_per_op_j.append((energy.energy_j - idle.power_w * energy.duration_s) / ops)
 
+    energies = [result.energy for result in results]
     time_per_op_s = known_mean([result.time_per_op_s for result in results])
-    methods = dict.fromkeys(r.energy.method for r in results if r.energy.method != NOT_MEASURED)
-    bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
-    phases = [result.trial.phases for result in results if result.trial.phases]
+    busy_shares = [result.trial.busy_ns / NS / result.energy.duration_s for result in results if result.trial.ops]
+    methods = dict.fromkeys(energy.method for energy in energies if energy.method != NOT_MEASURED)
+    trial_bits = [result.trial.bits.pooled() for result in results if result.trial.bits]
+    mean_bits = {name: known_mean([bits[name] for bits in trial_bits]) for name in METRICS} if trial_bits else None
+    trial_phases = [result.trial.phases for result in results if result.trial.phases]
     return CellResult(
         **vars(axes),
         cell=results[0].cell,
@@ -78,14 +109,14 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         adjusted_energy_per_op_j=known_mean([result.adjusted_energy_per_op_j for result in results]),
         effect=effect.change if effect else None,
         effect_ci=effect.interval() if effect else None,
-        dynamic_energy_per_op_j=known_mean(dynamic_j),
-        baseline=baseline[0] if baseline and dynamic_j else None,
-        busy=known_mean([r.trial.busy_ns / 1e9 / r.energy.duration_s for r in results if r.trial.ops]),
-        **mean_conditions([result.energy for result in results]),
-        **worst_timings_and_tolerance([result.energy for result in results if result.energy.power_w is not None]),
+        dynamic_energy_per_op_j=known_mean(dynamic_per_op_j),
+        baseline=idle.name if idle and dynamic_per_op_j else None,
+        busy=known_mean(busy_shares),
+        **mean_conditions(energies),
+        **worst_timings_and_tolerance([energy for energy in energies if energy.power_w is not None]),
         method=", ".join(methods) or NOT_MEASURED,
-        flags=in_order(flag for result in results for flag in result.energy.flags),
-        bits={name: known_mean([each[name] for each in bits]) for name in METRICS} if bits else None,
-        host_time_per_op_s=known_mean([each.host_s for each in phases]),
-        transfer_s=known_mean([each.transfer_s for each in phases]),
+        flags=in_order(flag for energy in energies for flag in energy.flags),
+        bits=mean_bits,
+        host_time_per_op_s=known_mean([phases.host_s for phases in trial_phases]),
+        transfer_s=known_mean([phases.transfer_s for phases in trial_phases]),
     )

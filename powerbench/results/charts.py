@@ -1,4 +1,4 @@
-"""What a workload's charts are made of. Describing them loads no Matplotlib, and drawing them does."""
+"""What a workload's plots are made of. Describing them loads no Matplotlib, and drawing them does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
-"""Okabe and Ito's, which the colour-blind can tell apart. pages/page.css has their dark twins."""
+"""Okabe and Ito's palette, which the colour-blind can tell apart. pages/page.css has their dark twins."""
 MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "p": "⬟"}
 
 
@@ -21,27 +21,31 @@ class SeriesStyle:
 
     @property
     def colour(self) -> str:
+        """The series' colour as a hex code. Colours repeat once the palette runs out."""
         return COLOURS[self.number % len(COLOURS)]
 
     @property
     def marker(self) -> str:
+        """Matplotlib's code for the shape of the series' points."""
         return list(MARKERS)[self.number % len(MARKERS)]
 
     @property
     def glyph(self) -> str:
+        """The character that looks like the series' marker, for a legend in text."""
         return MARKERS[self.marker]
 
     @property
     def points(self) -> dict[str, Any]:
+        """The keyword arguments with which Matplotlib draws the series' points."""
         return {"color": self.colour, "marker": self.marker, "markersize": 3.8, "markeredgewidth": 0.9}
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One chart, which is drawn when it is needed."""
+    """One plot with its title, which is drawn only when it is needed."""
 
     name: str
-    """For its file. It has no text of a user's that is not safe there."""
+    """The name of its file. It has no text of a user's that is not safe there."""
     title: str
     draw: Callable[["FigureBase"], object]
     height_in: float = 2.5
@@ -52,7 +56,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class PlotGroup:
-    """Panels under one heading, caption and legend."""
+    """Plots that are shown together, under one heading, caption and legend."""
 
     name: str
     heading: str

@@ -10,13 +10,14 @@ _Cells = Mapping[int, CellResult]
 
 
 def match_cells(a: _Cells, b: _Cells) -> list[tuple[int, int]]:
-    """Return pairs of indices, in A's order.
+    """Pair the cells of run A with their counterparts in run B, and return the pairs of indices in A's order.
 
     What must agree is eased step by step. A cell with two equally good matches gets none.
     """
     pairs: dict[int, int] = {}
     for tag in dict.fromkeys(result.cell.tag for result in a.values()):
-        in_a, in_b = ({index: result for index, result in run.items() if result.cell.tag == tag} for run in (a, b))
+        in_a = {index: result for index, result in a.items() if result.cell.tag == tag}
+        in_b = {index: result for index, result in b.items() if result.cell.tag == tag}
         for ignored in _axes_to_ignore(list(in_a.values()), list(in_b.values())):
             free_in_a = _by_unique_key(in_a, pairs.keys(), ignored)
             free_in_b = _by_unique_key(in_b, set(pairs.values()), ignored)
@@ -34,22 +35,23 @@ def _axes_to_ignore(a: list[CellResult], b: list[CellResult]) -> Iterator[set[st
     """Yield ever larger sets of axes that the cells of one workload need not agree in."""
     yield set()
     yield from analysis_of(a[0].cell).loose_axes
-    told_by_a, told_by_b = ({name for result in cells for name in result.op} for cells in (a, b))
+    op_axes_a = {name for result in a for name in result.op}
+    op_axes_b = {name for result in b for name in result.op}
     # An imported cell tells only a part of its op.
-    yield told_by_a ^ told_by_b
+    yield op_axes_a ^ op_axes_b
     if all(len({result.op_key for result in cells}) == 1 for cells in (a, b)):
         # Two runs of one op each are there to set those ops against each other.
-        yield told_by_a | told_by_b
+        yield op_axes_a | op_axes_b
 
 
 def _by_unique_key(cells: _Cells, taken: Collection[int], ignored: set[str]) -> dict[object, int]:
-    """Return the indices of the cells that are not taken and that no other is like, by their axes' values."""
-    keys = {
-        index: frozenset(
-            (name, value) for name, value in result.axis_columns().items() if name not in ignored and value is not None
-        )
-        for index, result in cells.items()
-        if index not in taken
-    }
+    """Return the indices of the unmatched cells by their matching keys, leaving out cells that share a key."""
+    keys = {index: _matching_key(result, ignored) for index, result in cells.items() if index not in taken}
     counts = Counter(keys.values())
     return {key: index for index, key in keys.items() if counts[key] == 1}
+
+
+def _matching_key(result: CellResult, ignored: set[str]) -> frozenset[object]:
+    """Return the names and values of a cell's axes, apart from those that are ignored or have no value."""
+    axes = result.axis_columns()
+    return frozenset((name, value) for name, value in axes.items() if name not in ignored and value is not None)

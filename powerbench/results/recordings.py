@@ -1,4 +1,4 @@
-"""The figures of a recording that powerbench made itself: its totals, its windows, and the runs of its command."""
+"""Derives the results of a recording that powerbench made itself: its totals, windows and runs of a command."""
 
 from collections.abc import Sequence
 
@@ -10,51 +10,59 @@ from powerbench.core.flags import Flag
 from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, run_label
 from powerbench.core.trace import Channel, Trace
 from powerbench.energy.windows import Accumulator, in_series
+from powerbench.results.damage import KILLED_MARGIN_NS
 from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
 from powerbench.results.window_sums import WindowSums
 from powerbench.store.stored_run import StoredRun
 
 
 def live_recording(stored: StoredRun) -> RunResult:
-    """Derive a recording's figures. It is read in chunks, so that one of any length opens in the same memory."""
-    manifest, start_ns = stored.manifest, stored.manifest.stretches[0].start_ns
+    """Return the totals and windows of a recording that powerbench made itself, as against an imported log.
+
+    It is read in chunks, so that one of any length opens in the same memory.
+    """
+    manifest = stored.manifest
+    start_ns = manifest.stretches[0].start_ns
     accumulators = [Accumulator(device, model) for device, model in zip(manifest.devices, manifest.models, strict=True)]
     windows = [window for window in stored.windows if window.name != WHOLE_RECORDING]
-    marked = [[device.open(window.start_ns, window.end_ns) for device in accumulators] for window in windows]
-    counted = [
-        [accumulator.open(*span) for span in _counted_spans(stored, device)] or [accumulator.open(start_ns)]
+    running_by_window = [
+        [accumulator.open(window.start_ns, window.end_ns) for accumulator in accumulators] for window in windows
+    ]
+    running_by_device = [
+        [accumulator.open(*span) for span in _measured_spans(stored, device)] or [accumulator.open(start_ns)]
         for device, accumulator in enumerate(accumulators)
     ]
-    sums, neighbours = WindowSums(stored, accumulators), _Neighbours(stored)
+    sums = WindowSums(stored, accumulators)
+    foreign = _ForeignProcesses(stored)
+
     end_ns = max((window.end_ns for window in stored.windows), default=start_ns + 1)
     for chunk in stored.chunks():
         for device, trace in enumerate(chunk):
             accumulators[device].add(trace)
-            neighbours.add(device, trace)
+            foreign.add(device, trace)
             end_ns = max(end_ns, trace.end_ns or 0)
-    # The last readings of a writer that was killed do not reach quite to its end.
-    end_ns = max(end_ns - NS // 2, start_ns + 1)
-    totals = neighbours.flagged(
-        [
-            _joined([accumulator.energy(span, end_ns) for span in spans])
-            for accumulator, spans in zip(accumulators, counted, strict=True)
-        ]
-    )
+    end_ns = max(end_ns - KILLED_MARGIN_NS, start_ns + 1)
+
+    device_energies = [
+        _sum_in_series([accumulator.energy(total, end_ns) for total in running_totals])
+        for accumulator, running_totals in zip(accumulators, running_by_device, strict=True)
+    ]
+    totals = foreign.flagged(device_energies)
     wall_s = max(total.duration_s for total in totals)
     if stored.whole is not None and not stored.parts:
         wall_s = (stored.whole.end_ns - stored.whole.start_ns) / NS
     lacks_tasks = stored.missing.expected and stored.missing.tasks
     return RunResult(
-        stored.path,
-        manifest,
-        wall_s,
+        path=stored.path,
+        manifest=manifest,
+        wall_s=wall_s,
         complete=stored.whole is not None and not lacks_tasks and not manifest.failures,
         measured=sums.result(totals),
         missing=stored.missing,
         totals=totals,
         windows=tuple(
-            WindowResult(window, neighbours.flagged(list(map(Accumulator.energy, accumulators, running))))
-            for window, running in zip(windows, marked, strict=True)
+            WindowResult(window, foreign.flagged(list(map(Accumulator.energy, accumulators, running_totals))))
+            for window, running_totals in zip(windows, running_by_window, strict=True)
         ),
     )
 
@@ -62,7 +70,8 @@ def live_recording(stored: StoredRun) -> RunResult:
 def command_of(result: RunResult) -> CommandResult | None:
     """Return what `exec` reported for a run that it stored. None for any other run, and for one that was killed."""
     manifest = result.manifest
-    runs = [(label, window) for window in result.windows if (label := run_label(window.window.name))]
+    labelled = [(run_label(window.window.name), window) for window in result.windows]
+    runs = [(label, window) for label, window in labelled if label]
     idle = [window.energies for window in result.windows if window.window.name == IDLE_BEFORE]
     if manifest.command is None or not runs or not idle or not (result.complete or manifest.failures):
         return None
@@ -77,7 +86,7 @@ def command_of(result: RunResult) -> CommandResult | None:
     )
 
 
-def _counted_spans(stored: StoredRun, device: int) -> list[tuple[int, int]]:
+def _measured_spans(stored: StoredRun, device: int) -> list[tuple[int, int]]:
     """Return the spans that make up a device's total. There are none if the recording was killed."""
     spans: Sequence[DeviceSpan] = stored.wholes
     if spans:
@@ -85,11 +94,12 @@ def _counted_spans(stored: StoredRun, device: int) -> list[tuple[int, int]]:
     return stored.counted_spans if stored.whole else []
 
 
-def _joined(parts: Sequence[Energy]) -> Energy:
+def _sum_in_series(parts: Sequence[Energy]) -> Energy:
+    """Return the total energy of spans that follow one another. A lone span's is returned unchanged."""
     return parts[0] if len(parts) == 1 else in_series(parts)
 
 
-class _Neighbours:
+class _ForeignProcesses:
     """Tells which devices had a foreign process, by the rules of `exec` and of `measure`.
 
     A command may start any number of processes, so only those that were there before it are foreign.
@@ -112,11 +122,12 @@ class _Neighbours:
     def flagged(self, energies: Sequence[Energy]) -> tuple[Energy, ...]:
         """Return one energy for each device, flagged where that device had a foreign process."""
         return tuple(
-            energy.flagged(Flag.FOREIGN_PROCESS) if self._was_shared(device) else energy
+            energy.flagged(Flag.FOREIGN_PROCESS) if self._had_foreign_process(device) else energy
             for device, energy in enumerate(energies)
         )
 
-    def _was_shared(self, device: int) -> bool:
+    def _had_foreign_process(self, device: int) -> bool:
+        """Whether a process that is no part of the measured program used this device."""
         if self._is_command:
             return self._first_counts.get(device, 0) > 0
         return self._has_windows and bool(self._most_counts[device] > 1)

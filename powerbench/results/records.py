@@ -1,4 +1,4 @@
-"""Figures derived from a run. Their field names are the keys of --json and the columns of the tables."""
+"""The values that are derived from a run. Their field names are the keys of --json and the columns of the tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -23,32 +23,35 @@ WindowPath = tuple[str, ...]
 
 @dataclass(frozen=True)
 class TrialResult:
-    """A trial, and its energy."""
+    """One trial of a cell, with the energy that was measured in it."""
 
     trial: Trial
     cell: Cell
     energy: Energy
     adjusted_power_w: float | None = None
-    """At the reference cell's mean temperature and time."""
+    """The power that it would have drawn at the reference cell's mean temperature and time."""
 
     @property
     def adjusted_energy_per_op_j(self) -> float | None:
+        """The joules of one op with heat and drift removed, or None if the trial was not adjusted or has no ops."""
         power_w = self.adjusted_power_w
         return power_w * self.energy.duration_s / self.trial.ops if power_w is not None and self.trial.ops else None
 
     @property
     def time_per_op_s(self) -> float | None:
+        """The seconds for which one op kept the device busy, or None if the trial has no ops."""
         return self.trial.busy_ns / 1e9 / self.trial.ops if self.trial.ops else None
 
     @property
     def energy_per_op_j(self) -> float | None:
+        """The joules of one op, or None if energy was not measured or the trial has no ops."""
         joules = self.energy.energy_j
         return joules / self.trial.ops if joules is not None and self.trial.ops else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CellResult(Axes):
-    """Means over one cell's trials."""
+    """One row of a run's results: a cell's axes, and the means over its trials."""
 
     trials: int
     power_w: float | None
@@ -79,7 +82,7 @@ class CellResult(Axes):
     transfer_s: float | None = None
     cell: Cell
     own: dict[str, Any] = field(default_factory=dict)
-    """Its workload's own columns."""
+    """The columns that only its workload has, by name."""
     user_axes: dict[str, Any] = field(default_factory=dict)
     """The values of the axes that the user made up, by their columns' names."""
 
@@ -92,23 +95,24 @@ class CellResult(Axes):
         }
 
     def columns(self) -> dict[str, Any]:
-        """Return its axes and its figures, by their keys in --json."""
-        figures = {name: getattr(self, name) for name in CELL_FIGURES}
-        return self.axis_columns() | figures | self.own | self.user_axes | unit_columns(self.costs.values())
+        """Return the cell's axes and measured values, by their keys in --json."""
+        values = {name: getattr(self, name) for name in CELL_FIGURES}
+        return self.axis_columns() | values | self.own | self.user_axes | unit_columns(self.costs.values())
 
 
 def figure_names(record: type[Axes], *others: str) -> tuple[str, ...]:
-    """Name the fields that a kind of result has beyond its axes, apart from `others`."""
+    """Return the names of a result class's fields, apart from its axes and from `others`."""
     left_out = {*others, *(axis.name for axis in fields(Axes))}
-    return tuple(figure.name for figure in fields(record) if figure.name not in left_out)
+    return tuple(column.name for column in fields(record) if column.name not in left_out)
 
 
 CELL_FIGURES = figure_names(CellResult, "cell", "own", "user_axes")
+"""The names of the measured values that every cell has."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExperimentResult(Axes):
-    """A sweep. `parameter` is where its largest effect is."""
+    """The effect and the trend of one sweep of a parameter. `parameter` is where its largest effect is."""
 
     cells: int
     adjusted: bool
@@ -144,13 +148,15 @@ class ResultPart:
     figures: Mapping[str, Sequence[float]]
     """Its power, time and energy in each round."""
     trials: Sequence[TrialResult]
-    """Those that it rests on."""
+    """The trials that it is derived from."""
     error: float = 0.0
     """A standard error that all rounds share, as a share of its energy."""
 
 
 @dataclass(frozen=True)
 class WindowResult:
+    """A named span of a recording, with the energy that each device used in it."""
+
     window: Window
     energies: tuple[Energy, ...]
     """One for each device."""
@@ -158,18 +164,18 @@ class WindowResult:
 
 @dataclass(frozen=True)
 class WindowTotal:
-    """All of a program's windows that have one name and one nesting."""
+    """The summed energy of all of a program's windows that have one name and one nesting."""
 
     path: WindowPath
     rows: Ints
-    """Their places in `MeasuredWindows`."""
+    """The windows' indices in `MeasuredWindows`."""
     energy: Energy
-    """Of the time in which any was open, on all their devices."""
+    """The energy of the time in which any of the windows was open, on all their devices."""
     devices: dict[str, Energy]
     share_j: float | None
     """That energy, less what windows of other names that were open beside them get."""
     run_share: float | None
-    """`share_j` over their devices' whole recording."""
+    """`share_j` as a share of the energy of their devices' whole recording."""
     mean_j: float | None
     mean_ci_j: Interval | None
     mean_s: float | None
@@ -179,29 +185,29 @@ class WindowTotal:
 
 @dataclass(frozen=True)
 class MeasuredResult:
-    """A program's windows: summed by name, and each one's own joules, which are NaN if unknown."""
+    """The energy of a program's windows, both summed by name and for each window. Unknown joules are NaN."""
 
     windows: MeasuredWindows
     totals: tuple[WindowTotal, ...]
-    """Each is followed by those inside it, and the costliest come first."""
+    """Each total is followed by those nested inside it, and the costliest come first."""
     energy_j: Floats
     share_j: Floats
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """Every figure of a run: a plan's cells and trials, or a recording's totals and windows."""
+    """Everything that is derived from a run: a plan's cells and trials, or a recording's totals and windows."""
 
     path: Path
     manifest: Manifest
     wall_s: float | None
     complete: bool = True
     cells: dict[int, CellResult] = field(default_factory=dict)
-    """By index in the plan, without the references."""
+    """The cells' results by their index in the plan, without the reference cells."""
     experiments: tuple[ExperimentResult, ...] = ()
     references: tuple[ReferenceResult, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
-    """The workloads' own results, by their key in --json."""
+    """The results that are specific to a workload, by their key in --json."""
     parts: tuple[ResultPart, ...] = ()
     trials: tuple[TrialResult, ...] = ()
     totals: tuple[Energy, ...] = ()
@@ -226,21 +232,26 @@ class RunResult:
 
     @property
     def window_totals(self) -> tuple[WindowTotal, ...]:
+        """The totals of a program's windows by name, which are empty if it measured none."""
         return self.measured.totals if self.measured else ()
 
     def cells_of(self, tag: str) -> list[CellResult]:
-        return [each for each in self.cells.values() if each.cell.tag == tag]
+        """Return the results of the cells that belong to the workload with this tag."""
+        return [result for result in self.cells.values() if result.cell.tag == tag]
 
     def is_aside(self, name: str) -> bool:
-        """Whether a window of this name lies before the recording's whole."""
+        """Whether a window of this name is the idle time before `exec`'s command, which the totals leave out."""
         return name == IDLE_BEFORE and self.manifest.command is not None
 
     def marked(self) -> list[tuple[str, str, Energy]]:
-        """Each window's name, with each device's id and energy. A log says nothing of a GPU that is not in it."""
+        """Return a row of window name, device id and energy for each window on each device.
+
+        An imported window has no row for a GPU that is not in its log.
+        """
         return [
-            (each.window.name, identity, energy)
-            for each in self.windows
-            for identity, energy in zip(self.manifest.ids, each.energies, strict=True)
+            (result.window.name, device_id, energy)
+            for result in self.windows
+            for device_id, energy in zip(self.manifest.ids, result.energies, strict=True)
             if not (self.manifest.imported and Flag.NO_SENSOR in energy.flags)
         ]
 
@@ -255,6 +266,7 @@ class LoadedRun:
 
     @property
     def simulated(self) -> bool:
+        """Whether any of the run's devices is a simulated GPU."""
         return any(device.simulated for device in self.stored.manifest.devices)
 
 
@@ -274,18 +286,18 @@ class CommandRun:
 
 @dataclass(frozen=True)
 class CommandResult:
-    """What `exec` measured."""
+    """The energy that `exec` measured over one or more runs of a command."""
 
     command: tuple[str, ...]
     devices: dict[str, Device]
     idle: tuple[Energy, ...]
-    """Each device just before the first run."""
+    """Each device's idle energy just before the first run."""
     runs: tuple[CommandRun, ...]
     path: Path | None
     failures: tuple[Failure, ...] = ()
-    """That of a run which failed, or else the reason why runs that were asked for never began."""
+    """The failure of a run, or else the reason why runs that were asked for never began."""
 
     @property
     def counted(self) -> tuple[CommandRun, ...]:
-        """The runs that its figures are of. One that failed did other work, and counts only if it is alone."""
+        """The runs that the reported values rest on: those that succeeded, or all of them if none did."""
         return tuple(run for run in self.runs if run.failure is None) or self.runs

@@ -1,4 +1,4 @@
-"""The work of a whole recording, from what its windows counted."""
+"""Adds up the units of work that a recording's windows counted, and gives their cost over the whole of it."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,12 +17,15 @@ def counts_by_unit(result: RunResult) -> dict[str, dict[WindowPath, float]]:
 
 
 def without_repeats(counts: Mapping[WindowPath, float]) -> float:
-    """Add up one unit's counts. An epoch and its steps may both count the same work, so the larger stands for both."""
-    inside: dict[WindowPath, float] = {}
+    """Add up one unit's counts over nested windows, so that no work is counted twice.
+
+    An epoch and its steps may both count the same work, so the larger stands for both.
+    """
+    nested_counts: dict[WindowPath, float] = {}
     for path in sorted(_with_enclosing(counts), key=len, reverse=True):
-        amount = max(counts.get(path, 0.0), inside.get(path, 0.0))
-        inside[path[:-1]] = inside.get(path[:-1], 0.0) + amount
-    return inside.get((), 0.0)
+        amount = max(counts.get(path, 0.0), nested_counts.get(path, 0.0))
+        nested_counts[path[:-1]] = nested_counts.get(path[:-1], 0.0) + amount
+    return nested_counts.get((), 0.0)
 
 
 def whole_run_costs(result: RunResult) -> dict[str, UnitCost]:
@@ -38,4 +41,5 @@ def whole_run_costs(result: RunResult) -> dict[str, UnitCost]:
 
 
 def _with_enclosing(paths: Iterable[WindowPath]) -> set[WindowPath]:
+    """Return these paths of windows, together with the path of every window around them."""
     return {path[:depth] for path in paths for depth in range(1, len(path) + 1)}

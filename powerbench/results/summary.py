@@ -16,14 +16,14 @@ class Table(NamedTuple):
     """The columns that are aligned on the left."""
 
     def shown(self) -> list[int]:
-        """Return the indices of the first column, and of the others that have anything in them."""
+        """Return the indices of the columns to show: the first, and any other that has something in it."""
         columns = range(len(self.header))
         return [column for column in columns if column == 0 or any(row[column] not in ("", "-") for row in self.rows)]
 
 
 @dataclass(frozen=True)
 class Section:
-    """A table of a workload's own. A page shows it under its caption, and a terminal after its text."""
+    """A table that a workload adds to a report. A page shows it under its caption, and a terminal after its text."""
 
     caption: str
     text: str
@@ -41,6 +41,6 @@ class Summary:
     listed: list[CellResult] = field(default_factory=list)
     """The cells that its sections list, which the common table then leaves out."""
     controls: list[str] = field(default_factory=list)
-    """How it held conditions steady."""
+    """Sentences on how the workload held conditions steady."""
     facts: dict[str, str] = field(default_factory=dict)
     """What `compare` lists, where two runs differ in it."""

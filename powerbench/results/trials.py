@@ -1,4 +1,4 @@
-"""Each trial's energy, and the flags that only a plan can raise."""
+"""Estimates each trial's energy, and adds the flags that only a plan can raise."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,25 +12,29 @@ from powerbench.energy.windows import is_settled
 from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.records import TrialResult
 
-_BUSY = 0.98
+_LEAST_BUSY_SHARE = 0.98
+"""A GPU that ran ops for less of a trial than this waited for the host, and the trial is flagged."""
 
 
 def trial_results(estimator: Estimator, manifest: Manifest, plan: Plan, trials: Sequence[Trial]) -> list[TrialResult]:
-    results = {trial.step: _result(estimator, manifest, plan.cells[trial.cell], trial) for trial in trials}
+    """Return each trial's energy, with both the common flags and those of its workload."""
+    results = {trial.step: _trial_result(estimator, manifest, plan.cells[trial.cell], trial) for trial in trials}
     for analysis in analyses_of(plan.cells):
-        own = [each for each in results.values() if analysis_of(each.cell) is analysis]
-        for flagged, flag in analysis.flags(own, manifest):
+        workload_trials = [result for result in results.values() if analysis_of(result.cell) is analysis]
+        for flagged, flag in analysis.flags(workload_trials, manifest):
             step = flagged.trial.step
             results[step] = replace(flagged, energy=results[step].energy.flagged(flag))
     return list(results.values())
 
 
-def _result(estimator: Estimator, manifest: Manifest, cell: Cell, trial: Trial) -> TrialResult:
+def _trial_result(estimator: Estimator, manifest: Manifest, cell: Cell, trial: Trial) -> TrialResult:
+    """Return one trial's energy, flagged if power had not settled, the GPU waited, or the output was not finite."""
     energy = estimator.energy(trial.start_ns, trial.end_ns, own_processes=1 if cell.traits.holds_context else 0)
     flags = set(energy.flags)
     if not is_settled(estimator, cell, trial.start_ns, trial.end_ns):
         flags.add(Flag.NOT_SETTLED)
-    if trial.ops and manifest.devices[0].kind != "cpu" and trial.busy_ns < _BUSY * (trial.end_ns - trial.start_ns):
+    least_busy_ns = _LEAST_BUSY_SHARE * (trial.end_ns - trial.start_ns)
+    if trial.ops and manifest.devices[0].kind != "cpu" and trial.busy_ns < least_busy_ns:
         flags.add(Flag.NOT_BUSY)
     if trial.non_finite_share:
         flags.add(Flag.NON_FINITE_OUTPUT)

@@ -1,8 +1,9 @@
-"""A program's windows, summed by name and nesting."""
+"""Sums the energy of a program's windows by their name and nesting."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,159 +22,240 @@ from powerbench.energy.windows import (
     in_parallel,
     shares_j,
 )
-from powerbench.results.damage import sound_energy
-from powerbench.results.records import MeasuredResult, WindowTotal
+from powerbench.results.damage import energy_after_damage
+from powerbench.results.records import MeasuredResult, WindowPath, WindowTotal
 from powerbench.stats.intervals import mean_interval, t95
 from powerbench.stats.ratios import batch_sums, per_unit
 from powerbench.store.measured import MeasuredWindows
 from powerbench.store.stored_run import StoredRun
 
-_Path = tuple[str, ...]
-_MOST_STRETCHES, _ALL_STRETCHES = 200, 3000
-"""For one name on one device, and for the run. Each takes the estimator about half a millisecond."""
+_MOST_CLUSTERS_PER_NAME = 200
+_MOST_CLUSTERS_PER_RUN = 3000
+"""These limit the clusters of windows that are measured, since each takes the estimator about half a millisecond."""
+_ROUNDING_SHARE = 1e-6
+"""Windows whose share is this near to their whole energy overlap no others."""
+
+
+class _NamedWindows(NamedTuple):
+    """The windows of one name on one device, with a running total of energy for each cluster of them."""
+
+    rows: Ints
+    merged: ManyWindows
+    running_totals: list[RunningTotal]
+
+
+class _DeviceTotal(NamedTuple):
+    """The energy of the windows of one name on one device."""
+
+    energy: Energy
+    share: float
+    """The fraction of that energy which they keep, once overlapping windows of other names have theirs."""
 
 
 class WindowSums:
-    """Asks the accumulators for what it needs. Once they have had all the readings, `result` gives the sums."""
+    """Sums a program's windows by name and nesting, while a recording's readings are read in chunks.
+
+    Make it before the accumulators get any readings, and call `result` once they have had all of them.
+    """
 
     def __init__(self, stored: StoredRun, accumulators: Sequence[Accumulator]) -> None:
-        self._stored, self._accumulators = stored, accumulators
-        windows, manifest = stored.measured, stored.manifest
+        self._stored = stored
+        self._accumulators = accumulators
+        windows = stored.measured
         order = np.argsort(windows.label, kind="stable")
-        by_label = np.split(order, np.searchsorted(windows.label[order], np.arange(1, len(windows.labels))))
-        named: dict[_Path, list[Ints]] = {}
-        placed: dict[int, dict[_Path, list[Ints]]] = {}
-        for label, rows in zip(windows.labels, by_label, strict=False):
-            named.setdefault(label.path, []).append(rows)
-            for device in label.devices if len(rows) else ():
-                placed.setdefault(device, {}).setdefault(label.path, []).append(rows)
-        self._rows = {path: np.sort(np.concatenate(rows)) for path, rows in named.items()}
-        most = min(max(_ALL_STRETCHES // max(sum(map(len, placed.values())), 1), 1), _MOST_STRETCHES)
-        self._asked: dict[int, dict[_Path, tuple[Ints, ManyWindows, list[RunningTotal]]]] = {}
-        for device, paths in sorted(placed.items()):
-            sensor, model, asked = manifest.devices[device].sensor, manifest.models[device], {}
-            response = model.best(sensor.sources) if sensor else next(iter(model.responses.values()))
-            for path, pieces in paths.items():
-                rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-                many = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], response, most)
-                asked[path] = rows, many, [accumulators[device].open(*each) for each in many.clusters]
-            rows = np.concatenate([rows for rows, *_ in asked.values()])
-            accumulators[device].curve = EnergyCurve(np.sort(np.append(windows.start_ns[rows], windows.end_ns[rows])))
-            self._asked[device] = asked
+        rows_by_label = np.split(order, np.searchsorted(windows.label[order], np.arange(1, len(windows.labels))))
+        by_path: dict[WindowPath, list[Ints]] = {}
+        by_device: dict[int, dict[WindowPath, list[Ints]]] = {}
+        for label, rows in zip(windows.labels, rows_by_label, strict=False):
+            by_path.setdefault(label.path, []).append(rows)
+            if len(rows):
+                for device in label.devices:
+                    by_device.setdefault(device, {}).setdefault(label.path, []).append(rows)
+        self._rows = {path: np.sort(np.concatenate(pieces)) for path, pieces in by_path.items()}
+        name_count = max(sum(map(len, by_device.values())), 1)
+        most_clusters = min(max(_MOST_CLUSTERS_PER_RUN // name_count, 1), _MOST_CLUSTERS_PER_NAME)
+        self._windows_by_device = {
+            device: self._open_totals(device, paths, most_clusters) for device, paths in sorted(by_device.items())
+        }
 
-    def result(self, wholes: Sequence[Energy]) -> MeasuredResult | None:
+    def result(self, recording_totals: Sequence[Energy]) -> MeasuredResult | None:
+        """Return the windows' energies and their totals by name, or None if the program measured no windows.
+
+        `recording_totals` has each device's energy over the whole recording.
+        """
         windows = self._stored.measured
         if not windows.labels and not windows.notes:
             return None
-        unrecorded = np.array([not label.devices for label in windows.labels], bool)[windows.label]
-        energy_j = np.where(unrecorded, np.nan, 0.0)
+        is_unrecorded = np.array([not label.devices for label in windows.labels], bool)[windows.label]
+        energy_j = np.where(is_unrecorded, np.nan, 0.0)
         share_j = energy_j.copy()
-        found: dict[_Path, dict[int, tuple[Energy, float]]] = {path: {} for path in self._rows}
-        for device in self._asked:
-            for path, figures in self._on_device(device, energy_j, share_j):
-                found[path][device] = figures
+        device_totals: dict[WindowPath, dict[int, _DeviceTotal]] = {path: {} for path in self._rows}
+        for device in self._windows_by_device:
+            for path, device_total in self._sum_on_device(device, energy_j, share_j):
+                device_totals[path][device] = device_total
         totals = {
-            path: self._total(path, found[path], bool(unrecorded[rows].any()), share_j, wholes)
+            path: self._total(path, device_totals[path], bool(is_unrecorded[rows].any()), share_j, recording_totals)
             for path, rows in self._rows.items()
         }
 
-        def place(path: _Path) -> list[tuple[float, str]]:
-            return [(-(totals[path[: at + 1]].share_j or 0.0), name) for at, name in enumerate(path)]
+        def costliest_first(path: WindowPath) -> list[tuple[float, str]]:
+            """Return a sort key that puts a name after the one around it, and the costlier of two siblings first."""
+            return [(-(totals[path[: depth + 1]].share_j or 0.0), name) for depth, name in enumerate(path)]
 
-        return MeasuredResult(windows, tuple(totals[path] for path in sorted(totals, key=place)), energy_j, share_j)
+        ordered = tuple(totals[path] for path in sorted(totals, key=costliest_first))
+        return MeasuredResult(windows, ordered, energy_j, share_j)
 
-    def _on_device(
+    def _open_totals(
+        self, device: int, row_pieces: dict[WindowPath, list[Ints]], most_clusters: int
+    ) -> dict[WindowPath, _NamedWindows]:
+        """Have a device's accumulator keep a running total for each cluster of windows, and a curve at their edges."""
+        windows = self._stored.measured
+        accumulator = self._accumulators[device]
+        sensor = self._stored.manifest.devices[device].sensor
+        model = self._stored.manifest.models[device]
+        response = model.best(sensor.sources) if sensor else next(iter(model.responses.values()))
+        by_path = {}
+        for path, pieces in row_pieces.items():
+            rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            merged = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], response, most_clusters)
+            by_path[path] = _NamedWindows(rows, merged, [accumulator.open(*cluster) for cluster in merged.clusters])
+        all_rows = np.concatenate([named.rows for named in by_path.values()])
+        accumulator.curve = EnergyCurve(np.sort(np.append(windows.start_ns[all_rows], windows.end_ns[all_rows])))
+        return by_path
+
+    def _sum_on_device(
         self, device: int, energy_j: Floats, share_j: Floats
-    ) -> Iterator[tuple[_Path, tuple[Energy, float]]]:
-        """Each name's energy, and the part of it that is its share. It adds to each window's own two figures."""
-        windows, damage, accumulator = self._stored.measured, self._stored.damage, self._accumulators[device]
-        curve, sensor = accumulator.curve, self._stored.manifest.devices[device].sensor
+    ) -> Iterator[tuple[WindowPath, _DeviceTotal]]:
+        """Yield each name's total on one device, and add each window's joules there to `energy_j` and `share_j`."""
+        windows = self._stored.measured
+        damage = self._stored.damage
+        sensor = self._stored.manifest.devices[device].sensor
+        accumulator = self._accumulators[device]
+        curve = accumulator.curve
         assert curve is not None
         curve.extend(accumulator.estimator, int(curve.t_ns[-1]))
-        counted = windows.are_on(device)
-        holder = enclosing_windows(windows.parent, windows.start_ns, windows.end_ns, counted)[counted]
-        places = np.cumsum(counted) - 1
-        marks_ns = np.column_stack((windows.start_ns[counted], windows.end_ns[counted]))
+
+        is_on_device = windows.are_on(device)
+        enclosing = enclosing_windows(windows.parent, windows.start_ns, windows.end_ns, is_on_device)[is_on_device]
+        index_on_device = np.cumsum(is_on_device) - 1
+        marks_ns = np.column_stack((windows.start_ns[is_on_device], windows.end_ns[is_on_device]))
         marks_j = curve.at(marks_ns)
-        own_j = marks_j[:, 1] - marks_j[:, 0]
-        shared_j = shares_j(np.where(holder >= 0, places[holder], -1), marks_ns, marks_j)
-        for path, (rows, many, running) in self._asked[device].items():
-            spans = zip(running, many.clusters, strict=True)
-            stretches = [sound_energy(damage, accumulator.energy(total), device, *span) for total, span in spans]
-            gains = many.gains(curve, stretches, windows.start_ns[rows])
-            own, shared = own_j[places[rows]] * gains, shared_j[places[rows]] * gains
-            energy_j[rows] += own
-            share_j[rows] += shared
-            energy = many.energy(curve, stretches, sensor.power_limit_w if sensor else None)
-            if any(damage.touches(device, *span) for span in many.clusters):
+        curve_energy_j = marks_j[:, 1] - marks_j[:, 0]
+        curve_share_j = shares_j(np.where(enclosing >= 0, index_on_device[enclosing], -1), marks_ns, marks_j)
+
+        for path, (rows, merged, running_totals) in self._windows_by_device[device].items():
+            cluster_energies = [
+                energy_after_damage(damage, accumulator.energy(total), device, *cluster)
+                for total, cluster in zip(running_totals, merged.clusters, strict=True)
+            ]
+            gains = merged.gains(curve, cluster_energies, windows.start_ns[rows])
+            added_energy_j = curve_energy_j[index_on_device[rows]] * gains
+            added_share_j = curve_share_j[index_on_device[rows]] * gains
+            energy_j[rows] += added_energy_j
+            share_j[rows] += added_share_j
+            energy = merged.energy(curve, cluster_energies, sensor.power_limit_w if sensor else None)
+            if any(damage.touches(device, *cluster) for cluster in merged.clusters):
                 energy = Energy(energy.duration_s, flags=(Flag.DAMAGED,))
-            if np.nansum(shared) < (1 - 1e-6) * np.nansum(own):
-                yield path, (energy.flagged(Flag.OVERLAPPING), float(np.nansum(shared)) / many.seen_j(curve, stretches))
+            if np.nansum(added_share_j) < (1 - _ROUNDING_SHARE) * np.nansum(added_energy_j):
+                share = float(np.nansum(added_share_j)) / merged.seen_j(curve, cluster_energies)
+                yield path, _DeviceTotal(energy.flagged(Flag.OVERLAPPING), share)
             else:
-                yield path, (energy, 1.0)
+                yield path, _DeviceTotal(energy, share=1.0)
 
     def _total(
         self,
-        path: _Path,
-        found: dict[int, tuple[Energy, float]],
-        unrecorded: bool,
-        each_j: Floats,
-        wholes: Sequence[Energy],
+        path: WindowPath,
+        device_totals: dict[int, _DeviceTotal],
+        any_unrecorded: bool,
+        window_shares_j: Floats,
+        recording_totals: Sequence[Energy],
     ) -> WindowTotal:
-        stored, rows = self._stored, self._rows[path]
-        windows = stored.measured
-        seconds = (windows.end_ns[rows] - windows.start_ns[rows]) / NS
-        devices = {stored.manifest.ids[device]: energy for device, (energy, _) in found.items()}
-        energy = in_parallel(list(devices.values())) if found and not unrecorded else Energy(float(seconds.sum()))
-        energy = energy.flagged(Flag.NOT_RECORDED) if unrecorded else energy
-        energy = energy.flagged(Flag.DAMAGED) if windows.damage else energy
-        energy = energy.flagged(*_foreign_flags([wholes[device] for device in found]))
-        costs = {
-            unit: _unit_cost(unit, windows, counting[is_own], amounts[is_own], each_j, energy)
-            for unit, (counting, amounts) in windows.counts.items()
-            if (is_own := np.isin(counting, rows)).any()
-        }
-        mean_s = float(seconds.mean()) if len(rows) else None
-        total = WindowTotal(path, rows, energy, devices, None, None, None, None, mean_s, costs)
+        """Return the total of one name's windows over all their devices, with its mean and its costs per unit."""
+        windows = self._stored.measured
+        rows = self._rows[path]
+        durations_s = (windows.end_ns[rows] - windows.start_ns[rows]) / NS
+        devices = {self._stored.manifest.ids[device]: total.energy for device, total in device_totals.items()}
+        recordings = [recording_totals[device] for device in device_totals]
+        if device_totals and not any_unrecorded:
+            energy = in_parallel(list(devices.values()))
+        else:
+            energy = Energy(float(durations_s.sum()))
+        if any_unrecorded:
+            energy = energy.flagged(Flag.NOT_RECORDED)
+        if windows.damage:
+            energy = energy.flagged(Flag.DAMAGED)
+        energy = energy.flagged(*_foreign_process_flag(recordings))
+
+        costs = {}
+        for unit, (counting_rows, amounts) in windows.counts.items():
+            has_path = np.isin(counting_rows, rows)
+            if has_path.any():
+                costs[unit] = _unit_cost(
+                    unit, windows, counting_rows[has_path], amounts[has_path], window_shares_j, energy
+                )
+        total = WindowTotal(
+            path=path,
+            rows=rows,
+            energy=energy,
+            devices=devices,
+            share_j=None,
+            run_share=None,
+            mean_j=None,
+            mean_ci_j=None,
+            mean_s=float(durations_s.mean()) if len(rows) else None,
+            costs=costs,
+        )
         if not energy.energy_j:
             return total
-        share_j = sum((each.energy_j or 0.0) * part for each, part in found.values())
-        mean_j, known_j = share_j / len(rows), each_j[rows][~np.isnan(each_j[rows])]
-        scatter_j = t95(len(known_j) - 1) * known_j.std(ddof=1) / math.sqrt(len(known_j)) if len(known_j) > 1 else 0.0
-        half_j = math.hypot(Z95 * mean_j * (energy.sigma_j or 0.0) / energy.energy_j, scatter_j)
-        whole_j = None if stored.damage.lost else in_parallel([wholes[device] for device in found]).energy_j
+
+        share_j = sum((on_device.energy.energy_j or 0.0) * on_device.share for on_device in device_totals.values())
+        mean_j = share_j / len(rows)
+        sensor_half_width_j = Z95 * mean_j * (energy.sigma_j or 0.0) / energy.energy_j
+        half_width_j = math.hypot(sensor_half_width_j, _mean_half_width_j(window_shares_j[rows]))
+        recording_j = None if self._stored.damage.lost else in_parallel(recordings).energy_j
         return replace(
             total,
             share_j=share_j,
-            run_share=whole_j and share_j / whole_j,
+            run_share=recording_j and share_j / recording_j,
             mean_j=mean_j,
-            mean_ci_j=(max(mean_j - half_j, 0.0), mean_j + half_j),
+            mean_ci_j=(max(mean_j - half_width_j, 0.0), mean_j + half_width_j),
         )
 
 
-def _foreign_flags(wholes: Sequence[Energy]) -> set[Flag]:
-    return {Flag.FOREIGN_PROCESS}.intersection(flag for whole in wholes for flag in whole.flags)
+def _foreign_process_flag(energies: Sequence[Energy]) -> set[Flag]:
+    """Return a set with the flag for a foreign process if any of these energies has it, and otherwise an empty set."""
+    return {Flag.FOREIGN_PROCESS}.intersection(flag for energy in energies for flag in energy.flags)
+
+
+def _mean_half_width_j(energies_j: Floats) -> float:
+    """Return half the 95% interval of the mean of some energies, leaving out NaNs. It is 0 for fewer than two."""
+    known_j = energies_j[~np.isnan(energies_j)]
+    if len(known_j) < 2:
+        return 0.0
+    return float(t95(len(known_j) - 1) * known_j.std(ddof=1) / math.sqrt(len(known_j)))
 
 
 def _unit_cost(
-    unit: str, windows: MeasuredWindows, rows: Ints, amounts: Floats, shares_j: Floats, total: Energy
+    unit: str, windows: MeasuredWindows, rows: Ints, amounts: Floats, window_shares_j: Floats, total: Energy
 ) -> UnitCost:
-    """Work out a unit's cost in the windows `rows`, which counted `amounts` of it. `total` is their name's energy."""
-    count, joules = float(amounts.sum()), shares_j[rows]
-    open_s = _open_s(windows.start_ns[rows], windows.end_ns[rows])
+    """Return a unit's cost in the windows `rows`, which counted `amounts` of it. `total` is their name's energy."""
+    count = float(amounts.sum())
+    joules = window_shares_j[rows]
     energy_j = float(joules.sum())
+    open_s = _open_s(windows.start_ns[rows], windows.end_ns[rows])
     if not count or not total.energy_j or not energy_j > 0:
         return UnitCost.of(unit, count, None, None, open_s)
     order = np.argsort(windows.start_ns[rows])
-    batches = per_unit(batch_sums(joules[order]), batch_sums(amounts[order]))
-    scatter_j = count * (half_width(mean_interval(batches)) or 0.0)
-    half_j = math.hypot(Z95 * energy_j * (total.sigma_j or 0.0) / total.energy_j, scatter_j)
-    return UnitCost.of(unit, count, energy_j, (max(energy_j - half_j, 0.0), energy_j + half_j), open_s)
+    batch_costs_j = per_unit(batch_sums(joules[order]), batch_sums(amounts[order]))
+    scatter_j = count * (half_width(mean_interval(batch_costs_j)) or 0.0)
+    half_width_j = math.hypot(Z95 * energy_j * (total.sigma_j or 0.0) / total.energy_j, scatter_j)
+    return UnitCost.of(unit, count, energy_j, (max(energy_j - half_width_j, 0.0), energy_j + half_width_j), open_s)
 
 
 def _open_s(start_ns: Ints, end_ns: Ints) -> float:
     """Return the seconds in which any of these windows was open."""
     order = np.argsort(start_ns)
-    start_ns, reach_ns = start_ns[order], np.maximum.accumulate(end_ns[order])
-    gaps_ns = (start_ns[1:] - reach_ns[:-1]).clip(0)
-    return float(reach_ns[-1] - start_ns[0] - gaps_ns.sum()) / NS
+    start_ns = start_ns[order]
+    latest_end_ns = np.maximum.accumulate(end_ns[order])
+    gaps_ns = (start_ns[1:] - latest_end_ns[:-1]).clip(0)
+    return float(latest_end_ns[-1] - start_ns[0] - gaps_ns.sum()) / NS

@@ -16,7 +16,7 @@ from scipy import stats
 import powerbench
 from powerbench.campaign import order
 from powerbench.campaign.order import trial_order
-from powerbench.results.experiments import study
+from powerbench.results.experiments import compare_cells
 from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.work import Gemm
@@ -157,7 +157,7 @@ def reordered(result, seed):
         )
         for each, step in zip(result.trials, trial_order(plan), strict=True)
     ]
-    return study(result.manifest.settings, trials)
+    return compare_cells(result.manifest.settings, trials)
 
 
 def test_a_sweep_with_no_true_effect_finds_one_under_5_percent_of_the_time():
