@@ -1,1 +1,1 @@
-"""What can be measured: the protocol that a workload follows, the table of workloads, and a folder for each."""
+"""What can be measured: the table of workloads, and a folder for each."""

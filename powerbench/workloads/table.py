@@ -16,7 +16,7 @@ class Plugin(NamedTuple):
     workload: str | None = None
     """A `campaign.workload.Workload`. `bench` and `profile` have none, since no plan can name them."""
     analysis: str | None = None
-    """A `results.analysis.Analysis`. Without one, the cells get the common columns, findings and figures."""
+    """A `results.analysis.Analysis`. Without one, the cells get the common columns, findings and plots."""
 
 
 PLUGINS = {
@@ -59,7 +59,7 @@ PLUGINS = {
 
 @cache
 def instance_of(class_name: str) -> Any:
-    """Return the one instance of the class `module:name`."""
+    """Import the class named `module:name`, and return its one shared instance."""
     return resolve_name(class_name)()
 
 

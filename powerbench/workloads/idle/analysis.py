@@ -15,8 +15,11 @@ class IdleAnalysis(Analysis):
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         idle_w = [cell.power_w for cell in cells if cell.power_w is not None]
         load_w = [cell.power_w for cell in result.cells.values() if cell.time_per_op_s and cell.power_w is not None]
-        return Summary([f"Idle draws {_range(idle_w)}, and load {_range(load_w)}."] if idle_w and load_w else [])
+        if not idle_w or not load_w:
+            return Summary()
+        return Summary([f"Idle draws {_power_range(idle_w)}, and load {_power_range(load_w)}."])
 
 
-def _range(watts: list[float]) -> str:
+def _power_range(watts: list[float]) -> str:
+    """Format the least and the most of some powers as "70 to 120 W", or as one number if they round alike."""
     return " to ".join(dict.fromkeys((f"{min(watts):.0f}", f"{max(watts):.0f}"))) + " W"

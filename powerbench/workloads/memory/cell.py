@@ -9,10 +9,11 @@ from powerbench.core.formats import in_bytes
 
 Hold = Literal["16-ones", "17-zeros", "idle"]
 FLIPS = "18-bit-flips"
+"""The name of the experiment that every flip cell belongs to."""
 
 
 class HoldCell(Cell, frozen=True, tag="hold"):
-    """Memory held with no kernel running. `idle` holds none."""
+    """A cell that holds device memory with no kernel running. The experiment `idle` holds none."""
 
     experiment: Hold
     size_bytes: int
@@ -31,7 +32,7 @@ class HoldCell(Cell, frozen=True, tag="hold"):
         )
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        return Axes(workload="memory", experiment=self.experiment, inputs=_size(self.size_bytes))
+        return Axes(workload="memory", experiment=self.experiment, inputs=_size_axis(self.size_bytes))
 
     def label(self, numbered: bool = False) -> str:
         if self.size_bytes == UNKNOWN_SIZE:
@@ -40,7 +41,7 @@ class HoldCell(Cell, frozen=True, tag="hold"):
 
 
 class FlipCell(Cell, frozen=True, tag="flip"):
-    """Passes over memory that flip the lowest `bits` of each word."""
+    """A cell whose op is one pass over memory that flips the lowest `bits` of each word."""
 
     bits: int
     size_bytes: int
@@ -57,12 +58,12 @@ class FlipCell(Cell, frozen=True, tag="flip"):
         )
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
-        return Axes(workload="memory", experiment=FLIPS, parameter=float(self.bits), op=_size(self.size_bytes))
+        return Axes(workload="memory", experiment=FLIPS, parameter=float(self.bits), op=_size_axis(self.size_bytes))
 
     def op_label(self) -> str:
         return "" if self.size_bytes == UNKNOWN_SIZE else in_bytes(self.size_bytes)
 
 
-def _size(size_bytes: int) -> dict[str, AxisValue]:
+def _size_axis(size_bytes: int) -> dict[str, AxisValue]:
     """Return the axis of a cell's size. An imported cell has none."""
     return {} if size_bytes == UNKNOWN_SIZE else {"size_bytes": size_bytes}
