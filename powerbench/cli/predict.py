@@ -36,7 +36,7 @@ def predict(
     from powerbench.workloads.gemm.model.prediction import predict as predict_energy
     from powerbench.workloads.gemm.model.stored import model_for
     from powerbench.workloads.gemm.model.what_if import PLAN, try_changes
-    from powerbench.workloads.gemm.own_operands import check_shapes, common_dtype, read_tensor
+    from powerbench.workloads.gemm.user_operands import check_shapes, common_dtype, read_tensor
 
     if out is not None and not try_:
         raise PowerbenchError("--out is for the changed matrices. Give --try too.")

@@ -25,7 +25,7 @@ from powerbench.workloads.gemm.cell import REFERENCE, GemmCell, GemmOp
 from powerbench.workloads.gemm.model.prediction import Prediction, predict
 from powerbench.workloads.gemm.model.stored import Model, model_for
 from powerbench.workloads.gemm.number_formats import FORMATS
-from powerbench.workloads.gemm.own_operands import read_tensor
+from powerbench.workloads.gemm.user_operands import read_tensor
 from powerbench.workloads.gemm.work import operands
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))

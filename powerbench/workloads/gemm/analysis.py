@@ -12,7 +12,7 @@ from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
 from powerbench.results.summary import Summary
 from powerbench.workloads.gemm import text
-from powerbench.workloads.gemm.cell import ONE_CLOCK, GemmCell, GemmOp
+from powerbench.workloads.gemm.cell import SAME_CLOCK_SHARE, GemmCell, GemmOp
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
 
 
@@ -32,13 +32,13 @@ class GemmAnalysis(Analysis):
         for trial in trials:
             if isinstance(trial.cell, GemmCell) and trial.cell.regime == "uncapped":
                 by_op.setdefault(trial.cell.op, []).append(trial)
-        for op, of_op in by_op.items():
-            usual_mhz = median([trial.energy.sm_mhz for trial in of_op if trial.energy.sm_mhz] or [0.0])
+        for op, op_trials in by_op.items():
+            usual_mhz = median([trial.energy.sm_mhz for trial in op_trials if trial.energy.sm_mhz] or [0.0])
             took_whole_chip = op.as_run(manifest.settings).regime == "full"
-            for trial in of_op:
+            for trial in op_trials:
                 if took_whole_chip:
                     yield trial, Flag.NOT_UNCAPPED
-                elif trial.energy.sm_mhz and abs(trial.energy.sm_mhz / usual_mhz - 1) > ONE_CLOCK:
+                elif trial.energy.sm_mhz and abs(trial.energy.sm_mhz / usual_mhz - 1) > SAME_CLOCK_SHARE:
                     yield trial, Flag.CLOCK_DIFFERS
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
@@ -53,10 +53,10 @@ class GemmAnalysis(Analysis):
         return [
             *sweep_group("patterns", "Input patterns", swept, "GEMM"),
             *bits_group(swept, "GEMM"),
-            size_group(runs, "gemm", "GEMM", "side of the matrices", 2, _side),
+            size_group(runs, "gemm", "GEMM", "side of the matrices", 2, _square_side),
         ]
 
 
-def _side(cell: CellResult) -> int | None:
+def _square_side(cell: CellResult) -> int | None:
     """Return the side of a square GEMM's matrices, and None for any other shape."""
     return cast(int | None, cell.op.get("size"))

@@ -52,17 +52,17 @@ def pattern(
         >>> a.dtype.name, round(float((a == 0).mean()), 1)
         ('float16', 0.5)
     """
-    sides = _sides(shape)
+    sides = _checked_shape(shape)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise PowerbenchError(f"`seed` is a whole number from 0 up, not {_quoted(seed)}")
     if operand not in _OPERANDS:
         raise PowerbenchError(f"`operand` is 'a' or 'b', not {_quoted(operand)}")
-    at = _OPERANDS.index(operand)
-    recipe = _recipe(pattern, _parameter(parameter), gemm_dtype(dtype), at)
+    operand_index = _OPERANDS.index(operand)
+    recipe = _parse_pattern_or_experiment(pattern, _checked_parameter(parameter), gemm_dtype(dtype), operand_index)
     steps = dict(recipe.steps)
     if len(sides) == 1 and "sort-within-rows" in steps and not steps.get("transposed"):
         raise PowerbenchError("a vector runs along k, so each of its rows has one value. Start with `transposed`.")
-    return recipe.operand(math.prod(sides[:-1]), sides[-1], operand_rng(seed, at)).reshape(sides)
+    return recipe.operand(math.prod(sides[:-1]), sides[-1], operand_rng(seed, operand_index)).reshape(sides)
 
 
 def bit_metrics(array: NDArray[Any], dtype: object = None) -> dict[str, float | None]:
@@ -82,65 +82,76 @@ def bit_metrics(array: NDArray[Any], dtype: object = None) -> dict[str, float | 
     """
     if not isinstance(array, np.ndarray):
         raise PowerbenchError(f"bit_metrics takes a NumPy array, not a {type(array).__name__}. Convert it first.")
-    sides, name = _sides(array.shape), gemm_dtype(array.dtype.name if dtype is None else dtype)
+    sides = _checked_shape(array.shape)
+    name = gemm_dtype(array.dtype.name if dtype is None else dtype)
     form = FORMATS[name]
     if array.dtype.name != form.name:
         raise PowerbenchError(f"the array is {array.dtype.name}, and {name} is held in {form.name}. Convert it first.")
     stored = np.ascontiguousarray(array, form.storage).reshape(-1, sides[-1])
-    if form.unused_bits and (stored.view(form.word) & (1 << form.unused_bits) - 1).any():
+    if form.unused_bits and (stored.view(form.word) & ((1 << form.unused_bits) - 1)).any():
         raise PowerbenchError(f"the array has values that {name} cannot hold. Round it first, or leave out `dtype`.")
     return asdict(operand_bits(stored, form))
 
 
-def _recipe(text: str, parameter: float | None, dtype: Dtype, at: int) -> Pattern:
-    """The steps that a pattern or an experiment has for operand A, at 0, or B."""
+def _parse_pattern_or_experiment(text: str, parameter: float | None, dtype: Dtype, operand_index: int) -> Pattern:
+    """Return the pattern that a user's text stands for, whether it lists steps or names an experiment.
+
+    `operand_index` is 0 for A and 1 for B, whose steps may differ in an experiment.
+    """
     if not isinstance(text, str) or len(text) > LONGEST_PATTERN:
         raise PowerbenchError(
             f"a pattern is a text of at most {LONGEST_PATTERN} characters, such as 'sparsity=0.5' or '11-sparsity'"
         )
     if parameter is None and (point := experiment_at(text)):
-        text, parameter = point[0], _parameter(point[1])
-    steps, sweep = text, ""
+        text, value = point
+        parameter = _checked_parameter(value)
+    steps = text
+    examples = ""
     if names := experiments_named(text):
-        steps = experiment_texts(names[0], dtype)[at]
-        sweep = f", such as {listing((f'{x:g}' for x in EXPERIMENTS[names[0]].sweep(FORMATS[dtype])), 4)}"
+        steps = experiment_texts(names[0], dtype)[operand_index]
+        swept_values = [f"{value:g}" for value in EXPERIMENTS[names[0]].sweep(FORMATS[dtype])]
+        examples = f", such as {listing(swept_values, 4)}"
     elif re.fullmatch(r"\d+(-[\w-]*)?", text):
         raise PowerbenchError(f"{_quoted(text)} is not an experiment on a GEMM. {suggestion(text, EXPERIMENTS)}")
     if is_swept(steps) and parameter is None:
-        raise PowerbenchError(f"{_quoted(text)} needs a `parameter`: the value that {SWEPT} takes{sweep}")
+        raise PowerbenchError(f"{_quoted(text)} needs a `parameter`: the value that {SWEPT} takes{examples}")
     recipe = parse_pattern(steps, parameter, dtype)
     if parameter is not None and not is_swept(steps):
         raise PowerbenchError(f"{_quoted(text)} takes no `parameter`: its pattern has no `={SWEPT}`")
     return recipe
 
 
-def _parameter(given: float | None) -> float | None:
-    """NaN is none, as in the tables of a `Run`."""
-    if given is None or (isinstance(given, float) and math.isnan(given)):
+def _checked_parameter(value: float | None) -> float | None:
+    """Return a user's `parameter` as a float, or refuse it. NaN stands for none, as in the tables of a `Run`."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
-    if not isinstance(given, int | float | np.integer | np.floating) or not -1e30 <= given <= 1e30:
-        raise PowerbenchError(f"`parameter` is one number within ±1e30, not {_quoted(given)}")
-    return float(given)
+    if not isinstance(value, int | float | np.integer | np.floating) or not -1e30 <= value <= 1e30:
+        raise PowerbenchError(f"`parameter` is one number within ±1e30, not {_quoted(value)}")
+    return float(value)
 
 
-def _sides(shape: int | Sequence[int]) -> tuple[int, ...]:
-    given = shape if isinstance(shape, Sequence) else [shape]
-    if not 0 < len(given) <= _MOST_AXES or not all(isinstance(side, int | np.integer) and side > 0 for side in given):
+def _checked_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    """Return a user's shape as a tuple of ints, or refuse one that is malformed or too large."""
+    lengths = shape if isinstance(shape, Sequence) else [shape]
+    if not 0 < len(lengths) <= _MOST_AXES or not all(
+        isinstance(side, int | np.integer) and side > 0 for side in lengths
+    ):
         raise PowerbenchError(f"a shape is 1 to {_MOST_AXES} whole numbers above 0, not {_quoted(shape)}")
-    sides = tuple(map(int, given))
+    sides = tuple(map(int, lengths))
     if math.prod(sides) > MOST_ELEMENTS:
         raise PowerbenchError(f"the shape {_quoted(sides)} has over {MOST_ELEMENTS:,} elements, which is the limit")
     return sides
 
 
-def gemm_dtype(given: object) -> Dtype:
-    """A GEMM's type, from its own name, or from NumPy's or PyTorch's type."""
-    spelled = str(getattr(given, "__name__", given)).removeprefix("torch.")
+def gemm_dtype(dtype: object) -> Dtype:
+    """Return powerbench's name for a GEMM's type, given that name, or NumPy's or PyTorch's type. Refuse any other."""
+    type_name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     for name, form in FORMATS.items():
-        if spelled in (name, form.name):
+        if type_name in (name, form.name):
             return name
-    raise PowerbenchError(f"{_quoted(spelled)} is not a type of a GEMM. They are: {', '.join(FORMATS)}.")
+    raise PowerbenchError(f"{_quoted(type_name)} is not a type of a GEMM. They are: {', '.join(FORMATS)}.")
 
 
 def _quoted(value: object) -> str:
+    """Return a value's repr, shortened and made safe to print in an error message."""
     return printable(shortened(repr(value)))

@@ -8,49 +8,65 @@ from numpy.typing import NDArray
 from powerbench.core.bits import Bits, OperandBits
 from powerbench.workloads.gemm.number_formats import FORMATS, Dtype, NumberFormat
 
-_DIGITS = 6
+_STORED_DIGITS = 6
+"""Metrics are rounded to so many digits, since each trial stores them."""
 
 
 def bit_metrics(a: NDArray[Any], b: NDArray[Any], dtype: Dtype) -> Bits:
-    """`a` is M by K, and `b` is N by K."""
-    form, rows = FORMATS[dtype], min(len(a), len(b))
+    """Return the bit metrics of both operands, and the share of bits in which they agree. They are M and N by K."""
+    form = FORMATS[dtype]
+    rows = min(len(a), len(b))
     differing = form.bits_of(a[:rows]) ^ form.bits_of(b[:rows])
-    alignment = 1 - _ones(differing) / differing.size / form.width
-    return Bits(operand_bits(a, form), operand_bits(b, form), round(alignment, _DIGITS))
+    alignment = 1 - _count_set_bits(differing) / differing.size / form.width
+    return Bits(operand_bits(a, form), operand_bits(b, form), round(alignment, _STORED_DIGITS))
 
 
 def operand_bits(stored: NDArray[Any], form: NumberFormat) -> OperandBits:
-    """`stored` is M or N by K."""
+    """Return the Hamming weight, toggle rates, and shares of zeros and non-finite values of a matrix, M or N by K."""
     bits = form.bits_of(stored)
+
+    def per_element(count: int | np.integer[Any]) -> float:
+        """Divide a count by the number of elements, and round it for storing."""
+        return float(f"{count / bits.size:.{_STORED_DIGITS}g}")
+
     # A float's zero may have either sign.
-    magnitude = bits & (1 << form.width - 1) - 1 if form.exponent_bits else bits
-    counts = _ones(bits), bits.size - np.count_nonzero(magnitude), np.count_nonzero(form.non_finite(stored))
-    weight, zeros, non_finite = (float(f"{count / bits.size:.{_DIGITS}g}") for count in counts)
+    magnitude = bits & (form.sign_mask - 1) if form.exponent_bits else bits
     return OperandBits(
-        weight,
-        zeros,
-        non_finite,
-        *_toggles(bits[:, 1:] ^ bits[:, :-1], form),
-        *_toggles(bits[1:] ^ bits[:-1], form),
+        per_element(_count_set_bits(bits)),
+        per_element(bits.size - np.count_nonzero(magnitude)),
+        per_element(np.count_nonzero(form.non_finite(stored))),
+        *_toggle_rates(bits[:, 1:] ^ bits[:, :-1], form),
+        *_toggle_rates(bits[1:] ^ bits[:-1], form),
     )
 
 
-def _toggles(
+def _toggle_rates(
     changed: NDArray[Any], form: NumberFormat
 ) -> tuple[float | None, float | None, float | None, float | None]:
-    """Of all bits, the sign, the exponent and the mantissa."""
+    """Return the share of bits that toggle in the whole word, the sign, the exponent and the mantissa.
 
-    def rate(count: int, bits: int) -> float | None:
-        return round(count / changed.size / bits, _DIGITS) if changed.size and bits else None
+    `changed` is the XOR of neighbouring elements.
+    """
 
-    every, sign = _ones(changed), _ones(changed & 1 << form.width - 1)
-    mantissa = _ones(changed & (1 << form.mantissa_bits) - 1)
-    exponent = rate(every - sign - mantissa, form.exponent_bits)
-    return rate(every, form.width), rate(sign, 1), exponent, rate(mantissa, form.mantissa_bits)
+    def rate(toggles: int, field_bits: int) -> float | None:
+        """Return the toggles per bit of a field, or None if there is no such field or no neighbours."""
+        return round(toggles / changed.size / field_bits, _STORED_DIGITS) if changed.size and field_bits else None
+
+    total = _count_set_bits(changed)
+    sign = _count_set_bits(changed & form.sign_mask)
+    mantissa = _count_set_bits(changed & form.mantissa_mask)
+    exponent = total - sign - mantissa
+    return (
+        rate(total, form.width),
+        rate(sign, 1),
+        rate(exponent, form.exponent_bits),
+        rate(mantissa, form.mantissa_bits),
+    )
 
 
-def _ones(words: NDArray[Any]) -> int:
-    """Counted eight bytes at a time, for speed."""
+def _count_set_bits(words: NDArray[Any]) -> int:
+    """Return the number of set bits in a whole array. It counts eight bytes at a time, for speed."""
     octets = words.reshape(-1).view(np.uint8)
-    whole = len(octets) // 8 * 8
-    return sum(int(np.bitwise_count(part).sum()) for part in (octets[:whole].view(np.uint64), octets[whole:]))
+    aligned_bytes = len(octets) // 8 * 8
+    parts = octets[:aligned_bytes].view(np.uint64), octets[aligned_bytes:]
+    return sum(int(np.bitwise_count(part).sum()) for part in parts)

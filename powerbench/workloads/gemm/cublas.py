@@ -22,7 +22,7 @@ from powerbench.workloads.gemm.product import Product
 
 _WORKSPACE_BYTES = 32 << 20
 """What cuBLAS recommends for Hopper."""
-_STIRRED_BYTES = 6 << 20
+_LEAST_STIRRED_BYTES = 6 << 20
 """Smaller inputs stay in L2 wherever their tiles run, and their op is too brief for a stir to go unnoticed."""
 _TYPES = {
     "fp64": CudaDataType.CUDA_R_64F,
@@ -40,18 +40,19 @@ _COMPUTE = {
     "fp16": cublas.ComputeType.COMPUTE_16F,
     "int32": cublas.ComputeType.COMPUTE_32I,
 }
-_FORBIDDEN = {"tensor": 0x01, "simt": 0xFE}
+_OTHER_UNIT_FLAGS = {"tensor": 0x01, "simt": 0xFE}
 """The other unit's bits among cuBLASLt's numerical implementation flags."""
-_FP32_INPUTS = 0x08 << 16
+_FP32_INPUTS_FLAG = 0x08 << 16
 """Hopper's tf32 kernels carry the flag of the plain unit, so tf32 is told by its inputs' flag instead."""
 
 
 def cublas_job(backend: KernelBackend, work: Product) -> DeviceGemm:
+    """Load a product on a CUDA device as a job that cuBLASLt multiplies, and launch it once to load its kernel."""
     assert isinstance(backend, CudaBackend)
-    stream = backend.queue(work.sms, stirred=work.a.nbytes + work.b.nbytes >= _STIRRED_BYTES)
+    stream = backend.queue(work.sms, stirred=work.a.nbytes + work.b.nbytes >= _LEAST_STIRRED_BYTES)
     with closed_on_failure(DeviceGemm(stream, work)) as job:
         began_ns = backend.clock.now_ns()
-        job.launch = backend.library(_Cublas).product(work, stream, *job.buffers)
+        job.launch = backend.library(_Cublas).launcher(work, stream, *job.buffers)
         # cuBLAS loads a kernel as it first launches it, which cannot be captured in a graph.
         job.launch()
         job.compile_s = (backend.clock.now_ns() - began_ns) / NS
@@ -60,34 +61,41 @@ def cublas_job(backend: KernelBackend, work: Product) -> DeviceGemm:
 
 
 class _Cublas:
-    """The library's handle and its workspace."""
+    """An open cuBLASLt library, with its handle and its workspace on the device."""
 
     def __init__(self) -> None:
         preload("cublasLt")
-        with _errors():
+        with _as_device_errors():
             self._handle = cublasLt.create()
         self._workspace = int(call(driver.cuMemAlloc, _WORKSPACE_BYTES))
 
-    def product(self, work: Product, stream: CudaStream, c: int, a: int, b: int) -> Callable[[], None]:
-        """A function that queues the product. cuBLAS is column-major, so it is asked for the transpose, b·aᵀ."""
-        engine, (m, n, k) = work.engine, work.padded_shape
-        inputs, sums = _TYPES[engine.dtype], _TYPES[engine.accumulate]
+    def launcher(self, work: Product, stream: CudaStream, c: int, a: int, b: int) -> Callable[[], None]:
+        """Return a function that queues the product of the device buffers `a` and `b` into `c`.
+
+        cuBLAS is column-major, so it is asked for the transpose, b·aᵀ.
+        """
+        engine = work.engine
+        m, n, k = work.padded_shape
+        input_type = _TYPES[engine.dtype]
+        sum_type = _TYPES[engine.accumulate]
         compute = cublas.ComputeType.COMPUTE_32F_FAST_TF32 if engine.dtype == "tf32" else _COMPUTE[engine.accumulate]
-        with _errors():
-            operation = cublasLt.matmul_desc_create(compute, sums)
+        with _as_device_errors():
+            operation = cublasLt.matmul_desc_create(compute, sum_type)
             stream.exits.callback(cublasLt.matmul_desc_destroy, operation)
             for name, value in (("TRANSA", cublas.Operation.T), ("SM_COUNT_TARGET", work.sms or 0)):
-                _set(cublasLt.matmul_desc_set_attribute, operation, cublasLt.MatmulDescAttribute[name], np.int32(value))
+                attribute = cublasLt.MatmulDescAttribute[name]
+                _set_attribute(cublasLt.matmul_desc_set_attribute, operation, attribute, np.int32(value))
             layouts = []
-            for kind, rows, columns in ((inputs, k, n), (inputs, k, m), (sums, n, m)):
-                layouts.append(cublasLt.matrix_layout_create(kind, rows, columns, rows))
+            for data_type, rows, columns in ((input_type, k, n), (input_type, k, m), (sum_type, n, m)):
+                layouts.append(cublasLt.matrix_layout_create(data_type, rows, columns, rows))
                 stream.exits.callback(cublasLt.matrix_layout_destroy, layouts[-1])
             b_layout, a_layout, c_layout = layouts
-            algorithm = self._choose(engine, operation, b_layout, a_layout, c_layout, c_layout)
+            algorithm = self._best_algorithm(engine, operation, b_layout, a_layout, c_layout, c_layout)
         one, zero = (np.array([value], SUM_TYPES[engine.accumulate]) for value in (1, 0))
 
         def launch() -> None:
-            with _errors():
+            """Queue one product on the stream."""
+            with _as_device_errors():
                 cublasLt.matmul(
                     *(self._handle, operation, one.ctypes.data, b, b_layout, a, a_layout),
                     *(zero.ctypes.data, c, c_layout, c, c_layout),
@@ -97,33 +105,40 @@ class _Cublas:
         return launch
 
     def close(self) -> None:
+        """Free the workspace and the library's handle."""
         driver.cuMemFree(self._workspace)
-        with _errors():
+        with _as_device_errors():
             cublasLt.destroy(self._handle)
 
-    def _choose(self, engine: Engine, *description: int) -> Any:
-        best, found = cublasLt.MatmulHeuristicResult(1), np.zeros(1, np.int32)
+    def _best_algorithm(self, engine: Engine, *description: int) -> Any:
+        """Return the algorithm that cuBLASLt ranks first for a product, among those that use the engine's unit."""
+        best = cublasLt.MatmulHeuristicResult(1)
+        count = np.zeros(1, np.int32)
         preference = cublasLt.matmul_preference_create()
         try:
-            allowed = 2**64 - 1 - (_FP32_INPUTS if engine.dtype == "tf32" else _FORBIDDEN[engine.unit])
-            for name, value in (("MAX_WORKSPACE_BYTES", _WORKSPACE_BYTES), ("IMPL_MASK", allowed)):
+            allowed_flags = (
+                2**64 - 1 - (_FP32_INPUTS_FLAG if engine.dtype == "tf32" else _OTHER_UNIT_FLAGS[engine.unit])
+            )
+            for name, value in (("MAX_WORKSPACE_BYTES", _WORKSPACE_BYTES), ("IMPL_MASK", allowed_flags)):
                 attribute = cublasLt.MatmulPreferenceAttribute[name]
-                _set(cublasLt.matmul_preference_set_attribute, preference, attribute, np.uint64(value))
-            cublasLt.matmul_algo_get_heuristic(self._handle, *description, preference, 1, best.ptr, found.ctypes.data)
+                _set_attribute(cublasLt.matmul_preference_set_attribute, preference, attribute, np.uint64(value))
+            cublasLt.matmul_algo_get_heuristic(self._handle, *description, preference, 1, best.ptr, count.ctypes.data)
         finally:
             cublasLt.matmul_preference_destroy(preference)
-        if not found[0]:
+        if not count[0]:
             raise DeviceError(f"cuBLAS has no {engine.unit} kernel for {engine.dtype} at this size on this GPU")
         return best
 
 
-def _set(setter: Callable[..., None], target: int, attribute: int, value: np.generic) -> None:
-    held = np.array([value])
-    setter(target, attribute, held.ctypes.data, held.nbytes)
+def _set_attribute(setter: Callable[..., None], target: int, attribute: int, value: np.generic) -> None:
+    """Set one attribute of a cuBLASLt object, through a setter that takes a pointer and a size."""
+    buffer = np.array([value])
+    setter(target, attribute, buffer.ctypes.data, buffer.nbytes)
 
 
 @contextmanager
-def _errors() -> Iterator[None]:
+def _as_device_errors() -> Iterator[None]:
+    """Turn a failure of cuBLASLt inside the block into a DeviceError of one line."""
     try:
         yield
     except (cublasLt.cuBLASLtError, RuntimeError) as error:

@@ -1,6 +1,6 @@
 """A plan's [[gemm]] table, and how it is fitted to the user's own matrices."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -10,18 +10,20 @@ from powerbench.core.cell import Regime
 from powerbench.core.errors import PowerbenchError
 from powerbench.workloads.gemm.engines import KernelName, Sum, Unit
 from powerbench.workloads.gemm.number_formats import Dtype
-from powerbench.workloads.gemm.own_operands import Tensor, check_shapes, common_dtype, read_tensor
 from powerbench.workloads.gemm.patterns import LONGEST_PATTERN
+from powerbench.workloads.gemm.user_operands import Tensor, check_shapes, common_dtype, read_tensor
 
 _Name = Annotated[str, Meta(min_length=1, max_length=80)]
 _PatternText = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
 _Side = Annotated[int, Meta(ge=1, le=16384)]
 _Share = Literal["eighth", "quarter", "three-eighths", "three-quarters"]
-SHARES = dict(zip(get_args(_Share), (1 / 8, 1 / 4, 3 / 8, 3 / 4), strict=True))
+CHIP_SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "three-eighths": 3 / 8, "three-quarters": 3 / 4}
 """The parts of a chip that `sms` can name."""
 
 
 class GemmEntry(Struct, forbid_unknown_fields=True):
+    """The keys of one [[gemm]] table in a plan. An `Axis` takes one value or a list of them."""
+
     experiment: Axis[_Name | int] = None
     parameter: Axis[Annotated[float, Meta(ge=-1e30, le=1e30)]] = None
     points: Points | None = None
@@ -46,7 +48,8 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     extra: bool = False
 
 
-def own_tensors(entry: GemmEntry) -> tuple[Tensor | None, Tensor | None]:
+def user_tensors(entry: GemmEntry) -> tuple[Tensor | None, Tensor | None]:
+    """Open the files that a [[gemm]] table names for A and for B. An operand with no file gives None."""
     for side, file, transposed in (("a", entry.a_file, entry.transpose_a), ("b", entry.b_file, entry.transpose_b)):
         if file is None and transposed:
             raise PowerbenchError(f"`transpose_{side}` turns a file's matrix, and {side.upper()} has no file")
@@ -56,9 +59,9 @@ def own_tensors(entry: GemmEntry) -> tuple[Tensor | None, Tensor | None]:
     )
 
 
-def fitted(entry: GemmEntry, a: Tensor | None, b: Tensor | None) -> GemmEntry:
-    """The table with the files' sides, and their type unless it names one."""
-    tensors = [each for each in (a, b) if each is not None]
+def with_shape_of_files(entry: GemmEntry, a: Tensor | None, b: Tensor | None) -> GemmEntry:
+    """Return the table with M, N and K from the user's matrices, and with their type unless it names one."""
+    tensors = [tensor for tensor in (a, b) if tensor is not None]
     if a and b:
         check_shapes(a, b)
     sides = {"m": a and len(a.rows), "n": b and len(b.rows), "k": tensors[0].rows.shape[1]}

@@ -11,7 +11,10 @@ from powerbench.workloads.gemm.engines import Engine
 
 @dataclass(frozen=True)
 class Product:
-    """`a` is M by K and `b` is N by K, both contiguous in k. The output is a·bᵀ."""
+    """The two input matrices of one GEMM, and the engine that multiplies them.
+
+    `a` is M by K and `b` is N by K, both contiguous in k. The output is a·bᵀ.
+    """
 
     a: NDArray[Any]
     b: NDArray[Any]
@@ -23,5 +26,5 @@ class Product:
 
     @property
     def padded_shape(self) -> list[int]:
-        """M, N and K as the device holds them."""
+        """The sides M, N and K, each rounded up to the multiple that the engine needs on the device."""
         return [side + -side % self.engine.side_multiple for side in (len(self.a), *self.b.shape)]

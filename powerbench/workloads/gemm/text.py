@@ -12,97 +12,127 @@ from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
 
 _MOST_OPS = 8
+"""No more ops than this get sentences of their own."""
+_MOST_LISTED_EFFECTS = 5
 
 
 def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
-    found = Summary()
-    if not has_sweeps(result) and (compared := [cell for cell in cells if cell.effect is not None]):
-        found.findings.append(f"A GEMM's energy, against random inputs: {_changes(compared)}.")
-    if counts := sorted({cell.sms for cell in cells if cell.sms and cell.energy_per_op_j}):
-        found.findings.append(
-            f"A GEMM on only {listing(map(str, counts))} of the chip's multiprocessors (SMs) is slower than on all of "
-            "them, and bears the whole board's idle power for that time. Its joules compare inputs, and are not what "
-            f"it costs in use{_in_use(cells)}"
+    """Return what a run's GEMM cells showed: their effects, their share of the chip, and how they were kept steady."""
+    findings = []
+    compared = [cell for cell in cells if cell.effect is not None]
+    if compared and not has_sweeps(result):
+        findings.append(f"A GEMM's energy, against random inputs: {_listed_effects(compared)}.")
+    if sm_counts := sorted({cell.sms for cell in cells if cell.sms and cell.energy_per_op_j}):
+        findings.append(
+            f"A GEMM on only {listing(map(str, sm_counts))} of the chip's multiprocessors (SMs) is slower than on all "
+            "of them, and bears the whole board's idle power for that time. Its joules compare inputs, and are not "
+            f"what it costs in use{_whole_chip_clause(cells)}"
         )
+
     by_op: dict[Hashable, list[CellResult]] = {}
     for cell in cells:
         by_op.setdefault(cell.op_key, []).append(cell)
-    for op, own in list(by_op.items())[:_MOST_OPS]:
-        if swept := [each for each in result.experiments if each.workload == "gemm" and each.op_key == op]:
-            found.highlights += _sweeps([cell for cell in own if cell.power_w], swept)
-    ops = dict.fromkeys(each.cell.op for each in cells if isinstance(each.cell, GemmCell))
-    settings = {op: setting for op in ops if (setting := op.setting(result.manifest.settings)) and setting.probes}
-    found.controls = [_control(op, setting) for op, setting in list(settings.items())[:_MOST_OPS]]
+    highlights = []
+    for op_key, op_cells in list(by_op.items())[:_MOST_OPS]:
+        if sweeps := [sweep for sweep in result.experiments if sweep.workload == "gemm" and sweep.op_key == op_key]:
+            highlights += _sweep_sentences([cell for cell in op_cells if cell.power_w], sweeps)
+
+    controls = []
+    for op in dict.fromkeys(row.cell.op for row in cells if isinstance(row.cell, GemmCell)):
+        setting = op.setting(result.manifest.settings)
+        if setting and setting.probes:
+            controls.append(_power_limit_sentence(op, setting))
+
     regimes = (f"{cell.regime} on {cell.sms} SMs" if cell.sms else cell.regime for cell in cells)
-    found.facts = {
+    facts = {
         "GEMM": listing(dict.fromkeys(cell.op_name for cell in cells), between="; "),
         "regime": listing(filter(None, dict.fromkeys(regimes)), between="; "),
     }
-    return found
+    return Summary(findings=findings, highlights=highlights, controls=controls[:_MOST_OPS], facts=facts)
 
 
-def _in_use(cells: Sequence[CellResult]) -> str:
-    """The end of a sentence: what the whole chip gave for an op that also ran on a part of it, or how to find out."""
-    parts = {cell.op_name: cell for cell in cells if cell.sms and cell.experiment == BASELINE}
-    whole = [cell for cell in cells if cell.regime == "full" and cell.energy_per_op_j and cell.ops_per_s]
-    random = next((cell for cell in whole if cell.experiment == BASELINE and cell.op_name in parts), None)
-    if random is None:
+def _whole_chip_clause(cells: Sequence[CellResult]) -> str:
+    """Return the end of a sentence, with the whole chip's cost of an op that also ran on a part of it.
+
+    If no op ran on both, it says how to measure that cost.
+    """
+    partial_baselines = {cell.op_name: cell for cell in cells if cell.sms and cell.experiment == BASELINE}
+    on_whole_chip = [cell for cell in cells if cell.regime == "full" and cell.energy_per_op_j and cell.ops_per_s]
+    baseline = next(
+        (cell for cell in on_whole_chip if cell.experiment == BASELINE and cell.op_name in partial_baselines), None
+    )
+    if baseline is None:
         return ": for that, run with `--regime full`."
-    part = parts[random.op_name]
-    said = f". On the whole chip, random inputs cost {quantity(random.energy_per_op_j, 'J')}"
-    said += f", against {quantity(part.energy_per_op_j, 'J')} on {part.sms}."
-    others = [cell for cell in whole if cell.op_key == random.op_key and cell.effect is not None]
+    on_part = partial_baselines[baseline.op_name]
+    clause = f". On the whole chip, random inputs cost {quantity(baseline.energy_per_op_j, 'J')}"
+    clause += f", against {quantity(on_part.energy_per_op_j, 'J')} on {on_part.sms}."
+    others = [cell for cell in on_whole_chip if cell.op_key == baseline.op_key and cell.effect is not None]
+    if not others:
+        return clause
     changes = (
-        f"{_inputs(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
-        f"{(cell.ops_per_s or 0.0) / (random.ops_per_s or 1.0) - 1:+.0%} in speed"
+        f"{_inputs_phrase(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
+        f"{(cell.ops_per_s or 0.0) / (baseline.ops_per_s or 1.0) - 1:+.0%} in speed"
         for cell in sorted(others, key=lambda cell: -abs(cell.effect or 0.0))
     )
-    return said + (f" There, against random inputs: {listing(changes, 4, '; ')}." if others else "")
+    return f"{clause} There, against random inputs: {listing(changes, 4, '; ')}."
 
 
-def _changes(cells: Sequence[CellResult]) -> str:
-    """Each cell's effect, in the plan's order or, if they are many, the largest first."""
-    said, named = {}, Counter(cell.experiment for cell in cells)
-    for name, cell in zip(cell_names([each.cell for each in cells], short=True), cells, strict=True):
+def _listed_effects(cells: Sequence[CellResult]) -> str:
+    """List each cell's change in energy in words, in the plan's order or, if they are many, the largest first."""
+    cells_per_experiment = Counter(cell.experiment for cell in cells)
+    size_by_phrase = {}
+    for name, cell in zip(cell_names([row.cell for row in cells], short=True), cells, strict=True):
         effect = cell.effect or 0.0
-        clear = abs(effect) > (half_width(cell.effect_ci) or 0.0)
-        amount = f"{abs(effect):.0%} {'less' if effect < 0 else 'more'}" if clear else "no clear change"
-        own_name = cell.inputs["a"] and cell.experiment not in (*EXPERIMENTS, "custom") and named[cell.experiment] == 1
-        said[f"{cell.experiment if own_name else shortened(name.removeprefix('GEMM, '), 60)}, {amount}"] = abs(effect)
-    return listing(said if len(said) <= 5 else sorted(said, key=said.__getitem__, reverse=True), 5, "; ")
+        is_clear = abs(effect) > (half_width(cell.effect_ci) or 0.0)
+        amount = f"{abs(effect):.0%} {'less' if effect < 0 else 'more'}" if is_clear else "no clear change"
+        is_named_by_user = cell.inputs["a"] and cell.experiment not in (*EXPERIMENTS, "custom")
+        if is_named_by_user and cells_per_experiment[cell.experiment] == 1:
+            label = cell.experiment
+        else:
+            label = shortened(name.removeprefix("GEMM, "), 60)
+        size_by_phrase[f"{label}, {amount}"] = abs(effect)
+    phrases = list(size_by_phrase)
+    if len(phrases) > _MOST_LISTED_EFFECTS:
+        phrases.sort(key=size_by_phrase.__getitem__, reverse=True)
+    return listing(phrases, _MOST_LISTED_EFFECTS, "; ")
 
 
-def _sweeps(cells: Sequence[CellResult], swept: Sequence[ExperimentResult]) -> list[str]:
-    """The range of one op's cost over its inputs, and the experiments that change it most."""
-    figure, unit = ("energy_per_op_j", "J") if all(cell.energy_per_op_j for cell in cells) else ("power_w", "W")
-    least, *_, most = sorted(cells, key=lambda cell: getattr(cell, figure))
-    low, high = (f"{quantity(getattr(cell, figure), unit)} ({_inputs(cell)})" for cell in (least, most))
-    verb = "costs" if unit == "J" else "draws"
-    found = [f"By its inputs alone, one GEMM ({cells[0].op_summary}) {verb} from {low} to {high}."]
-    if compared := [each for each in swept if each.effect is not None and each.effect_ci is not None]:
-        clear = [each for each in compared if abs(each.effect or 0) > (half_width(each.effect_ci) or 0)]
-        clear.sort(key=lambda each: -abs(each.effect or 0))
-        named = "; ".join(f"{_inputs(each)} ({change(each.effect, each.effect_ci)})" for each in clear[:3])
-        said = f"{len(clear)} of {len(compared)} experiments clearly change its {figure.partition('_')[0]}"
-        found.append(f"{said} against random inputs." + (f" The largest changes: {named}." if clear else ""))
-    return found
+def _sweep_sentences(cells: Sequence[CellResult], sweeps: Sequence[ExperimentResult]) -> list[str]:
+    """Return sentences on the range of one op's cost over its inputs, and on the experiments that change it most."""
+    if all(cell.energy_per_op_j for cell in cells):
+        column, unit, noun, verb = "energy_per_op_j", "J", "energy", "costs"
+    else:
+        column, unit, noun, verb = "power_w", "W", "power", "draws"
+    least, *_, most = sorted(cells, key=lambda cell: getattr(cell, column))
+    low, high = (f"{quantity(getattr(cell, column), unit)} ({_inputs_phrase(cell)})" for cell in (least, most))
+    sentences = [f"By its inputs alone, one GEMM ({cells[0].op_summary}) {verb} from {low} to {high}."]
+    if compared := [sweep for sweep in sweeps if sweep.effect is not None and sweep.effect_ci is not None]:
+        clear = [sweep for sweep in compared if abs(sweep.effect or 0) > (half_width(sweep.effect_ci) or 0)]
+        clear.sort(key=lambda sweep: -abs(sweep.effect or 0))
+        largest = "; ".join(f"{_inputs_phrase(sweep)} ({change(sweep.effect, sweep.effect_ci)})" for sweep in clear[:3])
+        tally = f"{len(clear)} of {len(compared)} experiments clearly change its {noun} against random inputs."
+        sentences.append(tally + (f" The largest changes: {largest}." if clear else ""))
+    return sentences
 
 
-def _inputs(cell: Axes) -> str:
-    if experiment := EXPERIMENTS.get(name := cell.experiment_label):
+def _inputs_phrase(cell: Axes) -> str:
+    """Describe a cell's inputs in a few words for a sentence, such as "50% zeros"."""
+    name = cell.experiment_label
+    if experiment := EXPERIMENTS.get(name):
         return experiment.phrase.format(cell.parameter or 0.0)
     return shortened(name, 80) + ("" if cell.parameter is None else f" at {cell.parameter:g}")
 
 
-def _control(op: GemmOp, setting: Setting) -> str:
-    ran = f"The GEMMs of {op.as_run([setting]).label},"
+def _power_limit_sentence(op: GemmOp, setting: Setting) -> str:
+    """Return a sentence on whether an op reached the power limit, and how its trials allowed for that."""
+    subject = f"The GEMMs of {op.as_run([setting]).label},"
     if setting.regime == "uncapped":
-        return f"{ran} stay below the power limit even on the hungriest input, so that all inputs run at one clock."
+        return f"{subject} stay below the power limit even on the hungriest input, so that all inputs run at one clock."
     if setting.period_s is None and setting.probes and setting.probes[-1].limited:
-        return f"{ran} reach the power limit on random inputs, so each trial waits for the limit to take hold."
+        return f"{subject} reach the power limit on random inputs, so each trial waits for the limit to take hold."
     if setting.period_s is None:
-        return f"{ran} drew steady power on random inputs."
+        return f"{subject} drew steady power on random inputs."
     return (
-        f"{ran} reach the power limit on random inputs. There power rises and falls every {setting.period_s} s, "
+        f"{subject} reach the power limit on random inputs. There power rises and falls every {setting.period_s} s, "
         "so each trial lasts a whole number of those cycles."
     )

@@ -1,7 +1,8 @@
 """One product C = A·B, on each backend."""
 
+import math
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,56 +13,66 @@ from powerbench.core.clock import Clock
 from powerbench.core.run import Outcome
 from powerbench.sim.gpu import SimGpu
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
-from powerbench.workloads.gemm.cell import GemmCell
+from powerbench.workloads.gemm.cell import GemmCell, UserOperand
 from powerbench.workloads.gemm.check import check_product
 from powerbench.workloads.gemm.engines import Engine
 from powerbench.workloads.gemm.experiments import patterns_of
 from powerbench.workloads.gemm.jobs import DeviceGemm, GemmJob, HostGemm, SimGemm
 from powerbench.workloads.gemm.number_formats import FORMATS
-from powerbench.workloads.gemm.own_operands import Side, load_operand
-from powerbench.workloads.gemm.patterns import operand_rng
+from powerbench.workloads.gemm.patterns import Pattern, operand_rng
 from powerbench.workloads.gemm.product import Product
+from powerbench.workloads.gemm.user_operands import Side, load_operand
 
-_TILE, _GROUP_SIZE = 128, 256
-"""As in kernels/gemm.c."""
+_TILE_SIDE = 128
+_GROUP_SIZE = 256
+"""These two must match TILE and ITEMS in kernels/gemm.c."""
 
 
 def tiled_kernel(engine: Engine) -> Kernel:
+    """Return powerbench's own GEMM kernel, set up for an engine's types of input and of sum."""
     return Kernel("gemm", ("gemm.c",), (f"input_{engine.dtype}", f"sum_{engine.accumulate}"))
 
 
 def operands(cell: GemmCell, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A and B. A user's matrix goes through the steps that they gave for it, and not through an experiment's."""
-    (m, n, k), found = cell.op.shape, []
-    sides = zip(get_args(Side), (m, n), patterns_of(cell), (cell.a_file, cell.b_file), (cell.a, cell.b), strict=True)
-    for at, (side, rows, pattern, file, steps) in enumerate(sides):
-        rng = operand_rng(seed, at)
+    """Return the matrices A and B of a cell's trial with this seed, as the device stores them.
+
+    A user's matrix goes through the steps that they gave for it, and not through an experiment's.
+    """
+    m, n, k = cell.op.shape
+    a_pattern, b_pattern = patterns_of(cell)
+
+    def operand(side: Side, rows: int, pattern: Pattern, file: UserOperand | None, steps: str | None) -> NDArray[Any]:
+        """Draw one operand with its pattern, or load it from its file and apply the user's steps."""
+        rng = operand_rng(seed, "AB".index(side))
         if file is None:
-            found.append(pattern.operand(rows, k, rng))
-        else:
-            stored = load_operand(file, side, cell.dtype)
-            found.append(stored if steps is None else pattern.applied_to(stored, rng))
-    return found[0], found[1]
+            return pattern.operand(rows, k, rng)
+        stored = load_operand(file, side, cell.dtype)
+        return stored if steps is None else pattern.applied_to(stored, rng)
+
+    return operand("A", m, a_pattern, cell.a_file, cell.a), operand("B", n, b_pattern, cell.b_file, cell.b)
 
 
 class Gemm(Product, Work[GemmJob]):
-    """The work of one GEMM trial."""
+    """The work of one GEMM trial: its two matrices, how each backend loads them, and the check of their product."""
 
     @classmethod
     def of(cls, cell: GemmCell, seed: int) -> "Gemm":
+        """Make the work of a cell's trial with this seed, and measure the bits of its inputs."""
         a, b = operands(cell, seed)
-        return cls(a, b, cell.op.engine, cell.sms, seed, bit_metrics(a, b, cell.dtype))
+        return cls(a, b, cell.op.engine, sms=cell.sms, seed=seed, bits=bit_metrics(a, b, cell.dtype))
 
     def on_device(self, backend: KernelBackend) -> GemmJob:
         if self.engine.kernel == "cublas":
             from powerbench.workloads.gemm.cublas import cublas_job
 
             return cublas_job(backend, self)
-        job, (m, n, k) = DeviceGemm(backend.queue(), self), self.padded_shape
+        job = DeviceGemm(backend.queue(), self)
+        m, n, k = self.padded_shape
+        tiles = math.ceil(m / _TILE_SIDE) * math.ceil(n / _TILE_SIDE)
         # A group runs on one multiprocessor, so few groups use part of the chip.
-        tiles = -(-m // _TILE) * -(-n // _TILE)
+        groups = min(tiles, self.sms or tiles)
         sides = [np.uint32(side) for side in (m, n, k // self.engine.side_multiple)]
-        backend.build(job, tiled_kernel(self.engine), (min(tiles, self.sms or tiles), _GROUP_SIZE), sides)
+        backend.build(job, tiled_kernel(self.engine), (groups, _GROUP_SIZE), sides)
         return job
 
     def on_host(self, clock: Clock) -> GemmJob:
@@ -74,17 +85,19 @@ class Gemm(Product, Work[GemmJob]):
         job.refill(self.a, self.b)
 
     def check(self, output: NDArray[Any]) -> Outcome:
-        share = check_product(self, output, np.random.default_rng(self.seed))
-        return Outcome(bits=self.bits, non_finite_share=share)
+        non_finite_share = check_product(self, output, np.random.default_rng(self.seed))
+        return Outcome(bits=self.bits, non_finite_share=non_finite_share)
 
     def prove(self, job: GemmJob) -> None:
-        """Have a job multiply small whole numbers, which every type sums exactly.
+        """Raise unless a job's kernel multiplies small whole numbers exactly, as every type can.
 
         A trial's own check must allow for rounding, which in fp8 or with fp16 sums leaves room for a wrong kernel.
         """
-        form, rng = FORMATS[self.engine.dtype], np.random.default_rng(0)
+        form = FORMATS[self.engine.dtype]
+        rng = np.random.default_rng(0)
         numbers = form.from_bits(form.to_bits(np.array([-1, 0, 1], np.float32)))
-        a, b = (numbers[rng.integers(3, size=like.shape, dtype=np.uint8)] for like in (self.a, self.b))
+        a = numbers[rng.integers(len(numbers), size=self.a.shape, dtype=np.uint8)]
+        b = numbers[rng.integers(len(numbers), size=self.b.shape, dtype=np.uint8)]
         job.refill(a, b)
         job.submit(1)()
         check_product(replace(self, a=a, b=b), job.output(), rng, exact=True)

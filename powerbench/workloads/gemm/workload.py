@@ -27,12 +27,13 @@ class GemmWorkload(Workload[GemmCell]):
 
     def cells(self, entries: Sequence[GemmEntry], file: PlanFile, rig: Rig) -> Iterator[GemmCell | Control]:
         asked = []
+        table_cells = (cell for entry in entries for cell in planning.gemm_cells(entry, rig))
         # They are yielded one by one, so that a plan with too many is refused before all are made.
-        for cell in planning.distinct_extras(cell for entry in entries for cell in planning.gemm_cells(entry, rig)):
+        for cell in planning.without_redundant_extras(table_cells):
             asked.append(cell)
             yield cell
-        baselines = planning.baselines(asked)
-        yield from map(Control, baselines + planning.references(asked + baselines, file.reference_every))
+        baselines = planning.missing_baselines(asked)
+        yield from map(Control, baselines + planning.reference_cells(asked + baselines, file.reference_every))
 
     def work(self, cell: GemmCell, seed: int) -> Gemm:
         return Gemm.of(cell, seed)
@@ -43,12 +44,13 @@ class GemmWorkload(Workload[GemmCell]):
         by_op: dict[GemmOp, list[GemmCell]] = {}
         for cell in cells:
             by_op.setdefault(cell.op, []).append(cell)
-        for op, of_op in by_op.items():
+        for op, op_cells in by_op.items():
             setting = op.setting(writer.manifest.settings)
             if setting is None:
-                setting = find_setting(pipeline, of_op)
+                setting = find_setting(pipeline, op_cells)
                 writer.add_setting(setting)
-            (m, n, k), storage = op.shape, FORMATS[op.engine.dtype].storage
+            m, n, k = op.shape
+            storage = FORMATS[op.engine.dtype].storage
             blank = Gemm(np.zeros((m, k), storage), np.zeros((n, k), storage), op.engine, setting.sms)
             with closing(pipeline.backend.load(blank)) as job:
                 blank.prove(job)

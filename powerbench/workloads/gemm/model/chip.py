@@ -6,28 +6,38 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from powerbench.workloads.gemm.cell import GemmOp, Shape
-from powerbench.workloads.gemm.model.tiling import Load, load_of
+from powerbench.workloads.gemm.model.tiling import WorkCounts, count_work
 from powerbench.workloads.gemm.number_formats import FORMATS
 
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Size = Annotated[float, Meta(ge=0, le=1e30)]
 _Count = Annotated[int, Meta(ge=1, le=1024)]
 EXTENTS = {"m": "M", "n": "N", "k": "K", "multiplies": "M·N·K", "sms": "multiprocessors"}
-_SLOWEST_CLOCK, _TURNS = 0.1, 16
+"""The sizes of a GEMM whose range a fit records, with the name that a message gives each."""
+_SLOWEST_CLOCK = 0.1
+"""The modelled clock never falls below this share of the top clock."""
+_CLOCK_ITERATIONS = 16
+"""The clock at which power meets its limit is found by so many fixed-point steps."""
+_PEAK_MULTIPLIES_PER_CYCLE = 2048
+"""A multiprocessor whose multipliers are all in use does so many."""
 
 
 def extents(shape: Shape, sms: int) -> dict[str, int]:
+    """Return the sizes of a GEMM that are named in EXTENTS: its sides, its multiplies and its multiprocessors."""
     m, n, k = shape
     return dict(zip(EXTENTS, (m, n, k, m * n * k, sms), strict=True))
 
 
 class Prices(Struct, frozen=True):
-    """At the top clock. A `busy_` price is what random inputs add to that of zeros."""
+    """The fitted seconds, watts and joules of each kind of work in a GEMM, at the top clock.
+
+    A `busy_` price is what random inputs add to that of zeros.
+    """
 
     launch_s: Size
     cycle_s: Positive
     multiply_s: Size
-    """On one multiprocessor. It stands in for the cycles where a kernel is unlike their sketch."""
+    """A multiply's time on one multiprocessor. It stands in for the cycles where a kernel is unlike their sketch."""
     idle_w: Positive
     sm_w: Size
     multiply_j: Size
@@ -46,61 +56,77 @@ class Prices(Struct, frozen=True):
 
 
 class Scales(NamedTuple):
-    """How one op differs from what the prices give for it."""
+    """The factors by which one measured op's time and energy differ from what the prices give for it."""
 
     time: Positive = 1.0
     zeros_energy: Positive = 1.0
     random_energy: Positive = 1.0
 
 
-class Cost(NamedTuple):
+class GemmCost(NamedTuple):
+    """The predicted time and energy of one GEMM, or arrays of them for several."""
+
     time_s: Any
     energy_j: Any
-    wanted_w: Any
-    """The power with no limit."""
+    uncapped_w: Any
+    """The power that it would draw with no power limit."""
 
 
-def cost(
-    prices: Prices, load: Load, level: Any, whole: int, limit_w: float | None, scales: Scales, gap_s: float = 0.0
-) -> Cost:
-    """`level` is how much the inputs switch: 0 for zeros, and 1 for random ones. `whole` counts multiprocessors."""
-    own_j = load.multiplies * (prices.multiply_j + level * prices.busy_multiply_j)
-    own_j += load.loads * (prices.load_j + level * prices.busy_load_j)
-    shared_j = load.stores * (prices.store_j + level * prices.busy_store_j)
-    shared_j += load.memory_bytes * (prices.memory_j + level * prices.busy_memory_j)
+def gemm_cost(
+    prices: Prices,
+    work: WorkCounts,
+    level: Any,
+    chip_sms: int,
+    limit_w: float | None,
+    scales: Scales,
+    gap_s: float = 0.0,
+) -> GemmCost:
+    """Price a GEMM's work in seconds and joules, at the highest clock that the power limit allows.
+
+    `level` is how much the inputs switch: 0 for zeros, and 1 for random ones. `gap_s` is taken off the launch's time.
+    """
+    sm_j = work.multiplies * (prices.multiply_j + level * prices.busy_multiply_j)
+    sm_j += work.loads * (prices.load_j + level * prices.busy_load_j)
+    shared_j = work.stores * (prices.store_j + level * prices.busy_store_j)
+    shared_j += work.memory_bytes * (prices.memory_j + level * prices.busy_memory_j)
     energy_scale = scales.zeros_energy * (scales.random_energy / scales.zeros_energy) ** level
 
-    def at(clock: Any) -> tuple[Any, Any]:
-        time_s = prices.cycle_s * load.cycles(clock) + prices.multiply_s * load.multiplies / load.sms / clock
-        time_s = scales.time * (max(prices.launch_s - gap_s, 0) + time_s)
-        core_j = clock**prices.voltage * (own_j + prices.sm_w * load.sms * clock * time_s)
+    def time_and_power(clock: Any) -> tuple[Any, Any]:
+        """Return the GEMM's seconds and watts at this share of the top clock."""
+        kernel_s = prices.cycle_s * work.cycles(clock) + prices.multiply_s * work.multiplies / work.sms / clock
+        time_s = scales.time * (max(prices.launch_s - gap_s, 0) + kernel_s)
+        core_j = clock**prices.voltage * (sm_j + prices.sm_w * work.sms * clock * time_s)
         return time_s, energy_scale * (prices.idle_w + (core_j + shared_j) / time_s)
 
-    peak_s = load.multiplies / whole * (prices.cycle_s / 2048 + prices.multiply_s)
-    clock = top = np.maximum(1 - prices.droop * np.maximum(peak_s / at(1.0)[0] - prices.droop_from, 0), _SLOWEST_CLOCK)
-    time_s, wanted_w = time_s, power_w = at(top)
+    time_at_peak_rate_s = work.multiplies / chip_sms * (prices.cycle_s / _PEAK_MULTIPLIES_PER_CYCLE + prices.multiply_s)
+    time_at_top_clock_s, _ = time_and_power(1.0)
+    multipliers_in_use = time_at_peak_rate_s / time_at_top_clock_s
+    drooped_clock = np.maximum(1 - prices.droop * np.maximum(multipliers_in_use - prices.droop_from, 0), _SLOWEST_CLOCK)
+    time_s, uncapped_w = time_and_power(drooped_clock)
     if limit_w is None:
-        return Cost(time_s, power_w * time_s, wanted_w)
-    for _ in range(_TURNS):
-        clock = np.clip(clock * (limit_w / power_w) ** (1 / (1 + prices.voltage)), _SLOWEST_CLOCK, top)
-        time_s, power_w = at(clock)
-    return Cost(time_s, np.minimum(power_w, limit_w) * time_s, wanted_w)
+        return GemmCost(time_s, uncapped_w * time_s, uncapped_w)
+    clock = drooped_clock
+    power_w = uncapped_w
+    for _ in range(_CLOCK_ITERATIONS):
+        clock = np.clip(clock * (limit_w / power_w) ** (1 / (1 + prices.voltage)), _SLOWEST_CLOCK, drooped_clock)
+        time_s, power_w = time_and_power(clock)
+    return GemmCost(time_s, np.minimum(power_w, limit_w) * time_s, uncapped_w)
 
 
-class Measured(Struct, frozen=True):
-    """An op that the fit has seen, so that cuBLAS's choice of kernel for it is allowed for."""
+class MeasuredOp(Struct, frozen=True):
+    """An op that the fit has seen, with the corrections for the kernel that cuBLAS chose for it."""
 
     shape: Shape
     sms: _Count
     scales: Scales
     levels: Annotated[tuple[Size, ...], Meta(min_length=1)]
-    """Those of its inputs."""
+    """The switching levels of the inputs that it was measured with."""
     swapped: bool | None = None
     """Whether it streams the other operand than the model's own op does. None if its inputs did not tell."""
 
 
-class Shares(Struct, frozen=True):
-    """Errors on shapes that were left out of the fit."""
+class ShapeErrors(Struct, frozen=True):
+    """The model's relative errors on shapes that were left out of the fit."""
 
     energy: Size
     power: Size
@@ -109,6 +135,8 @@ class Shares(Struct, frozen=True):
 
 
 class Chip(Struct, frozen=True, kw_only=True):
+    """The part of a model that predicts GEMMs of any shape, on any share of the chip."""
+
     multiprocessors: _Count
     limit_w: Positive | None
     zeros_j: Size
@@ -116,25 +144,32 @@ class Chip(Struct, frozen=True, kw_only=True):
     """The model's own op costs `zeros_j` at level 0, and so much more at level 1."""
     prices: Prices
     seen: dict[str, tuple[int, int]]
-    """The least and the most of each of EXTENTS."""
-    error: dict[str, Shares]
-    """The means in each regime."""
-    reach: Shares
+    """The least and the most that the fit saw of each of EXTENTS."""
+    error: dict[str, ShapeErrors]
+    """The mean errors in each regime."""
+    reach: ShapeErrors
     """95% of the errors are within these. The power's is below the limit, and the ratio's is at level 0."""
-    measured: tuple[Measured, ...]
+    measured: tuple[MeasuredOp, ...]
     gap_s: Size = 0.0
     """On parts of the chip, the fitted run waited so much longer for each launch than today's do."""
 
     def level(self, energy_j: float) -> float:
-        """Of inputs that cost so much in the model's own op."""
+        """Return the switching level of inputs that cost `energy_j` in the model's own op: 0 is zeros, 1 random."""
         return max((energy_j - self.zeros_j) / self.switching_j, 0.0)
 
-    def measurement(self, op: GemmOp) -> Measured | None:
+    def measurement(self, op: GemmOp) -> MeasuredOp | None:
+        """Return what the fit found for this op's shape and share of the chip, or None if it did not have them."""
         wanted = op.shape, op.sms or self.multiprocessors
-        return next((each for each in self.measured if (each.shape, each.sms) == wanted), None)
+        return next((measured for measured in self.measured if (measured.shape, measured.sms) == wanted), None)
 
-    def cost(self, op: GemmOp, level: float, with_gap: bool = False) -> Cost:
-        load = load_of(op.shape, op.sms or self.multiprocessors, FORMATS[op.engine.dtype].size_bytes)
-        scales = known.scales if (known := self.measurement(op)) else Scales()
+    def cost(self, op: GemmOp, level: float, with_gap: bool = False) -> GemmCost:
+        """Predict an op's time and energy for inputs at this switching level.
+
+        With `with_gap`, a part of the chip waits as long for each launch as it did in the fitted run.
+        """
+        work = count_work(op.shape, op.sms or self.multiprocessors, FORMATS[op.engine.dtype].size_bytes)
+        measured = self.measurement(op)
+        scales = measured.scales if measured else Scales()
         gap_s = self.gap_s if op.sms and not with_gap else 0.0
-        return Cost(*map(float, cost(self.prices, load, level, self.multiprocessors, self.limit_w, scales, gap_s)))
+        cost = gemm_cost(self.prices, work, level, self.multiprocessors, self.limit_w, scales, gap_s)
+        return GemmCost(*map(float, cost))

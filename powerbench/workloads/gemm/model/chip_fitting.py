@@ -11,101 +11,124 @@ from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.trace import Bools, Floats
-from powerbench.workloads.gemm.model.chip import Chip, Cost, Measured, Prices, Scales, Shares, cost, extents
+from powerbench.workloads.gemm.model.chip import (
+    Chip,
+    GemmCost,
+    MeasuredOp,
+    Prices,
+    Scales,
+    ShapeErrors,
+    extents,
+    gemm_cost,
+)
 from powerbench.workloads.gemm.model.fitting import rounded
 from powerbench.workloads.gemm.model.stored import Model
-from powerbench.workloads.gemm.model.tiling import Load, load_of
+from powerbench.workloads.gemm.model.tiling import WorkCounts, count_work
 from powerbench.workloads.gemm.model.training import Example
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.planning import multiprocessors_of
 
-_LEAST_SHAPES, _FOLDS = 12, 6
+_LEAST_SHAPES = 12
+_FOLDS = 6
+"""Errors are found by leaving out one in so many of the shapes at a time."""
 _USUAL_ERROR = 0.02
 """Larger errors count by their size and not by its square, since a few shapes get kernels far from the rest."""
-_HUNGRY = 0.5
-"""A level halfway from zeros to random inputs."""
-_TELLING = 0.2
+_HIGH_POWER_LEVEL = 0.5
+"""Inputs count as high-power above this switching level, which is halfway from zeros to random inputs."""
+_TELLING_LEVEL_CHANGE = 0.2
 """Inputs tell which operand is streamed if their level hangs on that by so much."""
+_PULL_TO_ONE = 0.03
+"""The weight with which an op's scales stay near 1, where its trials leave them open."""
+_PULL_TOGETHER = 0.1
+"""The weight with which an op's scales for zeros and for random inputs stay together."""
 
 
 @dataclass(frozen=True)
-class _Table:
-    """Examples as arrays."""
+class _Measurements:
+    """Measured GEMMs on one chip, as arrays with a row for each."""
 
-    whole: int
+    chip_sms: int
     limit_w: float | None
-    counts: Floats
+    work_counts: Floats
     level: Floats
     time_s: Floats
     energy_j: Floats
 
-    def only(self, kept: Bools) -> "_Table":
-        return _Table(
-            self.whole, self.limit_w, self.counts[kept], self.level[kept], self.time_s[kept], self.energy_j[kept]
+    def subset(self, kept: Bools) -> "_Measurements":
+        """Return only the rows at which `kept` is true."""
+        return replace(
+            self,
+            work_counts=self.work_counts[kept],
+            level=self.level[kept],
+            time_s=self.time_s[kept],
+            energy_j=self.energy_j[kept],
         )
 
-    def cost(self, prices: Prices, scales: Scales) -> Cost:
-        return cost(prices, Load(*self.counts.T), self.level, self.whole, self.limit_w, scales)
+    def predict(self, prices: Prices, scales: Scales) -> GemmCost:
+        """Return the time and energy that these prices predict for each row."""
+        return gemm_cost(prices, WorkCounts(*self.work_counts.T), self.level, self.chip_sms, self.limit_w, scales)
 
-    def misses(self, prices: Prices, scales: Scales) -> Floats:
-        """Logarithms of the predicted over the measured. Energy counts double."""
-        found = self.cost(prices, scales)
-        time, energy = np.log(found.time_s / self.time_s), np.log(found.energy_j / self.energy_j)
+    def residuals(self, prices: Prices, scales: Scales) -> Floats:
+        """Return the logarithms of predicted over measured energy, power and time. The last two count half."""
+        predicted = self.predict(prices, scales)
+        time = np.log(predicted.time_s / self.time_s)
+        energy = np.log(predicted.energy_j / self.energy_j)
         return np.concatenate((energy, (energy - time) / 2, time / 2))
 
 
 def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Model:
-    """The model, able to tell of other shapes and shares of the chip."""
-    whole, shapes = multiprocessors_of(device), sorted({each.op.shape for each in examples})
-    _refuse_too_little(model, whole, examples)
-    ops = [(each.op.shape, each.op.sms or whole) for each in examples]
+    """Fit a chip's prices to GEMMs of many shapes, and return the model with them, so that it predicts any shape."""
+    chip_sms = multiprocessors_of(device)
+    _require_enough_shapes(model, chip_sms, examples)
+    ops = [(example.op.shape, example.op.sms or chip_sms) for example in examples]
     switching_j = max(model.random_j - model.fixed_j, 1e-6 * model.fixed_j)
-    own, swapped = (
-        np.array([(model.energy_j(each.activity[side]) - model.fixed_j) / switching_j for each in examples])
+    levels, swapped_levels = (
+        np.array([(model.energy_j(example.activity[side]) - model.fixed_j) / switching_j for example in examples])
         for side in (model.streamed, model.held)
     )
-    table = _Table(
-        whole,
-        device.power_limit_w,
-        np.array([load_of(*op, FORMATS[model.op.engine.dtype].size_bytes) for op in ops]),
-        own,
-        *np.array([(each.time_s, each.energy_j) for each in examples]).T,
+    measurements = _Measurements(
+        chip_sms=chip_sms,
+        limit_w=device.power_limit_w,
+        work_counts=np.array([count_work(*op, FORMATS[model.op.engine.dtype].size_bytes) for op in ops]),
+        level=levels,
+        time_s=np.array([example.time_s for example in examples]),
+        energy_j=np.array([example.energy_j for example in examples]),
     )
-    prices = _prices(table, model)
-    measured = []
+    prices = _fit_prices(measurements, model)
+    measured_ops = []
     for shape, sms in sorted(set(ops)):
-        rows = np.array([each == (shape, sms) for each in ops])
-        # Thrifty inputs alone do not tell what hungry ones cost.
-        if own[rows].max() > _HUNGRY:
-            measured.append(Measured(shape, sms, *_scaled(prices, table.only(rows), swapped[rows])))
-    fold = np.array([shapes.index(shape) % _FOLDS for shape, _ in ops])
-    held_out = np.empty((len(Cost._fields), len(ops)))
-    for out in (fold == number for number in range(_FOLDS)):
-        held_out[:, out] = table.only(out).cost(_prices(table.only(~out), model), Scales())
-    error, reach = _errors(table, Cost(*held_out), examples)
-    sizes = [extents(*op) for op in ops]
+        rows = np.array([op == (shape, sms) for op in ops])
+        # Low-power inputs alone do not tell what high-power ones cost.
+        if levels[rows].max() > _HIGH_POWER_LEVEL:
+            corrections = _fit_op_corrections(prices, measurements.subset(rows), swapped_levels[rows])
+            measured_ops.append(MeasuredOp(shape, sms, *corrections))
+    error, reach = _shape_errors(measurements, _cross_validate(measurements, model, examples), examples)
+    op_sizes = [extents(*op) for op in ops]
+    values_by_size = {name: [sizes[name] for sizes in op_sizes] for name in op_sizes[0]}
     chip = Chip(
-        multiprocessors=whole,
-        limit_w=table.limit_w,
+        multiprocessors=chip_sms,
+        limit_w=measurements.limit_w,
         zeros_j=model.fixed_j,
         switching_j=rounded(switching_j),
         prices=prices,
-        seen={name: (min(each[name] for each in sizes), max(each[name] for each in sizes)) for name in sizes[0]},
+        seen={name: (min(values), max(values)) for name, values in values_by_size.items()},
         error=error,
         reach=reach,
-        measured=tuple(measured),
+        measured=tuple(measured_ops),
     )
     return structs.replace(model, chip=chip)
 
 
-def _refuse_too_little(model: Model, whole: int, examples: Sequence[Example]) -> None:
-    if model.op.regime == "full" or not whole:
+def _require_enough_shapes(model: Model, chip_sms: int, examples: Sequence[Example]) -> None:
+    """Raise unless a chip can be fitted: that takes an uncapped model, and enough shapes in both regimes."""
+    if model.op.regime == "full" or not chip_sms:
         raise PowerbenchError(
             f"other shapes build on patterns that were measured below a GPU's power limit, and these ran as "
             f"{printable(model.op.label)}. `powerbench run training` measures such."
         )
-    shapes, regimes = {each.op.shape for each in examples}, {each.op.regime for each in examples}
-    if len(shapes) < _LEAST_SHAPES or len(regimes) < 2 or not any(each.is_random for each in examples):
+    shapes = {example.op.shape for example in examples}
+    regimes = {example.op.regime for example in examples}
+    if len(shapes) < _LEAST_SHAPES or len(regimes) < 2 or not any(example.is_random for example in examples):
         raise PowerbenchError(
             f"beside {printable(model.op.label)}, a fit takes no other GEMM, or else {_LEAST_SHAPES} shapes on parts "
             f"of the chip and on all of it, with random inputs. These runs have {len(shapes)}. "
@@ -113,62 +136,127 @@ def _refuse_too_little(model: Model, whole: int, examples: Sequence[Example]) ->
         )
 
 
-def _prices(table: _Table, model: Model) -> Prices:
-    """Each is fitted as a multiple of a guess from the model's own op, so that any card's are near 1."""
-    load = load_of(model.op.shape, model.op.sms or table.whole, FORMATS[model.op.engine.dtype].size_bytes)
-    time_s, idle_w = model.time_per_op_s, model.fixed_j / model.time_per_op_s
-    each_j = model.random_j / load.multiplies
-    joules = np.outer((0.1, 0.3), (each_j, 10 * each_j, 100 * each_j, 30 * each_j)).ravel()
-    seconds = 0.2 * table.time_s.min(), 0.9 * time_s / load.cycles(), 0.1 * time_s * load.sms / load.multiplies
-    guess = np.array([*seconds, 0.6 * idle_w, 0.1 * idle_w / load.sms, *joules, 1.5, 0.5, 0.5])
-    most = np.array([np.inf] * (len(guess) - 3) + [2.0] * 3)
+def _guess_prices(measurements: _Measurements, model: Model) -> Prices:
+    """Return rough prices for the fit to start from, scaled to the time and energy of the model's own op."""
+    size_bytes = FORMATS[model.op.engine.dtype].size_bytes
+    work = count_work(model.op.shape, model.op.sms or measurements.chip_sms, size_bytes)
+    time_s = model.time_per_op_s
+    fixed_w = model.fixed_j / time_s
+    multiply_j = model.random_j / work.multiplies
+    load_j = 10 * multiply_j
+    store_j = 100 * multiply_j
+    memory_j = 30 * multiply_j
+    return Prices(
+        launch_s=0.2 * measurements.time_s.min(),
+        cycle_s=0.9 * time_s / work.cycles(),
+        multiply_s=0.1 * time_s * work.sms / work.multiplies,
+        idle_w=0.6 * fixed_w,
+        sm_w=0.1 * fixed_w / work.sms,
+        multiply_j=0.1 * multiply_j,
+        load_j=0.1 * load_j,
+        store_j=0.1 * store_j,
+        memory_j=0.1 * memory_j,
+        busy_multiply_j=0.3 * multiply_j,
+        busy_load_j=0.3 * load_j,
+        busy_store_j=0.3 * store_j,
+        busy_memory_j=0.3 * memory_j,
+        voltage=1.5,
+        droop=0.5,
+        droop_from=0.5,
+    )
 
-    def misses(multiples: Floats) -> Floats:
-        return table.misses(Prices(*guess * multiples), Scales())
 
-    found = least_squares(
-        misses,
+def _fit_prices(measurements: _Measurements, model: Model) -> Prices:
+    """Fit the prices to measured GEMMs by robust least squares.
+
+    Each is fitted as a multiple of a guess from the model's own op, so that any card's multiples are near 1.
+    """
+    guess = np.array(structs.astuple(_guess_prices(measurements, model)))
+    # The last three, which are `voltage`, `droop` and `droop_from`, may at most double.
+    largest_multiples = np.array([np.inf] * (len(guess) - 3) + [2.0] * 3)
+
+    def residuals(multiples: Floats) -> Floats:
+        """Return the residuals for prices that are these multiples of the guess."""
+        return measurements.residuals(Prices(*guess * multiples), Scales())
+
+    solution = least_squares(
+        residuals,
         np.ones(len(guess)),
-        bounds=(1e-6, most),
+        bounds=(1e-6, largest_multiples),
         loss="soft_l1",
         f_scale=_USUAL_ERROR,
         ftol=1e-4,
         max_nfev=60,
     )
-    return Prices(*map(rounded, guess * found.x))
+    return Prices(*map(rounded, guess * solution.x))
 
 
-def _scaled(prices: Prices, table: _Table, swapped: Floats) -> tuple[Scales, tuple[float, ...], bool | None]:
-    """For one op: its scales, its levels, and whether it streams the other operand."""
-    tells = bool(np.abs(swapped - table.level).max() > _TELLING)
-    sides: dict[bool | None, Floats]
-    sides = {False: table.level, True: swapped} if tells else {None: (table.level + swapped) / 2}
+def _fit_op_corrections(
+    prices: Prices, measurements: _Measurements, swapped_levels: Floats
+) -> tuple[Scales, tuple[float, ...], bool | None]:
+    """Fit one op's scales, and return them with its inputs' levels and whether its kernel streams the other operand.
 
-    def misses(logs: Floats, level: Floats) -> Floats:
-        # What the trials leave open stays near 1, and the two energies stay together.
-        leanings = 0.03 * logs, [0.1 * (logs[1] - logs[2])]
-        return np.concatenate((replace(table, level=level).misses(prices, Scales(*np.exp(logs))), *leanings))
+    `swapped_levels` are the levels if it does. The last value is None if the inputs do not tell.
+    """
+    levels_by_swap: dict[bool | None, Floats]
+    if np.abs(swapped_levels - measurements.level).max() > _TELLING_LEVEL_CHANGE:
+        levels_by_swap = {False: measurements.level, True: swapped_levels}
+    else:
+        levels_by_swap = {None: (measurements.level + swapped_levels) / 2}
 
-    fits = {side: least_squares(misses, np.zeros(3), args=(level,), ftol=1e-4) for side, level in sides.items()}
-    best = min(fits, key=lambda side: fits[side].cost)
-    levels = tuple(sorted({round(float(each), 2) for each in sides[best]}))
-    return Scales(*map(rounded, np.exp(fits[best].x))), levels, best
+    def residuals(log_scales: Floats, level: Floats) -> Floats:
+        """Return the residuals for these scales, followed by the penalties that keep the scales near 1."""
+        _, log_zeros_energy, log_random_energy = log_scales
+        misfit = replace(measurements, level=level).residuals(prices, Scales(*np.exp(log_scales)))
+        apart = _PULL_TOGETHER * (log_zeros_energy - log_random_energy)
+        return np.concatenate((misfit, _PULL_TO_ONE * log_scales, [apart]))
+
+    fits = {
+        swap: least_squares(residuals, np.zeros(3), args=(level,), ftol=1e-4) for swap, level in levels_by_swap.items()
+    }
+    swapped = min(fits, key=lambda swap: fits[swap].cost)
+    levels = tuple(sorted({round(float(level), 2) for level in levels_by_swap[swapped]}))
+    return Scales(*map(rounded, np.exp(fits[swapped].x))), levels, swapped
 
 
-def _errors(table: _Table, found: Cost, examples: Sequence[Example]) -> tuple[dict[str, Shares], Shares]:
-    """The means in each regime, and the reaches."""
-    energy, time = found.energy_j / table.energy_j, found.time_s / table.time_s
-    randoms = {each.op: at for at, each in enumerate(examples) if each.is_random}
-    ratio = np.array([energy[randoms[each.op]] if each.op in randoms else np.nan for each in examples])
-    ratio[table.level > _HUNGRY] = np.nan
-    errors = np.abs(np.array([energy, energy / time, time, energy / ratio]) - 1)
-    regimes = np.array([each.op.regime for each in examples])
-    if not all(np.isfinite(errors[-1, regimes == name]).any() for name in set(regimes)):
+def _cross_validate(measurements: _Measurements, model: Model, examples: Sequence[Example]) -> GemmCost:
+    """Predict each example's cost from prices that were fitted without its shape."""
+    shapes = sorted({example.op.shape for example in examples})
+    folds = np.array([shapes.index(example.op.shape) % _FOLDS for example in examples])
+    predicted = np.empty((len(GemmCost._fields), len(examples)))
+    for fold in range(_FOLDS):
+        held_out = folds == fold
+        prices = _fit_prices(measurements.subset(~held_out), model)
+        predicted[:, held_out] = measurements.subset(held_out).predict(prices, Scales())
+    return GemmCost(*predicted)
+
+
+def _shape_errors(
+    measurements: _Measurements, predicted: GemmCost, examples: Sequence[Example]
+) -> tuple[dict[str, ShapeErrors], ShapeErrors]:
+    """Return the mean relative errors of some predictions in each regime, and their 95th percentiles over all."""
+    energy_factor = predicted.energy_j / measurements.energy_j
+    time_factor = predicted.time_s / measurements.time_s
+    random_rows = {example.op: row for row, example in enumerate(examples) if example.is_random}
+    random_factor = np.array(
+        [energy_factor[random_rows[example.op]] if example.op in random_rows else np.nan for example in examples]
+    )
+    # The ratio to random inputs is judged on low-power inputs alone.
+    random_factor[measurements.level > _HIGH_POWER_LEVEL] = np.nan
+    factors = [energy_factor, energy_factor / time_factor, time_factor, energy_factor / random_factor]
+    errors = np.abs(np.array(factors) - 1)
+    # These are views, so changing them changes `errors`.
+    _, power_errors, _, ratio_errors = errors
+    regimes = np.array([example.op.regime for example in examples])
+    if not all(np.isfinite(ratio_errors[regimes == name]).any() for name in set(regimes)):
         raise PowerbenchError("each regime needs a shape with both random inputs and zeros, as in `run shapes`")
     means = {
-        str(name): Shares(*map(rounded, np.nanmean(errors[:, regimes == name], axis=1))) for name in np.unique(regimes)
+        str(name): ShapeErrors(*map(rounded, np.nanmean(errors[:, regimes == name], axis=1)))
+        for name in np.unique(regimes)
     }
-    if table.limit_w and (below := found.wanted_w < table.limit_w).any():
-        errors[1, ~below] = np.nan
-    errors[-1] /= np.maximum(1 - table.level, 1 - _HUNGRY)
-    return means, Shares(*map(rounded, np.nanquantile(errors, 0.95, axis=1)))
+    if measurements.limit_w:
+        is_uncapped = predicted.uncapped_w < measurements.limit_w
+        if is_uncapped.any():
+            power_errors[~is_uncapped] = np.nan
+    ratio_errors /= np.maximum(1 - measurements.level, 1 - _HIGH_POWER_LEVEL)
+    return means, ShapeErrors(*map(rounded, np.nanquantile(errors, 0.95, axis=1)))

@@ -1,4 +1,4 @@
-"""From runs to a whole model."""
+"""Fits a whole model to stored runs."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,11 @@ from powerbench.workloads.gemm.model.training import examples_of
 
 
 def learn(runs: Sequence[RunResult]) -> Model:
-    """The op with most inputs prices the bits. Runs with other ops, if there are any, price the chip."""
-    device, (patterns, shapes) = runs[0].manifest.devices[0], examples_of(runs)
-    model = fit(device, patterns)
-    return with_chip(model, device, shapes) if shapes else model
+    """Fit a model of GEMM energy to some runs.
+
+    The op with most inputs prices the bits. Runs with other ops, if there are any, price the chip.
+    """
+    device = runs[0].manifest.devices[0]
+    pattern_examples, shape_examples = examples_of(runs)
+    model = fit(device, pattern_examples)
+    return with_chip(model, device, shape_examples) if shape_examples else model

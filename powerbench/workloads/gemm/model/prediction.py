@@ -1,4 +1,4 @@
-"""What a model says of a user's operands."""
+"""Predicts the cost of a GEMM on a user's operands, from a fitted model."""
 
 import math
 from collections.abc import Sequence
@@ -12,18 +12,18 @@ from powerbench.core.cell import Regime
 from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import Streamed, activity
 from powerbench.workloads.gemm.model.chip import Chip
-from powerbench.workloads.gemm.model.scope import beyond, op_asked, unlike_inputs, unlike_op
+from powerbench.workloads.gemm.model.scope import input_caveats, op_asked, op_caveats, reasons_for_ratio_only
 from powerbench.workloads.gemm.model.stored import Model
 from powerbench.workloads.gemm.number_formats import FORMATS
 
 _Interval = tuple[float, float]
-_AT_LIMIT = 0.015
-"""Over whole swings, a capped card's mean power is this near to its limit."""
+_NEAR_LIMIT_SHARE = 0.015
+"""Over whole oscillations, a capped card's mean power is within this share of its limit."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """A GEMM's cost, with 95% intervals. The field names are keys of `predict --json`.
+    """A GEMM's predicted cost, with 95% intervals. The field names are keys of `predict --json`.
 
     It has only the ratio where the model cannot tell the rest.
     """
@@ -53,86 +53,103 @@ class Prediction:
 def predict(
     model: Model, a: NDArray[Any], b: NDArray[Any], regime: str | None = None, sms: int | None = None
 ) -> Prediction:
-    """What these operands would cost. `a` and `b` are words, M and N by K."""
+    """Predict the energy, power and time of a GEMM of these operands. `a` and `b` are words of bits, M and N by K."""
     op = op_asked(model, (len(a), len(b), a.shape[1]), regime, sms)
-    found = [activity(a, b, FORMATS[op.engine.dtype], side) for side in _streamed(model, op)]
-    energies_j = [model.energy_j(each) for each in found]
-    outside, far = unlike_inputs(model, found), beyond(model, op)
+    activities = [activity(a, b, FORMATS[op.engine.dtype], side) for side in _possibly_streamed(model, op)]
+    energies_j = [model.energy_j(shares) for shares in activities]
+    caveats = input_caveats(model, activities)
+    ratio_only_reasons = reasons_for_ratio_only(model, op)
     if model.chip is None or op == model.op:
-        whole = _as_fitted(model, op, energies_j[0])
+        prediction = _predict_from_terms(model, op, energies_j[0])
     else:
-        whole = _on_chip(model, model.chip, op, energies_j)
-        outside += [] if far else unlike_op(model.chip, op, bool(whole.capped), whole.time_per_op_s or 0.0)
-    return replace(_only_ratio(op, whole.ratio, whole.ratio_ci) if far else whole, outside=(*outside, *far))
+        prediction = _predict_from_chip(model, model.chip, op, energies_j)
+        if not ratio_only_reasons:
+            caveats += op_caveats(model.chip, op, bool(prediction.capped), prediction.time_per_op_s or 0.0)
+    if ratio_only_reasons:
+        prediction = _ratio_only(op, prediction.ratio, prediction.ratio_ci)
+    return replace(prediction, outside=(*caveats, *ratio_only_reasons))
 
 
-def _streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
-    """The operands that this op's kernel may stream."""
+def _possibly_streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
+    """Return the operand that this op's kernel streams, or both if the fit did not find out which."""
     if model.chip is None or op == model.op:
         return (model.streamed,)
-    known = model.chip.measurement(op)
-    if known is None or known.swapped is None:
+    measured = model.chip.measurement(op)
+    if measured is None or measured.swapped is None:
         return model.streamed, model.held
-    return (model.held if known.swapped else model.streamed,)
+    return (model.held if measured.swapped else model.streamed,)
 
 
-def _around(reach: float, *values: float) -> _Interval:
-    return min(values) / (1 + reach), max(values) / max(1 - reach, 0.01)
+def _interval(relative_error: float, *predicted: float) -> _Interval:
+    """Return the range of true values from which any of these predictions is off by at most `relative_error`."""
+    return min(predicted) / (1 + relative_error), max(predicted) / max(1 - relative_error, 0.01)
 
 
-def _only_ratio(op: GemmOp, ratio: float, ratio_ci: _Interval) -> Prediction:
+def _ratio_only(op: GemmOp, ratio: float, ratio_ci: _Interval) -> Prediction:
+    """Return a prediction that has only the ratio to random inputs, with no watts, joules or time."""
     return Prediction(shape=op.shape, regime=op.regime, sms=op.sms, ratio=ratio, ratio_ci=ratio_ci)
 
 
-def _as_fitted(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
-    energy_j, random_j = fitted_j - model.gap_j, model.random_j - model.gap_j
+def _predict_from_terms(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
+    """Predict from the model's activity terms alone, which give the inputs `fitted_j`.
+
+    Any op but the one that they were fitted to gets only a ratio.
+    """
+    energy_j = fitted_j - model.gap_j
+    random_j = model.random_j - model.gap_j
     time_s = model.time_per_op_s - model.gap_s
-    found = _only_ratio(op, energy_j / random_j, _around(model.reach, energy_j / random_j))
+    ratio = energy_j / random_j
+    prediction = _ratio_only(op, ratio, _interval(model.reach, ratio))
     if op != model.op:
-        return found
-    reach = math.hypot(model.reach, model.cards)
+        return prediction
     if op.regime == "uncapped":
-        times_s = _around(model.reach, time_s, model.time_per_op_s)
-        found = replace(found, time_per_op_s=time_s, time_per_op_ci_s=times_s, capped=False)
+        time_ci_s = _interval(model.reach, time_s, model.time_per_op_s)
+        prediction = replace(prediction, time_per_op_s=time_s, time_per_op_ci_s=time_ci_s, capped=False)
+    error_on_any_card = math.hypot(model.reach, model.cards)
     return replace(
-        found,
+        prediction,
         power_w=energy_j / time_s,
-        power_ci_w=_around(reach, energy_j / time_s),
+        power_ci_w=_interval(error_on_any_card, energy_j / time_s),
         energy_per_op_j=energy_j,
-        energy_per_op_ci_j=_around(reach, energy_j),
+        energy_per_op_ci_j=_interval(error_on_any_card, energy_j),
         random_energy_per_op_j=random_j,
         measured_shape=True,
     )
 
 
-def _on_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) -> Prediction:
-    """The doubts about the inputs and about the shape are independent.
+def _predict_from_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequence[float]) -> Prediction:
+    """Predict another shape or share of the chip than the model's own, from the chip's prices.
 
-    Intervals span either operand being streamed, and the gap being there or not: it was seen to go at one op alone.
+    `energies_j` is what the inputs cost in the model's own op, for each operand that may be streamed. The errors for
+    the inputs and for the shape are independent. Intervals span either operand being streamed, and the gap between
+    launches being there or not: it was seen to go at one op alone.
     """
-    levels, random_level = [chip.level(each) for each in energies_j], chip.level(model.random_j)
-    level, known = fmean(levels), chip.measurement(op)
-    found, random = chip.cost(op, level), chip.cost(op, random_level)
-    cases = [(each, with_gap) for each in levels for with_gap in (False, True)]
-    times_s, joules, wanted_w = zip(*(chip.cost(op, *case) for case in cases), strict=True)
-    away = min(abs(level - each) for each in (known.levels if known else [random_level]))
-    ratio_reach = math.hypot(model.reach, away * chip.reach.ratio)
-    energy_reach, power_reach, time_reach = (
-        math.hypot(model.cards, ratio_reach) if known else math.hypot(model.cards, model.reach, each)
-        for each in (chip.reach.energy, chip.reach.power, chip.reach.time)
+    levels = [chip.level(energy_j) for energy_j in energies_j]
+    mean_level = fmean(levels)
+    random_level = chip.level(model.random_j)
+    cost = chip.cost(op, mean_level)
+    random_cost = chip.cost(op, random_level)
+    cases = [chip.cost(op, level, with_gap) for level in levels for with_gap in (False, True)]
+    ratios = [chip.cost(op, level).energy_j / random_cost.energy_j for level in levels]
+
+    measured = chip.measurement(op)
+    level_distance = min(abs(mean_level - level) for level in (measured.levels if measured else [random_level]))
+    ratio_error = math.hypot(model.reach, level_distance * chip.reach.ratio)
+    energy_error, power_error, time_error = (
+        math.hypot(model.cards, ratio_error) if measured else math.hypot(model.cards, model.reach, shape_error)
+        for shape_error in (chip.reach.energy, chip.reach.power, chip.reach.time)
     )
     limit_w = chip.limit_w or math.inf
-    low_w, high_w = _around(power_reach, *wanted_w)
-    ratios = [chip.cost(op, each).energy_j / random.energy_j for each in levels]
+    low_w, high_w = _interval(power_error, *(case.uncapped_w for case in cases))
     return replace(
-        _only_ratio(op, found.energy_j / random.energy_j, _around(ratio_reach, *ratios)),
-        power_w=found.energy_j / found.time_s,
-        power_ci_w=(min(low_w, (1 - _AT_LIMIT) * limit_w), min(high_w, (1 + _AT_LIMIT) * limit_w)),
-        energy_per_op_j=found.energy_j,
-        energy_per_op_ci_j=_around(energy_reach, *joules),
-        time_per_op_s=found.time_s,
-        time_per_op_ci_s=_around(time_reach, *times_s),
-        random_energy_per_op_j=random.energy_j,
-        capped=found.wanted_w > limit_w,
-        measured_shape=known is not None,
+        _ratio_only(op, cost.energy_j / random_cost.energy_j, _interval(ratio_error, *ratios)),
+        power_w=cost.energy_j / cost.time_s,
+        power_ci_w=(min(low_w, (1 - _NEAR_LIMIT_SHARE) * limit_w), min(high_w, (1 + _NEAR_LIMIT_SHARE) * limit_w)),
+        energy_per_op_j=cost.energy_j,
+        energy_per_op_ci_j=_interval(energy_error, *(case.energy_j for case in cases)),
+        time_per_op_s=cost.time_s,
+        time_per_op_ci_s=_interval(time_error, *(case.time_s for case in cases)),
+        random_energy_per_op_j=random_cost.energy_j,
+        capped=cost.uncapped_w > limit_w,
+        measured_shape=measured is not None,
     )

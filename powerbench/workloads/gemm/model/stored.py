@@ -12,11 +12,11 @@ from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.activity import TERMS, Streamed
 from powerbench.workloads.gemm.model.chip import EXTENTS, Chip, Positive, Size
 
-_LARGEST_FILE = 1 << 20
+_LARGEST_FILE_BYTES = 1 << 20
 
 
 class Term(Struct, frozen=True):
-    """The price of one kind of activity."""
+    """The fitted energy of one kind of switching activity, with the range of it that the fit saw."""
 
     joules: Size
     """What a GEMM costs more when this activity is 1 more."""
@@ -27,8 +27,8 @@ class Term(Struct, frozen=True):
     """The range that the fit has seen."""
 
 
-class Errors(Struct, frozen=True):
-    """Mean absolute errors on held-out families, as shares."""
+class PatternErrors(Struct, frozen=True):
+    """The mean relative errors on held-out families of patterns: of the model, and of two simpler predictors."""
 
     model: float
     hamming_weight: float
@@ -36,6 +36,8 @@ class Errors(Struct, frozen=True):
 
 
 class Model(Struct, frozen=True, kw_only=True):
+    """A fitted model of one GEMM's energy on one card: a fixed part, plus a price for each switching activity."""
+
     format: Literal[1] = 1
     device: str
     simulated: bool
@@ -47,12 +49,12 @@ class Model(Struct, frozen=True, kw_only=True):
     fixed_j: Positive
     """What a GEMM costs with no activity."""
     terms: dict[str, Term]
-    error: Errors
-    by_family: dict[str, Errors]
+    error: PatternErrors
+    by_family: dict[str, PatternErrors]
     reach: Size
     """95% of the held-out errors are within this share."""
     chip: Chip | None = None
-    """For other shapes and shares of the chip."""
+    """The prices for other shapes and shares of the chip."""
     gap_s: Size = 0.0
     gap_j: Size = 0.0
     """The fitted runs had so much idling between two GEMMs that today's have not. Predictions leave it out."""
@@ -60,22 +62,27 @@ class Model(Struct, frozen=True, kw_only=True):
     """Intervals of watts and joules allow for another card, that draws so much more or less."""
 
     def energy_j(self, activity: dict[str, float]) -> float:
+        """Return the joules of the model's own op, for inputs with these switching activities."""
         return self.fixed_j + sum(term.joules * activity[name] for name, term in self.terms.items())
 
     @property
     def held(self) -> Streamed:
+        """The operand that stays at the multipliers while the other's rows stream past."""
         return "A" if self.streamed == "B" else "B"
 
     @property
     def random_j(self) -> float:
+        """The joules of the model's own op on random inputs."""
         return self.energy_j({name: term.random for name, term in self.terms.items()})
 
 
-def _read(path: Path) -> Model:
+def _read_model(path: Path) -> Model:
+    """Read a model's JSON file, and refuse one that is damaged, inconsistent or from a later powerbench."""
     try:
         with path.open("rb") as file:
             # `json` knows JSON's encodings by itself, and core.text would add a quarter to the time of `predict`.
-            model = convert(document := json.loads(file.read(_LARGEST_FILE), parse_constant=str), Model)
+            document = json.loads(file.read(_LARGEST_FILE_BYTES), parse_constant=str)
+        model = convert(document, Model)
         refuse_if_changed(path, document)
     except OSError as error:
         raise PowerbenchError(f"cannot read the model {path}: {error.strerror}") from error
@@ -89,8 +96,9 @@ def _read(path: Path) -> Model:
 
 
 def model_for(dtype: str, path: Path | None) -> Model:
-    """The model at `path`, or else the one that ships for this type."""
-    models = [_read(each) for each in ([path] if path else sorted(Path(__file__).parent.glob("*.json")))]
+    """Return the model at `path`, or else the one that ships for this type. Refuse a model of another type."""
+    files = [path] if path else sorted(Path(__file__).parent.glob("*.json"))
+    models = [_read_model(file) for file in files]
     by_type: dict[str, Model] = {model.op.engine.dtype: model for model in models}
     if dtype == "bf16" and not path and (chip := by_type["fp16"].chip):
         # An H100 takes the same time over both types, and both models are of one op on one card. The kernels differ.
@@ -98,7 +106,8 @@ def model_for(dtype: str, path: Path | None) -> Model:
     if dtype in by_type:
         return by_type[dtype]
     fitted = ", ".join(by_type)
+    subject = f"{path} is" if path else "the models are"
     raise PowerbenchError(
-        f"{f'{path} is' if path else 'the models are'} fitted for {fitted}, and not for {dtype}. "
+        f"{subject} fitted for {fitted}, and not for {dtype}. "
         "Convert the matrices with --dtype, or fit a model with `powerbench model fit`."
     )

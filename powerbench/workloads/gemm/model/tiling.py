@@ -9,9 +9,15 @@ import numpy as np
 
 from powerbench.workloads.gemm.cell import Shape
 
-_SIDES = [(fixed, free) for fixed in (64, 128, 192, 256) for free in range(16, 321, 16) if fixed * free <= 40_960]
-_ROWS, _COLUMNS = np.array(sorted({*_SIDES, *(each[::-1] for each in _SIDES)}), float).T
-_LARGE_TILE = 128 * 192
+_MOST_TILE_AREA = 40_960
+_TILE_SIDES = [
+    (fixed, free) for fixed in (64, 128, 192, 256) for free in range(16, 321, 16) if fixed * free <= _MOST_TILE_AREA
+]
+_TILE_ROWS, _TILE_COLUMNS = np.array(sorted({*_TILE_SIDES, *(sides[::-1] for sides in _TILE_SIDES)}), float).T
+"""The shapes of tile that cuBLAS is taken to choose from, each both ways round."""
+_USUAL_TILE_AREA = 128 * 256
+"""The traffic to memory is counted for tiles of this area, whichever is chosen."""
+_LARGE_TILE_AREA = 128 * 192
 """A smaller tile leaves room to begin the next while it is stored."""
 _CACHED_BYTES = 25e6, 40e6
 """Up to the first, matrices stay in the L2 cache from one GEMM to the next. From the second, nothing does."""
@@ -19,7 +25,10 @@ _SUM_BYTES = 4
 
 
 class _Rates(NamedTuple):
-    """Elements in a cycle, unless named otherwise. They were chosen to suit the times of an H100's GEMMs."""
+    """How fast the chip works, in elements per cycle unless named otherwise.
+
+    The rates were chosen to suit the times of an H100's GEMMs.
+    """
 
     multiplies: float = 1930
     loads: float = 66
@@ -30,14 +39,14 @@ class _Rates(NamedTuple):
     least_step_cycles: float = 2.4
     tile_cycles: float = 830
     exposed_share: float = 0.82
-    """Of a small tile's storing."""
+    """The share of a small tile's storing that the next tile does not hide."""
 
 
 _RATES = _Rates()
 
 
-class Load(NamedTuple):
-    """Counts for one GEMM, or arrays of them for several."""
+class WorkCounts(NamedTuple):
+    """The multiplies, loads, stores, bytes and cycles of one GEMM, or arrays of them for several."""
 
     sms: Any
     multiplies: Any
@@ -52,42 +61,56 @@ class Load(NamedTuple):
     memory_cycles: Any
 
     def cycles(self, clock: Any = 1.0) -> Any:
-        """Its time in cycles of the top clock, when the multiprocessors run at this share of that."""
-        steps = _slowest(self.step_cycles / clock, self.chip_step_cycles)
-        return _slowest(steps + self.store_cycles / clock + self.chip_store_cycles, self.memory_cycles, power=3)
+        """Return the GEMM's time in cycles of the top clock, when the multiprocessors run at this share of that."""
+        step_cycles = _soft_max(self.step_cycles / clock, self.chip_step_cycles)
+        return _soft_max(step_cycles + self.store_cycles / clock + self.chip_store_cycles, self.memory_cycles, power=3)
 
 
-def load_of(shape: Shape, sms: int, size_bytes: int) -> Load:
-    """With the tile that ends soonest. cuBLAS often takes another, which is most of the model's error."""
-    (m, n, k), area, edges = map(float, shape), _ROWS * _COLUMNS, _ROWS + _COLUMNS
-    tiles = np.ceil(m / _ROWS) * np.ceil(n / _COLUMNS)
+def count_work(shape: Shape, sms: int, size_bytes: int) -> WorkCounts:
+    """Count the work of a GEMM of this shape on `sms` multiprocessors, with elements of `size_bytes`.
+
+    It takes the tile that ends soonest. cuBLAS often takes another, which is most of the model's error.
+    """
+    m, n, k = map(float, shape)
+    area = _TILE_ROWS * _TILE_COLUMNS
+    edges = _TILE_ROWS + _TILE_COLUMNS
+    tiles = np.ceil(m / _TILE_ROWS) * np.ceil(n / _TILE_COLUMNS)
     waves = np.ceil(tiles / sms)
-    stored = 1 + (waves - 1) * np.where(area < _LARGE_TILE, _RATES.exposed_share, 1)
-    each = Load(
-        sms,
-        m * n * k,
-        m * n * k * edges / area,
-        m * n,
-        0.0,
-        waves * k * _slowest(area / _RATES.multiplies, edges / _RATES.loads, _RATES.least_step_cycles),
-        stored * (area / _RATES.stores + _RATES.tile_cycles),
-        k * tiles * edges / _RATES.chip_loads,
-        stored * area * tiles / waves / _RATES.chip_stores,
-        0.0,
+    exposed_stores = 1 + (waves - 1) * np.where(area < _LARGE_TILE_AREA, _RATES.exposed_share, 1)
+    cycles_per_step = _soft_max(area / _RATES.multiplies, edges / _RATES.loads, _RATES.least_step_cycles)
+    by_tile = WorkCounts(
+        sms=sms,
+        multiplies=m * n * k,
+        loads=m * n * k * edges / area,
+        stores=m * n,
+        memory_bytes=0.0,
+        step_cycles=waves * k * cycles_per_step,
+        store_cycles=exposed_stores * (area / _RATES.stores + _RATES.tile_cycles),
+        chip_step_cycles=k * tiles * edges / _RATES.chip_loads,
+        chip_store_cycles=exposed_stores * area * tiles / waves / _RATES.chip_stores,
+        memory_cycles=0.0,
     )
-    best, spilled = np.argmin(each.cycles()), _memory_bytes(m, n, k, sms, size_bytes)
-    chosen = Load(*(float(count[best] if np.ndim(count) else count) for count in each))
-    return chosen._replace(memory_bytes=spilled, memory_cycles=spilled / _RATES.memory_bytes)
+    fastest_tile = np.argmin(by_tile.cycles())
+    chosen = WorkCounts(*(float(count[fastest_tile] if np.ndim(count) else count) for count in by_tile))
+    memory_bytes = _memory_traffic_bytes(m, n, k, sms, size_bytes)
+    return chosen._replace(memory_bytes=memory_bytes, memory_cycles=memory_bytes / _RATES.memory_bytes)
 
 
-def _slowest(*times: Any, power: int = 4) -> Any:
-    """Of things that overlap. Those that take about as long also get in each other's way."""
-    return sum(each**power for each in times) ** (1 / power)
+def _soft_max(*times: Any, power: int = 4) -> Any:
+    """Return the time of stages that run concurrently.
+
+    It is that of the slowest, and more where others take about as long, since those get in each other's way.
+    """
+    return sum(time**power for time in times) ** (1 / power)
 
 
-def _memory_bytes(m: float, n: float, k: float, sms: int, size_bytes: int) -> float:
-    """What passes between the cache and the memory. Operands that do not fit are read again for each wave."""
-    operands = (m + n) * k * size_bytes
-    every = operands + m * n * _SUM_BYTES
-    again = max(2 * m * n * k * size_bytes / np.sqrt(sms * 128 * 256) - operands, 0)
-    return float(np.interp((every, operands), _CACHED_BYTES, (0, 1)) @ (every, again))
+def _memory_traffic_bytes(m: float, n: float, k: float, sms: int, size_bytes: int) -> float:
+    """Return the bytes that a GEMM moves between the L2 cache and memory.
+
+    Operands that do not fit in the cache are read again for each wave of tiles.
+    """
+    operand_bytes = (m + n) * k * size_bytes
+    total_bytes = operand_bytes + m * n * _SUM_BYTES
+    reread_bytes = max(2 * m * n * k * size_bytes / np.sqrt(sms * _USUAL_TILE_AREA) - operand_bytes, 0)
+    uncached_shares = np.interp((total_bytes, operand_bytes), _CACHED_BYTES, (0, 1))
+    return float(uncached_shares @ (total_bytes, reread_bytes))

@@ -1,11 +1,11 @@
-"""From runs to the examples that a model is fitted to. Inputs are made again from each trial's seed."""
+"""Turns runs into the examples that a model is fitted to. Inputs are made again from each trial's seed."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean, mode
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from powerbench.workloads.gemm.model.activity import Streamed, activity
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.work import operands
 
-OWN = "own matrices"
+USER_FAMILY = "own matrices"
 FAMILIES = {
     "baseline, 1, 2": (BASELINE, REFERENCE, "1", "2"),
     "3": ("3",),
@@ -29,15 +29,42 @@ FAMILIES = {
     "11, 12": ("11", "12"),
     "14, 15": ("14", "15"),
 }
-_OF_STEP = {"unique": "3", "flip": "4", "random": "5", "sort": "8", "sparsity": "11", "clear": "14"}
-_OF_STEP |= {"quantize": "3", "block": "11", "keep": "11"}
-_UNFIT = {Flag.FOREIGN_PROCESS, Flag.CLOCK_DIFFERS, Flag.THERMALLY_THROTTLED, Flag.FROZEN_SENSOR, Flag.SHARED_CARD}
-_Trial = tuple[GemmOp, GemmCell, TrialResult]
+"""The families of similar experiments, by their numbers. A fit's error is found by leaving out each in turn."""
+_EXPERIMENT_LIKE_STEP = {
+    "unique": "3",
+    "quantize": "3",
+    "flip": "4",
+    "random": "5",
+    "sort": "8",
+    "sparsity": "11",
+    "block": "11",
+    "keep": "11",
+    "clear": "14",
+}
+"""For the first word of a step in a user's pattern, the number of the experiment that is most like it."""
+_MOST_THREADS = 8
+_DISQUALIFYING_FLAGS = {
+    Flag.FOREIGN_PROCESS,
+    Flag.CLOCK_DIFFERS,
+    Flag.THERMALLY_THROTTLED,
+    Flag.FROZEN_SENSOR,
+    Flag.SHARED_CARD,
+}
+_Inputs = tuple[GemmOp, GemmCell, int]
+"""What tells one pair of inputs from another: the op as it ran, the cell and the seed."""
+
+
+class _GemmTrial(NamedTuple):
+    """A GEMM trial, with its cell and its op as it ran."""
+
+    op: GemmOp
+    cell: GemmCell
+    result: TrialResult
 
 
 @dataclass(frozen=True)
 class Example:
-    """One pair of inputs, with what it was measured to cost."""
+    """One pair of inputs to fit a model to, with its switching activity and what it was measured to cost."""
 
     op: GemmOp
     families: frozenset[str]
@@ -49,77 +76,93 @@ class Example:
 
 
 def families_of(cell: GemmCell) -> frozenset[str]:
-    """The families of patterns that a cell belongs to: its experiment's, and those of its own patterns."""
+    """Return the families of patterns that a cell belongs to: its experiment's, and those of the user's steps."""
     if cell.a_file or cell.b_file:
-        return frozenset([OWN])
-    own = (pattern for pattern, text in zip(patterns_of(cell), (cell.a, cell.b), strict=True) if text is not None)
+        return frozenset([USER_FAMILY])
     numbers = {cell.experiment.partition("-")[0]}
-    numbers |= {_OF_STEP.get(step.partition("-")[0], BASELINE) for pattern in own for step, _ in pattern.steps}
+    for pattern, user_text in zip(patterns_of(cell), (cell.a, cell.b), strict=True):
+        if user_text is not None:
+            numbers |= {_EXPERIMENT_LIKE_STEP.get(step.partition("-")[0], BASELINE) for step, _ in pattern.steps}
     families = [name for name, members in FAMILIES.items() if numbers.intersection(members)]
     return frozenset(families or list(FAMILIES)[:1])
 
 
 def examples_of(runs: Sequence[RunResult]) -> tuple[list[Example], list[Example]]:
-    """An example for each pair of inputs: those of the op that has most, and those of runs with other ops."""
-    found = [list(_usable(run)) for run in runs]
-    kinds = {
-        printable(f"{op.engine.label}, on {run.manifest.devices[0].name}"): None
-        for run, trials in zip(runs, found, strict=True)
-        for op, _, _ in trials
-    }
-    if len(kinds) != 1:
-        some = (
-            f"these have {len(kinds)}: {listing(kinds, 4, '; ', 150)}" if kinds else "these measured no GEMM's energy"
-        )
-        raise PowerbenchError(f"a model is of one GPU model and one type, and {some}")
-    inputs = {(op, cell, each.trial.seed): None for trials in found for op, cell, each in trials}
-    own = mode(op for op, _, _ in inputs)
-    alone = [trials for trials in found if {op for op, _, _ in trials} == {own}]
-    patterns = [each for trials in alone or found for each in trials if each[0] == own]
-    # On a part of the chip, a trial at the limit does not count whole swings of the power.
-    shapes = [
-        (op, cell, each)
-        for trials in found
-        if any(op != own for op, _, _ in trials)
-        for op, cell, each in trials
-        if op.regime == "full" or Flag.POWER_CAPPED not in each.energy.flags
+    """Return two lists of training examples from some runs: one to price the inputs' bits, and one to price the chip.
+
+    The first has the op with most pairs of inputs, and the second the runs that have other ops.
+    """
+    trials_by_run = [list(_usable_trials(run)) for run in runs]
+    _require_one_engine_and_gpu(runs, trials_by_run)
+    inputs = dict.fromkeys((op, cell, result.trial.seed) for trials in trials_by_run for op, cell, result in trials)
+    main_op = mode(op for op, _, _ in inputs)
+    single_op_runs = [trials for trials in trials_by_run if {trial.op for trial in trials} == {main_op}]
+    pattern_trials = [trial for trials in single_op_runs or trials_by_run for trial in trials if trial.op == main_op]
+    mixed_runs = [trials for trials in trials_by_run if any(trial.op != main_op for trial in trials)]
+    # On a part of the chip, a trial at the limit does not measure whole oscillations of the power.
+    shape_trials = [
+        trial
+        for trials in mixed_runs
+        for trial in trials
+        if trial.op.regime == "full" or Flag.POWER_CAPPED not in trial.result.energy.flags
     ]
-    if shapes and len(limits := {run.manifest.devices[0].power_limit_w for run in runs}) > 1:
-        told = listing(sorted(quantity(each, "W") for each in limits), 4, ", ", 150)
-        raise PowerbenchError(f"a model of the whole chip is of one power limit, and these runs have {told}")
-    return _examples(patterns), _examples(shapes)
+    limits_w = {run.manifest.devices[0].power_limit_w for run in runs}
+    if shape_trials and len(limits_w) > 1:
+        limits = listing(sorted(quantity(limit_w, "W") for limit_w in limits_w), most=4, longest=150)
+        raise PowerbenchError(f"a model of the whole chip is of one power limit, and these runs have {limits}")
+    return _make_examples(pattern_trials), _make_examples(shape_trials)
 
 
-def _examples(trials: Iterable[_Trial]) -> list[Example]:
-    alike: dict[tuple[GemmOp, GemmCell, int], list[TrialResult]] = {}
-    for op, cell, each in trials:
-        alike.setdefault((op, cell, each.trial.seed), []).append(each)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        return list(threads.map(lambda key: _example(key[0], key[1], key[2], alike[key]), alike))
+def _require_one_engine_and_gpu(runs: Sequence[RunResult], trials_by_run: Sequence[Sequence[_GemmTrial]]) -> None:
+    """Raise unless there are usable trials, and all of them ran one engine on one model of GPU."""
+    kinds = dict.fromkeys(
+        printable(f"{trial.op.engine.label}, on {run.manifest.devices[0].name}")
+        for run, trials in zip(runs, trials_by_run, strict=True)
+        for trial in trials
+    )
+    if len(kinds) == 1:
+        return
+    if kinds:
+        problem = f"these have {len(kinds)}: {listing(kinds, most=4, between='; ', longest=150)}"
+    else:
+        problem = "these measured no GEMM's energy"
+    raise PowerbenchError(f"a model is of one GPU model and one type, and {problem}")
 
 
-def _usable(run: RunResult) -> Iterator[_Trial]:
-    """The trials that a fit can use, each with its op as it ran."""
+def _make_examples(trials: Iterable[_GemmTrial]) -> list[Example]:
+    """Return one example for each distinct pair of inputs among these trials, made in several threads."""
+    by_inputs: dict[_Inputs, list[TrialResult]] = {}
+    for op, cell, result in trials:
+        by_inputs.setdefault((op, cell, result.trial.seed), []).append(result)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        return list(threads.map(_make_example, by_inputs, by_inputs.values()))
+
+
+def _usable_trials(run: RunResult) -> Iterator[_GemmTrial]:
+    """Yield a run's GEMM trials that have an energy and no disqualifying flag. Refuse a run with unknown inputs."""
     if run.manifest.plan is None or run.manifest.imported:
         raise PowerbenchError(f"{run.path} does not tell its inputs. `powerbench run training` makes a run that does.")
-    for each in run.trials:
-        if isinstance(each.cell, GemmCell) and each.energy_per_op_j and not _UNFIT.intersection(each.energy.flags):
-            yield each.cell.op.as_run(run.manifest.settings), each.cell, each
+    for result in run.trials:
+        is_valid = result.energy_per_op_j and not _DISQUALIFYING_FLAGS.intersection(result.energy.flags)
+        if isinstance(result.cell, GemmCell) and is_valid:
+            yield _GemmTrial(result.cell.op.as_run(run.manifest.settings), result.cell, result)
 
 
-def _example(op: GemmOp, cell: GemmCell, seed: int, trials: Sequence[TrialResult]) -> Example:
+def _make_example(inputs: _Inputs, trials: Sequence[TrialResult]) -> Example:
+    """Draw a cell's inputs again from their seed, and pair their activity with the mean cost of their trials."""
+    op, cell, seed = inputs
     form = FORMATS[cell.dtype]
     a, b = map(form.bits_of, operands(cell, seed))
-    weights = [float(np.bitwise_count(each).mean()) for each in (a, b)]
+    weights = [float(np.bitwise_count(words).mean()) for words in (a, b)]
     bits = trials[0].trial.bits
-    if bits and not np.allclose(weights, (bits.a.hamming_weight, bits.b.hamming_weight), 1e-5):
+    if bits and not np.allclose(weights, (bits.a.hamming_weight, bits.b.hamming_weight), rtol=1e-5):
         raise PowerbenchError("this NumPy draws other inputs than the run had. Use the version in its manifest.json.")
     return Example(
-        op,
-        families_of(cell),
-        {streamed: activity(a, b, form, streamed) for streamed in get_args(Streamed)},
-        fmean(weights),
-        fmean(each.adjusted_energy_per_op_j or each.energy_per_op_j or 0.0 for each in trials),
-        fmean(each.time_per_op_s or 0.0 for each in trials),
-        cell.experiment in (BASELINE, REFERENCE),
+        op=op,
+        families=families_of(cell),
+        activity={streamed: activity(a, b, form, streamed) for streamed in get_args(Streamed)},
+        hamming_weight=fmean(weights),
+        energy_j=fmean(trial.adjusted_energy_per_op_j or trial.energy_per_op_j or 0.0 for trial in trials),
+        time_s=fmean(trial.time_per_op_s or 0.0 for trial in trials),
+        is_random=cell.experiment in (BASELINE, REFERENCE),
     )
