@@ -69,9 +69,9 @@ def test_launches_add_up_to_the_whole_estimate(backend, monkeypatch):
     for generator in ("mwc64", "philox"):
         pi = pi_of(15 * 9999 + 7, 3, 5, generator=generator)
         with closing(backend.load(pi)) as job:
-            assert 2 <= (points := trials.points_a_launch(job, 9999)) <= 1000
+            assert 2 <= (points := trials.points_per_launch(job, 9999)) <= 1000
             for _ in range(2):
-                assert len(trials.estimate(job, pi.cell.all_points, points)) >= 10
+                assert len(trials.run_estimate(job, pi.cell.all_points, points)) >= 10
                 np.testing.assert_array_equal(job.output(), launch_output(pi.cell, pi.states, pi.cell.all_points))
 
 

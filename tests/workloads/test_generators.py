@@ -102,9 +102,9 @@ def test_items_draw_stretches_of_one_sequence_that_do_not_overlap(name, seed, sa
     work, state = Pi(cell, seed), generator.start(seed)
     for item in range(jobs):
         assert work.states[:, item].tolist() == state[:, 0].tolist()
-        for _ in range(cell.pairs_an_item):
+        for _ in range(cell.draws_per_item):
             generator.draw(state)
-    assert 2 * cell.pairs_an_item >= cell.all_points.points + (cell.all_points.extra > 0)
+    assert 2 * cell.draws_per_item >= cell.all_points.points + (cell.all_points.extra > 0)
 
 
 @pytest.mark.parametrize("name", GENERATORS)

@@ -13,8 +13,8 @@ PiDtype = Literal["fp32", "fp64", "int32", "int64"]
 Style = Literal["blocks", "threads", "hybrid"]
 INT32_GRID_BIAS = 1.7e-7
 """Counting all of the 2³² squares of int32's grid misses π by this. The other types' grids miss it by under 10⁻⁹."""
-_BYTES_AN_ITEM = 40
-"""Its count, and the largest generator's state twice."""
+_BYTES_PER_ITEM = 40
+"""An item needs room for its count, and for the largest generator's state twice."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PointRange:
 
 
 class PiCell(Cell, frozen=True, tag="pi"):
-    """An estimate from `samples` points, shared among a grid of work items."""
+    """A cell whose op is one estimate of π from `samples` points, shared among a grid of work items."""
 
     samples: int
     groups: int
@@ -41,22 +41,23 @@ class PiCell(Cell, frozen=True, tag="pi"):
 
     @property
     def jobs(self) -> int:
-        """Its work items, by Bench4GPU's name for them."""
+        """The number of work items in the grid, which Bench4GPU calls jobs."""
         return self.groups * self.group_size
 
     @property
-    def pairs_an_item(self) -> int:
-        """How far apart the items' streams start. A generator draws points two at a time."""
+    def draws_per_item(self) -> int:
+        """The most draws, of two points each, that one item makes. The items' streams start so far apart."""
         return -(-self.samples // (2 * self.jobs))
 
     @property
     def all_points(self) -> PointRange:
+        """The range with which a single launch draws all of the estimate's points."""
         return PointRange(0, *divmod(self.samples, self.jobs))
 
     @cached_property
     def traits(self) -> Traits:
-        size = _BYTES_AN_ITEM * self.jobs
-        return Traits(code=(self.generator, self.dtype), device_bytes=size, host_bytes=3 * size)
+        size_bytes = _BYTES_PER_ITEM * self.jobs
+        return Traits(code=(self.generator, self.dtype), device_bytes=size_bytes, host_bytes=3 * size_bytes)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         jobs = float(self.jobs) if self.style else None
@@ -70,6 +71,9 @@ class PiCell(Cell, frozen=True, tag="pi"):
         return f"{self.samples:,} points on {self.groups}×{self.group_size} items, by {self.generator} in {self.dtype}"
 
     def standard_error(self, estimates: int = 1) -> float:
-        """That of the mean of so many estimates. It stops falling as the generator or the grid runs out."""
+        """Return the standard error of the mean of so many estimates of π.
+
+        It stops falling as the generator repeats itself, or as the grid of points is too coarse.
+        """
         variance = math.pi * (4 - math.pi) * (1 / (estimates * self.samples) + 1 / DISTINCT_POINTS[self.generator])
         return math.sqrt(variance + (INT32_GRID_BIAS**2 if self.dtype == "int32" else 0.0))

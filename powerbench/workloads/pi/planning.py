@@ -1,4 +1,4 @@
-"""From a plan's [[pi]] tables to cells that this device can run."""
+"""Expands a plan's [[pi]] tables into cells that this device can run."""
 
 from __future__ import annotations
 
@@ -20,14 +20,26 @@ if TYPE_CHECKING:
 
 _Counts = int | Annotated[str, Meta(max_length=200)]
 """A number, or a text for `counts`."""
-MOST_SAMPLES, _MOST_JOBS = 2**53, 2**24
-_GROUP_SIZE, _USUAL_LIMIT = 256, 1024
-_ITEMS_A_LANE, _LEAST_POINTS = 32, 64
-"""The first fills an H100 exactly twice. An item with fewer points than the second spends its time on its state."""
+MOST_SAMPLES = 2**53
+_MOST_JOBS = 2**24
+_DEFAULT_SAMPLES = 2**30
+_SWEEP_SAMPLES = 10**8
+"""Bench4GPU's default, which a sweep of jobs takes too."""
+_SMALL_DEVICE_SAMPLES = 2**20
+"""The default where the host's cores do the arithmetic."""
+_DEFAULT_GROUP_SIZE = 256
+_USUAL_GROUP_LIMIT = 1024
+_USUAL_LANES = 32768
+_SMALL_DEVICE_LANES = 512
+"""These three stand in for what a device does not tell of itself."""
+_ITEMS_PER_LANE = 32
+"""So many fill an H100 exactly twice."""
+_LEAST_POINTS_PER_ITEM = 64
+"""An item with fewer points spends its time on its state."""
 
 
 class PiEntry(Struct, forbid_unknown_fields=True):
-    """A [[pi]] table."""
+    """The keys of one [[pi]] table in a plan."""
 
     samples: Axis[_Counts] = None
     generator: Axis[GeneratorName] = None
@@ -39,17 +51,24 @@ class PiEntry(Struct, forbid_unknown_fields=True):
 
 
 def pi_cells(entry: PiEntry, rig: Rig) -> Iterator[PiCell]:
-    swept = entry.style is not None or entry.jobs is not None
-    if swept and (entry.groups is not None or entry.group_size is not None):
+    """Yield a cell for each combination of points, generator, type and grid that one [[pi]] table asks for."""
+    is_sweep = entry.style is not None or entry.jobs is not None
+    if is_sweep and (entry.groups is not None or entry.group_size is not None):
         raise PowerbenchError(
             "`style` and `jobs` choose the groups and their size. Leave out `groups` and `group_size`."
         )
-    usual = 2**20 if rig.is_small else 10**8 if swept else 2**30
-    totals = [usual] if entry.samples is None else counts(entry.samples, "samples", MOST_SAMPLES)
-    styles = values(entry.style or "blocks") if swept else [None]
+    if entry.samples is not None:
+        totals = counts(entry.samples, "samples", MOST_SAMPLES)
+    elif rig.is_small:
+        totals = [_SMALL_DEVICE_SAMPLES]
+    else:
+        totals = [_SWEEP_SAMPLES if is_sweep else _DEFAULT_SAMPLES]
+    limit = _largest_group_size(rig)
+    styles = values(entry.style or "blocks") if is_sweep else [None]
     for samples, generator, dtype, style in product(totals, values(entry.generator), values(entry.dtype), styles):
-        for groups, group_size in _sweep(entry, style, rig) if style else [_filling(entry, samples, rig)]:
-            if group_size > (limit := _limit(rig)):
+        grids = _swept_grids(entry, style, rig) if style else [_filling_grid(entry, samples, rig)]
+        for groups, group_size in grids:
+            if group_size > limit:
                 cure = " Use fewer jobs, or the hybrid style." if style == "threads" else ""
                 raise PowerbenchError(
                     f"{rig.device.name} runs groups of at most {limit} items, not {group_size}.{cure}"
@@ -67,43 +86,58 @@ def pi_cells(entry: PiEntry, rig: Rig) -> Iterator[PiCell]:
 
 
 def default_pi(rig: Rig) -> PiCell:
+    """Return the Pi cell that a table with no keys gives, whose grid fills this device."""
     return next(pi_cells(PiEntry(), rig))
 
 
 def hybrid_group_size(jobs: int, limit: int) -> int:
-    """Bench4GPU's rule: prime factors, smallest and largest in turn, until the product passes the square root.
+    """Return the size of the groups into which the hybrid style divides so many jobs.
 
-    Where the device cannot run such a group, it is the largest divisor that it can.
+    Bench4GPU's rule multiplies prime factors, smallest and largest in turn, until the product passes the square root.
+    Where that is over the device's `limit`, the size is the largest divisor that is not.
     """
-    factors, size = _prime_factors(jobs), 1
+    factors = _prime_factors(jobs)
+    size = 1
     for factor in chain.from_iterable(zip(factors, reversed(factors), strict=True)):
         size *= factor
         if size * size > jobs:
             break
-    return size if size <= limit else next(size for size in range(limit, 0, -1) if jobs % size == 0)
+    return size if size <= limit else next(divisor for divisor in range(limit, 0, -1) if jobs % divisor == 0)
 
 
-def _limit(rig: Rig) -> int:
-    return rig.device.group_limit or _USUAL_LIMIT
+def _largest_group_size(rig: Rig) -> int:
+    """Return the most work items that one group can have on this device."""
+    return rig.device.group_limit or _USUAL_GROUP_LIMIT
 
 
-def _filling(entry: PiEntry, samples: int, rig: Rig) -> tuple[int, int]:
-    """The grid that fills the device."""
-    size = entry.group_size or min(_GROUP_SIZE, _limit(rig))
-    items = (rig.device.lanes or (512 if rig.is_small else 32768)) * _ITEMS_A_LANE
-    return entry.groups or math.ceil(min(items, samples / _LEAST_POINTS) / size), size
+def _filling_grid(entry: PiEntry, samples: int, rig: Rig) -> tuple[int, int]:
+    """Return the number of groups and their size that fill the device, unless the table names them."""
+    group_size = entry.group_size or min(_DEFAULT_GROUP_SIZE, _largest_group_size(rig))
+    lanes = rig.device.lanes or (_SMALL_DEVICE_LANES if rig.is_small else _USUAL_LANES)
+    items = min(lanes * _ITEMS_PER_LANE, samples / _LEAST_POINTS_PER_ITEM)
+    groups = entry.groups or math.ceil(items / group_size)
+    return groups, group_size
 
 
-def _sweep(entry: PiEntry, style: Style, rig: Rig) -> Iterator[tuple[int, int]]:
-    limit = _limit(rig)
-    usual = {"blocks": "1..16384x2", "threads": f"1..{limit}x2", "hybrid": "1..1048576x4"}[style]
-    usual = f"1..{min(limit, 1024)}x2" if rig.is_small else usual
-    for jobs in counts(usual if entry.jobs is None else entry.jobs, "jobs", _MOST_JOBS):
-        size = 1 if style == "blocks" else jobs if style == "threads" else hybrid_group_size(jobs, limit)
-        yield jobs // size, size
+def _swept_grids(entry: PiEntry, style: Style, rig: Rig) -> Iterator[tuple[int, int]]:
+    """Yield the number of groups and their size for each number of jobs in a sweep of this style."""
+    limit = _largest_group_size(rig)
+    if rig.is_small:
+        default_jobs = f"1..{min(limit, 1024)}x2"
+    else:
+        default_jobs = {"blocks": "1..16384x2", "threads": f"1..{limit}x2", "hybrid": "1..1048576x4"}[style]
+    for jobs in counts(default_jobs if entry.jobs is None else entry.jobs, "jobs", _MOST_JOBS):
+        if style == "blocks":
+            group_size = 1
+        elif style == "threads":
+            group_size = jobs
+        else:
+            group_size = hybrid_group_size(jobs, limit)
+        yield jobs // group_size, group_size
 
 
 def _prime_factors(number: int) -> list[int]:
+    """Return a number's prime factors in ascending order, with repeats."""
     factors = []
     for factor in range(2, math.isqrt(number) + 1):
         while number % factor == 0:

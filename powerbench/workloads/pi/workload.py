@@ -9,7 +9,7 @@ from powerbench.campaign.rig import Rig
 from powerbench.campaign.workload import Workload
 from powerbench.workloads.pi.cell import PiCell
 from powerbench.workloads.pi.planning import PiEntry, pi_cells
-from powerbench.workloads.pi.trials import pi_trial
+from powerbench.workloads.pi.trials import run_pi_trial
 from powerbench.workloads.pi.work import Pi
 
 
@@ -28,4 +28,4 @@ class PiWorkload(Workload[PiCell]):
         pipeline.pause()
         if pipeline.plan.recompile:
             pipeline.backend.clear_kernels()
-        pi_trial(pipeline, step, work, pipeline.load(step, work))
+        run_pi_trial(pipeline, step, work, pipeline.load(step, work))
