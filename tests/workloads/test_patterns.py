@@ -189,3 +189,8 @@ def test_quantizing_gives_evenly_spaced_levels_and_keeps_zero(levels, first):
 def test_a_deployed_pattern_that_makes_no_sense_is_refused(text, message):
     with pytest.raises(PowerbenchError, match=message):
         parse_pattern(text, None, "fp16")
+
+
+def test_every_nan_stays_one_in_tf32():
+    nans = np.array([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7FC00000], np.uint32).view(np.float32)
+    assert np.isnan(FORMATS["tf32"].from_bits(FORMATS["tf32"].to_bits(nans))).all()
