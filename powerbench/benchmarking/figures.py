@@ -10,7 +10,7 @@ from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.counts import UnitCost
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import INK, make_logarithmic, prefixed, whisker_lengths
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 
 _MOST_PANELS = 12
@@ -22,7 +22,7 @@ _WIDE_RANGE = 30
 _Series = dict[SeriesStyle, list[CellResult]]
 
 
-def contests_group(runs: Sequence[LoadedRun]) -> Group:
+def contests_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make two plots for each sweep that counts its work: the energy of a unit, and the units in a second."""
     swept = [
         (run, contest)
@@ -42,7 +42,7 @@ def contests_group(runs: Sequence[LoadedRun]) -> Group:
                 panels.append(Panel(f"sweep-{metric}-{number}", title, draw, height_in=2.8))
     caption = "Means over trials. Energy has its 95% interval."
     simulated = any(run.simulated for run, _ in swept)
-    return Group("sweeps", "The cheapest and the fastest", caption, panels, list(styles.values()), simulated)
+    return PlotGroup("sweeps", "The cheapest and the fastest", caption, panels, list(styles.values()), simulated)
 
 
 def _axis_values_text(cell: BenchCell) -> str:
@@ -94,7 +94,7 @@ def _draw_contest(
         axes.set(ylim=(0, 1.2 * max(known) / divisor))
 
 
-def pareto_group(runs: Sequence[LoadedRun]) -> Group:
+def pareto_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make a plot of energy against time for each set of variants that are compared with one another."""
     variant_sets: dict[tuple[str, str | None], _Series] = {}
     for number, run in enumerate(runs):
@@ -115,7 +115,7 @@ def pareto_group(runs: Sequence[LoadedRun]) -> Group:
     )
     simulated = any(runs[style.number].simulated for style in styles)
     keys = [("beaten in both", {"color": INK, "marker": "o", "linestyle": "none", "markerfacecolor": "white"})]
-    return Group("pareto", "Energy against time", caption, panels, styles, simulated, keys)
+    return PlotGroup("pareto", "Energy against time", caption, panels, styles, simulated, keys)
 
 
 def _cost_of_unit(result: CellResult, unit: str | None) -> UnitCost:

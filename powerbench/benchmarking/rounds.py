@@ -58,21 +58,21 @@ class Rounds:
         """Choose the turns' lengths, unless the run is resumed, and measure every trial that it still needs."""
         session = self._session
         current_round = -1
-        steps = [step for step in trial_order(session.plan) if step.key not in session.done]
+        remaining = [planned for planned in trial_order(session.plan) if planned.key not in session.done]
         if not session.done:
             self._choose_lengths()
-        for done, step in enumerate(steps, start=len(session.done)):
-            if step.round > current_round:
-                current_round = step.round
+        for done, planned in enumerate(remaining, start=len(session.done)):
+            if planned.round > current_round:
+                current_round = planned.round
                 self._cut_rounds(current_round)
-            if step.round >= session.plan.rounds:
+            if planned.round >= session.plan.rounds:
                 break
-            if step.cell not in self._ops:
+            if planned.cell not in self._ops:
                 continue
-            self._progress(done, session.plan.trials, self._cells[step.cell].label(), None)
-            turn = self._first_round.pop(step.cell, None) or self._take_turn(step.cell, self._lengths)
+            self._progress(done, session.plan.trials, self._cells[planned.cell].label(), None)
+            turn = self._first_round.pop(planned.cell, None) or self._take_turn(planned.cell, self._lengths)
             if turn:
-                session.add(turn.trial(step), partial(Outcome, bits=self._ops[step.cell].bits))
+                session.add(turn.trial(planned), partial(Outcome, bits=self._ops[planned.cell].bits))
         self._turns.finish()
 
     @property
@@ -137,11 +137,11 @@ class Rounds:
     def _probes(self, lengths: Lengths) -> Iterator[tuple[int, Turn]]:
         """Give each op a turn as a probe, in the order of the first round, and yield it with its cell's index."""
         plan = self._session.plan
-        for step in trial_order(replace(plan, rounds=1)):
-            if step.cell in self._ops:
-                self._progress(0, plan.trials, f"probing {self._cells[step.cell].label()}", None)
-                if turn := self._take_turn(step.cell, lengths):
-                    yield step.cell, turn
+        for planned in trial_order(replace(plan, rounds=1)):
+            if planned.cell in self._ops:
+                self._progress(0, plan.trials, f"probing {self._cells[planned.cell].label()}", None)
+                if turn := self._take_turn(planned.cell, lengths):
+                    yield planned.cell, turn
 
     def _cut_rounds(self, coming_round: int) -> None:
         """Lower the plan's number of rounds, as one begins, to what the pilot needs and the time allows.

@@ -43,7 +43,7 @@ class Variant:
     case: Case
     op: Op
     job: OpJob = field(init=False)
-    changes: inputs.Changes = field(init=False)
+    changes: inputs.ArrayWatcher = field(init=False)
     held: list[Any] = field(default_factory=list)
     """The arrays that it refers to."""
     output_bytes: int = 0
@@ -203,7 +203,7 @@ class Variants:
             site.wait(output)
         variant.job = OpJob([variant.op], site)
         variant.held = arrays.arrays_in(held)
-        variant.changes = inputs.Changes(variant.held)
+        variant.changes = inputs.ArrayWatcher(variant.held)
         held_addresses = set(map(arrays.address, variant.held))
         new_arrays = [array for array in arrays.arrays_in(returned) if arrays.address(array) not in held_addresses]
         variant.output_bytes = _resident_bytes(new_arrays, site)
@@ -241,7 +241,7 @@ class Variants:
         job = variant.job
         site = job.site
         require_repeatable(variant.cell.label(), lambda: job.submit(1)(), self._call_limit_s)
-        self._changed_addresses |= variant.changes.found()
+        self._changed_addresses |= variant.changes.changed_addresses()
         copies = [variant.op]
         input_bytes = _resident_bytes(variant.held, site)
         if self._options.rotate and input_bytes:
@@ -256,7 +256,7 @@ class Variants:
         flags = [Flag.WAITS_FOR_PYTHON] if waits_for_python else []
         if input_bytes > 0 and input_bytes + variant.output_bytes <= site.cache_bytes:
             flags.append(Flag.INPUTS_IN_CACHE)
-        self._changed_addresses |= variant.changes.found()
+        self._changed_addresses |= variant.changes.changed_addresses()
         eager_timing = "host" if job.stream is None else "events"
         variant.cell = replace(
             variant.cell,

@@ -14,7 +14,7 @@ from powerbench.core.run import Manifest
 from powerbench.profiler.cell import ProfileCell, Shape
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
-from powerbench.stats.intervals import Interval, known_mean, mean_interval
+from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval, mean_interval
 
 WAITING = "(waiting)"
 POWER_LIMIT = "(power limit)"
@@ -35,18 +35,18 @@ class _MeasuredCell:
         is_idle = self.cell.role in ("idle", "pause")
         self.value_by_round: dict[int, float] = {}
         self.op_s_by_round: dict[int, float] = {}
-        standard_errors = []
+        energies = []
         for result in trials:
             trial, energy = result.trial, result.energy
             if energy.energy_j is not None:
                 divisor = energy.duration_s if is_idle else trial.ops
                 self.value_by_round[trial.round] = energy.energy_j / divisor
-                standard_errors.append((energy.sigma_j or 0.0) / divisor)
+                energies.append(energy)
             if trial.ops:
                 self.op_s_by_round[trial.round] = energy.duration_s / trial.ops
         values = list(self.value_by_round.values())
         self.mean = fmean(values) if values else None
-        self.half_width = half_width(mean_interval(values, standard_errors)) or 0.0
+        self.half_width = half_width(mean_energy_interval(values, energies)) or 0.0
         self.op_s = fmean(self.op_s_by_round.values()) if self.op_s_by_round else 0.0
         self.sm_mhz = known_mean([result.energy.sm_mhz for result in trials])
         self.first_timing_s = sum(shape.total_s for shape in self.cell.shapes)
@@ -238,9 +238,6 @@ class Breakdown:
 
         It is what the replays take together, at that clock, less what they take apart at full clock.
         """
-        if self.replay_mhz and self.step_mhz and self.step_mhz >= self.replay_mhz:
-            # The step came near the limit but kept its clock. The replays, with no waits between them, may not.
-            return {}
         together = next((index for index, measured in self._cells.items() if measured.cell.role == "together"), None)
         if together is None:
             return {}

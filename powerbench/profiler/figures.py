@@ -20,7 +20,7 @@ from powerbench.profiler.breakdown import (
 from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded_names
 from powerbench.report.figures.panels import prefixed
-from powerbench.results.charts import COLOURS, Group, Panel
+from powerbench.results.charts import COLOURS, Panel, PlotGroup
 from powerbench.results.records import LoadedRun
 
 _NARROWEST_SHARE = 0.002
@@ -44,7 +44,7 @@ class _Bar(NamedTuple):
     colour: str
 
 
-def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
+def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> PlotGroup:
     """Make a flame graph for each profile, of its step's energy, or with no sensor its time, by phase and module."""
     panels = []
     for number, (run, breakdown) in enumerate(profiles, 1):
@@ -67,7 +67,9 @@ def flame_group(profiles: Sequence[tuple[LoadedRun, Breakdown]]) -> Group:
     caption = "Each bar stands on the module that holds it. What its children leave uncovered is its own operators'."
     if any(POWER_LIMIT in breakdown.other_rows for _, breakdown in profiles):
         caption += " Bars are at full clock, and leave out what the power limit saves."
-    return Group("flame", "Where the step goes", caption, panels, simulated=any(run.simulated for run, _ in profiles))
+    return PlotGroup(
+        "flame", "Where the step goes", caption, panels, simulated=any(run.simulated for run, _ in profiles)
+    )
 
 
 def _lay_out_bars(breakdown: Breakdown) -> list[_Bar]:

@@ -25,7 +25,7 @@ from powerbench.results.records import (
     figure_names,
 )
 from powerbench.results.run_counts import whole_run_costs
-from powerbench.stats.intervals import mean_interval
+from powerbench.stats.intervals import mean_energy_interval
 
 Document = dict[str, Any]
 
@@ -135,8 +135,8 @@ def _reference(reference: ReferenceResult) -> Document:
 
 
 def _dataclasses_as_dicts(detail: Any) -> Any:
-    """Turn the dataclasses in a list into dicts. Anything that is not a list is returned as it is."""
-    if not isinstance(detail, list):
+    """Turn the dataclasses in a list or a tuple into dicts. Anything else is returned as it is."""
+    if not isinstance(detail, list | tuple):
         return detail
     return [asdict(item) if is_dataclass(item) and not isinstance(item, type) else item for item in detail]
 
@@ -223,7 +223,7 @@ def _mean_of_runs(runs: Sequence[Energy], idle: Energy) -> Document:
     all_known = len(energies_j) == len(runs)
     has_spread = all_known and len(runs) > 1
     mean_j = fmean(energies_j) if all_known else None
-    interval_j = mean_interval(energies_j, [run.sigma_j or 0.0 for run in runs]) if all_known else None
+    interval_j = mean_energy_interval(energies_j, runs) if all_known else None
     return {
         **energy(total),
         "duration_s": duration_s,

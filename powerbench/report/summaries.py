@@ -12,7 +12,7 @@ from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, CommandResult, RunResult
 from powerbench.results.summary import Summary
-from powerbench.stats.intervals import known_mean, mean_interval
+from powerbench.stats.intervals import known_mean, mean_energy_interval
 
 _MOST_CELLS_DESCRIBED = 3
 _MOST_DEVICES_DESCRIBED = 8
@@ -114,7 +114,7 @@ def _mean_run_finding(executed: CommandResult) -> str:
     energies_j = [run.energy_j for run in runs if run.energy_j is not None]
     if not energies_j:
         return "Energy was not measured."
-    interval_j = mean_interval(energies_j, [run.sigma_j or 0.0 for run in runs])
+    interval_j = mean_energy_interval([run.energy_j for run in runs], runs)
     return f"A run used {quantity(known_mean(energies_j), 'J', half_width(interval_j))}, as the mean of {len(runs)}."
 
 

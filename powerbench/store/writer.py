@@ -10,17 +10,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from powerbench.core.cell import Setting
 from powerbench.core.clock import NS, Clock, wall_offset_ns
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
+from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.store import batches, readings, window_log
 from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line, marks_file_name
-from powerbench.store.migrations.on_disk import migrate_on_disk
+from powerbench.store.migrating import migrate_on_disk
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 

@@ -20,11 +20,11 @@ METERED = "--metered"
 
 def metered_command() -> None:
     """The command line, which also prints the CPU time that the runner took."""
-    from powerbench.campaign.runner import Runner
+    from powerbench.campaign import prepare
     from powerbench.cli.main import main
     from powerbench.workloads.gemm.work import Gemm
 
-    making_s, make, run = [], Gemm.of, Runner.run
+    making_s, make, run = [], Gemm.of, prepare.run_plan
 
     def timed_make(*arguments: object) -> Gemm:
         start_s = time.thread_time()
@@ -39,7 +39,7 @@ def metered_command() -> None:
         cores = (time.process_time() - cpu_s - inputs_s) / wall_s
         print(f"trials: {wall_s:.1f} s, on {cores:.2f} cores and {inputs_s / wall_s:.2f} for inputs", file=sys.stderr)
 
-    Gemm.of, Runner.run = timed_make, timed_run
+    Gemm.of, prepare.run_plan = timed_make, timed_run
     sys.argv.remove(METERED)
     main()
 

@@ -9,7 +9,7 @@ from matplotlib.figure import FigureBase
 
 from powerbench.core.trace import Floats
 from powerbench.report.figures.sweeps import Family, scale_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.stats.trends import metric_correlation
 
 _METRICS = {
@@ -22,7 +22,7 @@ _LEAST_CELLS = 5
 _MOST_LEGEND_ENTRIES = 6
 
 
-def bits_group(families: Sequence[Family], op: str) -> list[Group]:
+def bits_group(families: Sequence[Family], op: str) -> list[PlotGroup]:
     """Return one group with a plot of energy against each bit metric, or none if too few cells have bit metrics."""
     shown = [
         family for family in families if sum(bool(cell.bits and cell.power_w) for cell in family.cells) >= _LEAST_CELLS
@@ -42,7 +42,7 @@ def bits_group(families: Sequence[Family], op: str) -> list[Group]:
     caption = "A point for each input measured. ρ is Spearman's rank correlation over the points."
     styles = [family.style for family in shown]
     simulated = any(family.simulated for family in shown)
-    return [Group("bits", "Energy against bits", caption, panels, styles, simulated)]
+    return [PlotGroup("bits", "Energy against bits", caption, panels, styles, simulated)]
 
 
 def _draw_scatter(

@@ -10,7 +10,7 @@ from matplotlib.figure import FigureBase
 from powerbench.core.cell import BASELINE
 from powerbench.core.trace import Floats
 from powerbench.report.figures.panels import INK, make_logarithmic
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun, RunResult
 
 Curves = dict[SeriesStyle, tuple[dict[int, list[float]], Sequence[tuple[str, str, Floats, Floats]]]]
@@ -24,7 +24,7 @@ _Y_MARGIN = 1.6
 
 def size_group(
     runs: Sequence[LoadedRun], tag: str, op: str, x_label: str, base: int, size: Callable[[CellResult], int | None]
-) -> Group:
+) -> PlotGroup:
     """Make the plots of an op's time and energy against its size, for the runs in which only the size varies.
 
     `tag` names the workload, `size` gives a cell's size, and `base` is that of the logarithmic axis of sizes.
@@ -60,11 +60,11 @@ def _costs_by_size(
 
 def cost_group(
     name: str, heading: str, caption: str, panels: list[Panel], curves: list[Curves], runs: Sequence[LoadedRun]
-) -> Group:
+) -> PlotGroup:
     """Put panels of cost curves under one heading, with a legend of all their series."""
     styles = list(dict.fromkeys(style for of_panel in curves for style in of_panel))
     simulated = any(runs[style.number].simulated for style in styles)
-    return Group(name, heading, caption, panels, styles, simulated)
+    return PlotGroup(name, heading, caption, panels, styles, simulated)
 
 
 def draw_costs(curves: Curves, x_label: str, base: int, y_label: str, figure: FigureBase) -> None:

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import GRID, INK
-from powerbench.results.charts import Group, Panel
+from powerbench.results.charts import Panel, PlotGroup
 
 COLUMN_IN = 3.4
 """The width of a paper's column."""
@@ -76,7 +76,7 @@ def _compact_svg(svg: str) -> str:
     return re.sub(r"<(?:path|use)[^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+| (?=\n)", r"\1", tag[0]), svg)
 
 
-def files(group: Group, suffix: str) -> Iterator[tuple[str, bytes]]:
+def files(group: PlotGroup, suffix: str) -> Iterator[tuple[str, bytes]]:
     """Yield the name and content of a picture file for each of a group's panels, and of one sheet with all of them."""
     for panel in group.panels:
         yield f"{panel.name}.{suffix}", _draw_sheet(group, [panel], suffix)
@@ -84,7 +84,7 @@ def files(group: Group, suffix: str) -> Iterator[tuple[str, bytes]]:
         yield f"{group.name}.{suffix}", _draw_sheet(group, group.panels[:_MOST_PANELS_ON_SHEET], suffix)
 
 
-def _draw_sheet(group: Group, panels: Sequence[Panel], suffix: str) -> bytes:
+def _draw_sheet(group: PlotGroup, panels: Sequence[Panel], suffix: str) -> bytes:
     """Draw some of a group's panels in a grid, above its legend, and return that as a PDF, SVG or PNG file."""
     columns = {1: 1, 2: 2, 4: 2}.get(len(panels), 3)
     rows = math.ceil(len(panels) / columns)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from powerbench.report.figures.levels import levels_group, unit_costs_group
 from powerbench.report.figures.trace import trace_groups
 from powerbench.results.analysis import analyses_of
-from powerbench.results.charts import Group
+from powerbench.results.charts import PlotGroup
 from powerbench.results.records import LoadedRun
 
 
-def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
+def groups_of(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
     """Return every group of plots for some runs, in the order of a report. Groups that share a name are joined."""
     analyses = analyses_of(cell.cell for run in runs for cell in run.result.cells.values())
     of_workloads = [group for analysis in analyses for group in analysis.figures(runs)]
@@ -22,7 +22,7 @@ def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
     else:
         # Traces do not overlay, so with several runs they come last.
         groups = [levels_group(runs), *of_workloads, *trace_groups(runs)]
-    joined: dict[str, Group] = {}
+    joined: dict[str, PlotGroup] = {}
     for group in groups:
         if group.panels:
             first = joined.setdefault(group.name, replace(group, panels=[]))

@@ -16,7 +16,7 @@ from powerbench.report.cell_text import cell_names
 from powerbench.report.figures.panels import INK, prefixed, whisker_lengths
 from powerbench.report.figures.sweeps import LEAST_SWEEP_CELLS
 from powerbench.results.analysis import analysis_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 from powerbench.results.run_counts import whole_run_costs
 from powerbench.stats.intervals import Interval
@@ -38,7 +38,7 @@ class _BarPlot(NamedTuple):
     bar_of: Callable[[CellResult], _Bar]
 
 
-def levels_group(runs: Sequence[LoadedRun]) -> Group:
+def levels_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make bar plots of the cells' power, of each workload's energy per op, and of time where power is unknown."""
     cells = [result.cell for run in runs for result in run.result.cells.values()]
     comparable = {cell.tag: analysis_of(cell).title for cell in cells if cell.traits.family is not None}
@@ -60,10 +60,12 @@ def levels_group(runs: Sequence[LoadedRun]) -> Group:
             styles |= dict.fromkeys(bars)
     heading = "Idle against load" if any(cell.traits.stage in (Stage.COLD, Stage.HOT) for cell in cells) else "Levels"
     simulated = any(runs[style.number].simulated for style in styles)
-    return Group("levels", heading, "Means over trials. Whiskers are 95% intervals.", panels, list(styles), simulated)
+    return PlotGroup(
+        "levels", heading, "Means over trials. Whiskers are 95% intervals.", panels, list(styles), simulated
+    )
 
 
-def unit_costs_group(runs: Sequence[LoadedRun]) -> Group:
+def unit_costs_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make bar plots of the energy of one unit of work in recordings: in each window that counts it, and overall."""
     bars_by_unit: dict[str, _Bars] = {}
     for number, run in enumerate(runs):
@@ -85,7 +87,7 @@ def unit_costs_group(runs: Sequence[LoadedRun]) -> Group:
         panels.append(_bar_panel(f"unit-energy-{number}", title, bars, f"energy/{shortened(unit, 20)}", "J"))
     styles = [style for bars in bars_by_unit.values() for style in bars]
     simulated = any(runs[style.number].simulated for style in styles)
-    return Group("units", "What the work cost", "Whiskers are 95% intervals.", panels, styles, simulated)
+    return PlotGroup("units", "What the work cost", "Whiskers are 95% intervals.", panels, styles, simulated)
 
 
 def _bar_panel(name: str, title: str, bars: _Bars, metric: str, unit: str) -> Panel:

@@ -15,7 +15,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.trace import Floats
 from powerbench.report.figures.panels import INK, make_logarithmic, prefixed, whisker_lengths
 from powerbench.results.analysis import Analysis, Varied, analysis_of
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
 from powerbench.stats.intervals import Interval
 
@@ -129,7 +129,7 @@ def scale_of(families: Sequence[Family], op: str) -> Scale:
     return Scale(metric, f"{name} ({shown_unit})", divisor)
 
 
-def sweep_group(name: str, heading: str, families: Sequence[Family], op: str) -> list[Group]:
+def sweep_group(name: str, heading: str, families: Sequence[Family], op: str) -> list[PlotGroup]:
     """Return one group with a plot of each experiment that these families sweep, or none if there are no families."""
     if not families:
         return []
@@ -147,7 +147,7 @@ def sweep_group(name: str, heading: str, families: Sequence[Family], op: str) ->
         caption += f" These are the first {_MOST_PANELS} of {len(panels)} experiments."
     styles = [family.style for family in families]
     simulated = any(family.simulated for family in families)
-    return [Group(name, heading, caption, panels[:_MOST_PANELS], styles, simulated, keys)]
+    return [PlotGroup(name, heading, caption, panels[:_MOST_PANELS], styles, simulated, keys)]
 
 
 def _experiment_panels(families: Sequence[Family], scale: Scale) -> list[Panel]:

@@ -13,7 +13,7 @@ from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import Channel, Floats, Series
 from powerbench.report.figures.panels import INK, SHADE
 from powerbench.report.traces import FOREVER_NS, POWER, TimeAxis, traces_to_plot
-from powerbench.results.charts import Group, Panel, SeriesStyle
+from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import LoadedRun
 from powerbench.stats.thinning import thinned
 
@@ -31,12 +31,12 @@ _Points = dict[SeriesStyle, tuple[Floats, Floats]]
 """Each device's times in seconds and values, for one channel."""
 
 
-def trace_groups(runs: Sequence[LoadedRun]) -> list[Group]:
+def trace_groups(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
     """Make a group for each run, with a plot of its power, clock and temperature over time."""
     return [_trace_group(run, number, is_one_of_several=len(runs) > 1) for number, run in enumerate(runs)]
 
 
-def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> Group:
+def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> PlotGroup:
     """Make the plots of one run's readings over time: all of it, and for a long plan a close-up of a few trials."""
     manifest = run.stored.manifest
     trials = run.stored.trials
@@ -72,7 +72,7 @@ def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> Group:
         title = f"{_CLOSE_UP_TRIALS} trials from its middle"
         panels += panel_between("-close-up", title, first.began_ns, last.end_ns + NS // 10)
     heading = f"Trace of {run.label}" if is_one_of_several else "Trace"
-    return Group(name, heading, _caption(run, len(marks), axis), panels, styles, run.simulated)
+    return PlotGroup(name, heading, _caption(run, len(marks), axis), panels, styles, run.simulated)
 
 
 def _x_label(run: LoadedRun) -> str:

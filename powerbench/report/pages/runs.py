@@ -11,14 +11,14 @@ from powerbench.report.text import Table, first_few, sensor_notes
 from powerbench.results.records import LoadedRun, RunResult
 
 if TYPE_CHECKING:
-    from powerbench.results.charts import Group
+    from powerbench.results.charts import PlotGroup
 
 MOST_ROWS = 2000
 _MOST_NOTEBOOK_ROWS = 40
 
 
 def page(
-    runs: Sequence[LoadedRun], groups: "Sequence[Group]", first: Mapping[str, Table] = {}, fork: bool = False
+    runs: Sequence[LoadedRun], groups: "Sequence[PlotGroup]", first: Mapping[str, Table] = {}, fork: bool = False
 ) -> str:
     """Write the HTML report on some runs, with these groups of plots. `first` are tables to open with, by caption."""
     devices = dict.fromkeys(device.name for run in runs for device in run.stored.manifest.devices)

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
@@ -27,12 +27,13 @@ class GemmWorkload(Workload[GemmCell]):
 
     def cells(self, entries: Sequence[GemmEntry], file: PlanFile, rig: Rig) -> Iterator[GemmCell | Control]:
         asked = []
+        table_cells = (cell for entry in entries for cell in planning.gemm_cells(entry, rig))
         # They are yielded one by one, so that a plan with too many is refused before all are made.
-        for cell in planning.distinct_extras(cell for entry in entries for cell in planning.gemm_cells(entry, rig)):
+        for cell in planning.without_redundant_extras(table_cells):
             asked.append(cell)
             yield cell
-        baselines = planning.baselines(asked)
-        yield from map(Control, baselines + planning.references(asked + baselines, file.reference_every))
+        baselines = planning.missing_baselines(asked)
+        yield from map(Control, baselines + planning.reference_cells(asked + baselines, file.reference_every))
 
     def work(self, cell: GemmCell, seed: int) -> Gemm:
         return Gemm.of(cell, seed)
@@ -43,20 +44,21 @@ class GemmWorkload(Workload[GemmCell]):
         by_op: dict[GemmOp, list[GemmCell]] = {}
         for cell in cells:
             by_op.setdefault(cell.op, []).append(cell)
-        for op, of_op in by_op.items():
+        for op, op_cells in by_op.items():
             setting = op.setting(writer.manifest.settings)
             if setting is None:
-                setting = find_setting(pipeline, of_op)
+                setting = find_setting(pipeline, op_cells)
                 writer.add_setting(setting)
-            (m, n, k), storage = op.shape, FORMATS[op.engine.dtype].storage
+            m, n, k = op.shape
+            storage = FORMATS[op.engine.dtype].storage
             blank = Gemm(np.zeros((m, k), storage), np.zeros((n, k), storage), op.engine, setting.sms)
             with closing(pipeline.backend.load(blank)) as job:
                 blank.prove(job)
 
-    def trial(self, pipeline: Pipeline, step: Step, work: Gemm) -> None:
-        cell = cast(GemmCell, pipeline.plan.cells[step.cell])
+    def trial(self, pipeline: Pipeline, planned: PlannedTrial, work: Gemm) -> None:
+        cell = cast(GemmCell, pipeline.plan.cells[planned.cell])
         setting = cell.op.setting(pipeline.session.writer.manifest.settings)
         assert setting is not None
-        job = pipeline.load(step, replace(work, sms=setting.sms))
+        job = pipeline.load(planned, replace(work, sms=setting.sms))
         period_s = cap_period_s(setting, pipeline.rig.device.power_limit_w)
-        pipeline.play(step, work, job, period_s=period_s, phased=pipeline.plan.phases)
+        pipeline.play(planned, work, job, period_s=period_s, phased=pipeline.plan.phases)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from powerbench.campaign.order import Step
+from powerbench.campaign.order import PlannedTrial
 from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.workload import Workload
 from powerbench.workloads.pi.cell import PiCell
 from powerbench.workloads.pi.planning import PiEntry, pi_cells
-from powerbench.workloads.pi.trials import pi_trial
+from powerbench.workloads.pi.trials import run_pi_trial
 from powerbench.workloads.pi.work import Pi
 
 
@@ -24,8 +24,8 @@ class PiWorkload(Workload[PiCell]):
     def work(self, cell: PiCell, seed: int) -> Pi:
         return Pi(cell, seed)
 
-    def trial(self, pipeline: Pipeline, step: Step, work: Pi) -> None:
+    def trial(self, pipeline: Pipeline, planned: PlannedTrial, work: Pi) -> None:
         pipeline.pause()
         if pipeline.plan.recompile:
             pipeline.backend.clear_kernels()
-        pi_trial(pipeline, step, work, pipeline.load(step, work))
+        run_pi_trial(pipeline, planned, work, pipeline.load(planned, work))
