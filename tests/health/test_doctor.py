@@ -70,8 +70,8 @@ def test_an_extra_is_advised_by_its_packages_for_the_running_python(monkeypatch,
         metadata = tmp_path / "powerbench-0.1.0.dist-info" / "METADATA"
         metadata.parent.mkdir()
         metadata.write_text(
-            "Name: powerbench\nRequires-Dist: numpy>=2.0\nRequires-Dist: pyopencl>=2024.3; extra == 'opencl'\n"
+            "Name: powerbench\nRequires-Dist: numpy>=2.0\nRequires-Dist: pyopencl>=2024.2.7; extra == 'opencl'\n"
         )
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setattr(extras, "_PROJECT", tmp_path / "pyproject.toml")
-    assert shlex.split(install_command("opencl")) == [sys.executable, "-m", "pip", "install", "pyopencl>=2024.3"]
+    assert shlex.split(install_command("opencl")) == [sys.executable, "-m", "pip", "install", "pyopencl>=2024.2.7"]
