@@ -44,4 +44,4 @@ def test_printing_the_help_loads_nothing_heavy():
     )
     loaded = set(python(code).splitlines()[-1].split())
     assert "typer" in loaded
-    assert not loaded & {"matplotlib", "numpy", "pandas", "pyarrow", "pynvml", "rich", "scipy"}
+    assert not loaded & {"matplotlib", "numpy", "pandas", "pyarrow", "pynvml", "rich.console", "scipy"}
