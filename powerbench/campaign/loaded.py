@@ -3,10 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
-from powerbench.backends.protocol import Backend, Job
+from powerbench.backends.program import Backend
+from powerbench.backends.protocol import Job
 from powerbench.campaign.footprint import MOST_SPENT_BYTES
+from powerbench.campaign.work import Work
 from powerbench.core.cell import Cell
-from powerbench.workloads.protocol import Work
 
 _MOST_SPENT = 200
 

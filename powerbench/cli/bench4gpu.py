@@ -73,7 +73,7 @@ def _run_and_write_files(prepared: "Prepared", stem: Path, outside: bool, curves
     note(f"Stored in {path}")
     result = derive(open_run(path))
     time_of = bench4gpu_files.outside_s if outside else bench4gpu_files.inside_s
-    result = replace(result, analyses={"scalings": scalings(result.trials, time_of)})
+    result = replace(result, details={"scalings": scalings(result.trials, time_of)})
     timed = "whole calls, with compiling" if outside else "the host times"
     shown = text.blocks([render_run(result, prepared.plan)], [f"The files and the fits of time are of {timed}."])
     print(json_or_text(as_json, lambda: documents.run(result), lambda: shown))

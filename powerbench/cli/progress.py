@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from powerbench.campaign import runner
+from powerbench.campaign import session
 from powerbench.campaign.footprint import Footprint
 from powerbench.cli.common import note
 
@@ -44,7 +44,7 @@ class _Countdown:
 
 
 @contextmanager
-def showing_progress(expected: Footprint) -> Iterator[runner.Progress]:
+def showing_progress(expected: Footprint) -> Iterator[session.Progress]:
     """Yield a callback that shows a run's progress on stderr: as a bar in a terminal, and else as lines."""
     countdown = _Countdown(expected.expected_s)
 

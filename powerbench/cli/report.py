@@ -11,7 +11,7 @@ from powerbench.cli.common import JsonOption, PerOption, json_or_text
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
-    from powerbench.results.loading import LoadedRun
+    from powerbench.results.records import LoadedRun
 
 PAGE_NAME = "report.html"
 """The name of a run's page, in its folder."""

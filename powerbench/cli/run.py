@@ -67,7 +67,7 @@ def run(
 
     A plan is built in, such as the study of input patterns, or is a TOML file of your own.
     """
-    from powerbench.campaign.prepare import prepare
+    from powerbench.starting import prepare
     from powerbench.workloads.options import with_options
 
     engine = {"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}

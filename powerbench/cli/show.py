@@ -48,10 +48,9 @@ def print_result(result: "RunResult", as_json: bool, rates: "Rates | None" = Non
     """Print a run's results to stdout, as text or JSON. `rates` turn a recording's energy into money and carbon."""
     from powerbench.report import documents
     from powerbench.report.cost import NO_RATES
-    from powerbench.report.meter_text import render_recording
-    from powerbench.report.plan_text import render_run
+    from powerbench.report.run_text import render_result
 
-    plan = result.manifest.plan
     rates = rates or NO_RATES
-    render = partial(render_recording, result, rates) if plan is None else partial(render_run, result, plan)
-    print(json_or_text(as_json, partial(documents.run, result, rates), render), flush=True)
+    print(
+        json_or_text(as_json, partial(documents.run, result, rates), partial(render_result, result, rates)), flush=True
+    )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from powerbench.core.counts import UnitCost, chosen_unit, unit_columns
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
+from powerbench.core.run import Manifest
 from powerbench.profiler.cell import ProfileCell, Shape
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
@@ -195,6 +196,9 @@ class Breakdown:
 
     def _power_limit(self) -> dict[str, Amount]:
         """What the replays take together, at the limit's lower clock, less what they take apart at full clock."""
+        if self.replay_mhz and self.step_mhz and self.step_mhz >= self.replay_mhz:
+            # The step came near the limit but kept its clock. The replays, with no waits between them, may not.
+            return {}
         for at, each in self._cells.items():
             if each.cell.role == "together":
                 in_graphs = {cell for cell, other in self._cells.items() if not other.cell.paced_by_host}
@@ -232,9 +236,10 @@ class Breakdown:
         return amount
 
 
-def breakdown_of(cells: int, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
-    """None for a profile that was stopped before each of its plan's cells had a trial."""
-    return Breakdown(trials, per) if len(by_cell(trials)) == cells else None
+def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
+    """Return a profile's figures, or None if it was stopped before each of its plan's cells had a trial."""
+    is_whole = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
+    return Breakdown(trials, per) if is_whole else None
 
 
 def with_parents(module: str) -> list[str]:

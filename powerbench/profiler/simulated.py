@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from powerbench.backends.sim import SimJob
 from powerbench.campaign.drive import BATCH_S
 from powerbench.campaign.rig import sim_rig
+from powerbench.campaign.turns import BatchedJob
 from powerbench.core.clock import Span
 from powerbench.profiler.kinds import ARITHMETIC
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
-from powerbench.profiler.players import Job, Player
+from powerbench.profiler.players import Player
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.state import Step
 from powerbench.profiler.watching import Call, Observer
-from powerbench.sim.backend import SimJob
 from powerbench.sim.gpu import SimGpu
 from powerbench.usercode.devices import sim_in_use
 from powerbench.usercode.sites import Site
@@ -62,7 +63,7 @@ class SimPlayer(Player):
 
         return observe
 
-    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> Job:
+    def step_job(self, step: Step, calls: int | None, call_s: float, batch_s: float) -> BatchedJob:
         """A batch's real calls, one by default, stand for as many as fill `batch_s`."""
         seconds, watts = getattr(step.function, "sim_cost", (self._step[0], self._step[1] / self._step[0]))
 
@@ -75,16 +76,16 @@ class SimPlayer(Player):
     def time_s(self, replay: Replay) -> float:
         return _cost([replay]).seconds / replay.group.count
 
-    def replay_job(self, replays: Sequence[Replay], paused: bool) -> Job:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         seconds, added_j = _cost(replays)
         return _Charged(self._gpu, Cost((1 + paused) * seconds, added_j), BATCH_S)
 
-    def pause_job(self) -> Job:
+    def pause_job(self) -> BatchedJob:
         return _Charged(self._gpu, Cost(BATCH_S, 0.0), BATCH_S)
 
 
 class _Charged:
-    """Runs a batch as one op at its mean power, which is all that the power controller sees."""
+    """Runs a batch in short pieces at its mean power, which is all that the power controller sees."""
 
     def __init__(self, gpu: SimGpu, cost: Cost, batch_s: float, really: Callable[[int], None] = lambda _: None) -> None:
         self._gpu, self._cost, self._really = gpu, cost, really
@@ -94,7 +95,10 @@ class _Charged:
     def submit(self, ops: int) -> Callable[[], Span]:
         self._really(ops)
         seconds, added_j = self._cost
-        return SimJob(self._gpu, ops * seconds, added_j / seconds, np.empty(0)).submit(1)
+        pieces = max(round(ops * seconds / BATCH_S), 1)
+        job = SimJob(self._gpu, ops * seconds / pieces, added_j / seconds, np.empty(0))
+        waits = [job.submit(1) for _ in range(pieces)]
+        return lambda: Span(waits[0]().start_ns, waits[-1]().end_ns)
 
 
 def _cost(replays: Sequence[Replay]) -> Cost:
