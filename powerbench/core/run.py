@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from powerbench.core.bits import Bits
-from powerbench.core.cell import Setting
 from powerbench.core.device import Device
 from powerbench.core.imported import Imported
 from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
+from powerbench.core.setting import Setting
 
 FORMAT_VERSION = 2
 WHOLE_RECORDING = "recording"
@@ -36,7 +36,7 @@ class Invocation:
     host: str
     versions: dict[str, str]
     arguments: tuple[str, ...] | None = None
-    """Those of the `powerbench` command. None if Python called."""
+    """The arguments of the `powerbench` command, or None if the run was begun from Python."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class Failure:
 
     label: str
     message: str
-    """With the user's traceback, if there is one."""
+    """The whole error, with the user's traceback if there is one."""
     reason: str
-    """The same in one line."""
+    """The error in one line."""
     cell: int | None = None
     """Its index in the plan, if it failed only once it was being measured."""
     status: int | None = None
@@ -70,13 +70,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a run measures, on which devices, and how their sensors respond."""
+    """The stored description of a run: what it measures, on which devices, and how their sensors respond."""
 
     format: int
     kind: Literal["plan", "recording"]
     devices: tuple[Device, ...]
     models: tuple[SensorModel, ...]
-    """One for each device."""
+    """The timings of each device's sensor."""
     stretches: tuple[Invocation, ...] = ()
     """One for each process that wrote to the run. The name is the stored key."""
     plan: Plan | None = None
@@ -110,7 +110,7 @@ class Phases:
     """Next to nothing, where an earlier trial built the kernel."""
     transfer_s: float
     host_s: float
-    """From the launch until the host sees the op end."""
+    """The time from the launch until the host sees the op end."""
 
 
 @dataclass(frozen=True)
