@@ -1,9 +1,8 @@
 """Reads a whole log into a table for each kind of header that it has."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -31,7 +30,6 @@ from powerbench.importers.timestamps import is_stamp, without_prefix
 
 _SAMPLE, _SEARCHED = 64, 2000
 _MOST_LAYOUTS = 100
-_THREADS = 2
 LINE, GPU = -3, -4
 """The keys of each row's line number and GPU, among the channels."""
 
@@ -199,27 +197,18 @@ class _Reader:
         return header if not given or is_own else header_of(header.format, map(to_ascii, given), header.delimiter)
 
     def read(self, coming: Iterator[Chunk]) -> None:
-        """Reads every chunk. Other threads parse the next few, in the hope that the header stays the same."""
-        waiting: deque[tuple[Chunk, Header, Future[Rows]]] = deque()
-        with ThreadPoolExecutor(_THREADS) as threads:
-            for chunk in coming:
-                if known := self.log.tables.get(self._header):
-                    waiting.append((chunk, self._header, threads.submit(read_rows, known.layout, chunk.lines)))
-                while len(waiting) > (_THREADS if known else 0):
-                    self._add(*waiting.popleft())
-                if not known:
-                    self._add(chunk)
-            for each in waiting:
-                self._add(*each)
+        """Reads every chunk."""
+        for chunk in coming:
+            self._add(chunk)
 
-    def _add(self, chunk: Chunk, hoped: Header | None = None, parsed: Future[Rows] | None = None) -> None:
+    def _add(self, chunk: Chunk) -> None:
         lines, numbers, log, header = chunk.lines, chunk.numbers, self.log, self._header
         if not chunk.ended and _is_cut(text := lines[0].as_py(), self._recent, header.delimiter):
             if not self.header_on(text):
                 log.cut_line = int(numbers[0]), _shown(text)
             return
         # Headers are looked for only among the lines that are no rows under the last one.
-        rows = parsed.result() if parsed and hoped == header else self._rows(header, lines, numbers)
+        rows = self._rows(header, lines, numbers)
         others = np.ones(len(lines), bool)
         others[rows.understood if rows else []] = False
         headers, filler = self._classify(lines, np.flatnonzero(others))
