@@ -40,7 +40,7 @@ class ImportCommand(TyperCommand):
     """Ends its help with the table of formats, which is loaded only then."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        from powerbench.importers.formats import NAMES
+        from powerbench.importers.detection import NAMES
 
         with formatter.section("Formats"):
             for name in NAMES:
@@ -75,9 +75,9 @@ def import_(
     """Turn a power log, or a folder of them, into a run."""
     with _quick_start():
         from powerbench.core.formats import printable
-        from powerbench.importers.columns import SECONDS, WATTS
         from powerbench.importers.hints import Hints
         from powerbench.importers.importing import import_logs
+        from powerbench.importers.text.headings import SECONDS, WATTS
         from powerbench.results.derive import derive
         from powerbench.store.reader import open_run
 

@@ -9,10 +9,10 @@ from powerbench.core.errors import LogError
 from powerbench.core.plan import Plan
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.run import FORMAT_VERSION, Manifest, Trial
-from powerbench.importers.collection import LogCollection
-from powerbench.importers.files import files_under, read_file, read_files
 from powerbench.importers.hints import Hints
-from powerbench.importers.marks import place_marks, read_marks
+from powerbench.importers.marks.reading import place_marks, read_marks
+from powerbench.importers.readings.files import files_under, read_file, read_files
+from powerbench.importers.storing.collection import LogCollection
 from powerbench.store.files import MANIFEST, check_unused, new_directory
 from powerbench.store.imported import write_imported
 
@@ -67,7 +67,7 @@ def import_logs(source: Path, marks_path: Path | None, hints: Hints, out: Path |
 
 def _read_folder(folder: Path, logs: LogCollection, hints: Hints) -> tuple[Plan | None, list[Trial]]:
     # The study's sweeps need the number formats, which can take longer to import than a log takes to read.
-    from powerbench.importers.study import read_study, study_file
+    from powerbench.importers.storing.study import read_study, study_file
 
     files = {path: study_file(path) for path in files_under(folder)}
     if study := list(filter(None, files.values())):

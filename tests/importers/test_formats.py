@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import powerbench
 from powerbench.core.errors import LogError
-from powerbench.importers.formats import NAMES
+from powerbench.importers.detection import NAMES
 from tests.importers.tool_logs import LOGS, WATTS, each
 from tests.support import ROOT, cli
 

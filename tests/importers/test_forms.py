@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from powerbench.core.errors import LogError
-from powerbench.importers import lines as log_lines
+from powerbench.importers.text import lines as log_lines
 from tests.log_files import ENTITY_WIDTHS, START, dcgmi_header, dcgmi_log, dcgmi_row, dmon_log, query_log, smi_stamp
 
 WATTS = [100.0 + 17 * at % 231 + at / 4 for at in range(30)]

@@ -11,7 +11,7 @@ import pytest
 
 import powerbench
 from powerbench.core.errors import LogError
-from powerbench.importers import files
+from powerbench.importers.readings import files
 from tests.log_files import dcgmi_log, dmon_log, query_log
 from tests.support import DATA, ROOT, cli, cli_json
 

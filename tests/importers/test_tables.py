@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from powerbench.core.errors import LogError
-from powerbench.importers import records
+from powerbench.importers.tables import records
 from tests.importers.tool_logs import EPOCH, START, WATTS, each
 
 JOULES = float(np.trapezoid(WATTS))

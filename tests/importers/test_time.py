@@ -13,7 +13,7 @@ import pytest
 
 from powerbench.core.errors import LogError
 from powerbench.energy import logged
-from powerbench.importers import lines
+from powerbench.importers.text import lines
 from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
 from tests.log_files import START, query_log, smi_stamp
@@ -171,7 +171,7 @@ def terminated(patch):
 
 def test_sigterm_while_writing_leaves_nothing_in_the_way():
     patch = (
-        "from powerbench.importers.collection import LogCollection as Logs; series = Logs.series\n"
+        "from powerbench.importers.storing.collection import LogCollection as Logs; series = Logs.series\n"
         "def stopped(*args):\n    yield from series(*args)\n    stop()\nLogs.series = stopped"
     )
     assert terminated(patch) == (128 + signal.SIGTERM, "powerbench: stopped, and nothing was stored\n")

@@ -1,0 +1,1 @@
+"""Turns a log's tables into each GPU's timed readings."""

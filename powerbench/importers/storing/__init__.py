@@ -1,0 +1,1 @@
+"""Gathers the logs of one import into what a run stores."""

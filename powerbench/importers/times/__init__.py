@@ -1,0 +1,1 @@
+"""Reads timestamps, in a column or before a line."""
