@@ -28,7 +28,7 @@ from powerbench.importers.formats.tools import (
 from powerbench.importers.guessing import script_lines as labelled
 from powerbench.importers.guessing import script_table as table
 from powerbench.importers.text.headings import is_units_row
-from powerbench.importers.times.stamps import without_prefix
+from powerbench.importers.times.prefixes import without_prefix
 
 FORMATS = (
     dcgmi.FORMAT,

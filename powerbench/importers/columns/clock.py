@@ -11,8 +11,15 @@ from powerbench.importers.columns.sample import Sample
 from powerbench.importers.hints import Hints
 from powerbench.importers.text import strings
 from powerbench.importers.text.headings import SECONDS, Column, listed
-from powerbench.importers.times import stamps as timestamps
-from powerbench.importers.times.stamps import TimeFormat, time_format_of
+from powerbench.importers.text.numbers import parse_numbers
+from powerbench.importers.times.prefixes import DATE
+from powerbench.importers.times.stamps import (
+    PACKED_TIME_OF_DAY,
+    TimeFormat,
+    detect_time_format,
+    parse_times,
+    unit_suffix,
+)
 
 _CLOCK_WORDS = "time|date|ts|t|elapsed|unix|monotonic|mono|clock|zeit|tiempo|tempo|tijd|czas"
 _FILLER_WORDS = (
@@ -54,7 +61,7 @@ def find_times(sample: Sample, taken: set[int], hints: Hints) -> TimeColumns | N
     dated, counted, unnamed = [], [], []
     for places in _candidates(sample, taken):
         column = sample.columns[places[-1]]
-        if (time_format := time_format_of(_texts(sample, places))) is None:
+        if (time_format := detect_time_format(_texts(sample, places))) is None:
             continue
         is_number = time_format.unit_s is not None
         if is_clock(column) and (not is_number or time_format.kind == "utc"):
@@ -90,8 +97,8 @@ def _candidates(sample: Sample, taken: set[int]) -> list[tuple[int, ...]]:
     if sample.header.delimiter is not None:
         rest = [at for at in range(len(sample.columns)) if at not in taken and at not in places]
         places += rest[:8] if re.search(r"\d:\d", first) else [at for at in rest if at == 0]
-    dates = [at for at in places if re.fullmatch(timestamps.DATE, sample[at][len(sample.lines) // 2])]
-    of_day = [at for at in places if (found := time_format_of(sample[at])) and found.kind == "day"]
+    dates = [at for at in places if re.fullmatch(DATE, sample[at][len(sample.lines) // 2])]
+    of_day = [at for at in places if (found := detect_time_format(sample[at])) and found.kind == "day"]
     return [(dates[0], at) if dates and at in of_day else (at,) for at in places if not (of_day and at in dates)]
 
 
@@ -103,15 +110,15 @@ def _numbers(sample: Sample, places: tuple[int, ...], time_format: TimeFormat | 
     """The column's times in a format, or else its bare numbers."""
     texts = _texts(sample, places)
     if time_format is None:
-        values = strings.numbers(strings.of([re.sub(r" ?[a-z]+$", "", text).replace(",", ".") for text in texts]))[0]
+        values = parse_numbers(strings.of([re.sub(r" ?[a-z]+$", "", text).replace(",", ".") for text in texts]))[0]
     else:
-        values = np.fmax(*timestamps.seconds(strings.of(texts), time_format))
+        values = np.fmax(*parse_times(strings.of(texts), time_format))
     return np.asarray(values[~np.isnan(values)])
 
 
 def runs_on(sample: Sample, places: tuple[int, ...]) -> bool:
     """Whether a column's numbers rise or fall as a clock does, which may start again now and then."""
-    found = time_format_of(_texts(sample, places))
+    found = detect_time_format(_texts(sample, places))
     # Each number may have a unit of its own.
     steps = np.diff(_numbers(sample, places, found if found and found.unit_s and found.rewrite else None))
     rises, falls = (np.count_nonzero(sign * steps > 0) for sign in (1, -1))
@@ -153,7 +160,7 @@ def _only_count(sample: Sample, counted: list[tuple[int, ...]], hints: Hints) ->
 def _times(sample: Sample, places: tuple[int, ...], hints: Hints) -> TimeColumns | None:
     """These columns with their format, if they hold times. Raises if their unit is unknown."""
     column, texts = sample.columns[places[-1]], _texts(sample, places)
-    if (time_format := time_format_of(texts)) is None:
+    if (time_format := detect_time_format(texts)) is None:
         return None
     if time_format.unit_s is None:
         if not all(re.fullmatch(r"\d\d?:\d\d", text) for text in texts):
@@ -163,7 +170,7 @@ def _times(sample: Sample, places: tuple[int, ...], hints: Hints) -> TimeColumns
                 f"{texts[-1]} in its column {column.heading} may end in minutes or seconds. Give --time-unit min or s."
             )
         return TimeColumns(places, TimeFormat("hour" if hints.time_unit == "s" else "day"))
-    unit = hints.time_unit or column.unit or timestamps.unit_of(texts)
+    unit = hints.time_unit or column.unit or unit_suffix(texts)
     values = _numbers(sample, places)
     if unit in SECONDS and len(values):
         if abs(values[0]) * SECONDS[unit] > 5e9:
@@ -172,8 +179,8 @@ def _times(sample: Sample, places: tuple[int, ...], hints: Hints) -> TimeColumns
         is_now = time_format.kind == "utc" and 1.3e9 < values[0] * seen_s < 2e9
         if not hints.time_unit and is_now and seen_s > SECONDS[unit] and step * SECONDS[unit] < 0.002:
             raise LogError(f"{texts[0]} in its column {column.heading} is a date in a larger unit. Give {_OPTIONS}.")
-        counted = timestamps.counting(SECONDS[unit], float(values[0]), time_format)
-        return TimeColumns(places, replace(counted, own_units=not hints.time_unit))
+        counted = time_format.with_unit(unit, float(values[0]))
+        return TimeColumns(places, replace(counted, honours_suffixes=not hints.time_unit))
     if time_format.kind == "utc":
         return TimeColumns(places, time_format)
     if unit is not None:
@@ -191,8 +198,8 @@ def _unitless(places: tuple[int, ...], column: Column, time_format: TimeFormat, 
     steps = np.abs(np.diff(values))
     new_minute = np.diff(values // 100) > 0
     leaps = new_minute.any() and np.all(steps[new_minute] > 40) and np.any(steps[~new_minute])
-    if leaps and all(re.match(timestamps.PACKED_CLOCK, f"{value:g}") for value in values):
-        return TimeColumns(places, TimeFormat("day", rewrite=timestamps.PACKED_CLOCK))
+    if leaps and all(re.match(PACKED_TIME_OF_DAY, f"{value:g}") for value in values):
+        return TimeColumns(places, TimeFormat("day", rewrite=PACKED_TIME_OF_DAY))
     step = float(np.median(steps[steps > 0])) if steps.any() else 0.0
     if time_format.kind == "local" and step < 0.0009:
         # A spreadsheet's days.

@@ -14,6 +14,7 @@ from powerbench.importers.formats.log_format import is_figure, split_fields
 from powerbench.importers.hints import Hints
 from powerbench.importers.readings.timing import SAME_S
 from powerbench.importers.text import strings
+from powerbench.importers.text.numbers import parse_numbers
 
 MOST_GPUS = 255
 _LOOKED_AT = 2000
@@ -186,7 +187,7 @@ def column_in_turn(sample: Sample, ids: IdColumns, powers: Collection[int], cloc
 
 def _explains(names: Sequence[str], powers: list[str]) -> bool:
     """Whether a few names keep changing from row to row, and each has a power of its own."""
-    which, watts = np.unique(names, return_inverse=True)[1], np.nan_to_num(strings.numbers(strings.of(powers))[0])
+    which, watts = np.unique(names, return_inverse=True)[1], np.nan_to_num(parse_numbers(strings.of(powers))[0])
     if len(names) < 20 or np.bincount(which).min() < 4 or np.mean(np.diff(which) != 0) < 0.5:
         return False
     means_w = np.bincount(which, watts) / np.bincount(which)

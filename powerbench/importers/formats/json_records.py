@@ -11,7 +11,7 @@ from powerbench.importers.columns.power import is_power
 from powerbench.importers.formats.log_format import Lines, Records
 from powerbench.importers.text.headings import parse_column
 from powerbench.importers.text.lines import to_ascii
-from powerbench.importers.times.stamps import is_stamp, split_prefix
+from powerbench.importers.times.prefixes import is_timestamp, split_prefix
 
 _DEEPEST, _LONGEST = 32, 16 << 20
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
@@ -131,7 +131,7 @@ def _from_list(path: str, objects: list[dict[str, Any]]) -> list[dict[str, Any]]
 def _are_timed_pairs(values: list[Any]) -> bool:
     """Whether a list holds pairs that each start with a time since 1970."""
     pairs = all(isinstance(each, list) and len(each) == 2 for each in values)
-    return bool(values) and pairs and is_stamp(str(values[0][0]))
+    return bool(values) and pairs and is_timestamp(str(values[0][0]))
 
 
 def _from_arrays(arrays: dict[str, list[Any]], record: dict[str, str]) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from powerbench.importers.formats.log_format import DELIMITERS, ENTITY, Header, 
 from powerbench.importers.formats.tools import dcgmi, nvidia_smi_dmon, nvidia_smi_query
 from powerbench.importers.guessing import script_table as table
 from powerbench.importers.text.headings import is_units_row
-from powerbench.importers.times.stamps import is_stamp, without_prefix
+from powerbench.importers.times.prefixes import is_timestamp, without_prefix
 
 _KINDS = {
     "power.draw": r"[\d.,]+ ?[muk]?W",
@@ -29,7 +29,7 @@ def unknown_header(first: Sequence[tuple[int, str]], given: tuple[str, ...]) -> 
     first = [
         (number, line)
         for number, line in first[:_SEARCHED]
-        if is_stamp(line) or is_units_row(line) or not is_filler(line)
+        if is_timestamp(line) or is_units_row(line) or not is_filler(line)
     ]
     lines = [line for _, line in first]
     rows = [(number, line) for number, line in first if re.search(r"\d|N/A", line)][:40]
@@ -47,7 +47,7 @@ def unknown_header(first: Sequence[tuple[int, str]], given: tuple[str, ...]) -> 
 
 def _above(line: str, below: list[str]) -> Header | None:
     """A line as the header of the lines below it, if they are rows of about its width."""
-    below = [each for each in below if not is_stamp(each) and not is_units_row(each) and each != line]
+    below = [each for each in below if not is_timestamp(each) and not is_units_row(each) and each != line]
     for header in table.any_header(without_prefix(line, in_csv=True)) if below else ():
         width, delimiter = len(header.columns), header.delimiter
         # Rows may have a timestamp before them, or lack a last field.
@@ -98,7 +98,7 @@ def _from_fields(sample: Sequence[tuple[int, str]]) -> Header:
     """The header of nvidia-smi's rows, if one column's fields are in watts."""
     lines = [without_prefix(line) for _, line in sample]
     delimiter = _delimiter(lines) or ";"
-    sample = [(number, line) for number, line in sample if not is_stamp(line)]
+    sample = [(number, line) for number, line in sample if not is_timestamp(line)]
     rows = [split_fields(without_prefix(line, in_csv=True), delimiter) for _, line in sample]
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     numbered = [(at, row) for at, row in zip(sample, rows, strict=True) if len(row) == width]
@@ -148,7 +148,7 @@ def _name(fields: Sequence[str], place: int) -> str:
     for name, pattern in _KINDS.items():
         if 2 * sum(re.fullmatch(pattern, field) is not None for field in told) > len(told):
             return name
-    if told and all(is_stamp(field, False) and ":" in field for field in told):
+    if told and all(is_timestamp(field, in_csv=False) and ":" in field for field in told):
         return "timestamp"
     count = len(set(fields))
     in_turn = 1 < count <= len(fields) / 2 and tuple(fields[count:]) == tuple(fields[:-count])

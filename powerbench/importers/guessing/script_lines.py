@@ -9,7 +9,7 @@ from powerbench.importers.columns.clock import is_clock
 from powerbench.importers.columns.power import is_power
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records
 from powerbench.importers.text.headings import WATTS, parse_column
-from powerbench.importers.times.stamps import is_stamp, split_prefix
+from powerbench.importers.times.prefixes import is_timestamp, split_prefix
 
 _NAME = r"[A-Za-z][\w.]*(?: [A-Za-z][\w.]*){0,3}(?: ?[\[(]\w+[\])])?"
 _UNIT = r"[A-Za-z]+\b(?!['\"]? *[:=])|%"
@@ -65,7 +65,9 @@ def _lines_of_power(lines: Lines) -> Iterator[tuple[int, dict[str, str]]]:
         readings = _readings(line) if ":" in line or "=" in line else [{}]
         if not (told := [each for each in readings if any(_tells_power(*pair) for pair in each.items())]):
             # A time on a line of its own holds for the lines below it.
-            times = [value for name, value in readings[0].items() if is_clock(parse_column(name)) and is_stamp(value)]
+            times = [
+                value for name, value in readings[0].items() if is_clock(parse_column(name)) and is_timestamp(value)
+            ]
             stamp = before if before and not line.strip() else times[0] if times else stamp
         for each in told:
             yield number, {"timestamp": before or stamp, **each} if before or stamp else each

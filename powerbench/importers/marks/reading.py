@@ -20,11 +20,18 @@ from powerbench.importers.hints import Hints
 from powerbench.importers.readings.parts import DATED_S, LogPart
 from powerbench.importers.text import strings
 from powerbench.importers.text.headings import SECONDS, Column, listed, parse_column
-from powerbench.importers.times import stamps as timestamps
-from powerbench.importers.times.stamps import TimeFormat
+from powerbench.importers.text.numbers import parse_numbers
+from powerbench.importers.times.stamps import (
+    WRAP_S,
+    ClockKind,
+    TimeFormat,
+    detect_time_format,
+    parse_times,
+    unit_suffix,
+)
 
 _MOST_BYTES, _MOST_MARKS = 16 << 20, 100_000
-_DAY_S = timestamps.WRAPS_S["day"]
+_DAY_S = WRAP_S["day"]
 _START, _END = r"start\w*|begin\w*|from|first|t 0", r"end|ends|ended|stop\w*|finish\w*|to|until|last|t 1"
 _DURATION = "duration|dur|length|took|latency|(?<!start )(?<!end )elapsed$"
 _COUNTS = "steps?|iters?|iterations?|batch|batches|samples?|rows?|index|idx|frames?|tokens?|lines?|cycles?|ticks?"
@@ -51,7 +58,7 @@ class Marks:
     path: Path
     names: list[str]
     lines: list[int]
-    kind: timestamps.ClockKind
+    kind: ClockKind
     readings_s: list[Floats]
     """Starts and ends in two rows, for each order of day and month that they can be read in."""
 
@@ -68,14 +75,12 @@ def read_marks(path: Path, hints: Hints) -> Marks:
     names, starts, ends = ([row[place] for _, row in rows] for place in places)
     start_format = _time_format(path, starts if columns.is_duration else ends, columns.start_heading)
     end_format = _time_format(path, ends, columns.end_heading)
-    both = np.stack(
-        [timestamps.seconds(strings.of(starts), start_format), timestamps.seconds(strings.of(ends), end_format)], axis=1
-    )
+    both = np.stack([parse_times(strings.of(starts), start_format), parse_times(strings.of(ends), end_format)], axis=1)
     if columns.is_duration:
         both[:, 1] += both[:, 0]
         if end_format.kind not in ("elapsed", "day", "hour"):
             raise LogError(printable(f"{path}, line {rows[0][0]}: {ends[0][:60]} is no duration"))
-    if wrap_s := timestamps.WRAPS_S.get(start_format.kind):
+    if wrap_s := WRAP_S.get(start_format.kind):
         both[:, 1] += np.where(both[:, 1] < both[:, 0] - wrap_s / 2, wrap_s, 0)
     orders = list(both) if hints.day_first is None else [both[int(hints.day_first)]]
     if not (valid := [each for each in orders if (each[1] > each[0]).all()]):
@@ -93,8 +98,8 @@ def read_marks(path: Path, hints: Hints) -> Marks:
 
 def _time_format(path: Path, texts: list[str], column: Column | None) -> TimeFormat:
     """How a column of marks writes its times. Bare numbers are seconds, unless their heading says otherwise."""
-    seen = timestamps.time_format_of(texts) or TimeFormat("elapsed", 1.0)
-    unit = (column.unit if column else None) or timestamps.unit_of(texts[:1])
+    seen = detect_time_format(texts) or TimeFormat("elapsed", 1.0)
+    unit = (column.unit if column else None) or unit_suffix(texts[:1])
     if seen.unit_s is None or (seen.kind == "utc" and unit not in SECONDS):
         return seen
     if column and unit not in SECONDS and (unit or _is_count(column)):
@@ -102,8 +107,8 @@ def _time_format(path: Path, texts: list[str], column: Column | None) -> TimeFor
             printable(f"{path}: its column {column.heading} holds {unit or 'counts'}, and marks need times. ")
             + "If they are times, give their unit in the heading, as in start_s or start_ms."
         )
-    first = strings.numbers(strings.of([re.sub(r" ?[a-z]+$", "", texts[0]).replace(",", ".")]))[0][0]
-    return timestamps.counting(SECONDS[unit], first, seen) if unit in SECONDS else seen
+    first = parse_numbers(strings.of([re.sub(r" ?[a-z]+$", "", texts[0]).replace(",", ".")]))[0][0]
+    return seen.with_unit(unit, first) if unit in SECONDS else seen
 
 
 def _is_count(column: Column) -> bool:
@@ -160,7 +165,7 @@ def _rows(path: Path) -> tuple[list[tuple[int, list[str]]], _Columns]:
     except csv.Error as error:
         raise LogError(f"{path}, line {reader.line_num}: {error}") from error
     for at, (_, row) in enumerate(rows[:50]):
-        times = [place for place, field in enumerate(row) if timestamps.time_format_of([field])]
+        times = [place for place, field in enumerate(row) if detect_time_format([field])]
         if len(row) > 2 and len(times) > 1:
             return rows[at:], _unnamed_columns(path, times, rows[at - 1][1] if at else [], len(row))
         if columns := _columns(row):
@@ -215,7 +220,7 @@ def _since_first_row(marks: Marks, read: LogPart, zone: tzinfo | None) -> list[F
             origin_s += _offset_s(origin_s, zone) if read.kind == "utc" else 0.0
             times_s = times_s + (_offset_s(float(times_s[0, 0]), zone) if marks.kind == "utc" else 0.0)
         since_s = times_s - origin_s
-        wrap_s = timestamps.WRAPS_S.get(marks.kind) or timestamps.WRAPS_S.get(read.kind or "utc")
+        wrap_s = WRAP_S.get(marks.kind) or WRAP_S.get(read.kind or "utc")
         if wrap_s or (origin_s > DATED_S) != (times_s[0, 0] > DATED_S):
             wrap_s, length_s = wrap_s or _DAY_S, (part.end_ns - part.start_ns) / NS
             if length_s >= wrap_s:

@@ -22,7 +22,9 @@ from powerbench.importers.tables.reader import GPU, LINE, Log, LogTable
 from powerbench.importers.tables.rows import DAY_FIRST, MONTH_FIRST
 from powerbench.importers.text.headings import Column, listed
 from powerbench.importers.text.lines import from_ascii
-from powerbench.importers.times.stamps import ClockKind
+from powerbench.importers.times.stamps import (
+    ClockKind,
+)
 
 Columns = dict[int, NDArray[Any]]
 DATED_S = 1e9

@@ -8,7 +8,10 @@ from powerbench.core.errors import LogError
 from powerbench.core.imported import Timing
 from powerbench.core.trace import Bools, Floats, Ints
 from powerbench.energy.logged import long_gaps
-from powerbench.importers.times.stamps import WRAPS_S, ClockKind
+from powerbench.importers.times.stamps import (
+    WRAP_S,
+    ClockKind,
+)
 
 SAME_S = 0.0005
 """Rows that are closer than this share a timestamp."""
@@ -41,7 +44,7 @@ def resolve_dates(
         line = lines[(np.abs(apart_s - apart_s[0]) > 1).argmax()]
         raise LogError(f"the date on line {line} may have its day or its month first. Give --date-order dmy or mdy.")
     t_s = valid[0]
-    if wrap_s := WRAPS_S.get(kind):
+    if wrap_s := WRAP_S.get(kind):
         t_s = t_s + wrap_s * np.cumsum(np.diff(t_s, prepend=t_s[0]) < -wrap_s / 2)
     return t_s, round(float(apart_s[0]))
 

@@ -15,7 +15,10 @@ from powerbench.importers.formats.log_format import Header, is_figure, split_fie
 from powerbench.importers.guessing import script_table as table
 from powerbench.importers.hints import Hints
 from powerbench.importers.text.headings import ENERGY_UNITS, listed
-from powerbench.importers.times.stamps import is_stamp, prefix_pattern, split_prefix, time_format_of, without_prefix
+from powerbench.importers.times.prefixes import is_timestamp, prefix_pattern, split_prefix, without_prefix
+from powerbench.importers.times.stamps import (
+    detect_time_format,
+)
 
 _RENAME = "Name the rows' columns in order, as in --columns timestamp,index,power.draw"
 
@@ -47,7 +50,7 @@ def find_layout(header: Header, numbered: list[tuple[int, str]], hints: Hints, i
     """The layout that a table's first lines show. `is_text` is false for rows that were made from records."""
     if header.format.refusal:
         raise LogError(header.format.refusal)
-    stamps = [at for at, (_, line) in enumerate(numbered) if is_stamp(line)]
+    stamps = [at for at, (_, line) in enumerate(numbered) if is_timestamp(line)]
     rows = [each for at, each in enumerate(numbered) if at not in stamps] or numbered
     numbers, lines = [number for number, _ in rows], [line for _, line in rows]
     if (row := header.format.row) and 2 * sum(re.search(row, line) is not None for line in lines) < len(lines):
@@ -68,11 +71,11 @@ def find_layout(header: Header, numbered: list[tuple[int, str]], hints: Hints, i
         _check_not_summaries(sample, powers)
     times, stamp_line = find_times(sample, taken | {place for _, place in ids}, hints), None
     if times is None and hints.time_column is None:
-        texts = [split_prefix(line, header.delimiter == ",")[0] for line in lines] if prefix else []
+        texts = [split_prefix(line, in_csv=header.delimiter == ",")[0] for line in lines] if prefix else []
         if not prefix and len({after - before for before, after in pairwise(stamps)}) == 1:
             texts = [split_prefix(numbered[at][1])[0] for at in stamps]
-            stamp_line = f"{prefix_pattern(numbered[stamps[0]][1], False)}$"
-        if time_format := time_format_of(list(filter(None, texts))):
+            stamp_line = f"{prefix_pattern(numbered[stamps[0]][1], in_csv=False)}$"
+        if time_format := detect_time_format(list(filter(None, texts))):
             times = TimeColumns((), time_format)
     if any(each.gpu for each in powers):
         ids = _beside_gpu_columns(sample, ids)
@@ -87,19 +90,21 @@ def find_layout(header: Header, numbered: list[tuple[int, str]], hints: Hints, i
 def _with_prefix(header: Header, numbers: list[int], lines: list[str]) -> tuple[Header, str | None]:
     """The pattern of a timestamp before each row, and the header of what follows it."""
     in_csv, lines = header.delimiter == ",", lines[:20]
-    patterns = Counter(prefix_pattern(line, in_csv) for line in lines)
+    patterns = Counter(prefix_pattern(line, in_csv=in_csv) for line in lines)
     pattern = max(filter(None, patterns), key=patterns.__getitem__, default=None)
     if pattern is None or 3 * patterns[None] > 2 * len(lines):
         return header, None
-    if header.delimiter and 2 * sum(is_stamp(each, False) for each in Sample(header, numbers, lines)[0]) > len(lines):
+    if header.delimiter and 2 * sum(
+        is_timestamp(each, in_csv=False) for each in Sample(header, numbers, lines)[0]
+    ) > len(lines):
         return header, None
     if not is_clock(header.columns[0]):
         return header, pattern
     # The first stamp is the table's own, unless a second follows it.
-    twice = [prefix_pattern(without_prefix(line, in_csv), in_csv) or "" for line in lines]
+    twice = [prefix_pattern(without_prefix(line, in_csv=in_csv), in_csv=in_csv) or "" for line in lines]
     if 2 * sum(":" in each for each in twice) > len(lines):
         return header, pattern
-    is_split = header.delimiter is None or bool(in_csv and re.search(",", split_prefix(lines[0], True)[0]))
+    is_split = header.delimiter is None or bool(in_csv and re.search(",", split_prefix(lines[0], in_csv=True)[0]))
     if is_split and len(header.columns) > 1 and not Sample(header, numbers, lines).lines:
         # The stamp has a space or a comma in it, as the row has between its fields.
         return replace(header, columns=header.columns[1:]), pattern

@@ -34,7 +34,7 @@ from powerbench.importers.text import strings
 from powerbench.importers.text.headings import is_units_row, parse_column
 from powerbench.importers.text.lines import Chunk, chunks, to_ascii
 from powerbench.importers.text.strings import Strings
-from powerbench.importers.times.stamps import is_stamp, without_prefix
+from powerbench.importers.times.prefixes import is_timestamp, without_prefix
 
 _SAMPLE, _SEARCHED = 64, 2000
 _MOST_LAYOUTS = 100
@@ -279,14 +279,14 @@ class _Reader:
                 if found != header and sample:
                     break
                 titles = not seen and len(sample) <= 10
-                sample, seen = [each for each in sample[-1:] if is_stamp(each[1])] if titles else sample, True
-            elif re.search(r"\d|N/A|\[", line) and (is_stamp(line) or not is_filler(line)):
+                sample, seen = [each for each in sample[-1:] if is_timestamp(each[1])] if titles else sample, True
+            elif re.search(r"\d|N/A|\[", line) and (is_timestamp(line) or not is_filler(line)):
                 sample.append((int(numbers[at]), line))
             elif not sample and is_units_row(line):
                 units = line
             if len(sample) >= _SAMPLE:
                 break
-        return sample if not all(is_stamp(line) for _, line in sample) else [], units
+        return sample if not all(is_timestamp(line) for _, line in sample) else [], units
 
     def _classify(self, lines: Strings, among: Ints) -> tuple[dict[int, Header], Ints]:
         """The headers by their place, and the places of the filler."""
@@ -326,11 +326,11 @@ def _with_units(header: Header, line: str) -> Header:
 
 def _is_cut(line: str, rows: list[str], delimiter: str | None) -> bool:
     """Whether a last line with no newline has fewer fields than the rows before it, or a shorter last number."""
-    rows = [row for row in rows if not is_stamp(row)]
-    if not rows or (is_filler(line) and not is_stamp(line)):
+    rows = [row for row in rows if not is_timestamp(row)]
+    if not rows or (is_filler(line) and not is_timestamp(line)):
         return False
     *earlier, fields = (split_fields(without_prefix(each) or each, delimiter) for each in (*rows, line))
-    if is_stamp(line) or len(fields) < min(map(len, earlier)):
+    if is_timestamp(line) or len(fields) < min(map(len, earlier)):
         return True
     numbers = [found for each in earlier if each and (found := re.match(r"(\d+)(.*)", each[-1]))]
     if not numbers or not fields or (last := re.match(r"(\d+|$)(.*)", fields[-1])) is None:

@@ -12,8 +12,11 @@ from powerbench.importers.columns.cutting import fields
 from powerbench.importers.columns.gpu_ids import NOT_A_GPU, GpuId, parse_gpu_id
 from powerbench.importers.tables.layout import Layout
 from powerbench.importers.text import strings
+from powerbench.importers.text.numbers import parse_numbers
 from powerbench.importers.text.strings import Strings
-from powerbench.importers.times import stamps as timestamps
+from powerbench.importers.times.stamps import (
+    parse_times,
+)
 
 MONTH_FIRST, DAY_FIRST = -1, -2
 """The keys of the times, among the channels."""
@@ -66,21 +69,21 @@ def read_rows(layout: Layout, lines: Strings) -> Rows:
         good &= ~strings.matches(strings.take(lines, at), _SUMMARY)
     watts, too_high = [], []
     for power in layout.powers:
-        numbers, garbled = strings.numbers(column[power.place], layout.decimal_comma, power.suffix)
+        numbers, garbled = parse_numbers(column[power.place], decimal_comma=layout.decimal_comma, units=[power.suffix])
         watts.append(numbers * power.unit_w)
         if (high := watts[-1] > power.most_w).any():
             too_high.append((power.place, watts[-1][high]))
         good &= ~(garbled | (numbers < 0) | (watts[-1] > (_MOST_STORED_W if power.is_nvml else power.most_w)))
     if layout.times and layout.stamp_line:
         stamps = np.flatnonzero(strings.matches(lines, layout.stamp_line))
-        texts = pc.ascii_trim(strings.take(lines, stamps), timestamps.AROUND)
-        stamp_lines = stamps, timestamps.seconds(texts, layout.times.format)
+        texts = pc.ascii_trim(strings.take(lines, stamps), ' \t[]()",;|:-')
+        stamp_lines = stamps, parse_times(texts, layout.times.format)
     elif layout.times:
         if layout.times.places:
             texts = strings.joined([column[place] for place in layout.times.places], " ")
         else:
-            texts = pc.ascii_trim(strings.take(prefixes, at), timestamps.AROUND)
-        values[MONTH_FIRST], values[DAY_FIRST] = times = timestamps.seconds(texts, layout.times.format)
+            texts = pc.ascii_trim(strings.take(prefixes, at), ' \t[]()",;|:-')
+        values[MONTH_FIRST], values[DAY_FIRST] = times = parse_times(texts, layout.times.format)
         good &= ~np.isnan(times).all(axis=0)
 
     gpus, codes = _gpus(layout, column, len(at))
@@ -107,7 +110,7 @@ def _channels(layout: Layout) -> dict[int, int]:
 def _channel(channel: int, texts: Strings, decimal_comma: bool) -> tuple[NDArray[Any], Bools]:
     """A column's values, with NaN for those that cannot be, and which those are."""
     is_counter = channel == Channel.COUNTER_J
-    numbers, garbled = strings.numbers(texts, decimal_comma)
+    numbers, garbled = parse_numbers(texts, decimal_comma=decimal_comma)
     garbled |= (numbers < 0) | (numbers > (9e17 if is_counter else 1e6))
     numbers[garbled] = np.nan
     # Counters are in millijoules.

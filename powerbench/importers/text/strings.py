@@ -1,26 +1,14 @@
 """Operations on Arrow arrays of ASCII strings, which Arrow itself lacks."""
 
-import re
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from powerbench.core.trace import Bools, Floats, Ints
+from powerbench.core.trace import Bools, Ints
 
 Strings = Any
-_NUMBERS = {
-    comma: re.compile(
-        rf"([+-]?(?:[1-9]\d{{0,2}}({group}\d{{3}})+|\d+|(?={point}\d))(?:{point}\d*)?(?:[eE][+-]?\d+)?) ?(.*)"
-    )
-    for comma, group, point in ((False, ",", r"\."), (True, r"\.", "[.,]"))
-}
-_SUFFIXES = ("W", "MHz", "Mhz", "C", "%")
-_FEW = 200
-"""Most columns have few different fields, and so many are read faster one by one."""
-_ABSENT = re.compile(r"|-|#?N/?A|NaN|None|null|ERR!|\[.*\]|.*\.\.\.|Not \w+|Unknown Error", re.I)
 
 
 def as_numpy(array: Any) -> Any:
@@ -80,40 +68,3 @@ def distinct(strings: Strings) -> tuple[list[str], Ints]:
 
 def matches(strings: Strings, pattern: str) -> Bools:
     return np.asarray(as_numpy(pc.match_substring_regex(strings, pattern)))
-
-
-def numbers(fields: Strings, decimal_comma: bool = False, unit: str | None = None) -> tuple[Floats, Bools]:
-    """The fields as numbers or NaN, and which of them are garbled: neither a number nor a word such as N/A.
-
-    A number may end in `unit`, or without that in any of the usual ones.
-    """
-    values, rest = np.empty(len(fields)), np.arange(len(fields))
-    varied = len(fields) > _FEW and len(pc.unique(take(fields, rest[:: len(rest) // _FEW]))) > _FEW // 2
-    # Beside decimal commas, a point may group thousands.
-    if varied and not (decimal_comma and matches(fields, "[.]").any()):
-        bare = pc.ascii_trim(fields, ' \t"W' if unit in (None, "W") else ' \t"')
-        bare = pc.replace_substring(bare, ",", ".") if decimal_comma else bare
-        try:
-            values, rest = np.array(as_numpy(bare.cast(pa.float64()))), rest[:0]
-        except pa.ArrowInvalid:
-            plain = matches(bare, r"^\d{1,19}(\.\d*)?$")
-            values[plain] = as_numpy(take(bare, np.flatnonzero(plain)).cast(pa.float64()))
-            rest = np.flatnonzero(~plain)
-    texts, which = distinct(take(fields, rest))
-    values[rest] = np.array([_number(text, decimal_comma, unit) for text in texts])[which]
-    garbled = np.isinf(values)
-    values[garbled] = np.nan
-    return values, garbled
-
-
-@lru_cache(4096)
-def _number(field: str, decimal_comma: bool, unit: str | None) -> float:
-    """NaN for an absent value, and infinity for a garbled one."""
-    text = field[:200].strip(' \t"')
-    found = _NUMBERS[decimal_comma].fullmatch(text)
-    if found and found[3] in ("", *([unit] if unit else _SUFFIXES)):
-        digits = found[1].replace("." if decimal_comma else ",", "") if found[2] else found[1]
-        return float(digits.replace(",", "."))
-    if re.fullmatch(r"0x[0-9A-Fa-f]{1,16}", text):
-        return int(text, 16)
-    return np.nan if _ABSENT.fullmatch(text) else np.inf

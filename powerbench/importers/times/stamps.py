@@ -1,47 +1,43 @@
-"""Reads timestamps, in a column or as a prefix that a user put before each line."""
+"""Recognises how a column writes its timestamps, and reads them as seconds."""
 
 import re
 import warnings
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
 from powerbench.core.trace import Floats
-from powerbench.importers.text import strings
-from powerbench.importers.text.headings import SECONDS
-from powerbench.importers.text.strings import Strings
+from powerbench.importers.text.arrays import Strings, factorize, join_columns, matches, string_array
+from powerbench.importers.text.fields import PADDING
+from powerbench.importers.text.numbers import parse_numbers
+from powerbench.importers.text.units import SECONDS_PER_UNIT
 
 ClockKind = Literal["utc", "local", "day", "hour", "elapsed"]
-"""Seconds since 1970, with a known zone or without; since midnight; since the hour; or since some start."""
-WRAPS_S: dict[ClockKind, int] = {"day": 86_400, "hour": 3_600}
-_NO_YEAR = datetime(2000, 1, 1)
-_SPREADSHEET_1970 = 25_569
+"""What a clock counts from: 1970, in a known zone or an unknown one; midnight; the full hour; or some start."""
+DAY_S = 86_400
+WRAP_S: dict[ClockKind, int] = {"day": DAY_S, "hour": 3_600}
+"""The seconds after which a clock with no date starts again at zero."""
+EARLIEST_DATE_S, _LATEST_DATE_S = 1e9, 4e9
+"""A time from 2001 to 2096 is a date. A smaller number counts from some start."""
+_YEAR_IF_UNSTATED = datetime(2000, 1, 1)
+"""A leap year, so that any day exists, and before `EARLIEST_DATE_S`."""
+_LONGEST_COUNT_S = 1e10
+"""A count of over three centuries is garbled."""
+_SPREADSHEET_DAYS_TO_1970 = 25_569
+_STAMPS_SAMPLED = 9
+"""Enough stamps to outvote a few damaged ones."""
 
-_NAMED_DAY = r"[A-Za-z]{3,9}\s+\d{1,2}(?:,?\s+\d{4})?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}"
-DATE = rf"\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{8}}|(?P<weekday>[A-Za-z]{{3}},?\s+)?(?:{_NAMED_DAY})"
-_ZONE = r"\s?(?:Z\b|[+-]\d\d:?\d\d\b)|\s(?:UTC|[A-Z]{2,3}T)\b"
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:%s\d+)?(?:\s?[AP]M\b)?"
-_TIME = rf"(?:(?:{DATE}),?[\sT_]+)?{_CLOCK}(?:{_ZONE})?(?(weekday)(?:\s\d{{4}}\b)?)"
-_SINCE_1970 = r"(?:\d{19}|\d{16}|\d{13}|\d{10}(?:\.\d+)?)(?![\d.])"
-_BEFORE, _AFTER = r'[\s\[("]*', r'[\])"]*(?:\s*[,;|:]|\s+-\s)?\s*'
-_PREFIXES = {
-    # In a CSV file a comma after the seconds may start the next field.
-    commas: re.compile(rf"{_BEFORE}(?P<stamp>{_TIME % fraction}|{_SINCE_1970}){_AFTER}")
-    for commas, fraction in ((False, "[.,]"), (True, r"(?:\.|,(?=\d{3}(?:\]|\"|\s+[^\sWM%])|\d{9}[+-]\d\d))"))
-}
-AROUND = ' \t[]()",;|:-'
-"""The characters that a prefix may have around its stamp."""
-
-
-PACKED_CLOCK = r"^([0-2]?\d)([0-5]\d)([0-5]\d)$"
+PACKED_TIME_OF_DAY = r"^([0-2]?\d)([0-5]\d)([0-5]\d)$"
 """120000 for noon. Only a column's steps tell it from a count."""
-_WITH_UNIT = rf"^([\d.,]+) ?({'|'.join(SECONDS)})$"
+_COUNT_WITH_UNIT = rf"^([\d.,]+) ?({'|'.join(SECONDS_PER_UNIT)})$"
 _REWRITES = {
     # 20250304_120000 and 2025-03-04_12-00-00
     r"^(20\d\d)[-_]?([01]\d)[-_]?([0-3]\d)[-_T ]?"
@@ -52,11 +48,16 @@ _REWRITES = {
     r"(\d:\d\d:\d\d):(\d{3,9})$": r"\1.\2",
     # pandas's 0 days 00:00:01.5
     r"^0 days (\d\d:)": r"\1",
-    PACKED_CLOCK: r"\1:\2:\3",
+    PACKED_TIME_OF_DAY: r"\1:\2:\3",
     # 1.5 s
-    _WITH_UNIT: r"\1",
+    _COUNT_WITH_UNIT: r"\1",
 }
-_MANY = 1000
+"""The pattern of each unusual spelling, and its replacement in a usual one."""
+_ISO_8601 = r"^20\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?$"
+_SUFFIX = r"(?:[^\d.,:][^:]*)?(?:[+-]\d\d?:\d\d[^:]*)?"
+"""What may follow a time: AM or PM, a zone and a year. Only a zone's offset has a colon."""
+_TIME_PARTS = rf"^(?P<hour>[^:]*):(?P<minute>[\d.,]+)(?::(?P<second>[\d.,]+))?(?P<suffix>{_SUFFIX})$"
+"""`hour` includes any date."""
 
 
 @dataclass(frozen=True)
@@ -65,184 +66,183 @@ class TimeFormat:
 
     kind: ClockKind
     unit_s: float | None = None
-    """What a stamp counts, if it is a plain number."""
+    """The seconds in one unit, if the times are plain numbers."""
     rewrite: str | None = None
-    """The pattern of an unusual form, which is first rewritten as a usual one."""
-    own_units: bool = True
-    """Whether a unit after a number holds for it, so that 900ms may come before 1.1s."""
+    """The pattern of an unusual spelling, which is first rewritten as a usual one."""
+    honours_suffixes: bool = True
+    """Whether a unit after a number overrides `unit_s`, so that 900ms may come before 1.1s."""
+
+    def with_unit(self, unit: str, first_count: float) -> "TimeFormat":
+        """Return the format of counts in a stated unit. The first count tells whether they start at 1970."""
+        unit_s = SECONDS_PER_UNIT[unit]
+        if self.unit_s == unit_s == DAY_S:
+            return self
+        return replace(self, kind="utc" if _is_unix_time(first_count * unit_s) else "elapsed", unit_s=unit_s)
 
 
-def time_format_of(sample: list[str]) -> TimeFormat | None:
-    """The format of most of these stamps. None if they tell no time."""
-    found = Counter(_rewritten_format(stamp[:100].strip(' \t"')) for stamp in sample[:9]).most_common(1)
-    return found[0][0] if found else None
+def detect_time_format(stamps: list[str]) -> TimeFormat | None:
+    """Return the format that most of the first stamps have, or None if they are no times."""
+    votes = Counter(_format_of(stamp[:100].strip(PADDING)) for stamp in stamps[:_STAMPS_SAMPLED])
+    return votes.most_common(1)[0][0] if votes else None
 
 
-def unit_of(stamps: list[str]) -> str | None:
-    """The unit that follows the first count of time, or the second, since a zero needs none."""
-    return next((found[1] for stamp in stamps[:2] if (found := re.fullmatch(r"[\d.,]+ ?([a-z]+)", stamp))), None)
+def unit_suffix(stamps: list[str]) -> str | None:
+    """Return the unit that follows the first count of time, or the second, since a zero needs none."""
+    counts = (re.fullmatch(r"[\d.,]+ ?([a-z]+)", stamp) for stamp in stamps[:2])
+    return next((count[1] for count in counts if count), None)
 
 
-def counting(unit_s: float, first: float, seen: TimeFormat) -> TimeFormat:
-    """The format of numbers in a stated unit, the first of which tells whether they count from 1970."""
-    if seen.unit_s == unit_s == WRAPS_S["day"]:
-        return seen
-    return replace(seen, kind="utc" if 1e9 <= first * unit_s < 4e9 else "elapsed", unit_s=unit_s)
+def bare_counts(stamps: list[str]) -> Floats:
+    """Return the numbers in counts of time such as `1,5 ms`, whatever their unit. NaN stands for any other text."""
+    return _parse_decimals(string_array([re.sub(r" ?[a-z]+$", "", stamp) for stamp in stamps]))
 
 
 def month_first_as_iso(text: str) -> str:
-    """Text with a leading 12-31-2025 as 2025-12-31, for a tool that always writes dates so."""
+    """Rewrite a leading 12-31-2025 as 2025-12-31, for a tool that always puts the month first."""
     return re.sub(r"^(\s*)(0\d|1[0-2])-(\d\d)-(\d{4})\b", r"\1\4-\2-\3", text)
 
 
-def seconds(stamps: Strings, time_format: TimeFormat) -> Floats:
-    """The stamps as seconds, in two rows: 1/2/2024 month first, and day first. NaN where a stamp is no such time."""
-    if len(stamps) > _MANY and time_format.unit_s is None and (found := _in_step(stamps, time_format)) is not None:
-        return found
-    stamps = written = pc.ascii_trim(stamps, ' \t"')
-    if time_format.rewrite:
-        stamps = pc.replace_substring_regex(stamps, time_format.rewrite, _REWRITES[time_format.rewrite])
+def parse_times(stamps: Strings, time_format: TimeFormat) -> Floats:
+    """Read timestamps as seconds, with NaN for those that are not in the format.
+
+    The result has two rows. The first reads 1/2/2024 with the month first, and the second with the day first.
+    """
+    stamps = pc.ascii_trim(stamps, PADDING)
     if time_format.unit_s is not None:
-        counts = _decimal(stamps) - (_SPREADSHEET_1970 if time_format.kind == "local" else 0)
-        unit_s = np.array(time_format.unit_s)
-        if time_format.rewrite == _WITH_UNIT and time_format.own_units:
-            units, which = strings.distinct(pc.ascii_ltrim(written, "0123456789., "))
-            unit_s = np.array([SECONDS.get(unit, time_format.unit_s) for unit in units])[which]
-        counts[np.abs(counts) > 1e10 / unit_s] = np.nan
-        return np.tile(counts * unit_s, (2, 1))
-    split = pc.split_pattern(stamps, ":", max_splits=2)
-    offsets, found = strings.as_numpy(split.offsets), np.full((2, len(stamps)), np.nan)
-    for count in (2,) if time_format.kind == "hour" else (2, 3):
-        if len(at := np.flatnonzero(np.diff(offsets) == count)) == 0:
-            continue
-        head, *middle, tail = (strings.take(split.values, offsets[at] + piece) for piece in range(count))
-        after = pc.ascii_ltrim(tail, "0123456789.,")
-        last = _sixtieths(strings.cut(tail, 0, strings.lengths(tail) - strings.lengths(after)))
-        if time_format.kind == "hour":
-            found[:, at] = 60 * _sixtieths(head) + last
-            continue
-        # A log has few different hours, so only those are parsed one by one.
-        hours, which = strings.distinct(strings.joined([head, after], ":00:00"))
-        starts = [start if kind == time_format.kind else (np.nan, np.nan) for kind, start in map(_hour, hours)]
-        found[:, at] = np.array(starts)[which].T + (60 * _sixtieths(middle[0]) + last if middle else 60 * last)
-    return found
+        return np.tile(_parse_counts(stamps, time_format, time_format.unit_s), (2, 1))
+    stamps = _respelled(stamps, time_format)
+    if time_format.kind == "local" and matches(stamps, _ISO_8601).all():
+        with suppress(pa.ArrowInvalid):
+            times_us = pc.replace_substring(stamps, "/", "-").cast(pa.timestamp("us")).cast(pa.int64())
+            return np.tile(np.asarray(times_us) / 1e6, (2, 1))
+    return _parse_any_spelling(stamps, time_format.kind)
 
 
-def _in_step(stamps: Strings, time_format: TimeFormat) -> Floats | None:
-    """The quick way, for stamps whose digits all stand in the same places. None if they do not."""
-    (starts, ends), first = strings.bounds(stamps), stamps[0].as_py()
-    clock = re.search(r"(?<=\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?(?![\d:])", first)
-    if clock is None or time_format.rewrite or (ends - starts != len(first)).any():
-        return None
-    letters = np.ascontiguousarray(strings.letters(stamps)[starts[0] : ends[-1]].reshape(-1, len(first)).T)
-    places = [at for group in (1, 2, 3) for at in range(*clock.span(group))]
-    digits, others = letters[places] - np.uint8(ord("0")), np.delete(letters, places, axis=0)
-    # Only the first stamp of each hour is parsed.
-    hours = np.flatnonzero(np.append(True, (others[:, 1:] != others[:, :-1]).any(axis=0)))
-    if len(hours) > _MANY or digits.max() > 9 or digits[[0, 2]].max() > 5:
-        return None
-    within_s = np.zeros(len(stamps))
-    for row, size_s in zip(digits, (600, 60, 10, *(10.0**-power for power in range(10))), strict=False):
-        within_s += row * np.float64(size_s)
-    hours_s = np.round(seconds(strings.take(stamps, hours), time_format) - within_s[hours])
-    return np.asarray(hours_s.repeat(np.diff(hours, append=len(stamps)), axis=1) + within_s)
+def _respelled(stamps: Strings, time_format: TimeFormat) -> Strings:
+    """Return stamps with their format's unusual spelling, if it has one, replaced by a usual one."""
+    pattern = time_format.rewrite
+    return pc.replace_substring_regex(stamps, pattern, _REWRITES[pattern]) if pattern else stamps
 
 
-def _decimal(fields: Strings) -> Floats:
-    commas = (strings.letters(fields) == ord(",")).any()
-    return strings.numbers(pc.replace_substring(fields, ",", ".") if commas else fields)[0]
+def _parse_counts(stamps: Strings, time_format: TimeFormat, unit_s: float) -> Floats:
+    """Read times that are plain numbers as seconds."""
+    counts = _parse_decimals(_respelled(stamps, time_format))
+    if time_format.kind == "local":
+        counts -= _SPREADSHEET_DAYS_TO_1970
+    units_s = np.array(unit_s)
+    if time_format.rewrite == _COUNT_WITH_UNIT and time_format.honours_suffixes:
+        suffixes, indices = factorize(pc.ascii_ltrim(stamps, "0123456789., "))
+        units_s = np.array([SECONDS_PER_UNIT.get(suffix, unit_s) for suffix in suffixes.to_pylist()])[indices]
+    counts[np.abs(counts) > _LONGEST_COUNT_S / units_s] = np.nan
+    return np.asarray(counts * units_s)
 
 
-def _sixtieths(fields: Strings) -> Floats:
-    values = _decimal(fields)
+def _parse_any_spelling(stamps: Strings, kind: ClockKind) -> Floats:
+    """Read dates and times of day as seconds, in the two rows that `parse_times` describes."""
+    stamps, indices = factorize(stamps)
+    hour, minute, second, suffix = (part.fill_null("") for part in pc.extract_regex(stamps, _TIME_PARTS).flatten())
+    has_second = matches(second, ".")
+    if kind == "hour":
+        # These stamps are a minute and a second, which stand where others have the hour and the minute.
+        times_s = 60 * _parse_sixtieths(hour) + _parse_sixtieths(minute)
+        return np.tile(np.where(has_second, np.nan, times_s)[indices], (2, 1))
+    # dateutil reads any spelling, but takes a minute for a million stamps. So it gets each hour once.
+    hours, hour_indices = factorize(join_columns([hour, suffix], ":00:00"))
+    hours_s = np.full((2, len(hours)), np.nan)
+    for index, (hour_kind, hour_s) in enumerate(map(_parse_full_hour, hours.to_pylist())):
+        if hour_kind == kind:
+            hours_s[:, index] = hour_s
+    past_hour_s = 60 * _parse_sixtieths(minute) + np.where(has_second, _parse_sixtieths(second), 0)
+    return np.asarray(hours_s[:, hour_indices] + past_hour_s)[:, indices]
+
+
+def _parse_decimals(fields: Strings) -> Floats:
+    """Read numbers in which a comma, like a point, starts the fraction."""
+    return parse_numbers(pc.replace_substring(fields, ",", ".")).values
+
+
+def _parse_sixtieths(fields: Strings) -> Floats:
+    """Read the minutes or the seconds of a clock, with NaN for those out of range. A leap second is in range."""
+    values = _parse_decimals(fields)
     return np.where((values >= 0) & (values < 61), values, np.nan)
 
 
-def _rewritten_format(stamp: str) -> TimeFormat | None:
-    if (pattern := next((each for each in _REWRITES if each != PACKED_CLOCK and re.search(each, stamp)), None)) is None:
-        return _format(stamp)
-    found = _format(re.sub(pattern, _REWRITES[pattern], stamp))
-    return found and replace(found, rewrite=pattern)
+def _is_unix_time(seconds: float) -> bool:
+    """Return whether so many seconds after 1970 are a plausible date for a log."""
+    return EARLIEST_DATE_S <= seconds < _LATEST_DATE_S
 
 
-def _format(stamp: str) -> TimeFormat | None:
+def _format_of(stamp: str) -> TimeFormat | None:
+    """Return the format of one timestamp in any spelling, or None if it is no time."""
+    for pattern, replacement in _REWRITES.items():
+        if pattern != PACKED_TIME_OF_DAY and re.search(pattern, stamp):
+            usual = _usual_format_of(re.sub(pattern, replacement, stamp))
+            return replace(usual, rewrite=pattern) if usual else None
+    return _usual_format_of(stamp)
+
+
+def _usual_format_of(stamp: str) -> TimeFormat | None:
+    """Return the format of a number, or of a time with colons in it. Return None for any other text."""
+    if re.fullmatch(r"[45]\d{4}[.,]\d{4,}", stamp):
+        # A spreadsheet counts days from 1900.
+        return TimeFormat("local", unit_s=DAY_S)
     if re.fullmatch(r"-?\d{1,19}([.,]\d*)?([eE][+-]?\d\d?)?", stamp):
-        number = float(stamp.replace(",", "."))
-        if re.fullmatch(r"[45]\d{4}[.,]\d{4,}", stamp):
-            return TimeFormat("local", 86_400.0)
-        unit_s = next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if 1e9 <= number * unit < 4e9), None)
-        return TimeFormat("utc", unit_s) if unit_s else TimeFormat("elapsed", 1.0)
+        count = float(stamp.replace(",", "."))
+        unit_s = next((unit_s for unit_s in (1.0, 1e-3, 1e-6, 1e-9) if _is_unix_time(count * unit_s)), None)
+        return TimeFormat("utc", unit_s=unit_s) if unit_s else TimeFormat("elapsed", unit_s=1.0)
     if re.fullmatch(r"\d\d:\d\d[.,]\d+", stamp):
-        # What a spreadsheet makes of a time with milliseconds.
+        # A spreadsheet shows a time with milliseconds without its hour.
         return TimeFormat("hour")
-    if re.match(r"\d{4}:", stamp):
-        # A PCI address: 0000:17:00.0.
+    is_pci_address = re.match(r"\d{4}:", stamp)
+    time = re.fullmatch(r"(?P<hour>[^:]*\d):\d\d?(?::[\d.,]+)?(?P<suffix>.*)", stamp)
+    if is_pci_address or time is None:
         return None
-    found = re.fullmatch(r"([^:]*\d):\d\d?(?::[\d.,]+)?(.*)", stamp)
-    return TimeFormat(kind) if found and (kind := _hour(f"{found[1]}:00:00{found[2]}")[0]) else None
+    kind, _ = _parse_full_hour(f"{time['hour']}:00:00{time['suffix']}")
+    return TimeFormat(kind) if kind else None
 
 
 @lru_cache(4096)
-def _hour(text: str) -> tuple[ClockKind | None, tuple[float, float]]:
-    # A zone's name may mean several, so it counts as none.
+def _parse_full_hour(text: str) -> tuple[ClockKind | None, tuple[float, float]]:
+    """Return the kind of a time on the full hour, and its seconds with the month first and with the day first."""
+    # A zone's abbreviation may stand for several zones, so it counts as none.
     text = re.sub(r"\b(?!GMT)[A-Z]{2,3}T\b", "", text[:100]).replace("_", " ")
-    readings = [text, text]
-    if date := re.match(r"(\d{1,2})([-/.])(\d{1,2})\2(\d\d|\d{4})\b(.*)", text):
-        one, mark, other, year, rest = date.groups()
-        year = f"20{year}" if len(year) == 2 else year
-        readings = [f"{year}-{month:0>2}-{day:0>2}{rest}" for month, day in ((one, other), (other, one))]
-        if mark == ".":
-            readings[0] = readings[1]
-    times = {each: _parse(each) for each in set(readings)}
-    if (any_time := next(filter(None, times.values()), None)) is None:
+    month_first, day_first = map(_parse_datetime, _in_both_date_orders(text))
+    time = month_first or day_first
+    if time is None:
         return None, (np.nan, np.nan)
     if re.match(r"\d{1,2}:", text):
-        return "day", (3600.0 * any_time.hour,) * 2
-    first, second = (
-        time.replace(tzinfo=time.tzinfo or UTC).timestamp() if (time := times[each]) else np.nan for each in readings
-    )
-    return "utc" if any_time.tzinfo else "local", (first, second)
+        return "day", (3600.0 * time.hour, 3600.0 * time.hour)
+    return "utc" if time.tzinfo else "local", (_unix_seconds(month_first), _unix_seconds(day_first))
 
 
-def _parse(text: str) -> datetime | None:
+def _in_both_date_orders(text: str) -> tuple[str, str]:
+    """Rewrite a leading 1/2/2024 as 2024-01-02 and as 2024-02-01. With points between, the day is always first."""
+    date = re.match(r"(\d{1,2})([-/.])(\d{1,2})\2(\d\d|\d{4})\b(.*)", text)
+    if date is None:
+        return text, text
+    first, separator, second, year, rest = date.groups()
+    year = f"20{year}" if len(year) == 2 else year
+    month_first = f"{year}-{first:0>2}-{second:0>2}{rest}"
+    day_first = f"{year}-{second:0>2}-{first:0>2}{rest}"
+    return day_first if separator == "." else month_first, day_first
+
+
+@lru_cache(4096)
+def _parse_datetime(text: str) -> datetime | None:
+    """Return the time that dateutil reads in text, or None if it is none or implausible."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            time = parser.parse(text, default=_NO_YEAR, yearfirst=bool(re.match(r"\d{4}", text)))
+            time = parser.parse(text, default=_YEAR_IF_UNSTATED, yearfirst=bool(re.match(r"\d{4}", text)))
+        # This raises for an offset of a day or more.
         time.utcoffset()
     except (ValueError, OverflowError):
         return None
-    iso = re.match(r"\d{4}[-/.](\d{1,2})[-/.]", text)
-    # The parser would swap a month of 13 with its day.
-    return time if 1970 <= time.year < 2200 and (iso is None or int(iso[1]) == time.month) else None
+    # dateutil would swap a month of 13 with its day.
+    iso_date = re.match(r"\d{4}[-/.](?P<month>\d{1,2})[-/.]", text)
+    is_swapped = iso_date is not None and int(iso_date["month"]) != time.month
+    return time if 1970 <= time.year < 2200 and not is_swapped else None
 
 
-def split_prefix(line: str, in_csv: bool = False) -> tuple[str, str]:
-    """The timestamp that a line starts with, which may be empty, and the rest."""
-    found = _PREFIXES[in_csv].match(line[:200])
-    return (found["stamp"], line[found.end() :]) if found else ("", line)
-
-
-def without_prefix(line: str, in_csv: bool = False) -> str:
-    """A line without the timestamp that it starts with."""
-    return split_prefix(line, in_csv)[1]
-
-
-def is_stamp(text: str, in_csv: bool = True) -> bool:
-    """Whether text is a timestamp and no more."""
-    stamp, rest = split_prefix(text, in_csv)
-    return bool(stamp) and not rest.strip()
-
-
-def prefix_pattern(line: str, in_csv: bool) -> str | None:
-    """A pattern for the prefixes that are shaped like this line's, plain enough for Arrow to match quickly."""
-    if (found := _PREFIXES[in_csv].match(line[:200])) is None:
-        return None
-    shapes = {"fraction": r"(?:%s\d+)?", "digits": r"\d+", "letters": "[A-Za-z]+", "spaces": r"\s+"}
-    parts = re.finditer(
-        r"(?P<fraction>(?<=:\d\d)[.,]\d+)|(?P<digits>\d+)|(?P<letters>[A-Za-z]+)|(?P<spaces>\s+)|.", found["stamp"]
-    )
-    shape = "".join(
-        shapes.get(part.lastgroup or "", re.escape(part[0])).replace("%s", f"[{part[0][0]}]") for part in parts
-    )
-    # Python leaves out a fraction that is zero.
-    return f"^{_BEFORE}{shape}{_AFTER}".replace(r":\d+:\d+", r":\d+:\d+(?:\.\d+)?", 1)
+def _unix_seconds(time: datetime | None) -> float:
+    """Return a time's seconds since 1970, as if in UTC where it has no zone. None gives NaN."""
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else np.nan

@@ -4,7 +4,7 @@ import re
 
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records
-from powerbench.importers.times.stamps import without_prefix
+from powerbench.importers.times.prefixes import without_prefix
 
 _KEPT = {"Product Name", "GPU UUID", "GPU Current Temp"}
 _LIMITS = {"Power Limit", "Enforced Power Limit", "Current Power Limit"}

@@ -4,7 +4,7 @@ import re
 
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records
-from powerbench.importers.times.stamps import split_prefix
+from powerbench.importers.times.prefixes import split_prefix
 
 _GPU = re.compile(r"\|\s*(\d+)\s+([^|]*?)(?:\s+(?:On|Off|TCC|WDDM|MCDM|N/A|ERR!))?\s*\|\s*(?:\w+:\w\w:\w\w\.\d|N/A)")
 _STATE = re.compile(r"\|\s*\S+\s+(\S+?)C?\s+\S+\s+(\S+)\s*/\s*(\S+)\s*\|")

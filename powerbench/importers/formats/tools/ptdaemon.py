@@ -3,7 +3,9 @@
 import re
 
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records, split_fields
-from powerbench.importers.times.stamps import month_first_as_iso
+from powerbench.importers.times.stamps import (
+    month_first_as_iso,
+)
 
 _READING = re.compile(r'\bTime"?\s*([,;\t])\s*"?\d.{5,40}?"?\s*\1\s*"?Watts\b')
 

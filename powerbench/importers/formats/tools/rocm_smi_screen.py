@@ -3,7 +3,7 @@
 import re
 
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records
-from powerbench.importers.times.stamps import split_prefix
+from powerbench.importers.times.prefixes import split_prefix
 
 # A row's watts are its power and then its cap, and either may be N/A. Its power comes right after its temperature.
 _ROW = re.compile(r"\s*(\d+)\s.*?\d\S{0,8}[cC]\s+([\d.]+W|N/A)\s.*%")

@@ -5,7 +5,10 @@ import re
 from powerbench.core.errors import LogError
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import Lines, LogFormat, Records
-from powerbench.importers.times.stamps import month_first_as_iso, split_prefix
+from powerbench.importers.times.prefixes import split_prefix
+from powerbench.importers.times.stamps import (
+    month_first_as_iso,
+)
 
 _RAIL = re.compile(r"(?<!\S)([A-Z][A-Z\d_]+) +(\d+)(?:mW)?/\d+(?:mW)?(?=[\s/])")
 
