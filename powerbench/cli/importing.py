@@ -40,10 +40,10 @@ class ImportCommand(TyperCommand):
     """Ends its help with the table of formats, which is loaded only then."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        from powerbench.importers.detection import NAMES
+        from powerbench.importers import FORMAT_NAMES
 
         with formatter.section("Formats"):
-            for name in NAMES:
+            for name in FORMAT_NAMES:
                 formatter.write_text(name)
 
 
@@ -75,20 +75,18 @@ def import_(
     """Turn a power log, or a folder of them, into a run."""
     with _quick_start():
         from powerbench.core.formats import printable
-        from powerbench.importers.hints import Hints
-        from powerbench.importers.importing import import_logs
-        from powerbench.importers.text.headings import SECONDS, WATTS
+        from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
         from powerbench.results.derive import derive
         from powerbench.store.reader import open_run
 
-    hints = Hints(
+    options = ImportOptions(
         interval_s=None if interval is None else _seconds(interval),
         columns=tuple(columns.split(",")) if columns else (),
         power_column=power_column,
         time_column=time_column,
         gpu_column=gpu_column,
-        power_unit=_unit(power_unit, WATTS, "--power-unit takes W, mW, uW or kW"),
-        time_unit=_unit(time_unit, SECONDS, "--time-unit takes ns, us, ms, s, min, h or d"),
+        power_unit=_unit(power_unit, WATTS_PER_UNIT, "--power-unit takes W, mW, uW or kW"),
+        time_unit=_unit(time_unit, SECONDS_PER_UNIT, "--time-unit takes ns, us, ms, s, min, h or d"),
         scope=None if scope is None else scope.value,
         gpus=gpus,
         device=device,
@@ -98,7 +96,7 @@ def import_(
     )
     unwind_on_termination()
     try:
-        stored = import_logs(path, marks, hints, out)
+        stored = import_logs(path, marks, options, out)
     except KeyboardInterrupt as interrupt:
         note("powerbench: stopped, and nothing was stored")
         raise Exit(status_of(interrupt)) from None

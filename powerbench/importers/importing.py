@@ -1,83 +1,100 @@
-"""`powerbench import`. Nothing is written until all of the input has been read."""
+"""Imports logs as a run. Nothing is written until all of the input has been read."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import pyarrow as pa
 
 from powerbench.core.errors import LogError
 from powerbench.core.plan import Plan
 from powerbench.core.response import DEFAULT_MODEL
-from powerbench.core.run import FORMAT_VERSION, Manifest, Trial
-from powerbench.importers.hints import Hints
-from powerbench.importers.marks.reading import place_marks, read_marks
-from powerbench.importers.readings.files import files_under, read_file, read_files
+from powerbench.core.run import FORMAT_VERSION, Manifest, Trial, Window
+from powerbench.importers.marks.placing import place_marks
+from powerbench.importers.marks.reading import read_marks
+from powerbench.importers.options import ImportOptions
+from powerbench.importers.readings.files import list_files, read_file, read_files
 from powerbench.importers.storing.collection import LogCollection
+from powerbench.importers.storing.devices import identify_devices
 from powerbench.store.files import MANIFEST, check_unused, new_directory
 from powerbench.store.imported import write_imported
 
 
-def import_logs(source: Path, marks_path: Path | None, hints: Hints, out: Path | None) -> Path:
-    """Stores a log or a folder of logs as a run, and gives its directory."""
+def import_logs(source: Path, marks_path: Path | None, options: ImportOptions, out: Path | None) -> Path:
+    """Store a log, or a folder of logs, as a run, and return the run's directory.
+
+    Args:
+        source: A log, a folder of logs, or `-` for the standard input.
+        marks_path: A CSV file of named start and end times, which become the run's windows.
+        options: What the user says about the logs.
+        out: The directory to store the run in, or None for a new one in the usual place.
+
+    Raises:
+        LogError: The input is no log, or can be read in more than one way.
+    """
     if out is not None:
         check_unused(out)
     if (source / MANIFEST).is_file():
         raise LogError(f"{source} is a run already. `powerbench show` prints it.")
-    marks = marks_path and read_marks(marks_path, hints)
+    marks = read_marks(marks_path, options.day_first) if marks_path else None
     logs = LogCollection("standard input" if str(source) == "-" else str(source))
-    plan, trials = None, list[Trial]()
-    if not source.is_dir():
-        for read in logs.accept(read_file(source, logs.source, hints)):
-            logs.add(read)
+    plan: Plan | None = None
+    trials: list[Trial] = []
+    if source.is_dir():
+        plan, trials = _read_folder(source, logs, options)
     else:
-        plan, trials = _read_folder(source, logs, hints)
-        if plan and marks:
-            raise LogError(f"{source} is in the study's layout, where each file is a trial. Leave out --marks.")
-    imported = logs.imported()
+        logs.add_file(read_file(source, logs.source, options))
+    if plan and marks:
+        raise LogError(f"{source} is in the study's layout, where each file is a trial. Leave out --marks.")
     if not logs.parts:
-        raise LogError(" ".join([f"{source} holds no log that can be read.", *imported.notes]))
+        raise LogError(" ".join([f"{source} holds no log that can be read.", *logs.provenance().notes]))
+    windows = place_marks(marks, logs.parts, options.timezone) if marks else []
+    return _write_run(logs, plan, trials or windows, out)
 
-    windows = place_marks(marks, logs.parts, hints.timezone) if marks else []
-    places, ids, devices = logs.devices()
+
+def _read_folder(folder: Path, logs: LogCollection, options: ImportOptions) -> tuple[Plan | None, list[Trial]]:
+    """Add a folder's logs to a collection. Return its plan and trials if it is in the published study's layout."""
+    # The study's sweeps need the number formats, which can take longer to import than a log takes to read.
+    from powerbench.importers.storing.study import parse_study_path, read_study
+
+    study_files = {path: parse_study_path(path) for path in list_files(folder)}
+    if any(study_files.values()):
+        for path in (path for path, study_file in study_files.items() if study_file is None):
+            logs.notes.add("Files left out, since the study has no such name", path.relative_to(folder).as_posix())
+        return read_study(folder, list(filter(None, study_files.values())), logs, options)
+    for file in read_files(folder, list(study_files), options):
+        try:
+            if isinstance(file, LogError):
+                raise file
+            logs.add_file(file)
+        except LogError as error:
+            logs.notes.add("Files left out", str(error))
+    return None, []
+
+
+def _write_run(
+    logs: LogCollection, plan: Plan | None, marks: Sequence[Trial] | Sequence[Window], out: Path | None
+) -> Path:
+    """Write the logs as a run, and return its directory. A failure leaves no new directory behind."""
+    ids, devices, index_of = identify_devices(logs.parts)
     if plan is not None:
-        # A study's GPU may have had another index on another day.
-        places, ids, devices = dict.fromkeys(places, 0), ids[:1], devices[:1]
+        # A study is of one GPU, which may have had another index on another day.
+        ids, devices = ids[:1], devices[:1]
+        index_of = dict.fromkeys(index_of, 0)
     manifest = Manifest(
         FORMAT_VERSION,
         "recording" if plan is None else "plan",
-        tuple(devices),
+        devices,
         (DEFAULT_MODEL,) * len(devices),
         plan=plan,
-        ids=tuple(ids),
-        imported=imported,
+        ids=ids,
+        imported=logs.provenance(),
     )
-    was_there = out is not None and out.exists()
+    existed = out is not None and out.exists()
     path = new_directory(out, "import")
     try:
-        write_imported(path, manifest, logs.series(places), trials or windows)
+        write_imported(path, manifest, logs.series(index_of), marks)
     except BaseException:
-        if not was_there:
+        if not existed:
             with suppress(OSError):
                 path.rmdir()
         raise
-    # Arrow keeps what it has freed, and the run is about to be read again.
-    pa.default_memory_pool().release_unused()
     return path
-
-
-def _read_folder(folder: Path, logs: LogCollection, hints: Hints) -> tuple[Plan | None, list[Trial]]:
-    # The study's sweeps need the number formats, which can take longer to import than a log takes to read.
-    from powerbench.importers.storing.study import read_study, study_file
-
-    files = {path: study_file(path) for path in files_under(folder)}
-    if study := list(filter(None, files.values())):
-        for path in (path for path, known in files.items() if known is None):
-            logs.note("Files left out, since the study has no such name", path.relative_to(folder).as_posix())
-        return read_study(folder, study, logs, hints)
-    for file in read_files(folder, list(files), hints):
-        try:
-            for read in logs.accept(file):
-                logs.add(read)
-        except LogError as error:
-            logs.note("Files left out", str(error))
-    return None, []

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from powerbench.importers.hints import Hints
-from powerbench.importers.importing import import_logs
+from powerbench.importers import ImportOptions, import_logs
 from powerbench.report import documents
 from powerbench.results.derive import derive
 from powerbench.store import writer
@@ -15,7 +14,7 @@ from powerbench.store.reader import open_run
 _NUMBERS = itertools.count()
 
 
-def _imported(content, marks=None, **hints):
+def _imported(content, marks=None, **options):
     path = content
     if not isinstance(content, Path):
         path = Path("log.txt")
@@ -25,7 +24,7 @@ def _imported(content, marks=None, **hints):
     with pytest.MonkeyPatch.context() as patch:
         # These runs need not outlive a power cut.
         patch.setattr(os, "fsync", lambda _: None)
-        run = import_logs(path, marks and Path("marks.csv"), Hints(**hints), Path(f"run{next(_NUMBERS)}"))
+        run = import_logs(path, marks and Path("marks.csv"), ImportOptions(**options), Path(f"run{next(_NUMBERS)}"))
     return documents.run(derive(open_run(run)))
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import powerbench
 from powerbench.core.errors import LogError
-from powerbench.importers.detection import NAMES
+from powerbench.importers import FORMAT_NAMES
 from tests.importers.tool_logs import LOGS, WATTS, each
 from tests.support import ROOT, cli
 
@@ -51,9 +51,9 @@ def test_a_log_that_is_cut_anywhere_in_its_last_reading_gives_no_wrong_watts(imp
 
 def test_help_and_docs_list_the_table_of_formats():
     printed, page = cli("import", "--help").stdout, (ROOT / "docs" / "logs.md").read_text(encoding="utf-8")
-    assert [line.strip() for line in printed.partition("Formats:\n")[2].splitlines()] == list(NAMES)
+    assert [line.strip() for line in printed.partition("Formats:\n")[2].splitlines()] == list(FORMAT_NAMES)
     rows = page.partition("## Formats")[2].partition("\n## ")[0]
-    assert [name.strip("`") for name in re.findall(r"(?m)^\| (.*?) \|", rows)[1:]] == list(NAMES)
+    assert [name.strip("`") for name in re.findall(r"(?m)^\| (.*?) \|", rows)[1:]] == list(FORMAT_NAMES)
 
 
 def test_a_result_names_its_column_and_what_that_covers():

@@ -281,7 +281,7 @@ def test_what_is_no_log_is_refused_and_leaves_nothing(imported, tmp_path, log, m
 def test_the_size_of_a_chunk_changes_nothing(imported, monkeypatch):
     log = SAVED["crlf"](DCGMI + "oops\n" + QUERY + DMON + DCGMI)[:-30]
     whole = imported(log)
-    monkeypatch.setattr(log_lines, "_CHUNK", 777)
+    monkeypatch.setattr(log_lines, "_CHUNK_SIZE", 777)
     assert {**imported(log), "run": None} == {**whole, "run": None}
 
 

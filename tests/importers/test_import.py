@@ -157,7 +157,7 @@ def test_a_study_becomes_cells_and_trials(imported):
 
 @pytest.mark.parametrize("files_a_worker", [500, 1])
 def test_a_folder_of_logs_gives_each_and_their_sum(imported, monkeypatch, files_a_worker):
-    monkeypatch.setattr(files, "_FILES_A_WORKER", files_a_worker)
+    monkeypatch.setattr(files, "_FILES_PER_WORKER", files_a_worker)
     Path("logs/old").mkdir(parents=True)
     for name, content in {"old/a.csv": STEPS, "b.txt": dcgmi_log([200.0] * 11), "c.md": "notes"}.items():
         Path("logs", name).write_text(content)

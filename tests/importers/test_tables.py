@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from powerbench.core.errors import LogError
-from powerbench.importers.tables import records
+from powerbench.importers.formats import records
 from tests.importers.tool_logs import EPOCH, START, WATTS, each
 
 JOULES = float(np.trapezoid(WATTS))
@@ -372,6 +372,6 @@ def test_a_gpu_that_joins_late_is_neither_merged_nor_dropped(imported, monkeypat
     rows = (f"{at},200\n" + f"{at}.002,300\n" * (at > 99) for at in range(200))
     with pytest.raises(LogError, match="last rows, up to line 301, look like 2 GPUs"):
         imported("time_s,power_w\n" + "".join(rows))
-    monkeypatch.setattr(records, "_BATCH", 5)
+    monkeypatch.setattr(records, "_RECORDS_PER_CHUNK", 5)
     with pytest.raises(LogError, match="gpu1_power, first comes on line 13"):
         imported(table(None, '{{"t": {i}, "gpu0_power": {w}}}') + '{"t": 12, "gpu0_power": 60, "gpu1_power": 60}\n')

@@ -147,7 +147,7 @@ def test_a_mark_costs_its_own_rows_and_not_the_logs(imported, monkeypatch):
 
 
 def test_a_small_gzip_that_expands_past_the_limits_is_refused_before_it_is_read(imported, monkeypatch):
-    monkeypatch.setattr(lines, "_chunk", None)
+    monkeypatch.setattr(lines, "_split_lines", None)
     with pytest.raises(LogError, match="over 100,000,000 lines"):
         imported(gzip.compress(b"\n" * 10_000_000) * 11)
     with pytest.raises(LogError, match="past 500 MB"):

@@ -1,7 +1,7 @@
 """Cuts many lines into the fields of a few columns."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,105 +9,127 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from powerbench.core.trace import Bools, Ints
-from powerbench.importers.formats.log_format import ENTITY, Header
-from powerbench.importers.text import strings
-from powerbench.importers.text.strings import Strings
+from powerbench.importers.formats.log_format import LogHeader
+from powerbench.importers.text.arrays import Strings, join_columns, matches
 
-Fields = tuple[Ints, list[Strings]]
-"""Which of the lines have the header's shape, and their fields in each wanted column."""
 _WIDEST_FIELD = 64
+"""A line that runs further than this past the start of its last fixed column has had another line glued to it."""
 
 
-def fields(header: Header, lines: Strings, wanted: Sequence[int]) -> Fields:
-    """Cuts lines into the fields of the wanted columns."""
+class CutLines(NamedTuple):
+    """The lines that have a header's shape, and their fields."""
+
+    positions: Ints
+    """Where these lines stood among all that were given, in order."""
+    fields: dict[int, Strings]
+    """The fields of each wanted column, which may still be padded."""
+
+
+def cut_columns(header: LogHeader, lines: Strings, columns: Collection[int]) -> CutLines:
+    """Return the fields of the wanted columns, in those lines that have the header's shape."""
     if header.delimiter is not None:
-        return _delimited(header, lines, wanted, header.delimiter)
-    if not header.starts:
-        return _spaced(header, lines, wanted)
-    # Slicing is many times faster than splitting, and it alone can place an absent value.
-    is_row = ~strings.as_numpy(pc.starts_with(lines, "#")) & ~strings.as_numpy(pc.starts_with(lines, "ID "))
-    aligned, size = is_row & _aligned(header, lines, wanted), strings.lengths(lines)
-    whole = aligned & (size > header.starts[-1] + 1) & (size < header.starts[-1] + _WIDEST_FIELD)
-    rest = np.flatnonzero(is_row & ~whole)
-    at, split = _spaced(header, strings.take(lines, rest), wanted) if len(rest) else (rest, [])
-    short = aligned & (size <= header.starts[-1] + 1)
-    short[rest[at]] = False
-    if short.any():
-        # Its last fields are absent and their spaces trimmed, or else it is cut. Only a decimal number shows which.
-        ragged = strings.matches(strings.take(lines, np.flatnonzero(short)), r"\d\.\d{0,2} $")
-        short[np.flatnonzero(short)[ragged]] = False
-    sliced, ends = np.flatnonzero(whole | short), (*header.starts[1:], None)
-    columns = [strings.cut(lines, header.starts[column], ends[column]) for column in wanted]
-    return _merged((sliced, [strings.take(each, sliced) for each in columns]), (rest[at], split))
+        return _cut_delimited(header, lines, columns, header.delimiter)
+    if header.starts:
+        return _cut_fixed_width(header, lines, columns)
+    return _cut_at_spaces(header, lines, np.arange(len(lines)), columns)
 
 
-def _aligned(header: Header, lines: Strings, wanted: Sequence[int]) -> Bools:
-    """Whether no wanted column's edge cuts through a field."""
-    (starts, ends), letters = strings.bounds(lines), strings.letters(lines)
-    aligned = ends - starts > header.starts[1] + 1
-    for edge in {at for column in wanted for at in header.starts[column : column + 2]} - {0}:
-        aligned[aligned] = letters[np.minimum(starts + edge, ends)[aligned] - 1] == 32
-    return aligned
-
-
-def _spaced(header: Header, lines: Strings, wanted: Sequence[int]) -> Fields:
-    split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
-    offsets, entity = strings.as_numpy(split.offsets), int(header.names[0] == ENTITY)
-    fits = np.diff(offsets) == len(header.names) + entity
-    # A header that recurs would keep the rows from being read the quick way.
-    at = np.flatnonzero(fits & ~strings.as_numpy(pc.starts_with(lines, "#")))
-    if entity:
+def _cut_at_spaces(header: LogHeader, lines: Strings, positions: Ints, columns: Collection[int]) -> CutLines:
+    """Cut lines at runs of spaces, and keep those with a word for every column. `positions` labels the lines."""
+    words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+    extra_words = int(header.starts_with_entity)
+    fits = np.asarray(pc.list_value_length(words)) == len(header.headings) + extra_words
+    fits &= ~np.asarray(pc.starts_with(lines, "#"))
+    if header.starts_with_entity:
         # `GPU 0 LINK 1` with two values absent has as many words as a GPU's row.
-        at = at[~strings.matches(strings.take(split.values, offsets[at] + 2), "^LINK$")]
-    # dcgmi's first column is two words.
-    words = [range(column + entity if column else 0, column + entity + 1) for column in wanted]
-    return at, [
-        strings.joined([strings.take(split.values, offsets[at] + word) for word in each], " ") for each in words
-    ]
+        fits &= ~matches(lines, r"^\s*\S+\s+\S+\s+LINK(\s|$)")
+    words = words.filter(fits)
+    fields = {column: pc.list_element(words, column + extra_words) for column in columns}
+    if header.starts_with_entity and 0 in fields:
+        fields[0] = join_columns([pc.list_element(words, 0), fields[0]], " ")
+    return CutLines(positions[fits], fields)
 
 
-def _delimited(header: Header, lines: Strings, wanted: Sequence[int], delimiter: str) -> Fields:
-    at, width = np.flatnonzero(strings.lengths(lines) > 1), len(header.columns)
-    if ord('"') in strings.letters(lines):
+def _cut_fixed_width(header: LogHeader, lines: Strings, columns: Collection[int]) -> CutLines:
+    """Slice lines where the header's columns start, which alone can place an absent value. Split the rest at spaces."""
+    lengths, last_start = np.asarray(pc.binary_length(lines)), header.starts[-1]
+    is_row = ~matches(lines, "^(#|ID )")
+    is_aligned = is_row & (lengths > header.starts[1]) & _is_aligned(header, lines, columns)
+    is_whole = is_aligned & (lengths > last_start) & (lengths < last_start + _WIDEST_FIELD)
+    others = np.flatnonzero(is_row & ~is_whole)
+    split = _cut_at_spaces(header, lines.take(others), others, columns)
+
+    # A short row's last values are absent and their spaces trimmed, or else it is cut. Missing decimals show a cut.
+    short = np.setdiff1d(np.flatnonzero(is_aligned & (lengths <= last_start)), split.positions)
+    trimmed = short[~matches(lines.take(short), r"\d\.\d{0,2}$")]
+    sliced = np.union1d(np.flatnonzero(is_whole), trimmed)
+    ends = (*header.starts[1:], last_start + _WIDEST_FIELD)
+    fields = {column: _slice(lines, header.starts[column], ends[column]).take(sliced) for column in columns}
+    return _merge(CutLines(sliced, fields), split)
+
+
+def _is_aligned(header: LogHeader, lines: Strings, columns: Collection[int]) -> Bools:
+    """Return which lines have a space, or have ended, before both edges of every wanted column."""
+    is_aligned = np.ones(len(lines), bool)
+    for edge in {edge for column in columns for edge in header.starts[column : column + 2]} - {0}:
+        is_aligned &= np.asarray(pc.is_in(_slice(lines, edge - 1, edge), pa.array(["", " "])))
+    return is_aligned
+
+
+def _slice(lines: Strings, start: int, end: int) -> Strings:
+    """Return the same bytes of every line. Counting characters would scan each line from its start."""
+    return pc.binary_slice(lines.view(pa.binary()), start, end).view(pa.string())
+
+
+def _cut_delimited(header: LogHeader, lines: Strings, columns: Collection[int], delimiter: str) -> CutLines:
+    """Cut lines as CSV, and keep those with a field for every column."""
+    is_wellformed = np.asarray(pc.binary_length(lines)) > 0
+    if matches(lines, '"').any():
         # A quote that stays open would swallow the lines after it.
         field = f'(?:"(?:[^"]|"")*"[^"{delimiter}]*|(?:[^"{delimiter}][^{delimiter}]*)?)'
-        at = at[strings.matches(strings.take(lines, at), f"^{field}(?:[{delimiter}]{field})*$")]
-    fits, found = _csv(strings.take(lines, at), width, wanted, delimiter)
-    if len(rest := np.delete(at, fits)) == 0:
-        return at, found
+        is_wellformed &= matches(lines, f"^{field}(?:[{delimiter}]{field})*$")
+    positions = np.flatnonzero(is_wellformed)
+    fitting = _read_csv(header, lines.filter(is_wellformed), positions, columns)
+    if len(fitting.positions) == len(positions):
+        return fitting
+
     # A spreadsheet may have added a last delimiter to some rows, or to the header.
-    others = strings.take(lines, rest)
+    others = np.setdiff1d(positions, fitting.positions, assume_unique=True)
     if header.names[-1]:
-        others = pc.replace_substring_regex(others, f"[{delimiter}]\\s*$", "  ")
-    also, more = _csv(others, width if header.names[-1] else width - 1, wanted, delimiter)
-    return _merged((at[fits], found), (rest[also], more))
+        mended = pc.replace_substring_regex(lines.take(others), f"[{delimiter}]\\s*$", " ")
+    else:
+        mended = join_columns([lines.take(others), ""], delimiter)
+    return _merge(fitting, _read_csv(header, mended, others, columns))
 
 
-def _csv(lines: Strings, width: int, wanted: Sequence[int], delimiter: str) -> Fields:
-    (starts, ends), names, misfits = strings.bounds(lines), list(map(str, range(width))), []
-    if len(lines) == 0 or max(wanted, default=0) >= width:
-        return starts[:0], [lines[:0] for _ in wanted]
-    text = strings.letters(lines)[starts[0] : ends[-1]].copy()
-    text[ends - starts[0] - 1] = ord("\n")
+def _read_csv(header: LogHeader, lines: Strings, positions: Ints, columns: Collection[int]) -> CutLines:
+    """Parse lines with Arrow's CSV reader, and leave out those of another width. `positions` labels the lines."""
+    if len(lines) == 0:
+        return CutLines(positions, dict.fromkeys(columns, lines))
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+    names = [str(column) for column in range(len(header.headings))]
+    wanted = [names[column] for column in columns] or names[:1]
+    misfits = []
 
-    def leave_out(row: Any) -> str:
+    def skip(row: Any) -> str:
         misfits.append(row.number - 1)
         return "skip"
 
-    kept = [names[place] for place in wanted] or names[:1]
+    # Arrow numbers the invalid rows only when it reads with one thread.
     table = csv.read_csv(
-        pa.py_buffer(text),
+        pa.BufferReader(text),
         csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-        csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=leave_out),
-        csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(kept, pa.string()), include_columns=kept),
+        csv.ParseOptions(delimiter=header.delimiter, invalid_row_handler=skip),
+        csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
     )
-    columns = [table[names[place]].chunks for place in wanted]
-    return np.delete(np.arange(len(lines)), misfits), [each[0] if each else lines[:0] for each in columns]
+    return CutLines(
+        np.delete(positions, misfits), {column: table[names[column]].combine_chunks() for column in columns}
+    )
 
 
-def _merged(one: Fields, other: Fields) -> Fields:
-    """Two sets of rows as one, in the order of their lines."""
-    if len(other[0]) == 0:
-        return one
-    order = np.argsort(at := np.concatenate((one[0], other[0])), kind="stable")
-    return at[order], [strings.take(pa.concat_arrays(pair), order) for pair in zip(one[1], other[1], strict=True)]
+def _merge(first: CutLines, second: CutLines) -> CutLines:
+    """Return two sets of cut lines as one, in the order of their positions."""
+    positions = np.concatenate([first.positions, second.positions])
+    order = np.argsort(positions, kind="stable")
+    fields = {column: pa.concat_arrays([first.fields[column], second.fields[column]]) for column in first.fields}
+    return CutLines(positions[order], {column: strings.take(order) for column, strings in fields.items()})

@@ -1,42 +1,59 @@
 """The first rows of a table, from which its layout is found."""
 
+from collections.abc import Sequence
+
 from powerbench.core.errors import LogError
-from powerbench.importers.columns.cutting import fields
-from powerbench.importers.formats.log_format import Header
-from powerbench.importers.text import strings
-from powerbench.importers.text.headings import listed, parse_column
-from powerbench.importers.text.lines import to_ascii
+from powerbench.importers.columns.cutting import cut_columns
+from powerbench.importers.formats.log_format import LogHeader
+from powerbench.importers.text.arrays import string_array
+from powerbench.importers.text.fields import PADDING
+from powerbench.importers.text.headings import list_headings, parse_heading
+from powerbench.importers.text.lines import LogLine, with_plain_characters
 
 
-class Sample:
-    """The lines that fit a header, a column at a time."""
+class TableSample:
+    """The first lines of a table that fit its header, with their fields a column at a time."""
 
-    def __init__(self, header: Header, numbers: list[int], lines: list[str]) -> None:
-        self.header, self.columns = header, header.columns
-        at = fields(header, strings.of(lines), [0])[0].tolist()
-        self.numbers, self.lines = [numbers[row] for row in at], [lines[row] for row in at]
-        self._lines = strings.of(self.lines)
-        self._columns: dict[int, list[str]] = {}
+    def __init__(self, header: LogHeader, lines: Sequence[LogLine]) -> None:
+        self.header = header
+        self.headings = header.headings
+        fitting = cut_columns(header, string_array([line.text for line in lines]), [0]).positions
+        self.lines = [lines[position] for position in fitting]
+        self._texts = string_array([line.text for line in self.lines])
+        self._fields: dict[int, list[str]] = {}
 
-    def __getitem__(self, place: int) -> list[str]:
-        """One column's fields, without padding."""
-        if place not in self._columns:
-            at, (column,) = fields(self.header, self._lines, [place])
-            found = dict(zip(at.tolist(), column.to_pylist(), strict=True))
-            self._columns[place] = [found.get(row, "").strip(' \t"') for row in range(len(self.lines))]
-        return self._columns[place]
+    def fields(self, column: int) -> list[str]:
+        """Return one column's field in every line, without its padding."""
+        if column not in self._fields:
+            cut = cut_columns(self.header, self._texts, [column])
+            by_row = dict(zip(cut.positions.tolist(), cut.fields[column].to_pylist(), strict=True))
+            self._fields[column] = [by_row.get(row, "").strip(PADDING) for row in range(len(self.lines))]
+        return self._fields[column]
 
-    def places_of(self, option: str) -> list[int]:
-        """The columns that an option names. A heading may come twice, or have a comma in it."""
-        option = to_ascii(option).lower()
-        if whole := self._named(option):
+    def joined_fields(self, columns: Sequence[int]) -> list[str]:
+        """Return the fields of several columns in every line, joined by spaces."""
+        return [" ".join(row) for row in zip(*map(self.fields, columns), strict=True)]
+
+    def list_headings(self, columns: Sequence[int]) -> str:
+        """Return the headings of some columns, for a message."""
+        return list_headings(self.headings[column] for column in columns)
+
+    def columns_named(self, option: str) -> list[int]:
+        """Return the columns that an option such as --power-column names, and refuse a name that no column has."""
+        option = with_plain_characters(option).lower()
+        # A heading may have a comma in it.
+        if whole := self._columns_headed(option):
             return whole
         if option == "none":
             return []
-        if missing := [name for name in option.split(",") if not self._named(name)]:
-            raise LogError(f"it has no column {missing[0][:100]}. It has: {listed(self.columns)}")
-        return list(dict.fromkeys(place for name in option.split(",") for place in self._named(name)))
+        columns = []
+        for name in option.split(","):
+            if not self._columns_headed(name):
+                raise LogError(f"it has no column {name[:100]}. It has: {list_headings(self.headings)}")
+            columns += self._columns_headed(name)
+        return list(dict.fromkeys(columns))
 
-    def _named(self, name: str) -> list[int]:
-        exact = [place for place, column in enumerate(self.columns) if column.heading.lower() == name.strip()]
-        return exact or [place for place, column in enumerate(self.columns) if column.name == parse_column(name).name]
+    def _columns_headed(self, name: str) -> list[int]:
+        """Return the columns with exactly this heading, or else those that have it apart from their unit."""
+        exact = [column for column, heading in enumerate(self.headings) if heading.text.lower() == name.strip()]
+        return exact or [column for column, own in enumerate(self.header.names) if own == parse_heading(name).name]

@@ -1,91 +1,127 @@
-"""What describes a log format, and the header of a table in it."""
+"""The facts that a log format states, and the header of a table in it."""
 
-import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 from powerbench.core.imported import Scope
 from powerbench.core.trace import Channel
-from powerbench.importers.text.headings import Column, parse_column
+from powerbench.importers.text.fields import DELIMITERS, is_numeric, split_fields
+from powerbench.importers.text.headings import Heading, parse_heading
+from powerbench.importers.text.lines import LogLine
 
-DELIMITERS = (";", "\t", ",", "|")
-ENTITY = "entity"
-"""dcgmi's first column, whose fields are two words: `GPU 0`."""
-Lines = Iterator[tuple[int, str]]
-"""Lines, with their numbers. Each ends in a space, but for a last one that had no newline."""
-Records = Iterator[tuple[int, dict[str, str] | str]]
-"""Readings as fields by their heading, or the text of a line that cannot be read. Each has its line's number."""
+Record = dict[str, str]
+"""One reading of a log that is no table: its fields by their headings."""
+Records = Iterator[tuple[int, Record | str]]
+"""A line's number, with the record that starts there or with the line's text if it cannot be read."""
+IdKind = Literal["index", "label", "uuid", "bus", "slot", "name", "host", "tile", "driver", "gi", "ci"]
+"""What a column says about a row's GPU.
+
+A `label` is an index in free text. A `bus` is a PCI address or a serial number. A `slot` tells GPUs apart only where no
+other column does. `gi` and `ci` are the GPU instance and the compute instance of a MIG slice.
+"""
+EVERY_COLUMN = ".*"
 
 
 @dataclass(frozen=True, eq=False)
 class LogFormat:
-    """One tool's way to print a log: as a table, as records, or both. Patterns are regular expressions."""
+    """The facts about one tool's log, which may be a table, records or both.
+
+    Patterns are regular expressions. Columns go by `Heading.name`: in lower case, and without a unit in brackets.
+    A unit that the log itself states overrides the format's.
+    """
 
     name: str
     power: Mapping[str, Scope | None] = field(default_factory=dict)
-    """Patterns for the names of power columns, best first, and what each covers. A group in one is the GPU's id."""
-    header: "str | Callable[[str], Header | None] | None" = None
+    """Patterns for its power columns, best first, and what each covers. A group in a pattern is the GPU's index."""
+    power_unit: str | None = None
+    time: tuple[str, ...] = ()
+    """Its columns of time, best first. `date,time` names two that together tell the time."""
+    time_unit: str | None = None
+    """The unit of those columns, if they count time in plain numbers."""
+    ids: Mapping[str, IdKind] = field(default_factory=dict)
+    """Its columns that describe a row's GPU."""
+    channels: Mapping[str, Channel] = field(default_factory=dict)
+    """Its other columns that a run keeps, best first."""
+    counter_unit: str | None = None
+    """The unit of its energy counter, which is the column of `Channel.COUNTER_J`."""
+    own_columns: str | None = EVERY_COLUMN
+    """A pattern for the tool's other columns. Any column beyond those was added by a user's script, and is guessed."""
+
+    header: "str | Callable[[str], LogHeader | None] | None" = None
     """A pattern in the header of a delimited table, or a function that parses any other header."""
     row: str | None = None
     """A pattern in its rows, where the header alone could be anyone's."""
     filler: str | None = None
-    """A pattern for the start of lines that the tool prints besides headers and rows."""
+    """A pattern for the start of the lines that the tool prints besides headers and rows."""
     signature: str | None = None
     """A pattern in some early line of a log that is no table."""
-    records: Callable[[Lines], Records] | None = None
-    """Reads such a log."""
-    channels: Mapping[str, Channel] = field(default_factory=dict)
-    """The names of the other columns that a run keeps, best first."""
-    power_unit: str | None = "w"
-    """The unit where neither the heading nor the fields state one."""
-    time_unit: str | None = None
+    records: Callable[[Iterator[LogLine]], Records] | None = None
+    """The function that reads a log that is no table."""
+
     device: str = "GPU"
     """What to call a device that the log does not name."""
     one_device: bool = False
     """Whether every row is of the same device."""
-    last_resort: bool = False
-    """Whether its signature may as well be in the title of a table, which then goes first."""
+    reads_nvml: bool = False
+    """Whether its board power is NVML's, whose faulty readings are stored, and screened as live ones are."""
     refusal: str | None = None
-    """Why this format is known, and yet not imported."""
+    """Why a log of this format is recognised and yet not imported."""
+
+    def is_time(self, name: str) -> bool:
+        """Return whether a column's name is one of the format's columns of time."""
+        return any(name in names.split(",") for names in self.time)
+
+    def power_pattern(self, name: str) -> str | None:
+        """Return the first of the format's power patterns that a column's name matches, if any."""
+        return next((pattern for pattern in self.power if re.fullmatch(pattern, name)), None)
+
+    def states_role_of(self, name: str) -> bool:
+        """Return whether the format says that a column holds power, a time, a GPU's id or another channel."""
+        return name in self.ids or name in self.channels or self.is_time(name) or bool(self.power_pattern(name))
 
 
 @dataclass(frozen=True)
-class Header:
-    """A table's columns, and how its rows are divided."""
+class LogHeader:
+    """A table's headings, and how its rows are divided into fields."""
 
     format: LogFormat
-    columns: tuple[Column, ...]
+    headings: tuple[Heading, ...]
     delimiter: str | None
-    """None where fields are apart by spaces."""
+    """None where spaces separate the fields."""
     starts: tuple[int, ...] = ()
-    """Where each column starts, if they are fixed and aligned on the left."""
+    """Where each column starts, if columns have fixed widths and are aligned on the left."""
+    starts_with_entity: bool = False
+    """Whether a row's first field is two words, such as `GPU 0`."""
+    is_named_by_user: bool = False
+    """Whether its headings are from --columns."""
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.columns)
+        """The names of the columns, in order."""
+        return tuple(heading.name for heading in self.headings)
+
+    @cached_property
+    def script_columns(self) -> dict[int, Heading]:
+        """The headings that the user or their script chose, by column. Only these columns are guessed."""
+        own_columns = None if self.is_named_by_user else self.format.own_columns
+        return {
+            column: heading
+            for column, heading in enumerate(self.headings)
+            if not (own_columns and re.fullmatch(own_columns, heading.name))
+            and not self.format.states_role_of(heading.name)
+        }
 
 
-def header_of(log_format: LogFormat, headings: Iterable[str], delimiter: str | None) -> Header:
-    """A header with these headings."""
-    return Header(log_format, tuple(map(parse_column, headings)), delimiter)
+def make_header(log_format: LogFormat, headings: Iterable[str], delimiter: str | None) -> LogHeader:
+    """Return the header that has these headings."""
+    return LogHeader(log_format, tuple(map(parse_heading, headings)), delimiter)
 
 
-def delimited_header(log_format: LogFormat, line: str) -> Header | None:
-    """A line as the header of a delimited table. None if one of its fields is a number or a time."""
+def parse_delimited_header(log_format: LogFormat, line: str) -> LogHeader | None:
+    """Parse a line as the header of a delimited table. Return None if one of its fields is a number or a time."""
     delimiter = max(DELIMITERS, key=line.count)
     headings = split_fields(line, delimiter)
-    return None if any(map(is_figure, headings)) else header_of(log_format, headings, delimiter)
-
-
-def is_figure(text: str) -> bool:
-    """Whether a field is a number, with or without a unit, or a time."""
-    return re.fullmatch(r"[-+]?\d[\d\s.,:/_TZeE+-]*[A-Za-z%]{0,3}", text[:60]) is not None
-
-
-def split_fields(line: str, delimiter: str | None) -> list[str]:
-    """One line's fields, without their padding and quotes."""
-    if delimiter is None:
-        return line.split()
-    (row,) = csv.reader([line[:100_000] or " "], delimiter=delimiter, skipinitialspace=True)
-    return [each.strip() for each in row]
+    return None if any(map(is_numeric, headings)) else make_header(log_format, headings, delimiter)

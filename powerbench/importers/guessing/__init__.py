@@ -1,1 +1,4 @@
-"""Guesses what the columns of a user's own script hold. No tool's format imports this package."""
+"""Guesses what a user's own script wrote: its header, its columns and their units.
+
+It looks only at the columns that no tool's format claims, and no tool's format imports it.
+"""

@@ -1,4 +1,4 @@
-"""Finds logs and reads them, on several cores if they are many."""
+"""Finds a folder's logs and reads them, on several cores if they are many."""
 
 import multiprocessing
 import os
@@ -10,15 +10,17 @@ from pathlib import Path
 
 from powerbench.core.errors import LogError
 from powerbench.core.formats import printable
-from powerbench.importers.columns.power import why_no_power
-from powerbench.importers.hints import Hints
-from powerbench.importers.readings.parts import LogPart, has_power, read_part
-from powerbench.importers.tables.reader import Log, read_log
-from powerbench.importers.text.lines import from_ascii
+from powerbench.importers.guessing.power import explain_missing_power
+from powerbench.importers.options import ImportOptions
+from powerbench.importers.readings.parts import LogPart, read_part
+from powerbench.importers.tables.reader import ParsedLog, read_log
+from powerbench.importers.tables.skipped import SkippedLines
 from powerbench.store.files import MANIFEST
 
-MOST_FILES = 100_000
-_FILES_A_WORKER = 500
+_MOST_FILES = 100_000
+_FILES_PER_WORKER = 500
+"""A worker takes about as long to start as a hundred small files take to read."""
+_MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -26,62 +28,71 @@ class LogFile:
     """A log that has been read."""
 
     name: str
-    log: Log
     parts: list[LogPart]
-    """Those that tell power."""
+    """Its tables that have power."""
+    tables_without_power: int
+    skipped: SkippedLines
 
 
-def files_under(folder: Path) -> list[Path]:
-    """A folder's files in order of name, without hidden ones and stored runs."""
-    found: list[Path] = []
-    for place, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+def list_files(folder: Path) -> list[Path]:
+    """Return the files under a folder in order of name, without hidden ones and those of stored runs."""
+    paths: list[Path] = []
+    for directory, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         if MANIFEST not in names:
-            found += [path for name in sorted(names) if name[0] != "." and (path := Path(place, name)).is_file()]
-        if len(found) > MOST_FILES:
-            raise LogError(f"{folder} holds over {MOST_FILES:,} files, which is the limit")
-    return found
+            visible = (Path(directory, name) for name in sorted(names) if not name.startswith("."))
+            paths += filter(Path.is_file, visible)
+        if len(paths) > _MOST_FILES:
+            raise LogError(f"{folder} holds over {_MOST_FILES:,} files, which is the limit")
+    return paths
 
 
-def read_file(path: Path, name: str, hints: Hints) -> LogFile | LogError:
-    """Reads one log. The error is returned, so that a folder's other logs are still read."""
+def read_file(path: Path, name: str, options: ImportOptions) -> LogFile:
+    """Read one log, which messages call `name`. Refuse one that has no power."""
     try:
-        log = read_log(path, hints)
-        parts = [
-            _with_chosen_gpu(read_part(printable(name), log, table, hints), hints) for table in log.tables.values()
-        ]
-        if not (useful := [each for each in parts if any(has_power(one.columns) for one in each.gpus.values())]):
-            raise LogError(_why_no_power(log, parts, hints))
+        log = read_log(path, options)
+        parts = [_keep_device(read_part(printable(name), log, table, options), options.device) for table in log.tables]
+        with_power = [part for part in parts if any(readings.has_power for readings in part.gpus.values())]
+        if not with_power:
+            raise LogError(_explain_no_power(log, parts, options.device))
     except LogError as error:
-        return LogError(printable(f"{name}: {from_ascii(str(error))}"))
-    return LogFile(name, log, useful)
+        raise LogError(printable(f"{name}: {error}")) from None
+    return LogFile(name, with_power, tables_without_power=len(parts) - len(with_power), skipped=log.skipped)
 
 
-def read_files(folder: Path, paths: Sequence[Path], hints: Hints) -> Iterator[LogFile | LogError]:
-    read = partial(_read_under, folder, hints)
-    if (workers := min(len(paths) // _FILES_A_WORKER, os.cpu_count() or 1, 8)) < 2:
+def read_files(folder: Path, paths: Sequence[Path], options: ImportOptions) -> Iterator[LogFile | LogError]:
+    """Yield each of a folder's logs in order, or the error that refuses it."""
+    read = partial(_read_or_refuse, folder, options)
+    workers = min(len(paths) // _FILES_PER_WORKER, os.cpu_count() or 1, _MOST_WORKERS)
+    if workers < 2:
         yield from map(read, paths)
         return
-    with multiprocessing.get_context("spawn").Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+    context = multiprocessing.get_context("spawn")
+    with context.Pool(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as pool:
         yield from pool.imap(read, paths, chunksize=25)
 
 
-def _read_under(folder: Path, hints: Hints, path: Path) -> LogFile | LogError:
-    return read_file(path, path.relative_to(folder).as_posix(), hints)
+def _read_or_refuse(folder: Path, options: ImportOptions, path: Path) -> LogFile | LogError:
+    """Read one of a folder's logs. An error is returned, so that the other logs are still read."""
+    try:
+        return read_file(path, path.relative_to(folder).as_posix(), options)
+    except LogError as error:
+        return error
 
 
-def _with_chosen_gpu(read: LogPart, hints: Hints) -> LogPart:
-    if hints.device is None:
-        return read
-    gpus = {gpu: each for gpu, each in read.gpus.items() if hints.device in (gpu.label, gpu.own_label, gpu.uuid)}
+def _keep_device(part: LogPart, device: str | None) -> LogPart:
+    """Return a part with only the GPU that --device names, or with all if it names none."""
+    if device is None:
+        return part
+    gpus = {gpu: readings for gpu, readings in part.gpus.items() if device in (gpu.label, gpu.local_label, gpu.uuid)}
     labels = {gpu.label for gpu in gpus}
-    return replace(read, gpus=gpus, left_out=[each for each in read.left_out if each.gpu in labels])
+    return replace(part, gpus=gpus, left_out=[time for time in part.left_out if time.gpu in labels])
 
 
-def _why_no_power(log: Log, parts: Sequence[LogPart], hints: Hints) -> str:
-    tables = list(log.tables.values())
-    if hints.device is not None and not any(each.gpus for each in parts):
-        return f"it has no GPU {hints.device}. It has: {', '.join(gpu.label for gpu in tables[0].gpus)[:300]}"
-    if any(table.layout.powers for table in tables):
+def _explain_no_power(log: ParsedLog, parts: Sequence[LogPart], device: str | None) -> str:
+    """Return why a log whose rows could be read gives no power."""
+    if device is not None and not any(part.gpus for part in parts):
+        return f"it has no GPU {device}. It has: {', '.join(gpu.label for gpu in log.tables[0].gpus)[:300]}"
+    if any(table.layout.powers for table in log.tables):
         return "its power is not available in any row"
-    return why_no_power(tables[0].layout.header.columns)
+    return explain_missing_power(log.tables[0].layout.header.headings)

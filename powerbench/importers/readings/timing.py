@@ -1,4 +1,4 @@
-"""When a log's rows were written, and where it pauses or starts again."""
+"""Works out when one GPU's rows were written, and where its log pauses or starts again."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,24 @@ from powerbench.core.errors import LogError
 from powerbench.core.imported import Timing
 from powerbench.core.trace import Bools, Floats, Ints
 from powerbench.energy.logged import long_gaps
-from powerbench.importers.times.stamps import (
-    WRAP_S,
-    ClockKind,
-)
+from powerbench.importers.times.stamps import WRAP_S, ClockKind
 
-SAME_S = 0.0005
-"""Rows that are closer than this share a timestamp."""
+JITTER_S = 0.0005
+"""Rows that are closer than this are of one moment. It is half of the last digit of nvidia-smi's stamps."""
+_SAME_STAMP_S = 5e-7
+"""Times are kept to the microsecond."""
+_MOST_SETBACKS, _MOST_SETBACK_SHARE = 3, 0.05
+"""A clock that goes back more often than both of these is not that of appended logs."""
+_MOST_FALLING_SHARE = 0.2
+"""A count that falls in more rows than this is how long each row's work took, and no clock."""
+_PAUSE_S, _PAUSE_STEPS = 10.0, 10
+"""A gap over both so many seconds and so many usual steps is a pause. A sampler's stalls are shorter."""
+_PAUSE_AT_HEADER_S, _PAUSE_AT_HEADER_STEPS = 1.0, 3
+"""A new header suggests a new log, so a shorter gap is enough there."""
+_UNEVEN_PAUSE_S = 60
+"""A script whose steps vary may well wait for this long between two rows."""
+_LEAST_SHARED_STAMPS = 0.1
+"""A smaller share of rows that repeat a stamp is chance."""
 
 
 @dataclass(frozen=True)
@@ -25,131 +36,119 @@ class RowTimes:
     timing: Timing
     restarts: Bools
     """For each row but the first, whether the time before it is not part of the log."""
-    back: Bools
-    """For each row but the first, whether time went back before it. Later rows no longer have their own times."""
+    went_back: Bools
+    """For each row but the first, whether the clock went back before it. Later rows no longer have their own times."""
+
+    @property
+    def is_stamped(self) -> bool:
+        """Whether the times are from the log's timestamps, and not from counting its rows."""
+        return self.timing in ("timestamps", "coarse")
 
 
-def resolve_dates(
-    month_first: Floats, day_first: Floats, lines: Ints, kind: ClockKind, wanted: bool | None
-) -> tuple[Floats, float]:
-    """The rows' times, and what to add to them if day and month may be the other way round."""
-    readings = [month_first, day_first] if wanted is None else [day_first if wanted else month_first]
-    if not (valid := [each for each in readings if not np.isnan(each).any()]):
-        line = lines[np.isnan(readings[-1]).argmax()]
-        raise LogError(
-            f"the date on line {line} does not fit " + ("--date-order" if wanted is not None else "the others")
-        )
-    apart_s = valid[-1] - valid[0]
-    if np.ptp(apart_s) > 1:
-        line = lines[(np.abs(apart_s - apart_s[0]) > 1).argmax()]
+def resolve_dates(times_s: Floats, line_numbers: Ints, kind: ClockKind, day_first: bool | None) -> tuple[Floats, float]:
+    """Return the rows' times in one date order, and the seconds to add to them if the other order fits as well.
+
+    `times_s` has a row for each order, as `parse_times` gives it. A time of day runs on past midnight.
+    """
+    orders = list(times_s) if day_first is None else [times_s[int(day_first)]]
+    valid = [t_s for t_s in orders if not np.isnan(t_s).any()]
+    if not valid:
+        line = line_numbers[np.isnan(orders[-1]).argmax()]
+        raise LogError(f"the date on line {line} does not fit {'the others' if day_first is None else '--date-order'}")
+    t_s, shifts_s = valid[0], valid[-1] - valid[0]
+    if np.ptp(shifts_s) > 1:
+        line = line_numbers[(np.abs(shifts_s - shifts_s[0]) > 1).argmax()]
         raise LogError(f"the date on line {line} may have its day or its month first. Give --date-order dmy or mdy.")
-    t_s = valid[0]
     if wrap_s := WRAP_S.get(kind):
         t_s = t_s + wrap_s * np.cumsum(np.diff(t_s, prepend=t_s[0]) < -wrap_s / 2)
-    return t_s, round(float(apart_s[0]))
+    return t_s, round(float(shifts_s[0]))
 
 
-def time_rows(
-    t_s: Floats | None, lines: Ints, after_header: Bools, interval_s: float | None, counted: bool
-) -> RowTimes:
-    """Times rows by their stamps, or else by their count. `counted` stamps are bare numbers, which may be no clock."""
-    if t_s is not None and (timed := _by_stamps(t_s, lines, after_header, interval_s is not None, counted)):
-        return timed
-    never = np.zeros(len(lines) - 1, bool)
-    return RowTimes(
-        np.arange(len(lines), dtype=float) * (interval_s or 1.0), "interval" if interval_s else "rows", never, never
-    )
+def time_by_count(row_count: int, interval_s: float | None) -> RowTimes:
+    """Return evenly spaced times for rows that have none. With no interval they only count the rows."""
+    never = np.zeros(row_count - 1, bool)
+    t_s = np.arange(row_count, dtype=float) * (interval_s or 1.0)
+    return RowTimes(t_s, "interval" if interval_s else "rows", restarts=never, went_back=never)
 
 
-def _by_stamps(t_s: Floats, lines: Ints, after_header: Bools, has_interval: bool, counted: bool) -> RowTimes | None:
+def check_in_order(t_s: Floats, line_numbers: Ints, after_header: Bools, *, is_plain_count: bool) -> None:
+    """Refuse times that go back too often, other than at a header, to be the clock of a log."""
     gaps_s = np.diff(t_s)
-    back = gaps_s < -SAME_S
-    same = ~back & (gaps_s < 5e-7)
-    backs = np.count_nonzero(back & ~after_header)
-    # How long each row's work took rises and falls, though it may be by less than a stamp's jitter.
-    falls = np.count_nonzero((gaps_s < 0) & ~after_header) if counted else 0
-    if backs > max(0.05 * len(gaps_s), 3) or falls > 0.2 * len(gaps_s):
-        line = lines[1:][back if backs else gaps_s < 0][0]
+    went_back, fell = gaps_s < -JITTER_S, gaps_s < 0
+    setbacks = np.count_nonzero(went_back & ~after_header)
+    falls = np.count_nonzero(fell & ~after_header) if is_plain_count else 0
+    if setbacks > max(_MOST_SETBACK_SHARE * len(gaps_s), _MOST_SETBACKS) or falls > _MOST_FALLING_SHARE * len(gaps_s):
+        line = line_numbers[1:][went_back if setbacks else fell][0]
         raise LogError(
             f"its rows are not in order of time, as on line {line}. Sort them by time, or give "
             "--time-column if another column is the clock, or --gpu-column if they are of several GPUs."
         )
-    forward = np.flatnonzero(~back & ~same)
-    restarts = back.copy()
-    restarts[forward] = pauses(gaps_s[forward], after_header[forward])
-    if back.any():
-        apart_s = 60 + (20 * float(np.median(gaps_s[forward])) if len(forward) else 0.0)
-        t_s = t_s + np.append(0.0, np.cumsum(np.where(back, apart_s - gaps_s, 0.0)))
+
+
+def time_by_stamps(t_s: Floats, after_header: Bools, *, may_spread: bool) -> RowTimes | None:
+    """Return the rows' times from their stamps, or None if those are too coarse to tell them.
+
+    With `may_spread`, rows that share a stamp for want of digits are spread evenly over its tick.
+    """
+    gaps_s = np.diff(t_s)
+    went_back = gaps_s < -JITTER_S
+    is_same = ~went_back & (gaps_s < _SAME_STAMP_S)
+    is_forward = ~went_back & ~is_same
+    forward_s = gaps_s[is_forward]
+    restarts = went_back.copy()
+    restarts[is_forward] = find_pauses(forward_s) | (
+        after_header[is_forward] & long_gaps(forward_s, _PAUSE_AT_HEADER_STEPS, _PAUSE_AT_HEADER_S)
+    )
+    if went_back.any():
+        # What follows is put after what came before, and far enough from it that nothing bridges the two.
+        apart_s = _UNEVEN_PAUSE_S + 2 * _PAUSE_STEPS * (float(np.median(forward_s)) if len(forward_s) else 0.0)
+        t_s = t_s + np.append(0.0, np.cumsum(np.where(went_back, apart_s - gaps_s, 0.0)))
     t_s = np.maximum.accumulate(t_s)
-    if not _are_coarse(same, gaps_s[forward]):
-        return RowTimes(t_s, "timestamps", restarts, back)
-    spread_s = None if has_interval else _spread(t_s, same, restarts)
-    return None if spread_s is None else RowTimes(spread_s, "coarse", restarts, back)
+    if not _are_coarse(is_same, forward_s):
+        return RowTimes(t_s, "timestamps", restarts, went_back)
+    spread_s = _spread_over_ticks(t_s, is_same, restarts) if may_spread else None
+    return None if spread_s is None else RowTimes(spread_s, "coarse", restarts, went_back)
 
 
-def _are_coarse(same: Bools, forward_s: Floats) -> bool:
-    """Whether rows share their stamps for want of digits, and not because some came at once."""
-    if same.sum() <= 0.1 * len(same):
+def find_pauses(gaps_s: Floats) -> Bools:
+    """Return which gaps between rows are too long to bridge."""
+    is_pause = long_gaps(gaps_s, _PAUSE_STEPS, _PAUSE_S)
+    # Where rows come in bunches, a fifth or more of the gaps are the waits between those.
+    if np.count_nonzero(is_pause) > max(len(gaps_s) / 5, 3):
+        is_pause &= gaps_s > _UNEVEN_PAUSE_S
+    if is_pause.any() and not is_pause.all():
+        short_step_s, long_step_s = np.quantile(gaps_s[~is_pause], (0.1, 0.9))
+        steps_vary = long_step_s >= 3 * short_step_s
+        if steps_vary:
+            is_pause &= gaps_s > _UNEVEN_PAUSE_S
+    return is_pause
+
+
+def _are_coarse(is_same: Bools, forward_s: Floats) -> bool:
+    """Return whether rows share their stamps for want of digits, and not because some were written at once."""
+    if is_same.sum() <= _LEAST_SHARED_STAMPS * len(is_same):
         return False
     if len(forward_s) < 3:
         return True
+    shared_stamps = np.count_nonzero(np.diff(is_same, prepend=False) & is_same)
+    # A coarse clock moves by one or two of its smallest ticks. A fine one moves by many.
     tick_s = np.gcd.reduce(np.round(1000 * forward_s).astype(np.int64)) / 1000
-    return bool(np.count_nonzero(np.diff(same, prepend=False) & same) > 1 and tick_s > 0.4 * np.median(forward_s))
+    return bool(shared_stamps > 1 and tick_s > 0.4 * np.median(forward_s))
 
 
-def pauses(gaps_s: Floats, after_header: Bools | None = None) -> Bools:
-    """Which gaps between rows are too long to bridge. A script whose steps vary may well wait for a minute."""
-    found = long_gaps(gaps_s, 10, 10.0)
-    if np.count_nonzero(found) > max(len(gaps_s) / 5, 3):
-        # Where rows come in bunches, the waits between those are the usual step.
-        found &= gaps_s > 60
-    if found.any():
-        short_s, long_s = np.quantile(gaps_s[~found], (0.1, 0.9)) if not found.all() else (1.0, 1.0)
-        found &= (long_s < 3 * short_s) | (gaps_s > 60)
-    if after_header is not None and after_header.any():
-        found |= after_header & long_gaps(gaps_s, 3, 1.0)
-    return found
-
-
-def _spread(t_s: Floats, same: Bools, restarts: Bools) -> Floats | None:
-    """Rows that share a stamp, evenly over its tick. A log fills only part of its first tick and of its last."""
-    firsts = np.flatnonzero(np.append(True, ~same))
-    counts, tick_s = np.diff(firsts, append=len(t_s)), np.diff(t_s[firsts], append=np.inf)
-    opens = np.append(True, restarts)[firsts]
-    closes = np.append(opens[1:], True)
-    if not (inner := ~opens & ~closes).any():
+def _spread_over_ticks(t_s: Floats, is_same: Bools, restarts: Bools) -> Floats | None:
+    """Spread the rows that share a stamp evenly over its tick. Return None if the log fills no whole tick."""
+    first_rows = np.flatnonzero(np.append(True, ~is_same))
+    row_counts = np.diff(first_rows, append=len(t_s))
+    ticks_s = np.diff(t_s[first_rows], append=np.inf)
+    opens_log = np.append(True, restarts)[first_rows]
+    closes_log = np.append(opens_log[1:], True)
+    is_whole = ~opens_log & ~closes_log
+    if not is_whole.any():
         return None
-    usual_s = tick_s[inner].sum() / counts[inner].sum()
-    step_s = np.where(inner, tick_s / counts, np.minimum(usual_s, tick_s / counts))
-    start_s = t_s[firsts] + np.where(opens & ~closes, tick_s - counts * step_s, 0.0)
-    places = np.arange(len(t_s)) - np.repeat(firsts, counts)
-    return np.asarray(np.repeat(start_s, counts) + places * np.repeat(step_s, counts))
-
-
-def without_strays(counter_j: Floats) -> Floats:
-    """The counter without values that are out of order between two that are in order: those were garbled."""
-    at = np.flatnonzero(~np.isnan(counter_j))
-    before, value, after = counter_j[at[:-2]], counter_j[at[1:-1]], counter_j[at[2:]]
-    cleaned = counter_j.copy()
-    cleaned[at[1:-1][(before <= after) & ((value < before) | (value > after))]] = np.nan
-    return cleaned
-
-
-def counter_restarts(counter_j: Floats, power_w: Floats | None, after_header: Bools, t_s: Floats | None) -> Bools:
-    """Where the counter shows that another log starts. Its rise over the power tells how long a row took."""
-    at = np.flatnonzero(~np.isnan(counter_j))
-    rise_j, restarts = np.diff(counter_j[at]), np.zeros(len(after_header), bool)
-    jumped = rise_j < 0
-    if (rising := rise_j > 0).any():
-        known_w = np.ones(len(at)) if power_w is None else np.nan_to_num(power_w[at], nan=np.inf).clip(1.0)
-        took_s = rise_j / np.maximum(known_w[1:], known_w[:-1]) / np.diff(at)
-        usual_s = float(np.quantile(took_s[rising], 0.5, method="lower"))
-        headed = np.diff(np.append(0, np.cumsum(after_header))[at]) > 0
-        if t_s is None:
-            # dcgmi repeats its header, so one that starts a new log shows only in a rise beyond all others.
-            longest_s = float(took_s[rising & ~headed].max(initial=0.0)) or 5 * usual_s
-            jumped |= (headed & (took_s > max(2 * longest_s, 1.0))) | (took_s > max(100 * usual_s, 60.0))
-        elif power_w is not None:
-            jumped |= took_s > 100 * np.diff(t_s[at]) + 60
-    restarts[at[1:][jumped] - 1] = True
-    return restarts
+    # A log fills only the end of its first tick and the start of its last, at the usual pace.
+    usual_step_s = ticks_s[is_whole].sum() / row_counts[is_whole].sum()
+    steps_s = np.where(is_whole, ticks_s / row_counts, np.minimum(usual_step_s, ticks_s / row_counts))
+    starts_s = t_s[first_rows] + np.where(opens_log & ~closes_log, ticks_s - row_counts * steps_s, 0.0)
+    rows_into_tick = np.arange(len(t_s)) - np.repeat(first_rows, row_counts)
+    return np.asarray(np.repeat(starts_s, row_counts) + rows_into_tick * np.repeat(steps_s, row_counts))

@@ -1,189 +1,169 @@
-"""Finds how to read the rows under one header."""
+"""Finds from a table's first lines how to read all of its rows."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from powerbench.core.errors import LogError
-from powerbench.core.imported import Scope
-from powerbench.importers.columns.clock import TimeColumns, find_times, is_clock, runs_on
-from powerbench.importers.columns.gpu_ids import IdColumns, Turns, column_in_turn, find_id_columns
-from powerbench.importers.columns.power import PowerColumn, find_power, summary_columns, swept_columns
-from powerbench.importers.columns.sample import Sample
-from powerbench.importers.formats.log_format import Header, is_figure, split_fields
-from powerbench.importers.guessing import script_table as table
-from powerbench.importers.hints import Hints
-from powerbench.importers.text.headings import ENERGY_UNITS, listed
+from powerbench.core.trace import Channel
+from powerbench.importers.columns.channels import ChannelColumn, stated_channels
+from powerbench.importers.columns.clock import ClockColumns
+from powerbench.importers.columns.decimal_mark import has_decimal_comma
+from powerbench.importers.columns.gpu_ids import IdColumn, host_column
+from powerbench.importers.columns.power import PowerColumn
+from powerbench.importers.columns.sample import TableSample
+from powerbench.importers.formats.log_format import LogHeader
+from powerbench.importers.guessing.script_table import SCRIPT_TABLE
+from powerbench.importers.guessing.summaries import check_not_summaries
+from powerbench.importers.options import ImportOptions
+from powerbench.importers.tables.roles import find_clock, find_ids, find_power, time_headed_columns
+from powerbench.importers.text.fields import is_numeric, split_fields
+from powerbench.importers.text.headings import list_headings
+from powerbench.importers.text.lines import LogLine
 from powerbench.importers.times.prefixes import is_timestamp, prefix_pattern, split_prefix, without_prefix
-from powerbench.importers.times.stamps import (
-    detect_time_format,
-)
+from powerbench.importers.times.stamps import detect_time_format
 
-_RENAME = "Name the rows' columns in order, as in --columns timestamp,index,power.draw"
+_NAME_THE_COLUMNS = "Name the rows' columns in order, as in --columns timestamp,index,power.draw"
+_ROWS_SEARCHED_FOR_PREFIX = 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Where a table keeps its power, its time and its GPU, and how it writes them."""
 
-    header: Header
+    sample: TableSample
     powers: tuple[PowerColumn, ...] = ()
     """The main power column, or one for each GPU."""
-    scope: Scope | None = None
+    channels: dict[Channel, ChannelColumn] = field(default_factory=dict)
+    ids: tuple[IdColumn, ...] = ()
+    clock: ClockColumns | None = None
     prefix: str | None = None
     """The pattern of the timestamp before each row."""
-    stamp_line: str | None = None
+    timestamp_line: str | None = None
     """The pattern of a timestamp on a line of its own, which holds for the rows below it."""
-    times: TimeColumns | None = None
-    """It has no columns where one of those patterns tells the time."""
-    ids: IdColumns = ()
-    in_turn: Turns | None = None
     decimal_comma: bool = False
-    unread_clock: str | None = None
-    """The heading of a column that is named like a clock, where no time could be read."""
     misfit: str | None = None
     """Why the first rows do not fit the header."""
 
+    @property
+    def header(self) -> LogHeader:
+        """The header, without any headings that its rows have no fields for."""
+        return self.sample.header
 
-def find_layout(header: Header, numbered: list[tuple[int, str]], hints: Hints, is_text: bool = True) -> Layout:
-    """The layout that a table's first lines show. `is_text` is false for rows that were made from records."""
+
+def find_layout(
+    header: LogHeader, lines: Sequence[LogLine], options: ImportOptions, *, may_have_prefix: bool
+) -> TableLayout:
+    """Return the layout that a table's first lines show. They may be rows, or timestamps above rows."""
     if header.format.refusal:
         raise LogError(header.format.refusal)
-    stamps = [at for at, (_, line) in enumerate(numbered) if is_timestamp(line)]
-    rows = [each for at, each in enumerate(numbered) if at not in stamps] or numbered
-    numbers, lines = [number for number, _ in rows], [line for _, line in rows]
-    if (row := header.format.row) and 2 * sum(re.search(row, line) is not None for line in lines) < len(lines):
-        header = replace(header, format=table.FORMAT)
-    header, prefix = _with_prefix(header, numbers, lines) if is_text else (header, None)
-    sample = _fitted(header, numbers, [re.sub(prefix, "", line) for line in lines] if prefix else lines)
+    rows = [line for line in lines if not is_timestamp(line.text)] or lines
+    row_pattern = header.format.row
+    if row_pattern and 2 * sum(re.search(row_pattern, row.text) is not None for row in rows) < len(rows):
+        header = replace(header, format=SCRIPT_TABLE)
+    header, prefix = _find_prefix(header, rows[:_ROWS_SEARCHED_FOR_PREFIX]) if may_have_prefix else (header, None)
+    bare_rows = [row._replace(text=re.sub(prefix, "", row.text)) for row in rows] if prefix else rows
+    sample = _fit_header(header, bare_rows)
     if not sample.lines:
-        width = len(split_fields(without_prefix(lines[0]) if prefix else lines[0], header.delimiter))
-        misfit = f"its header has {len(header.columns)} fields, and line {numbers[0]} has {width}. {_RENAME}"
-        return Layout(header, prefix=prefix, misfit=misfit)
+        width = len(split_fields(without_prefix(rows[0].text) if prefix else rows[0].text, header.delimiter))
+        misfit = f"{_describe_widths(header, rows[0], width)}. {_NAME_THE_COLUMNS}"
+        return TableLayout(sample, prefix=prefix, misfit=misfit)
 
-    powers, scope = find_power(sample, hints)
-    taken = {each.place for each in powers}
-    ids = find_id_columns(sample, taken, hints)
-    if len(sample.columns) < len(header.columns) and header.delimiter is not None:
-        _check_spare_heading(header, sample, powers, ids)
-    if header.format is table.FORMAT and not hints.power_column:
-        _check_not_summaries(sample, powers)
-    times, stamp_line = find_times(sample, taken | {place for _, place in ids}, hints), None
-    if times is None and hints.time_column is None:
-        texts = [split_prefix(line, in_csv=header.delimiter == ",")[0] for line in lines] if prefix else []
-        if not prefix and len({after - before for before, after in pairwise(stamps)}) == 1:
-            texts = [split_prefix(numbered[at][1])[0] for at in stamps]
-            stamp_line = f"{prefix_pattern(numbered[stamps[0]][1], in_csv=False)}$"
-        if time_format := detect_time_format(list(filter(None, texts))):
-            times = TimeColumns((), time_format)
-    if any(each.gpu for each in powers):
-        ids = _beside_gpu_columns(sample, ids)
-    comma = _has_decimal_comma(sample, powers) if hints.decimal_comma is None else hints.decimal_comma
-    clocks = [] if times or hints.time_column else [at for at, each in enumerate(sample.columns) if is_clock(each)]
-    in_turn = None if hints.gpu_column else column_in_turn(sample, ids, taken, times.places if times else clocks)
-    unread = next((sample.columns[at].heading for at in clocks if sample[at][0]), None)
-    stamp_line = stamp_line if times else None
-    return Layout(sample.header, powers, scope, prefix, stamp_line, times, ids, in_turn, comma, unread)
+    powers = find_power(sample, options)
+    power_columns = {power.column for power in powers}
+    ids = find_ids(sample, power_columns, options)
+    if len(sample.headings) < len(header.headings):
+        _check_spare_headings(header, sample, powers, ids)
+    if header.format is SCRIPT_TABLE and not options.power_column:
+        check_not_summaries(sample, powers)
+    clock = find_clock(sample, power_columns | {column for _, column in ids}, options)
+    timestamp_line = None
+    if clock is None and options.time_column is None:
+        if prefix:
+            clock = _clock_in_prefixes(rows, in_csv=header.delimiter == ",")
+        else:
+            clock, timestamp_line = _clock_above_rows(lines)
+    return TableLayout(
+        sample,
+        powers=powers,
+        # With a power column for each GPU, it is unknown whose the other columns are.
+        channels=stated_channels(sample.header) if len(powers) < 2 else {},
+        ids=host_column(sample, ids) if any(power.gpu for power in powers) else ids,
+        clock=clock,
+        prefix=prefix,
+        timestamp_line=timestamp_line,
+        decimal_comma=has_decimal_comma(sample, powers) if options.decimal_comma is None else options.decimal_comma,
+    )
 
 
-def _with_prefix(header: Header, numbers: list[int], lines: list[str]) -> tuple[Header, str | None]:
-    """The pattern of a timestamp before each row, and the header of what follows it."""
-    in_csv, lines = header.delimiter == ",", lines[:20]
-    patterns = Counter(prefix_pattern(line, in_csv=in_csv) for line in lines)
-    pattern = max(filter(None, patterns), key=patterns.__getitem__, default=None)
-    if pattern is None or 3 * patterns[None] > 2 * len(lines):
+def _find_prefix(header: LogHeader, rows: Sequence[LogLine]) -> tuple[LogHeader, str | None]:
+    """Return the header of what follows a timestamp before each row, and that timestamp's pattern if there is one."""
+    in_csv = header.delimiter == ","
+    patterns = Counter(filter(None, (prefix_pattern(row.text, in_csv=in_csv) for row in rows)))
+    if 3 * patterns.total() < len(rows):
         return header, None
-    if header.delimiter and 2 * sum(
-        is_timestamp(each, in_csv=False) for each in Sample(header, numbers, lines)[0]
-    ) > len(lines):
+    ((pattern, _),) = patterns.most_common(1)
+    as_they_are = TableSample(header, rows)
+    whole_fields = sum(is_timestamp(text, in_csv=False) for text in as_they_are.fields(0))
+    if header.delimiter and 2 * whole_fields > len(rows):
         return header, None
-    if not is_clock(header.columns[0]):
+    if 0 not in time_headed_columns(header):
         return header, pattern
-    # The first stamp is the table's own, unless a second follows it.
-    twice = [prefix_pattern(without_prefix(line, in_csv=in_csv), in_csv=in_csv) or "" for line in lines]
-    if 2 * sum(":" in each for each in twice) > len(lines):
+
+    # The header starts with a time, so the first stamp is the table's own, unless a second one follows it.
+    second_stamps = [split_prefix(without_prefix(row.text, in_csv=in_csv), in_csv=in_csv)[0] for row in rows]
+    if 2 * sum(map(bool, second_stamps)) > len(rows):
         return header, pattern
-    is_split = header.delimiter is None or bool(in_csv and re.search(",", split_prefix(lines[0], in_csv=True)[0]))
-    if is_split and len(header.columns) > 1 and not Sample(header, numbers, lines).lines:
-        # The stamp has a space or a comma in it, as the row has between its fields.
-        return replace(header, columns=header.columns[1:]), pattern
+    holds_delimiter = header.delimiter is None or (in_csv and "," in split_prefix(rows[0].text, in_csv=True)[0])
+    if holds_delimiter and len(header.headings) > 1 and not as_they_are.lines:
+        # The stamp would be split into two fields, so it is read as a prefix.
+        return replace(header, headings=header.headings[1:]), pattern
     return header, None
 
 
-def _fitted(header: Header, numbers: list[int], lines: list[str]) -> Sample:
-    """The rows under the header, without its last headings if most rows have no fields for them."""
-    sample = Sample(header, numbers, lines)
-    if header.delimiter is None or 2 * len(sample.lines) >= len(lines):
+def _clock_in_prefixes(lines: Sequence[LogLine], *, in_csv: bool) -> ClockColumns | None:
+    """Return the clock of the timestamps that these lines start with, if they can be read."""
+    stamps = [split_prefix(line.text, in_csv=in_csv)[0] for line in lines]
+    time_format = detect_time_format(list(filter(None, stamps)))
+    return ClockColumns((), time_format) if time_format else None
+
+
+def _clock_above_rows(lines: Sequence[LogLine]) -> tuple[ClockColumns | None, str | None]:
+    """Return the clock and the pattern of timestamps on lines of their own, if they come every so many rows."""
+    positions = [position for position, line in enumerate(lines) if is_timestamp(line.text)]
+    is_regular = len({later - earlier for earlier, later in pairwise(positions)}) == 1
+    clock = _clock_in_prefixes([lines[position] for position in positions], in_csv=False) if is_regular else None
+    return clock, f"{prefix_pattern(lines[positions[0]].text)}$" if clock else None
+
+
+def _fit_header(header: LogHeader, rows: Sequence[LogLine]) -> TableSample:
+    """Return the rows that fit a header, which loses its last headings if most rows have no fields for them."""
+    sample = TableSample(header, rows)
+    if header.delimiter is None or 2 * len(sample.lines) >= len(rows):
         return sample
-    ((width, count),) = Counter(len(split_fields(line, header.delimiter)) for line in lines).most_common(1)
-    if 1 < width < len(header.columns) and count > len(sample.lines):
-        return Sample(replace(header, columns=header.columns[:width]), numbers, lines)
+    ((width, count),) = Counter(len(split_fields(row.text, header.delimiter)) for row in rows).most_common(1)
+    if 1 < width < len(header.headings) and count > len(sample.lines):
+        return TableSample(replace(header, headings=header.headings[:width]), rows)
     return sample
 
 
-def _check_spare_heading(header: Header, sample: Sample, powers: tuple[PowerColumn, ...], ids: IdColumns) -> None:
-    """Refuses a header with too many fields, unless the rows show that the spare ones come after power."""
-    sure = {place for _, place in ids} | {each.place for each in powers}
-    before = range(max((each.place for each in powers), default=len(sample.columns)))
-    doubtful = [at for at in before if at not in sure and not is_clock(sample.columns[at]) and is_figure(sample[at][0])]
-    in_watts = bool(powers) and all(sample[each.place][0].endswith("W") for each in powers)
-    if (doubtful or not powers) and not in_watts:
+def _check_spare_headings(
+    header: LogHeader, sample: TableSample, powers: Sequence[PowerColumn], ids: Sequence[IdColumn]
+) -> None:
+    """Refuse a header that is wider than its rows, unless they show that the spare headings come after power."""
+    if powers and all(sample.fields(power.column)[0].endswith("W") for power in powers):
+        return
+    known = {*(power.column for power in powers), *(column for _, column in ids), *time_headed_columns(header)}
+    before_power = range(max((power.column for power in powers), default=0))
+    if not powers or any(is_numeric(sample.fields(column)[0]) for column in before_power if column not in known):
         raise LogError(
-            f"its header has {len(header.columns)} fields, and line {sample.numbers[0]} has {len(sample.columns)}, "
-            f"so which is missing is unknown. It has: {listed(header.columns)}. {_RENAME}"
+            f"{_describe_widths(header, sample.lines[0], len(sample.headings))}, so which is missing is unknown. "
+            f"It has: {list_headings(header.headings)}. {_NAME_THE_COLUMNS}"
         )
 
 
-def _check_not_summaries(sample: Sample, powers: tuple[PowerColumn, ...]) -> None:
-    clocks = {at: each for at, each in enumerate(sample.columns) if is_clock(each) and not each.has("start")}
-    running = any(not each.has("total|run|elapsed") or runs_on(sample, (at,)) for at, each in clocks.items())
-    timed = running or re.search(r"\d:\d\d", sample.lines[0]) is not None
-    # A duration that only grows is a clock.
-    columns = tuple(
-        each
-        for at, each in enumerate(sample.columns)
-        if not (each.has("duration") and runs_on(sample, (at,))) and not _is_of_the_whole_log(sample, at)
-    )
-    dated = re.search(r"\d:\d\d|\b1\d{9}", sample.lines[0]) is not None
-    swept = swept_columns(sample) if clocks and not dated else []
-    if found := summary_columns(columns, timed and len(sample.lines) > 1, powers) or (
-        swept and [swept[0], *clocks.values()]
-    ):
-        raise LogError(
-            f"it is a table of summaries, with a row for each run, and no log of readings: it has {listed(found)}. "
-            "If its rows are readings, give --power-column."
-        )
-
-
-def _is_of_the_whole_log(sample: Sample, place: int) -> bool:
-    """Whether a column of energy or of time is filled in few rows only, such as a last one that sums up the rest."""
-    column = sample.columns[place]
-    if len(sample.lines) < 5 or not (column.has("energy|duration") or column.unit in ENERGY_UNITS):
-        return False
-    return 4 * sum(map(bool, sample[place])) < len(sample.lines)
-
-
-def _beside_gpu_columns(sample: Sample, ids: IdColumns) -> IdColumns:
-    """What else tells of the GPUs, in a table with a column for each. Only a host can."""
-    varied = [place for kind, place in ids if kind in ("index", "label", "uuid", "bus") and len(set(sample[place])) > 1]
-    hosts = [place for kind, place in ids if kind == "host"] + varied
-    return (("host", hosts[0]),) if hosts else ()
-
-
-def _has_decimal_comma(sample: Sample, powers: tuple[PowerColumn, ...]) -> bool:
-    """Whether watts have a decimal comma. 1,234 alone does not tell, so another field or the delimiter must."""
-    fields = [each for power in powers for each in zip(sample.numbers, sample[power.place], strict=True)]
-    marked = [(number, found) for number, field in fields if (found := re.search(r"\d(?:([.,])(\d+))+", field))]
-    for _, found in marked:
-        if len(found[2]) != 3 or {".", ","} <= set(found[0]) or found.string.startswith("0"):
-            return found[1] == ","
-    commas = [(number, found.string) for number, found in marked if found[1] == ","]
-    in_other_columns = any(re.search(r'(^|["\t])\d+,(\d\d?|\d{4,})["\t]', line) for line in sample.lines)
-    if commas and sample.header.delimiter != ";" and not in_other_columns:
-        number, field = commas[0]
-        raise LogError(f"{field} on line {number} may be watts or thousands of them. Give --decimal comma or point.")
-    if marked and not commas and sample.header.delimiter == ";" and powers[0].unit_w < 1:
-        number, found = marked[0]
-        raise LogError(f"{found.string} on line {number} may group its thousands. Give --decimal comma or point.")
-    return bool(commas)
+def _describe_widths(header: LogHeader, row: LogLine, row_width: int) -> str:
+    """Return the start of a message about a header and a row of different widths."""
+    return f"its header has {len(header.headings)} fields, and line {row.number} has {row_width}"

@@ -1,5 +1,6 @@
 """Reads the numbers out of many lines of one layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,128 +9,178 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from powerbench.core.trace import Bools, Channel, Floats, Ints
-from powerbench.importers.columns.cutting import fields
+from powerbench.importers.columns.channels import ChannelColumn
+from powerbench.importers.columns.cutting import CutLines, cut_columns
 from powerbench.importers.columns.gpu_ids import NOT_A_GPU, GpuId, parse_gpu_id
-from powerbench.importers.tables.layout import Layout
-from powerbench.importers.text import strings
-from powerbench.importers.text.numbers import parse_numbers
-from powerbench.importers.text.strings import Strings
-from powerbench.importers.times.stamps import (
-    parse_times,
-)
+from powerbench.importers.columns.power import PowerColumn
+from powerbench.importers.tables.layout import TableLayout
+from powerbench.importers.text.arrays import Strings, factorize, join_columns, matches
+from powerbench.importers.text.lines import LineChunk
+from powerbench.importers.text.numbers import ParsedNumbers, parse_numbers
+from powerbench.importers.times.prefixes import extract_prefixes
+from powerbench.importers.times.stamps import parse_times
 
-MONTH_FIRST, DAY_FIRST = -1, -2
-"""The keys of the times, among the channels."""
-_LONGEST_PREFIX = 80
-_MOST_STORED_W = 1e7
-_SUMMARY = r"^\W*(?i:total|sum|average|avg|mean|median|max|min|std)\b"
+ChannelValues = dict[Channel, NDArray[Any]]
+"""A value in every row for each channel. An absent value is NaN."""
+_HIGHEST_STORED_W, _HIGHEST_COUNT, _HIGHEST_STATUS = 1e7, 9e17, 1e6
+"""A power, an energy count or any other channel's value above these is garbled."""
+_HAS_NUMBER = r'(^|[\s,;|"])[-+]?\d'
+_ROW_OF_TOTALS = r"^[[:punct:]\s]*(?i:total|sum|average|avg|mean|median|max|min|std)\b"
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The numbers in some lines, a column at a time. A line with a column for each GPU gives a row for each."""
+class TableRows:
+    """A table's rows, a column at a time. A line with a power column for each GPU gives a row for each."""
 
-    understood: Ints
-    """Which of the lines are rows or their timestamps. Rows of switches and CPUs are among them."""
-    at: Ints
-    """The line of each row of a GPU."""
-    gpus: list[GpuId]
+    line_numbers: Ints
     gpu_codes: Ints
-    """Each row's place in `gpus`."""
-    values: dict[int, NDArray[Any]]
-    too_high: list[tuple[int, Floats]]
-    """For each power column with figures that no GPU draws: its place, and their watts."""
-    stamp_lines: tuple[Ints, Floats] | None
-    """The lines that hold only a timestamp, and their times."""
+    """Each row's GPU, as an index into a list of GPUs that is kept beside the rows."""
+    times_s: Floats | None
+    """The times with the month first and with the day first, as `parse_times` gives them."""
+    channels: ChannelValues
+
+    def __len__(self) -> int:
+        return len(self.line_numbers)
+
+    def has_power(self) -> Bools:
+        """Return which rows have a power or an energy count."""
+        has_power = np.zeros(len(self), bool)
+        for channel in self.channels.keys() & {Channel.LOGGED_W, Channel.COUNTER_J}:
+            has_power |= ~np.isnan(self.channels[channel])
+        return has_power
+
+    def take(self, selection: Ints | Bools | slice) -> "TableRows":
+        """Return the selected rows."""
+        return TableRows(
+            line_numbers=self.line_numbers[selection],
+            gpu_codes=self.gpu_codes[selection],
+            times_s=None if self.times_s is None else self.times_s[:, selection],
+            channels={channel: values[selection] for channel, values in self.channels.items()},
+        )
+
+    @classmethod
+    def concatenate(cls, pieces: Sequence["TableRows"]) -> "TableRows":
+        """Return the rows of several pieces of one table, one after another."""
+        times_s = [piece.times_s for piece in pieces if piece.times_s is not None]
+        return cls(
+            line_numbers=np.concatenate([piece.line_numbers for piece in pieces]),
+            gpu_codes=np.concatenate([piece.gpu_codes for piece in pieces]),
+            times_s=np.concatenate(times_s, axis=1) if times_s else None,
+            channels={key: np.concatenate([piece.channels[key] for piece in pieces]) for key in pieces[0].channels},
+        )
 
 
-def read_rows(layout: Layout, lines: Strings) -> Rows:
-    """The rows among some lines."""
-    prefixes, channels = None, _channels(layout)
-    if layout.prefix is not None:
-        heads = strings.cut(lines, 0, _LONGEST_PREFIX)
-        rests = pc.replace_substring_regex(heads, layout.prefix, "", max_replacements=1)
-        size = strings.lengths(heads) - strings.lengths(rests)
-        prefixes, lines = strings.cut(heads, 0, size), strings.cut(lines, size)
-    places = [*channels.values(), *(place for _, place in layout.ids), *(each.place for each in layout.powers)]
-    wanted = sorted({*places, *(layout.times.places if layout.times else ())})
-    at, found = fields(layout.header, lines, wanted)
-    column = dict(zip(wanted, found, strict=True))
+@dataclass(frozen=True)
+class ParsedChunk:
+    """What a chunk of lines holds under one layout."""
 
-    good, values, stamp_lines = np.ones(len(at), bool), dict[int, NDArray[Any]](), None
-    for channel, place in channels.items():
-        values[channel], garbled = _channel(channel, column[place], layout.decimal_comma)
+    is_understood: Bools
+    """Which lines are rows or their timestamps. The rows of switches and CPUs are understood, and not kept."""
+    rows: TableRows
+    gpus: list[GpuId]
+    too_high_w: dict[PowerColumn, Floats]
+    """The readings in each power column that no GPU draws."""
+    timestamp_lines: tuple[Ints, Floats] | None
+    """The numbers of the lines that hold only a timestamp, and their times."""
+
+
+def parse_chunk(layout: TableLayout, chunk: LineChunk) -> ParsedChunk:
+    """Parse those of a chunk's lines that are rows in a layout."""
+    lines = pc.replace_substring_regex(chunk.texts, layout.prefix, "") if layout.prefix else chunk.texts
+    cut = cut_columns(layout.header, lines, _wanted_columns(layout))
+    is_valid = _may_be_readings(layout, lines)[cut.positions]
+
+    channels: ChannelValues = {}
+    for channel, source in layout.channels.items():
+        channels[channel], is_garbled = _parse_channel(channel, source, cut, layout.decimal_comma)
         if channel == Channel.COUNTER_J:
-            good &= ~garbled
+            is_valid &= ~is_garbled
+    power_w, too_high_w = [], {}
+    for power in layout.powers:
+        values, is_garbled = parse_numbers(
+            cut.fields[power.column], decimal_comma=layout.decimal_comma, units=power.suffixes
+        )
+        watts = values * power.unit_w
+        is_valid &= ~(is_garbled | (watts < 0) | (watts > (_HIGHEST_STORED_W if power.is_nvml else power.highest_w)))
+        too_high_w[power] = watts[watts > power.highest_w]
+        power_w.append(watts)
+    times_s = _parse_row_times(layout, chunk, cut)
+    if times_s is not None:
+        is_valid &= ~np.isnan(times_s).all(axis=0)
+    ids, gpu_codes = _parse_gpus(layout, cut)
+    is_valid &= np.array([gpu is not None for gpu in ids], bool)[gpu_codes]
+    is_other_device = np.array([gpu is NOT_A_GPU for gpu in ids], bool)[gpu_codes]
+
+    is_understood = np.zeros(len(chunk), bool)
+    is_understood[cut.positions] = is_valid | is_other_device
+    timestamp_lines = None
+    if layout.clock and layout.timestamp_line:
+        is_timestamp = matches(lines, layout.timestamp_line)
+        stamps = extract_prefixes(lines.filter(is_timestamp), layout.timestamp_line)
+        timestamp_lines = chunk.numbers[is_timestamp], parse_times(stamps, layout.clock.format)
+        is_understood |= is_timestamp
+
+    is_kept = is_valid & ~is_other_device
+    rows = TableRows(chunk.numbers[cut.positions], gpu_codes, times_s, channels).take(is_kept)
+    gpus = [gpu or NOT_A_GPU for gpu in ids]
+    if any(power.gpu for power in layout.powers):
+        rows = _repeat_for_each_gpu(rows, len(layout.powers))
+        gpus = [replace(gpu, index=power.gpu) for gpu in gpus for power in layout.powers]
+    if layout.powers:
+        rows.channels[Channel.LOGGED_W] = np.column_stack(power_w)[is_kept].ravel()
+    return ParsedChunk(is_understood, rows, gpus, too_high_w, timestamp_lines)
+
+
+def _wanted_columns(layout: TableLayout) -> set[int]:
+    """Return the columns that a layout reads."""
+    return {
+        *(power.column for power in layout.powers),
+        *(column for _, column in layout.ids),
+        *(column for column, _ in layout.channels.values()),
+        *(layout.clock.columns if layout.clock else ()),
+    }
+
+
+def _may_be_readings(layout: TableLayout, lines: Strings) -> Bools:
+    """Return which lines may be readings, where the layout's own columns would not show that one is none."""
     if not layout.powers:
         # Nothing else would tell a header from a row.
-        good &= strings.matches(strings.take(lines, at), r'(^|[\s,;|"])[-+]?\d')
-    elif layout.times is None and layout.header.delimiter:
-        # Elsewhere a row of totals shows by its time.
-        good &= ~strings.matches(strings.take(lines, at), _SUMMARY)
-    watts, too_high = [], []
-    for power in layout.powers:
-        numbers, garbled = parse_numbers(column[power.place], decimal_comma=layout.decimal_comma, units=[power.suffix])
-        watts.append(numbers * power.unit_w)
-        if (high := watts[-1] > power.most_w).any():
-            too_high.append((power.place, watts[-1][high]))
-        good &= ~(garbled | (numbers < 0) | (watts[-1] > (_MOST_STORED_W if power.is_nvml else power.most_w)))
-    if layout.times and layout.stamp_line:
-        stamps = np.flatnonzero(strings.matches(lines, layout.stamp_line))
-        texts = pc.ascii_trim(strings.take(lines, stamps), ' \t[]()",;|:-')
-        stamp_lines = stamps, parse_times(texts, layout.times.format)
-    elif layout.times:
-        if layout.times.places:
-            texts = strings.joined([column[place] for place in layout.times.places], " ")
-        else:
-            texts = pc.ascii_trim(strings.take(prefixes, at), ' \t[]()",;|:-')
-        values[MONTH_FIRST], values[DAY_FIRST] = times = parse_times(texts, layout.times.format)
-        good &= ~np.isnan(times).all(axis=0)
-
-    gpus, codes = _gpus(layout, column, len(at))
-    other = np.array([each is NOT_A_GPU for each in gpus], bool)[codes]
-    good &= np.array([each is not None for each in gpus], bool)[codes]
-    understood = at[good | other] if stamp_lines is None else np.union1d(at[good | other], stamp_lines[0])
-    kept: Bools | slice = slice(None) if good.all() and not other.any() else good & ~other
-    values = {channel: each[kept] for channel, each in values.items()}
-    rows = Rows(understood, at[kept], [each or NOT_A_GPU for each in gpus], codes[kept], values, too_high, stamp_lines)
-    if layout.powers:
-        values[Channel.LOGGED_W] = np.stack([each[kept] for each in watts], axis=1).ravel()
-    return (
-        _for_each_gpu(rows, [each.gpu for each in layout.powers]) if any(each.gpu for each in layout.powers) else rows
-    )
+        return matches(lines, _HAS_NUMBER)
+    if layout.clock is None and layout.header.delimiter:
+        # In a table with a clock, a row of totals fails for its lack of a time.
+        return ~matches(lines, _ROW_OF_TOTALS)
+    return np.ones(len(lines), bool)
 
 
-def _channels(layout: Layout) -> dict[int, int]:
-    """The place of each column that is kept beside the main power. With a column for each GPU, none is."""
-    names, wanted = layout.header.names, layout.header.format.channels if len(layout.powers) < 2 else {}
-    plain = [column.unit not in ("mw", "uw", "kw", "\\xb0f") for column in layout.header.columns]
-    return {wanted[name]: at for name in reversed([*wanted]) if name in names and plain[at := names.index(name)]}
-
-
-def _channel(channel: int, texts: Strings, decimal_comma: bool) -> tuple[NDArray[Any], Bools]:
-    """A column's values, with NaN for those that cannot be, and which those are."""
+def _parse_channel(channel: Channel, source: ChannelColumn, cut: CutLines, decimal_comma: bool) -> ParsedNumbers:
+    """Read a column in its channel's unit. A value that is negative or absurdly large counts as garbled."""
     is_counter = channel == Channel.COUNTER_J
-    numbers, garbled = parse_numbers(texts, decimal_comma=decimal_comma)
-    garbled |= (numbers < 0) | (numbers > (9e17 if is_counter else 1e6))
-    numbers[garbled] = np.nan
-    # Counters are in millijoules.
-    return numbers / 1000 if is_counter else numbers.astype(np.float32), garbled
+    values, is_garbled = parse_numbers(cut.fields[source.column], decimal_comma=decimal_comma)
+    is_garbled |= (values < 0) | (values > (_HIGHEST_COUNT if is_counter else _HIGHEST_STATUS))
+    values = np.where(is_garbled, np.nan, values / source.divisor)
+    return ParsedNumbers(values if is_counter else values.astype(np.float32), is_garbled)
 
 
-def _gpus(layout: Layout, column: dict[int, Strings], count: int) -> tuple[list[GpuId | None], Ints]:
-    """The different GPUs that the rows name, and which of them each row's is."""
-    keys, codes = [""], np.zeros(count, np.int64)
-    if layout.ids:
-        keys, codes = strings.distinct(strings.joined([column[place] for _, place in layout.ids], "\n"))
-    kinds = [kind for kind, _ in layout.ids]
-    return [parse_gpu_id(list(zip(kinds, key.split("\n"), strict=False))) for key in keys], codes
+def _parse_row_times(layout: TableLayout, chunk: LineChunk, cut: CutLines) -> Floats | None:
+    """Return the times in the rows' own columns or prefixes, or None if they have neither."""
+    if layout.clock and layout.clock.columns:
+        stamps = join_columns([cut.fields[column] for column in layout.clock.columns], " ")
+    elif layout.clock and layout.prefix:
+        stamps = extract_prefixes(chunk.texts.take(cut.positions), layout.prefix)
+    else:
+        return None
+    return parse_times(stamps, layout.clock.format)
 
 
-def _for_each_gpu(rows: Rows, indices: list[str | None]) -> Rows:
-    """Each row once for each power column. Its power is in that order already."""
-    count = len(indices)
-    values = {key: each if key == Channel.LOGGED_W else each.repeat(count) for key, each in rows.values.items()}
-    gpus = [replace(gpu, index=index) for gpu in rows.gpus for index in indices]
-    codes = (count * rows.gpu_codes[:, None] + np.arange(count)).ravel()
-    return replace(rows, at=rows.at.repeat(count), gpus=gpus, gpu_codes=codes, values=values)
+def _parse_gpus(layout: TableLayout, cut: CutLines) -> tuple[list[GpuId | None], Ints]:
+    """Return the distinct GPUs that the rows name, with None for a garbled one, and each row's index among them."""
+    if not layout.ids:
+        return [GpuId()], np.zeros(len(cut.positions), np.int64)
+    keys, codes = factorize(join_columns([cut.fields[column] for _, column in layout.ids], "\n"))
+    return [parse_gpu_id(layout.ids, key.split("\n")) for key in keys.to_pylist()], codes
+
+
+def _repeat_for_each_gpu(rows: TableRows, gpu_count: int) -> TableRows:
+    """Return each row once for each GPU's power column, with a code for each pair of its former code and a column."""
+    repeated = rows.take(np.arange(len(rows)).repeat(gpu_count))
+    return replace(repeated, gpu_codes=gpu_count * repeated.gpu_codes + np.tile(np.arange(gpu_count), len(rows)))

@@ -1,1 +1,46 @@
-"""The formats of known tools."""
+"""The formats of known tools. Each states its facts, and docs/extending.md tells how to add one."""
+
+from powerbench.importers.formats.tools import (
+    amd_smi,
+    codecarbon,
+    dcgmi,
+    gpu_z,
+    hwinfo,
+    jtop,
+    nvidia_smi_dmon,
+    nvidia_smi_q,
+    nvidia_smi_query,
+    nvidia_smi_screen,
+    pmt,
+    powermetrics,
+    ptdaemon,
+    rocm_smi,
+    rocm_smi_screen,
+    tegrastats,
+    wandb,
+    xpu_smi,
+    zeus,
+)
+
+TOOL_FORMATS = (
+    dcgmi.FORMAT,
+    nvidia_smi_dmon.FORMAT,
+    nvidia_smi_query.FORMAT,
+    nvidia_smi_screen.FORMAT,
+    nvidia_smi_q.FORMAT,
+    tegrastats.FORMAT,
+    jtop.FORMAT,
+    rocm_smi.FORMAT,
+    rocm_smi_screen.FORMAT,
+    amd_smi.FORMAT,
+    xpu_smi.FORMAT,
+    powermetrics.FORMAT,
+    gpu_z.FORMAT,
+    hwinfo.FORMAT,
+    ptdaemon.FORMAT,
+    wandb.FORMAT,
+    zeus.FORMAT,
+    pmt.FORMAT,
+    codecarbon.FORMAT,
+)
+"""A log is of the first format that recognises it."""

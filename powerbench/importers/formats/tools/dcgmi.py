@@ -1,24 +1,36 @@
-"""`dcgmi dmon`."""
+"""`dcgmi dmon`. It prints no time."""
 
 from dataclasses import replace
 
 from powerbench.core import dcgmi
 from powerbench.core.trace import Channel
-from powerbench.importers.formats.log_format import ENTITY, Header, LogFormat, header_of
+from powerbench.importers.formats.log_format import LogFormat, LogHeader, make_header
 
 
-def _header(line: str) -> Header | None:
-    if (found := dcgmi.parse_header(line)) is None:
+def header_with_tags(tags: tuple[str, ...], delimiter: str | None = None) -> LogHeader:
+    """Return the header of a dcgmi table whose entity column is followed by these fields."""
+    return replace(make_header(FORMAT, ("entity", *tags), delimiter), starts_with_entity=True)
+
+
+def _parse_header(line: str) -> LogHeader | None:
+    """Parse a line as dcgmi's header, which a spreadsheet may have delimited. Return None for any other line."""
+    printed = dcgmi.parse_header(line)
+    if printed is None:
         return None
-    header = header_of(FORMAT, (ENTITY, *found.tags), next((each for each in ";," if each in line), None))
-    return replace(header, starts=(0, *found.starts)) if found.starts else header
+    header = header_with_tags(printed.tags, next((delimiter for delimiter in ";," if delimiter in line), None))
+    return replace(header, starts=(0, *printed.starts)) if printed.starts else header
 
 
 FORMAT = LogFormat(
     "dcgmi dmon",
-    {"power": "board", "powinst": "board"},
-    header=_header,
-    filler=dcgmi.FILLER.pattern,
+    power={"power": "board", "powinst": "board"},
+    power_unit="w",
+    ids={"entity": "index"},
     channels={"totec": Channel.COUNTER_J, "powinst": Channel.INSTANT_W, **dcgmi.STATUS_TAGS},
+    counter_unit="mj",
+    own_columns=r"[a-z\d]{5,6}",
+    header=_parse_header,
+    filler=dcgmi.FILLER.pattern,
     device="NVIDIA GPU",
+    reads_nvml=True,
 )

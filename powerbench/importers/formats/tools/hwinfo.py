@@ -5,7 +5,7 @@ from powerbench.importers.formats.log_format import LogFormat
 
 FORMAT = LogFormat(
     "HWiNFO",
-    {
+    power={
         r"total board power \(tbp\)": "board",
         "gpu power": "board",
         r"gpu power \(total\)": "board",
@@ -14,8 +14,12 @@ FORMAT = LogFormat(
         "gpu ppt": "chip",
         "gpu chip power": "chip",
     },
+    power_unit="w",
+    time=("date,time", "time"),
+    channels={"gpu clock": Channel.SM_MHZ, "gpu temperature": Channel.TEMP_C},
+    # It translates the names of sensors, and users rename them.
+    own_columns=None,
     header=r"(?i)^\W*Date\W+Time\W+.*\[(MB|MHz|Yes/No)\]",
     filler=r'[,;\s"]*(System|(CPU|[id]?GPU) \[#\d+\]): ',
-    channels={"gpu clock": Channel.SM_MHZ, "gpu temperature": Channel.TEMP_C},
     one_device=True,
 )

@@ -5,10 +5,12 @@ from powerbench.importers.formats.log_format import LogFormat
 
 FORMAT = LogFormat(
     "jtop",
-    {"power tot|power cur|power vdd_in|power pom_5v_in": "module", r"power \w*gpu\w*": "chip"},
-    header=r"(?i)^(?=.*\b(uptime|nvp model|jetson_clocks)\b).*\bpower (tot|cur|vdd_\w+|pom_\w+)\b",
-    channels={"temp gpu": Channel.TEMP_C},
+    power={"power tot|power cur|power vdd_in|power pom_5v_in": "module", r"power \w*gpu\w*": "chip"},
     power_unit="mw",
+    time=("time",),
+    channels={"temp gpu": Channel.TEMP_C},
+    own_columns=r"(power|temp|fan|nvp) .*|[cg]pu\d*|uptime|jetson_clocks|ram|swap|emc|ape|nv\w+|se|vic",
+    header=r"(?i)^(?=.*\b(uptime|nvp model|jetson_clocks)\b).*\bpower (tot|cur|vdd_\w+|pom_\w+)\b",
     device="NVIDIA Jetson",
     one_device=True,
 )

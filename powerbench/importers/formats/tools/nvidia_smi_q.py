@@ -1,46 +1,68 @@
 """`nvidia-smi -q`, whole or with `-d POWER`, once or with `-l`."""
 
 import re
+from collections.abc import Iterable
 
 from powerbench.core.trace import Channel
-from powerbench.importers.formats.log_format import Lines, LogFormat, Records
+from powerbench.importers.formats.log_format import LogFormat, Record, Records
+from powerbench.importers.text.lines import LogLine
 from powerbench.importers.times.prefixes import without_prefix
 
-_KEPT = {"Product Name", "GPU UUID", "GPU Current Temp"}
 _LIMITS = {"Power Limit", "Enforced Power Limit", "Current Power Limit"}
-_POWER_SECTIONS = {"Power Readings": "", "GPU Power Readings": "", "Module Power Readings": "Module "}
+_BOARD_SECTIONS = {"Power Readings", "GPU Power Readings"}
 
 
-def _records(lines: Lines) -> Records:
-    shared, record, first, section = {"Timestamp": ""}, dict[str, str](), 0, ""
-    indices: dict[str, str] = {}
-    for number, whole in lines:
-        line = without_prefix(whole)[:300].strip()
-        name, colon, value = (each.strip() for each in line.partition(":"))
-        if re.fullmatch(r"GPU \w+:\w\w?:\w\w?\.\d", line):
+def _read_records(lines: Iterable[LogLine]) -> Records:
+    """Yield a record for every GPU in every report. GPUs are numbered in the order in which they first appear."""
+    report: Record = {"Timestamp": ""}
+    record: Record = {}
+    index_by_address: dict[str, int] = {}
+    first_line, section = 0, ""
+    for line in lines:
+        text = without_prefix(line.text)[:300].strip()
+        name, colon, value = map(str.strip, text.partition(":"))
+        if re.fullmatch(r"GPU \w+:\w\w?:\w\w?\.\d", text):
             if record:
-                yield first, record
-            record, first, section = shared | {"index": indices.setdefault(line, str(len(indices)))}, number, ""
+                yield first_line, record
+            index = index_by_address.setdefault(text, len(index_by_address))
+            record = report | {"index": str(index)}
+            first_line, section = line.number, ""
         elif not colon:
             section = name or section
         elif name in ("Timestamp", "Driver Version"):
-            shared[name] = value
-        elif record and name.endswith("Power Draw") and section in _POWER_SECTIONS:
-            # A figure without its unit has been cut short.
-            record.setdefault(_POWER_SECTIONS[section] + name, value if value.endswith(("W", "N/A")) else f"? {value}")
-        elif record and name in _LIMITS and _POWER_SECTIONS.get(section) == "" and value.endswith("W"):
-            record["Limit"] = value
-        elif record and (name in _KEPT or (name, section) == ("SM", "Clocks")):
-            record.setdefault(name, value)
+            report[name] = value
+        elif record:
+            _add_field(record, section, name, value)
     if record:
-        yield first, record
+        yield first_line, record
+
+
+def _add_field(record: Record, section: str, name: str, value: str) -> None:
+    """Add a line of a GPU's report to its record, if it is one that a run keeps."""
+    if name.endswith("Power Draw"):
+        # A value without its unit has been cut short, so it must not read as a number.
+        power = value if value.endswith(("W", "N/A")) else f"? {value}"
+        if section in _BOARD_SECTIONS:
+            record.setdefault(name, power)
+        elif section == "Module Power Readings":
+            record.setdefault(f"Module {name}", power)
+    elif name in _LIMITS and section in _BOARD_SECTIONS and value.endswith("W"):
+        record["Limit"] = value
+    elif name in ("Product Name", "GPU UUID", "GPU Current Temp") or (section == "Clocks" and name == "SM"):
+        record.setdefault(name, value)
 
 
 FORMAT = LogFormat(
     "nvidia-smi -q",
-    {"power draw": "board", "average power draw": "board", "instantaneous power draw": "board", "module .*": "module"},
-    signature=r"=NVSMI LOG=|^\s*Attached GPUs\s*:|^GPU \w{4,8}:\w\w:\w\w\.\d\s*$",
-    records=_records,
+    power={
+        "power draw": "board",
+        "average power draw": "board",
+        "instantaneous power draw": "board",
+        "module .*": "module",
+    },
+    power_unit="w",
+    time=("timestamp",),
+    ids={"index": "index", "gpu uuid": "uuid", "product name": "name", "driver version": "driver"},
     channels={
         "average power draw": Channel.AVERAGE_W,
         "instantaneous power draw": Channel.INSTANT_W,
@@ -48,5 +70,8 @@ FORMAT = LogFormat(
         "sm": Channel.SM_MHZ,
         "gpu current temp": Channel.TEMP_C,
     },
+    signature=r"=NVSMI LOG=|^\s*Attached GPUs\s*:|^GPU \w{4,8}:\w\w:\w\w\.\d\s*$",
+    records=_read_records,
     device="NVIDIA GPU",
+    reads_nvml=True,
 )

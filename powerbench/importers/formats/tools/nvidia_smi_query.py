@@ -3,18 +3,28 @@
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat
 
-_GROUPS = r"utilization|memory|temperature|clocks\w*|power|fan|pcie|ecc"
+_GROUPS = r"utilization|memory|temperature|clocks\w*|fan|pcie|ecc"
 
 FORMAT = LogFormat(
     "nvidia-smi --query-gpu",
-    {
+    power={
         r"power\.draw": "board",
         r"power\.draw\.average": "board",
         r"power\.draw\.instant": "board",
         r"module\.power\.draw\.average": "module",
         r"module\.power\.draw\.instant": "module",
     },
-    header=rf'(?i)^(?!.*--query-gpu)(.*[,;|\t])?[ "#]*({_GROUPS})\.[a-z]',
+    power_unit="w",
+    time=("timestamp",),
+    ids={
+        "index": "index",
+        "uuid": "uuid",
+        "pci.bus_id": "bus",
+        "serial": "bus",
+        "pci.bus": "slot",
+        "name": "name",
+        "driver_version": "driver",
+    },
     channels={
         "power.draw.average": Channel.AVERAGE_W,
         "power.draw.instant": Channel.INSTANT_W,
@@ -23,5 +33,8 @@ FORMAT = LogFormat(
         **dict.fromkeys(("temperature.gpu", "temp"), Channel.TEMP_C),
         **dict.fromkeys(("clocks_event_reasons.active", "clocks_throttle_reasons.active"), Channel.EVENT_REASONS),
     },
+    own_columns=rf"({_GROUPS}|pci|inforom|encoder|gom|mig|vgpu\w*)\..*|.*power\.(\w*limit|management)|pstate|\w+_mode",
+    header=rf'(?i)^(?!.*--query-gpu)(.*[,;|\t])?[ "#]*(power|{_GROUPS})\.[a-z]',
     device="NVIDIA GPU",
+    reads_nvml=True,
 )

@@ -1,40 +1,53 @@
 """The boxed screen of plain `nvidia-smi`, once or with `-l`. Its watts are whole."""
 
 import re
+from collections.abc import Iterable
 
 from powerbench.core.trace import Channel
-from powerbench.importers.formats.log_format import Lines, LogFormat, Records
+from powerbench.importers.formats.log_format import LogFormat, Records
+from powerbench.importers.text.lines import LogLine
 from powerbench.importers.times.prefixes import split_prefix
 
-_GPU = re.compile(r"\|\s*(\d+)\s+([^|]*?)(?:\s+(?:On|Off|TCC|WDDM|MCDM|N/A|ERR!))?\s*\|\s*(?:\w+:\w\w:\w\w\.\d|N/A)")
-_STATE = re.compile(r"\|\s*\S+\s+(\S+?)C?\s+\S+\s+(\S+)\s*/\s*(\S+)\s*\|")
+_DRIVER = re.compile(r"(?:Driver|KMD) Version: *([\d.]+)")
+_GPU_LINE = re.compile(
+    r"\|\s*(?P<index>\d+)\s+(?P<name>[^|]*?)(?:\s+(?:On|Off|TCC|WDDM|MCDM|N/A|ERR!))?\s*\|\s*(?:\w+:\w\w:\w\w\.\d|N/A)"
+)
+_STATE_LINE = re.compile(r"\|\s*\S+\s+(?P<temp>\S+?)C?\s+\S+\s+(?P<power>\S+)\s*/\s*(?P<cap>\S+)\s*\|")
 
 
-def _records(lines: Lines) -> Records:
-    stamp, driver, gpu = "", "", None
-    for number, whole in lines:
-        line = whole[max(whole.find("|"), 0) :][:200]
-        if told := re.search(r"Driver Version: *([\d.]+)|KMD Version: *([\d.]+)", line):
-            driver = told[1] or told[2]
-        elif gpu and (state := _STATE.match(line)):
-            record = {"timestamp": stamp, "index": gpu[1], "name": gpu[2], "driver version": driver}
-            yield number, record | {"Temp": state[1], "Pwr:Usage": state[2], "Cap": state[3]}
-        elif gpu and line.strip():
-            yield number, whole
-        elif "|" not in whole:
+def _read_records(lines: Iterable[LogLine]) -> Records:
+    """Yield a record for every GPU on every screen. A GPU has a line with its name, and its state on the next."""
+    timestamp = driver = ""
+    gpu = None
+    for line in lines:
+        boxed = line.text[max(line.text.find("|"), 0) :][:200]
+        if not boxed.strip():
+            continue
+        version, state = _DRIVER.search(boxed), _STATE_LINE.match(boxed)
+        if version:
+            driver = version[1]
+        elif gpu and state:
+            record = {"timestamp": timestamp, "index": gpu["index"], "name": gpu["name"], "driver version": driver}
+            yield line.number, record | {"Temp": state["temp"], "Pwr:Usage": state["power"], "Cap": state["cap"]}
+        elif gpu:
+            yield line.number, line.text
+        elif "|" not in line.text:
             # The screen starts with its time. A job's own lines may lie between two screens.
-            before, rest = split_prefix(whole)
-            if before and (not rest.strip() or split_prefix(rest)[0]):
-                stamp = before
-        if line.strip():
-            gpu = _GPU.match(line)
+            prefix, rest = split_prefix(line.text)
+            if prefix and (not rest.strip() or split_prefix(rest)[0]):
+                timestamp = prefix
+        gpu = _GPU_LINE.match(boxed)
 
 
 FORMAT = LogFormat(
     "nvidia-smi -l",
-    {"pwr:usage": "board"},
-    signature=r"Pwr:Usage/Cap",
-    records=_records,
+    power={"pwr:usage": "board"},
+    power_unit="w",
+    time=("timestamp",),
+    ids={"index": "index", "name": "name", "driver version": "driver"},
     channels={"temp": Channel.TEMP_C, "cap": Channel.POWER_LIMIT_W},
+    signature=r"Pwr:Usage/Cap",
+    records=_read_records,
     device="NVIDIA GPU",
+    reads_nvml=True,
 )

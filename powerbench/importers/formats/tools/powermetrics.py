@@ -1,31 +1,38 @@
 """macOS's `powermetrics`, as text. A sample prints the GPU's power up to twice."""
 
 import re
+from collections.abc import Iterable
 
-from powerbench.importers.formats.log_format import Lines, LogFormat, Records
+from powerbench.importers.formats.log_format import LogFormat, Record, Records
+from powerbench.importers.text.lines import LogLine
 
-_SAMPLE = re.compile(r"\*\*\* (Sampled|Summary) system activity \(([^)]*)\)")
-_POWER = re.compile(r"\s*([^:]*[Pp]ower[^:]*): *([\d.]+ ?m?W)\s*$")
+_TITLE = re.compile(r"\*\*\* (?P<kind>Sampled|Summary) system activity \((?P<time>[^)]*)\)")
+_POWER = re.compile(r"\s*(?P<name>[^:]*[Pp]ower[^:]*): *(?P<value>[\d.]+ ?m?W)\s*$")
 
 
-def _records(lines: Lines) -> Records:
-    record, first = dict[str, str](), 0
-    for number, line in lines:
-        if sample := _SAMPLE.search(line[:300]):
+def _read_records(lines: Iterable[LogLine]) -> Records:
+    """Yield a record of every sample's time and powers. The closing summary is passed over."""
+    record: Record = {}
+    first_line = 0
+    for line in lines:
+        title, power = _TITLE.search(line.text[:300]), _POWER.match(line.text[:200])
+        if title:
             if record:
-                yield first, record
-            record, first = {"timestamp": sample[2]} if sample[1] == "Sampled" else {}, number
-        elif record and (power := _POWER.match(line[:200])):
-            record.setdefault(power[1], power[2])
+                yield first_line, record
+            record = {"timestamp": title["time"]} if title["kind"] == "Sampled" else {}
+            first_line = line.number
+        elif record and power:
+            record.setdefault(power["name"], power["value"])
     if record:
-        yield first, record
+        yield first_line, record
 
 
 FORMAT = LogFormat(
     "powermetrics",
-    {"gpu power": "chip"},
+    power={"gpu power": "chip"},
+    time=("timestamp",),
     signature=r"\*\*\* Sampled system activity \(",
-    records=_records,
+    records=_read_records,
     device="Apple GPU",
     one_device=True,
 )

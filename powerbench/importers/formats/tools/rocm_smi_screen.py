@@ -1,29 +1,42 @@
 """The text of plain `rocm-smi`, or of `rocm-smi --showpower`. It prints no time, so a script must."""
 
 import re
+from collections.abc import Iterable
 
-from powerbench.importers.formats.log_format import Lines, LogFormat, Records
+from powerbench.importers.formats.log_format import LogFormat, Records
+from powerbench.importers.text.lines import LogLine
 from powerbench.importers.times.prefixes import split_prefix
 
-# A row's watts are its power and then its cap, and either may be N/A. Its power comes right after its temperature.
-_ROW = re.compile(r"\s*(\d+)\s.*?\d\S{0,8}[cC]\s+([\d.]+W|N/A)\s.*%")
-_LINE = re.compile(r"\s*GPU\[(\d+)\]\s*: (?:Average|Current Socket) Graphics Package Power(?: \(W\))?: *(\S+)\s*$")
+_TABLE_ROW = re.compile(r"\s*(?P<index>\d+)\s.*?\d\S{0,8}[cC]\s+(?P<power>[\d.]+W|N/A)\s.*%")
+"""A row has its power and its cap in watts, and either may be N/A. Power is the one right after the temperature."""
+_SHOWPOWER_LINE = re.compile(
+    r"\s*GPU\[(?P<index>\d+)\]\s*: (?:Average|Current Socket) Graphics Package Power(?: \(W\))?: *(?P<power>\S+)\s*$"
+)
 
 
-def _records(lines: Lines) -> Records:
-    stamp = ""
-    for number, whole in lines:
-        before, line = split_prefix(whole[:400])
-        stamp = before or stamp
-        if found := _ROW.match(line) or _LINE.match(line):
-            may_be_cut = found.end(2) == len(line) and not re.search(r"\.\d+$", line)
-            yield number, whole if may_be_cut else {"timestamp": stamp, "index": found[1], "Power": found[2]}
+def _read_records(lines: Iterable[LogLine]) -> Records:
+    """Yield a record for every line with a GPU's power, with the latest timestamp at or above it."""
+    timestamp = ""
+    for line in lines:
+        prefix, text = split_prefix(line.text[:400])
+        timestamp = prefix or timestamp
+        reading = _TABLE_ROW.match(text) or _SHOWPOWER_LINE.match(text)
+        if reading is None:
+            continue
+        lost_its_decimals = reading.end("power") == len(text) and not re.search(r"\.\d+$", text)
+        if line.may_be_cut and lost_its_decimals:
+            yield line.number, line.text
+        else:
+            yield line.number, {"timestamp": timestamp, "index": reading["index"], "Power": reading["power"]}
 
 
 FORMAT = LogFormat(
     "rocm-smi's text",
-    {"power": "chip"},
+    power={"power": "chip"},
+    power_unit="w",
+    time=("timestamp",),
+    ids={"index": "index"},
     signature=r"GPU\[\d+\]\s*: [\w ]{0,20}Graphics Package Power|\bSCLK +MCLK +Fan +Perf +PwrCap\b",
-    records=_records,
+    records=_read_records,
     device="AMD GPU",
 )

@@ -4,9 +4,10 @@ from powerbench.importers.formats.log_format import LogFormat
 
 FORMAT = LogFormat(
     "Zeus",
-    {"power": "board"},
+    power={"power": "board"},
+    power_unit="mw",
+    time=("time",),
     header=r"^\W*Time\W+Power\W*$",
     row=r":\d\d[.,]\d{9}\W+\d{4,7}\W*$",
-    power_unit="mw",
     device="NVIDIA GPU",
 )
