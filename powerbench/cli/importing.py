@@ -1,11 +1,7 @@
 """`powerbench import`."""
 
-import gc
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import tzinfo
+from datetime import timedelta, tzinfo
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,18 +14,27 @@ from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termina
 from powerbench.cli.show import print_result
 from powerbench.core.errors import PowerbenchError
 
+_LIKELY_MILLISECONDS = 100
+"""dcgmi takes its interval in milliseconds, so a number from this one on is ambiguous without a unit."""
+
 
 class DateOrder(StrEnum):
+    """The choices of --date-order."""
+
     DMY = "dmy"
     MDY = "mdy"
 
 
-class Decimal(StrEnum):
+class DecimalMark(StrEnum):
+    """The choices of --decimal."""
+
     POINT = "point"
     COMMA = "comma"
 
 
-class Scope(StrEnum):
+class PowerScope(StrEnum):
+    """The choices of --scope."""
+
     CHIP = "chip"
     BOARD = "board"
     MODULE = "module"
@@ -37,7 +42,7 @@ class Scope(StrEnum):
 
 
 class ImportCommand(TyperCommand):
-    """Ends its help with the table of formats, which is loaded only then."""
+    """A command whose help ends with the list of log formats, which is loaded only when help is asked for."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         from powerbench.importers import FORMAT_NAMES
@@ -64,35 +69,35 @@ def import_(
     gpu_column: Annotated[
         str | None, Option(help="The columns that tell GPUs apart, as in host,slot, or none.")
     ] = None,
-    scope: Annotated[Scope | None, Option(help="What the power covers. Default: as the format tells.")] = None,
+    scope: Annotated[PowerScope | None, Option(help="What the power covers. Default: as the format tells.")] = None,
     columns: Annotated[str | None, Option(help="Names for a log with no header: timestamp,power.draw.")] = None,
     gpus: Annotated[int | None, Option(min=1, max=255, help="How many GPUs take turns, if no column tells.")] = None,
     date_order: Annotated[DateOrder | None, Option(help="How to read 1/2/2024.")] = None,
-    decimal: Annotated[Decimal | None, Option(help="How to read 1,234.")] = None,
+    decimal: Annotated[DecimalMark | None, Option(help="How to read 1,234.")] = None,
     timezone: Annotated[str | None, Option(help="The zone of the log or the marks, whichever tells none.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Turn a power log, or a folder of them, into a run."""
-    with _quick_start():
-        from powerbench.core.formats import printable
-        from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
-        from powerbench.results.derive import derive
-        from powerbench.store.reader import open_run
+    # Every command loads this module, so the slow imports wait until here.
+    from powerbench.core.formats import printable
+    from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
+    from powerbench.results.derive import derive
+    from powerbench.store.reader import open_run
 
     options = ImportOptions(
-        interval_s=None if interval is None else _seconds(interval),
+        interval_s=None if interval is None else _parse_interval_s(interval),
         columns=tuple(columns.split(",")) if columns else (),
         power_column=power_column,
         time_column=time_column,
         gpu_column=gpu_column,
-        power_unit=_unit(power_unit, WATTS_PER_UNIT, "--power-unit takes W, mW, uW or kW"),
-        time_unit=_unit(time_unit, SECONDS_PER_UNIT, "--time-unit takes ns, us, ms, s, min, h or d"),
+        power_unit=_parse_unit(power_unit, WATTS_PER_UNIT, "--power-unit takes W, mW, uW or kW"),
+        time_unit=_parse_unit(time_unit, SECONDS_PER_UNIT, "--time-unit takes ns, us, ms, s, min, h or d"),
         scope=None if scope is None else scope.value,
         gpus=gpus,
         device=device,
         day_first=None if date_order is None else date_order is DateOrder.DMY,
-        decimal_comma=None if decimal is None else decimal is Decimal.COMMA,
-        timezone=None if timezone is None else _zone(timezone),
+        decimal_comma=None if decimal is None else decimal is DecimalMark.COMMA,
+        timezone=None if timezone is None else _parse_timezone(timezone),
     )
     unwind_on_termination()
     try:
@@ -108,43 +113,38 @@ def import_(
         note(printable(f"Stored in {stored}"))
 
 
-@contextmanager
-def _quick_start() -> Iterator[None]:
-    """Loads modules without looking for garbage among them, then or later, which takes a tenth of a short import."""
-    # BLAS is not used, and its threads would spin on the cores that read the log.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _unit(text: str | None, known: dict[str, float], message: str) -> str | None:
+def _parse_unit(text: str | None, known: dict[str, float], message: str) -> str | None:
+    """Return a unit in lower case, or None if none is given. Refuse one that is not `known`, with `message`."""
     if text is None:
         return None
-    if (unit := text.strip().lower().replace("µ", "u")) not in known:
+    unit = text.strip().lower().replace("µ", "u")
+    if unit not in known:
         raise PowerbenchError(f"{message}, not {text!r}")
     return unit
 
 
-def _seconds(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|min)?\s*", text)
-    seconds = float(found[1]) * {"ms": 1e-3, "min": 60.0}.get(found[2], 1.0) if found else 0.0
-    if found is None or not 0.001 <= seconds <= 86_400:
+def _parse_interval_s(text: str) -> float:
+    """Return the seconds in a value of --interval, such as 100ms. A small number with no unit is seconds."""
+    interval = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|min)?\s*", text)
+    number, unit = interval.groups() if interval else ("0", None)
+    seconds = float(number) * {"ms": 1e-3, "min": 60.0}.get(unit or "s", 1.0)
+    if not 0.001 <= seconds <= 86_400:
         raise PowerbenchError("--interval takes a time from 1ms to a day, such as 100ms or 1s")
-    if found[2] is None and seconds >= 100:
-        raise PowerbenchError(f"--interval {found[1]} needs its unit: {found[1]}ms, as dcgmi counts, or {found[1]}s")
+    if unit is None and seconds >= _LIKELY_MILLISECONDS:
+        raise PowerbenchError(f"--interval {number} needs its unit: {number}ms, as dcgmi counts, or {number}s")
     return seconds
 
 
-def _zone(text: str) -> tzinfo:
+def _parse_timezone(text: str) -> tzinfo:
+    """Return the zone that --timezone names. An abbreviation such as CST is refused, since it may stand for several."""
     from dateutil import tz
 
     if offset := re.fullmatch(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?", text):
-        return tz.tzoffset(None, int(f"{offset[1]}1") * (3600 * int(offset[2]) + 60 * int(offset[3] or 0)))
-    if not re.fullmatch(r"UTC|[A-Za-z]+(/[\w+-]+)+", text) or (zone := tz.gettz(text)) is None:
+        sign, hours, minutes = offset.groups(default="0")
+        ahead = timedelta(hours=int(hours), minutes=int(minutes))
+        return tz.tzoffset(None, -ahead if sign == "-" else ahead)
+    zone = tz.gettz(text) if re.fullmatch(r"UTC|[A-Za-z]+(/[\w+-]+)+", text) else None
+    if zone is None:
         raise PowerbenchError(
             f"--timezone takes UTC, an offset such as +01:00, or a name such as Europe/Paris, not {text!r}"
         )
