@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import powerbench
 from powerbench.core.errors import LogError
 from powerbench.importers import FORMAT_NAMES
-from tests.importers.tool_logs import LOGS, WATTS, each
+from tests.importers.tool_logs import LOGS, WATTS, log_text
 from tests.support import ROOT, cli
 
 SHARED = ROOT.parent / "shared" / "data"
@@ -64,7 +64,7 @@ def test_a_result_names_its_column_and_what_that_covers():
 
 def test_every_power_column_the_name_and_the_driver_are_kept(imported):
     header = "timestamp, index, name, driver_version, power.draw [W], power.draw.average [W], power.draw.instant [W]"
-    query = each(lambda power, time, _: f"{time}, 0, NVIDIA H100, 570.86.15, {power} W, {power} W, 555 W", header)
+    query = log_text(lambda power, time, _: f"{time}, 0, NVIDIA H100, 570.86.15, {power} W, {power} W, 555 W", header)
     for log in (query, LOGS["-q"][0]):
         result = imported(log, device="0")
         means = powerbench.load(result["run"]).readings.groupby("channel", observed=True).value.mean()

@@ -236,7 +236,7 @@ def test_mig_rows_are_never_added_and_other_entities_are_no_gpus(imported):
 
 
 @pytest.mark.parametrize(
-    ("log", "message", "hints", "energy_j"),
+    ("log", "message", "options", "energy_j"),
     [
         ("100.0, 41\n300.0, 42\n", "line 1 .*--columns", {"columns": ("power.draw", "temperature.gpu")}, 200),
         ("100.0 W, 700.0 W\n300.0 W, 700.0 W\n", "line 1 .*--columns", {"columns": ("power.draw", "limit")}, 200),
@@ -251,10 +251,10 @@ def test_mig_rows_are_never_added_and_other_entities_are_no_gpus(imported):
         ),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_line_and_its_flag(imported, log, message, hints, energy_j):
+def test_what_is_ambiguous_is_refused_with_its_line_and_its_flag(imported, log, message, options, energy_j):
     with pytest.raises(LogError, match=message):
         imported(log, interval_s=1.0)
-    assert figures(imported(log, interval_s=1.0, **hints))[3] == energy_j
+    assert figures(imported(log, interval_s=1.0, **options))[3] == energy_j
 
 
 @pytest.mark.parametrize(

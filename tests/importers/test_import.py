@@ -45,7 +45,7 @@ def test_the_studys_own_traces_lose_their_whole_ramp(imported):
 
 
 @pytest.mark.parametrize(
-    ("marks", "hints"),
+    ("marks", "options"),
     [
         ("name,start,end\nlow,2,12\nhigh,25,35\n", {}),
         ("low,2025/03/04 12:00:02.000,2025/03/04 12:00:12.000\nhigh,2025/03/04 12:00:25,2025/03/04 12:00:35", {}),
@@ -56,8 +56,8 @@ def test_the_studys_own_traces_lose_their_whole_ramp(imported):
         ("low,1741089602,1741089612\nhigh,1741089625,1741089635\n", {"timezone": UTC}),
     ],
 )
-def test_marks_in_any_spelling(imported, marks, hints):
-    windows = imported(STEPS, marks, **hints)["windows"]
+def test_marks_in_any_spelling(imported, marks, options):
+    windows = imported(STEPS, marks, **options)["windows"]
     assert [(each["name"], each["energy_j"], each["flags"]) for each in windows] == [
         ("low", 1000, ()),
         ("high", 3000, ()),

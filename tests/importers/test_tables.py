@@ -8,14 +8,14 @@ import pytest
 
 from powerbench.core.errors import LogError
 from powerbench.importers.formats import records
-from tests.importers.tool_logs import EPOCH, START, WATTS, each
+from tests.importers.tool_logs import EPOCH, START, WATTS, log_text
 
 JOULES = float(np.trapezoid(WATTS))
 
 
 def table(header, row):
     """`row` is a template of watts `w`, milliwatts `mw`, a second GPU's `w2`, the row `i`, `time` and `epoch`."""
-    return each(
+    return log_text(
         lambda w, time, i: row.format(
             w=w, mw=1000 * w, kw=w / 1000, w2=w + 100, i=i, time=time, epoch=EPOCH + i, odd=i * i % 7, half=i % 2
         ),
@@ -110,7 +110,7 @@ def test_a_json_array_of_readings(imported):
 
 
 @pytest.mark.parametrize(
-    ("header", "row", "hints", "ids"),
+    ("header", "row", "options", "ids"),
     [
         ("time,GPU0,GPU1", "{i},{w},{w2}", {}, ["0", "1"]),
         ("time,GPU 9 W,GPU 10 W", "{i},{w},{w2}", {}, ["9", "10"]),
@@ -142,12 +142,12 @@ def test_a_json_array_of_readings(imported):
         ("time,rack,gpu,power", "{i},a,0,{w}\n{i},b,0,{w2}", {"gpu_column": "rack,gpu"}, ["a/0", "b/0"]),
     ],
 )
-def test_two_gpus_are_told_apart(imported, header, row, hints, ids):
-    assert joules(imported(table(header, row), **hints)) == pytest.approx({ids[0]: JOULES, ids[1]: JOULES + 1100})
+def test_two_gpus_are_told_apart(imported, header, row, options, ids):
+    assert joules(imported(table(header, row), **options)) == pytest.approx({ids[0]: JOULES, ids[1]: JOULES + 1100})
 
 
 @pytest.mark.parametrize(
-    ("header", "row", "message", "hints"),
+    ("header", "row", "message", "options"),
     [
         (
             "Time,Power",
@@ -195,10 +195,12 @@ def test_two_gpus_are_told_apart(imported, header, row, hints, ids):
         (None, "{i}000 {w}", "no header", {"columns": ("time [ms]", "power")}),
     ],
 )
-def test_what_can_be_read_in_two_ways_is_refused_with_the_option_that_settles_it(imported, header, row, message, hints):
+def test_what_can_be_read_in_two_ways_is_refused_with_the_option_that_settles_it(
+    imported, header, row, message, options
+):
     with pytest.raises(LogError, match=message):
         imported(table(header, row))
-    assert joules(imported(table(header, row), **hints)) == pytest.approx({"0": JOULES})
+    assert joules(imported(table(header, row), **options)) == pytest.approx({"0": JOULES})
 
 
 def test_columns_that_only_a_gpus_name_heads_may_be_its_load(imported):
@@ -375,3 +377,23 @@ def test_a_gpu_that_joins_late_is_neither_merged_nor_dropped(imported, monkeypat
     monkeypatch.setattr(records, "_RECORDS_PER_CHUNK", 5)
     with pytest.raises(LogError, match="gpu1_power, first comes on line 13"):
         imported(table(None, '{{"t": {i}, "gpu0_power": {w}}}') + '{"t": 12, "gpu0_power": 60, "gpu1_power": 60}\n')
+
+
+def test_a_name_in_another_script_is_read_and_reported_as_it_is_written(imported):
+    result = imported(table(None, "{time} 当前Power: {w} W"))
+    assert (joules(result), result["logs"][0]["column"]) == ({"0": JOULES}, "当前power")
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("timestamp,gpu,power_usage,max_power", "{epoch},0,{w},750"),
+        ("_timestamp,system.gpu.0.powerWatts", "{epoch}000,{w}"),
+        ("timestamp,utilization.gpu,power.usage", "{time},97,{w}"),
+        ('Date,Time,"Takt [MHz]","GPU-Leistung [W]"', "4.3.2025,12:0:{i}.1,1980,{w}"),
+        ("_timestamp,system.gpu.0.powerWatts,index", "{epoch},{w},{i}"),
+    ],
+)
+def test_a_tools_table_that_a_script_or_a_user_changed(imported, header, row):
+    assert joules(imported(table(header, row))) == {"0": JOULES}
+    assert joules(imported(table(f"[09:00:00] {header}", f"[09:00:00] {row}"))) == {"0": JOULES}

@@ -9,7 +9,7 @@ START = datetime(2025, 3, 4, 12, 0, 0)
 EPOCH = 1741089600
 
 
-def each(line, header=None, watts=WATTS):
+def log_text(line, header=None, watts=WATTS):
     """A log with `line(watts, time, row)` for each row."""
     rows = [line(power, START + timedelta(seconds=at), at) for at, power in enumerate(watts)]
     return "\n".join([header, *rows] if header else rows) + "\n"
@@ -52,7 +52,7 @@ def query_all(power, time, _, old=False):
 
 def tegrastats(rails):
     start = "RAM 2015/3964MB (lfb 98x4MB) SWAP 29/1982MB (cached 3MB) CPU [6%@102,off] GR3D_FREQ 0% GPU@30.5C "
-    return each(lambda power, time, _: f"{time:%m-%d-%Y %H:%M:%S} {start}{rails.format(1000 * power)}")
+    return log_text(lambda power, time, _: f"{time:%m-%d-%Y %H:%M:%S} {start}{rails.format(1000 * power)}")
 
 
 def rocm_cards(power):
@@ -84,16 +84,16 @@ _HWINFO = (
 _ROCM = "device,Temperature (Sensor edge) (C),Average Graphics Package Power (W)"
 ONE, TWO = ["0"], ["0", "1"]
 LOGS = {
-    "screen": (each(screen), "nvidia-smi -l", "board", TWO),
-    "old screen": (each(lambda *row: screen(*row, old=True)), "nvidia-smi -l", "board", TWO),
-    "-q": (each(query_all), "nvidia-smi -q", "board", TWO),
-    "old -q": (each(lambda *row: query_all(*row, old=True)), "nvidia-smi -q", "board", TWO),
+    "screen": (log_text(screen), "nvidia-smi -l", "board", TWO),
+    "old screen": (log_text(lambda *row: screen(*row, old=True)), "nvidia-smi -l", "board", TWO),
+    "-q": (log_text(query_all), "nvidia-smi -q", "board", TWO),
+    "old -q": (log_text(lambda *row: query_all(*row, old=True)), "nvidia-smi -q", "board", TWO),
     "Orin Nano": (tegrastats("VDD_IN {}mW/5mW VDD_CPU_GPU_CV 6mW/6mW VDD_SOC 1mW/1mW"), "tegrastats", "module", ONE),
     "Nano": (tegrastats("POM_5V_IN {}/5 POM_5V_GPU 122/122 POM_5V_CPU 163/163"), "tegrastats", "module", ONE),
     "AGX Xavier": (tegrastats("GPU {}/5 CPU 310/310 SOC 9/9 CV 0/0 VDDRQ 1/1 SYS5V 2/2"), "tegrastats", "chip", ONE),
     "Thor": (tegrastats("VDD_GPU {}mW/5mW/7mW VDD_CPU_SOC_MSS 1mW/1mW/1mW VIN 9mW/9mW/9mW"), "tegrastats", "chip", ONE),
     "jtop": (
-        each(
+        log_text(
             lambda power, time, at: f"{time}.25,0:10:{at:02}.5,4{at},MAXN,44,900,{1000 * power}",
             "time,uptime,GPU,nvp model,Temp GPU,Power VDD_CPU_GPU_CV,Power TOT",
         ),
@@ -102,7 +102,7 @@ LOGS = {
         ONE,
     ),
     "rocm-smi's screen": (
-        each(
+        log_text(
             lambda power, time, _: (
                 f"{time}\n=====\nDevice  Node  IDs  Temp  Power  Partitions  SCLK  MCLK  Fan  Perf  PwrCap  GPU%\n"
                 f"0   2   0x74a1,   28851  45.0°C   {power}.0W   NPS1, SPX, 0  132Mhz  900Mhz  0%  auto  750.0W  0%\n"
@@ -114,19 +114,21 @@ LOGS = {
         TWO,
     ),
     "rocm-smi --showpower": (
-        each(lambda power, time, _: f"{time}\n====\nGPU[0]\t\t: Average Graphics Package Power (W): {power}.0\n===="),
+        log_text(
+            lambda power, time, _: f"{time}\n====\nGPU[0]\t\t: Average Graphics Package Power (W): {power}.0\n===="
+        ),
         "rocm-smi's text",
         "chip",
         ONE,
     ),
     "a script's lines": (
-        each(lambda power, time, _: f"{time},123 INFO GPU 0: power={power}.00 W, temp=41"),
+        log_text(lambda power, time, _: f"{time},123 INFO GPU 0: power={power}.00 W, temp=41"),
         "any script's lines",
         None,
         ONE,
     ),
     "rocm-smi under date": (
-        each(
+        log_text(
             lambda power, time, _: (
                 f"{time:%a %b %e %H:%M:%S UTC %Y}\n{_ROCM}\ncard0,41.0,{power}.0\ncard1,41.0,{power + 100}.0\n"
             )
@@ -136,25 +138,25 @@ LOGS = {
         ["card0", "card1"],
     ),
     "rocm-smi behind seconds": (
-        each(lambda power, _, at: f"{EPOCH + at},{_ROCM}\n{EPOCH + at},card0,41.0,{power}.0\n{EPOCH + at},"),
+        log_text(lambda power, _, at: f"{EPOCH + at},{_ROCM}\n{EPOCH + at},card0,41.0,{power}.0\n{EPOCH + at},"),
         "rocm-smi",
         "chip",
         ["card0"],
     ),
     "rocm-smi json": (
-        each(lambda power, time, _: f"{time}\n{json.dumps(rocm_cards(power), indent=4)}"),
+        log_text(lambda power, time, _: f"{time}\n{json.dumps(rocm_cards(power), indent=4)}"),
         "rocm-smi",
         "chip",
         ["card0", "card1"],
     ),
     "rocm-smi json lines": (
-        each(lambda power, _, at: json.dumps({"ts": EPOCH + at, "data": rocm_cards(power)})),
+        log_text(lambda power, _, at: json.dumps({"ts": EPOCH + at, "data": rocm_cards(power)})),
         "rocm-smi",
         "chip",
         ["card0", "card1"],
     ),
     "amd-smi metric": (
-        each(
+        log_text(
             lambda power, _, at: (
                 f'{EPOCH + at},0,95,"[0, 0, N/A]",{power},N/A\n{EPOCH + at},1,95,"[0, 0, N/A]",{power + 100},N/A'
             ),
@@ -165,7 +167,7 @@ LOGS = {
         TWO,
     ),
     "amd-smi monitor": (
-        each(
+        log_text(
             lambda power, _, at: (
                 f"timestamp,gpu,power_usage,max_power,hotspot_temperature\n{EPOCH + at},0,{power},750,41\n"
             )
@@ -174,15 +176,20 @@ LOGS = {
         "chip",
         ONE,
     ),
-    "amd-smi 6 json": (each(lambda power, _, at: json.dumps(amd_gpus(power, at), indent=4)), "amd-smi", "chip", TWO),
+    "amd-smi 6 json": (
+        log_text(lambda power, _, at: json.dumps(amd_gpus(power, at), indent=4)),
+        "amd-smi",
+        "chip",
+        TWO,
+    ),
     "amd-smi 7 json": (
-        each(lambda power, _, at: json.dumps({"gpu_data": amd_gpus(power, at)}, indent=4)),
+        log_text(lambda power, _, at: json.dumps({"gpu_data": amd_gpus(power, at)}, indent=4)),
         "amd-smi",
         "chip",
         TWO,
     ),
     "xpu-smi": (
-        each(
+        log_text(
             lambda power, time, _: (
                 f"{time:%H:%M:%S}.000,    0, 6.47, {power}.00\n{time:%H:%M:%S}.000,    1,  N/A, {power + 100}.00"
             ),
@@ -193,7 +200,7 @@ LOGS = {
         TWO,
     ),
     "xpu-smi tiles": (
-        each(
+        log_text(
             lambda power, time, _: (
                 f"{time.isoformat()}.000, 0, 0, {power}.00\n{time.isoformat()}.000, 0, 1, {power + 100}.00"
             ),
@@ -204,13 +211,13 @@ LOGS = {
         ["0 tile 0", "0 tile 1"],
     ),
     "powermetrics": (
-        "Machine model: Mac14,2\nBoot time: Tue Mar  4 09:00:00 2025\n" + each(powermetrics),
+        "Machine model: Mac14,2\nBoot time: Tue Mar  4 09:00:00 2025\n" + log_text(powermetrics),
         "powermetrics",
         "chip",
         ONE,
     ),
     "GPU-Z": (
-        each(
+        log_text(
             lambda power, time, _: f"{time} ,    1980.0   ,   41.0   ,   {power}.0   ,   9.0   ,   3.0   ,   55.0   ,",
             "   Date   , GPU Clock [MHz] , GPU Temperature [°C] , Board Power Draw [W] , GPU Chip Power Draw [W] , "
             "8-Pin #1 Power [W] , Power Consumption (%) [% TDP] ,",
@@ -220,14 +227,14 @@ LOGS = {
         ONE,
     ),
     "HWiNFO": (
-        each(lambda power, _, at: f"4.3.2025,12:0:{at}.898,26281,45.125,{power}.000,7.000,", _HWINFO)
+        log_text(lambda power, _, at: f"4.3.2025,12:0:{at}.898,26281,45.125,{power}.000,7.000,", _HWINFO)
         + f'{_HWINFO}\n,,"System: Some Board","CPU [#0]: Some CPU","GPU [#0]: Some GPU","GPU [#0]: Some GPU",\n',
         "HWiNFO",
         "board",
         ONE,
     ),
     "PTDaemon": (
-        each(
+        log_text(
             lambda power, time, _: (
                 f"Time,{time:%m-%d-%Y %H:%M:%S}.496,Watts,{power}.000000,Volts,-1.000000,Amps,-1.000000,"
                 "PF,-1.000000,Mark,notset,Ch1,Watts,9.060000,Volts,120.950000,Amps,0.832100,PF,0.938900"
@@ -238,7 +245,7 @@ LOGS = {
         ONE,
     ),
     "W&B": (
-        each(
+        log_text(
             lambda power, _, at: f"{at},{power},12.5,{power + 100},{power},700,True,{EPOCH + at}.5,{at}.2",
             ",system.gpu.0.powerWatts,system.gpu.0.powerPercent,system.gpu.1.powerWatts,system.gpu.process.0.powerWatts,"
             "system.gpu.0.enforcedPowerLimitWatts,_wandb,_timestamp,_runtime",
@@ -248,7 +255,7 @@ LOGS = {
         TWO,
     ),
     "W&B chart": (
-        each(
+        log_text(
             lambda power, _, at: f'"{at}","{power}","1","999"',
             ",".join(
                 [
@@ -262,7 +269,7 @@ LOGS = {
         ONE,
     ),
     "W&B events": (
-        each(
+        log_text(
             lambda power, _, at: json.dumps(
                 {"system.gpu.0.powerWatts": power, "_timestamp": EPOCH + at, "_runtime": at}
             )
@@ -271,14 +278,19 @@ LOGS = {
         "board",
         ONE,
     ),
-    "Zeus": (each(lambda power, time, _: f"{time}.708783111,{1000 * power}", "Time,Power"), "Zeus", "board", ONE),
+    "Zeus": (log_text(lambda power, time, _: f"{time}.708783111,{1000 * power}", "Time,Power"), "Zeus", "board", ONE),
     "PMT": (
-        each(lambda power, _, at: f"{EPOCH + at}.009 {power}.000 23.595", "timestamp gpu_instant gpu_average")
+        log_text(lambda power, _, at: f"{EPOCH + at}.009 {power}.000 23.595", "timestamp gpu_instant gpu_average")
         + 'M 1.5 "end"\n',
         "PMT",
         "board",
         ONE,
     ),
-    "PMT on AMD": (each(lambda power, _, at: f"{EPOCH + at}.161 {power}.000", "timestamp device"), "PMT", None, ONE),
+    "PMT on AMD": (
+        log_text(lambda power, _, at: f"{EPOCH + at}.161 {power}.000", "timestamp device"),
+        "PMT",
+        None,
+        ONE,
+    ),
 }
 """Each log, its format, what it covers and its GPUs. A second GPU draws 100 W more."""
