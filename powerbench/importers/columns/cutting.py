@@ -14,6 +14,8 @@ from powerbench.importers.text.arrays import Strings, join_columns, matches
 
 _WIDEST_FIELD = 64
 """A line that runs further than this past the start of its last fixed column has had another line glued to it."""
+_CSV_BLOCK_BYTES = 1 << 18
+"""Arrow parses a block that fits in the processor's cache a third faster. A block must also hold the longest line."""
 
 
 class CutLines(NamedTuple):
@@ -84,7 +86,7 @@ def _slice(lines: Strings, start: int, end: int) -> Strings:
 def _cut_delimited(header: LogHeader, lines: Strings, columns: Collection[int], delimiter: str) -> CutLines:
     """Cut lines as CSV, and keep those with a field for every column."""
     is_wellformed = np.asarray(pc.binary_length(lines)) > 0
-    if matches(lines, '"').any():
+    if b'"' in _joined(lines).to_pybytes():
         # A quote that stays open would swallow the lines after it.
         field = f'(?:"(?:[^"]|"")*"[^"{delimiter}]*|(?:[^"{delimiter}][^{delimiter}]*)?)'
         is_wellformed &= matches(lines, f"^{field}(?:[{delimiter}]{field})*$")
@@ -106,7 +108,7 @@ def _read_csv(header: LogHeader, lines: Strings, positions: Ints, columns: Colle
     """Parse lines with Arrow's CSV reader, and leave out those of another width. `positions` labels the lines."""
     if len(lines) == 0:
         return CutLines(positions, dict.fromkeys(columns, lines))
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+    block_bytes = _CSV_BLOCK_BYTES + pc.max(pc.binary_length(lines)).as_py()
     names = [str(column) for column in range(len(header.headings))]
     wanted = [names[column] for column in columns] or names[:1]
     misfits = []
@@ -117,14 +119,19 @@ def _read_csv(header: LogHeader, lines: Strings, positions: Ints, columns: Colle
 
     # Arrow numbers the invalid rows only when it reads with one thread.
     table = csv.read_csv(
-        pa.BufferReader(text),
-        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+        pa.BufferReader(_joined(lines)),
+        csv.ReadOptions(use_threads=False, block_size=block_bytes, column_names=names),
         csv.ParseOptions(delimiter=header.delimiter, invalid_row_handler=skip),
         csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
     )
     return CutLines(
         np.delete(positions, misfits), {column: table[names[column]].combine_chunks() for column in columns}
     )
+
+
+def _joined(lines: Strings) -> Any:
+    """Return lines as one Arrow buffer, with newlines between them."""
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
 
 
 def _merge(first: CutLines, second: CutLines) -> CutLines:

@@ -29,6 +29,8 @@ EARLIEST_DATE_S, _LATEST_DATE_S = 1e9, 4e9
 """A time from 2001 to 2096 is a date. A smaller number counts from some start."""
 _YEAR_IF_UNSTATED = datetime(2000, 1, 1)
 """A leap year, so that any day exists, and before `EARLIEST_DATE_S`."""
+_FIRST_YEAR, _END_YEAR = 1970, 2200
+"""A year outside this range is garbled."""
 _LONGEST_COUNT_S = 1e10
 """A count of over three centuries is garbled."""
 _SPREADSHEET_DAYS_TO_1970 = 25_569
@@ -53,7 +55,6 @@ _REWRITES = {
     _COUNT_WITH_UNIT: r"\1",
 }
 """The pattern of each unusual spelling, and its replacement in a usual one."""
-_ISO_8601 = r"^20\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?$"
 _SUFFIX = r"(?:[^\d.,:][^:]*)?(?:[+-]\d\d?:\d\d[^:]*)?"
 """What may follow a time: AM or PM, a zone and a year. Only a zone's offset has a colon."""
 _TIME_PARTS = rf"^(?P<hour>[^:]*):(?P<minute>[\d.,]+)(?::(?P<second>[\d.,]+))?(?P<suffix>{_SUFFIX})$"
@@ -111,10 +112,9 @@ def parse_times(stamps: Strings, time_format: TimeFormat) -> Floats:
     if time_format.unit_s is not None:
         return np.tile(_parse_counts(stamps, time_format, time_format.unit_s), (2, 1))
     stamps = _respelled(stamps, time_format)
-    if time_format.kind == "local" and matches(stamps, _ISO_8601).all():
+    if time_format.kind == "local":
         with suppress(pa.ArrowInvalid):
-            times_us = pc.replace_substring(stamps, "/", "-").cast(pa.timestamp("us")).cast(pa.int64())
-            return np.tile(np.asarray(times_us) / 1e6, (2, 1))
+            return np.tile(_parse_iso_8601(stamps), (2, 1))
     return _parse_any_spelling(stamps, time_format.kind)
 
 
@@ -135,6 +135,14 @@ def _parse_counts(stamps: Strings, time_format: TimeFormat, unit_s: float) -> Fl
         units_s = np.array([SECONDS_PER_UNIT.get(suffix, unit_s) for suffix in suffixes.to_pylist()])[indices]
     counts[np.abs(counts) > _LONGEST_COUNT_S / units_s] = np.nan
     return np.asarray(counts * units_s)
+
+
+def _parse_iso_8601(stamps: Strings) -> Floats:
+    """Read stamps such as 2025-03-04 12:00:00.5, or with slashes, as seconds. Raise ArrowInvalid for any other."""
+    times = np.asarray(pc.replace_substring(stamps, "/", "-").cast(pa.timestamp("us")))
+    has_minutes = np.asarray(pc.binary_length(stamps)) >= len("2025-03-04 12:00")
+    is_plausible = (times >= np.datetime64(str(_FIRST_YEAR))) & (times < np.datetime64(str(_END_YEAR)))
+    return np.where(has_minutes & is_plausible, times.astype(np.int64) / 1e6, np.nan)
 
 
 def _parse_any_spelling(stamps: Strings, kind: ClockKind) -> Floats:
@@ -240,7 +248,7 @@ def _parse_datetime(text: str) -> datetime | None:
     # dateutil would swap a month of 13 with its day.
     iso_date = re.match(r"\d{4}[-/.](?P<month>\d{1,2})[-/.]", text)
     is_swapped = iso_date is not None and int(iso_date["month"]) != time.month
-    return time if 1970 <= time.year < 2200 and not is_swapped else None
+    return time if _FIRST_YEAR <= time.year < _END_YEAR and not is_swapped else None
 
 
 def _unix_seconds(time: datetime | None) -> float:
