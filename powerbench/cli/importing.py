@@ -139,7 +139,8 @@ def _parse_timezone(text: str) -> tzinfo:
     """Return the zone that --timezone names. An abbreviation such as CST is refused, since it may stand for several."""
     from dateutil import tz
 
-    if offset := re.fullmatch(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?", text):
+    offset = re.fullmatch(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?", text)
+    if offset:
         sign, hours, minutes = offset.groups(default="0")
         ahead = timedelta(hours=int(hours), minutes=int(minutes))
         return tz.tzoffset(None, -ahead if sign == "-" else ahead)

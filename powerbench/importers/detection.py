@@ -49,7 +49,8 @@ class DetectedLog:
         """Return the header that one of the log's lines is, or None if it is no header."""
         if self.is_from_records:
             return None
-        if header := _recognise_header(line):
+        header = _recognise_header(line)
+        if header:
             return _with_user_headings(header, self.user_headings)
         if self.guessed_line is None:
             return None
@@ -70,7 +71,8 @@ def detect_log(path: Path, user_headings: tuple[str, ...]) -> DetectedLog:
     lines = list(islice(first_chunk, LINES_SEARCHED))
 
     # A job's log may print nvidia-smi's screen before its table, so a header goes before a signature.
-    if header := next(filter(None, (_recognise_header(line.text) for line in lines)), None):
+    header = next(filter(None, (_recognise_header(line.text) for line in lines)), None)
+    if header:
         return DetectedLog(chunks, _with_user_headings(header, user_headings), user_headings)
     log_format = _recognise_records([line.text for line in lines])
     if log_format and (log_format is not SCRIPT_LINES or (not user_headings and _are_labelled_readings(lines))):

@@ -77,7 +77,8 @@ def _write_run(
     ids, devices, index_of = identify_devices(logs.parts)
     if plan is not None:
         # A study is of one GPU, which may have had another index on another day.
-        ids, devices = ids[:1], devices[:1]
+        ids = ids[:1]
+        devices = devices[:1]
         index_of = dict.fromkeys(index_of, 0)
     manifest = Manifest(
         FORMAT_VERSION,

@@ -105,7 +105,7 @@ def test_a_tools_own_columns_are_never_guessed(imported, add_format):
     with pytest.raises(LogError, match="--power-column"):
         imported(log)
     assert imported(log, power_column="gpu_power_w")["devices"][0]["flags"] == ("no-times",)
-    add_format(time=(), own_columns="tick")
+    add_format(time=(), tool_columns="tick")
     assert imported(log)["devices"][0]["energy_j"] == JOULES
 
 

@@ -91,8 +91,10 @@ def _describe_count(
     sample: TableSample, columns: tuple[int, ...], seen: TimeFormat, options: ImportOptions
 ) -> ClockColumns:
     """Return the format of a clock of plain numbers, in the unit that an option, the log or its format states."""
-    heading, log_format = sample.headings[columns[-1]], sample.header.format
-    stamps, counts = sample.joined_fields(columns), sampled_counts(sample, columns)
+    heading = sample.headings[columns[-1]]
+    log_format = sample.header.format
+    stamps = sample.joined_fields(columns)
+    counts = sampled_counts(sample, columns)
     unit = options.time_unit or heading.unit or unit_suffix(stamps)
     if unit is None and log_format.time_unit and log_format.is_time(heading.name):
         # A script may have rewritten the tool's seconds since 1970 as milliseconds.

@@ -54,7 +54,8 @@ def _cut_at_spaces(header: LogHeader, lines: Strings, positions: Ints, columns: 
 
 def _cut_fixed_width(header: LogHeader, lines: Strings, columns: Collection[int]) -> CutLines:
     """Slice lines where the header's columns start, which alone can place an absent value. Split the rest at spaces."""
-    lengths, last_start = np.asarray(pc.binary_length(lines)), header.starts[-1]
+    lengths = np.asarray(pc.binary_length(lines))
+    last_start = header.starts[-1]
     is_row = ~matches(lines, "^(#|ID )")
     is_aligned = is_row & (lengths > header.starts[1]) & _is_aligned(header, lines, columns)
     is_whole = is_aligned & (lengths > last_start) & (lengths < last_start + _WIDEST_FIELD)
@@ -114,6 +115,7 @@ def _read_csv(header: LogHeader, lines: Strings, positions: Ints, columns: Colle
     misfits = []
 
     def skip(row: Any) -> str:
+        """Remember a row of another width, and tell Arrow to leave it out."""
         misfits.append(row.number - 1)
         return "skip"
 

@@ -89,9 +89,11 @@ def choose_id_columns(sample: TableSample, candidates: Sequence[IdColumn]) -> tu
     slot = chosen.pop("slot", None)
 
     def merit(column: int) -> tuple[int, bool]:
+        """Rank an index column by how many GPUs it tells apart, and then by how specific its heading is."""
         return len(set(sample.fields(column))), sample.headings[column].words not in ("gpu", "id")
 
-    if indices := [column for kind, column in candidates if kind == "index"]:
+    indices = [column for kind, column in candidates if kind == "index"]
+    if indices:
         best = max(indices, key=merit)
         fields = sample.fields(best)
         is_numbered = 2 * sum(_INDEX.fullmatch(field) is not None for field in fields) >= len(fields)

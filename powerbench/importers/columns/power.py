@@ -126,8 +126,9 @@ def _highest_plausible_w(scope: Scope | None, stated_unit: str | None, options: 
 
 def _stated_unit(sample: TableSample, column: int) -> str | None:
     """Return the unit that a power column's heading, rows or format states. Only a script's column may have none."""
-    heading, log_format = sample.headings[column], sample.header.format
-    written = unit_in_fields(sample.fields(column)) or _unit_in_own_column(sample)
+    heading = sample.headings[column]
+    log_format = sample.header.format
+    written = unit_in_fields(sample.fields(column)) or _unit_in_unit_column(sample)
     if heading.unit is not None:
         if heading.unit not in WATTS_PER_UNIT:
             raise LogError(unknown_unit_message(heading))
@@ -143,7 +144,7 @@ def _stated_unit(sample: TableSample, column: int) -> str | None:
     return log_format.power_unit
 
 
-def _unit_in_own_column(sample: TableSample) -> str | None:
+def _unit_in_unit_column(sample: TableSample) -> str | None:
     """Return the unit of power that a column headed `unit` states in every row, if there is one."""
     for column, heading in enumerate(sample.headings):
         if heading.words in ("unit", "units", "power unit"):
@@ -156,7 +157,8 @@ def _unit_in_own_column(sample: TableSample) -> str | None:
 def _stated_scope(sample: TableSample, heading: Heading) -> Scope | None:
     """Return what a power column covers, as its format or else its heading says."""
     log_format = sample.header.format
-    if pattern := log_format.power_pattern(heading.name):
+    pattern = log_format.power_pattern(heading.name)
+    if pattern:
         return log_format.power[pattern]
     return next((scope for scope, words in SCOPE_WORDS.items() if heading.has_word(words)), None)
 

@@ -42,7 +42,8 @@ class TableSample:
         """Return the columns that an option such as --power-column names, and refuse a name that no column has."""
         option = with_plain_characters(option).lower()
         # A heading may have a comma in it.
-        if whole := self._columns_headed(option):
+        whole = self._columns_headed(option)
+        if whole:
             return whole
         if option == "none":
             return []
@@ -56,4 +57,4 @@ class TableSample:
     def _columns_headed(self, name: str) -> list[int]:
         """Return the columns with exactly this heading, or else those that have it apart from their unit."""
         exact = [column for column, heading in enumerate(self.headings) if heading.text.lower() == name.strip()]
-        return exact or [column for column, own in enumerate(self.header.names) if own == parse_heading(name).name]
+        return exact or [column for column, other in enumerate(self.header.names) if other == parse_heading(name).name]

@@ -23,6 +23,7 @@ def json_reader(power_key: str) -> Callable[[Iterable[LogLine]], Records]:
     """Return the function that reads a tool's JSON, given a pattern for the end of the keys that hold its power."""
 
     def find_readings(flat: JsonObject) -> list[JsonObject]:
+        """Return the GPUs' objects and the listed readings in an object, each with the values beside them."""
         readings: list[JsonObject] = []
         for path, value in flat.items():
             if isinstance(value, dict):

@@ -47,8 +47,11 @@ class LogFormat:
     """Its other columns that a run keeps, best first."""
     counter_unit: str | None = None
     """The unit of its energy counter, which is the column of `Channel.COUNTER_J`."""
-    own_columns: str | None = EVERY_COLUMN
-    """A pattern for the tool's other columns. Any column beyond those was added by a user's script, and is guessed."""
+    tool_columns: str | None = EVERY_COLUMN
+    """A pattern for the tool's other columns, or None if only those named above are sure to be the tool's.
+
+    Any further column was added by a user's script, and is guessed.
+    """
 
     header: "str | Callable[[str], LogHeader | None] | None" = None
     """A pattern in the header of a delimited table, or a function that parses any other header."""
@@ -106,11 +109,11 @@ class LogHeader:
     @cached_property
     def script_columns(self) -> dict[int, Heading]:
         """The headings that the user or their script chose, by column. Only these columns are guessed."""
-        own_columns = None if self.is_named_by_user else self.format.own_columns
+        tool_columns = None if self.is_named_by_user else self.format.tool_columns
         return {
             column: heading
             for column, heading in enumerate(self.headings)
-            if not (own_columns and re.fullmatch(own_columns, heading.name))
+            if not (tool_columns and re.fullmatch(tool_columns, heading.name))
             and not self.format.states_role_of(heading.name)
         }
 

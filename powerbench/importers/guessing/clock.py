@@ -56,7 +56,9 @@ def looks_like_clock(heading: Heading) -> bool:
 
 def guess_clock(sample: TableSample, columns: Collection[int], options: ImportOptions) -> ClockColumns | None:
     """Return the clock among some columns, or None if they have none. A date is preferred to a count."""
-    dates, counts, unnamed = [], [], []
+    dates = []
+    counts = []
+    unnamed = []
     for candidate in _candidates(sample, columns):
         heading = sample.headings[candidate[-1]]
         time_format = detect_time_format(sample.joined_fields(candidate))
@@ -112,13 +114,15 @@ def runs_like_a_clock(sample: TableSample, columns: _Columns) -> bool:
         steps = np.diff(_sampled_times_s(sample, ClockColumns(columns, time_format)))
     else:
         steps = np.diff(sampled_counts(sample, columns))
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises = np.count_nonzero(steps > 0)
+    falls = np.count_nonzero(steps < 0)
     return bool(rises > _RISES_PER_FALL * falls or (falls > _RISES_PER_FALL and not rises))
 
 
 def _candidates(sample: TableSample, columns: Collection[int]) -> list[_Columns]:
     """Return the columns that may tell a time, best first. A time of day comes with the column of its date."""
-    headings, middle = sample.headings, len(sample.lines) // 2
+    headings = sample.headings
+    middle = len(sample.lines) // 2
     named = [
         column for column in columns if looks_like_clock(headings[column]) or headings[column].has_word("time|epoch")
     ]
@@ -198,6 +202,7 @@ def _sampled_times_s(sample: TableSample, clock: ClockColumns) -> Floats:
 
 def _is_packed_time_of_day(counts: Floats) -> bool:
     """Return whether counts are times such as 120059, which leap by over 40 at every new minute."""
-    steps, is_new_minute = np.abs(np.diff(counts)), np.diff(counts // 100) > 0
+    steps = np.abs(np.diff(counts))
+    is_new_minute = np.diff(counts // 100) > 0
     leaps = is_new_minute.any() and np.all(steps[is_new_minute] > 40) and np.any(steps[~is_new_minute])
     return bool(leaps) and all(re.match(PACKED_TIME_OF_DAY, f"{count:g}") for count in counts)

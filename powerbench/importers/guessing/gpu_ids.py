@@ -49,7 +49,8 @@ def _could_be_indices(fields: Collection[str]) -> bool:
 
 def _guess_kind(sample: TableSample, column: int) -> IdKind | None:
     """Return what a column says about a row's GPU, or None if it says nothing."""
-    heading, log_format = sample.headings[column], sample.header.format
+    heading = sample.headings[column]
+    log_format = sample.header.format
     if heading.unit:
         return None
     if heading.name == "pci.bus":
@@ -66,7 +67,8 @@ def _guess_kind(sample: TableSample, column: int) -> IdKind | None:
 
 def _holds_indices(sample: TableSample, column: int) -> bool:
     """Return whether a column that is headed like an index holds neither the rows' numbers nor a GPU's load."""
-    fields, words = sample.fields(column), sample.headings[column].words
+    fields = sample.fields(column)
+    words = sample.headings[column].words
     repeats = len(set(fields)) < len(fields)
     if repeats and sample.header.format.power:
         # A tool has columns of its own for the load.

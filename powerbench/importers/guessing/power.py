@@ -87,7 +87,8 @@ def explain_missing_power(headings: Sequence[Heading]) -> str:
         is_reading = heading.has_word(_POWER_WORDS) and not heading.has_word(_NO_READING_WORDS)
         if is_reading and heading.unit and heading.unit not in WATTS_PER_UNIT:
             return unknown_unit_message(heading)
-    if powers := list_headings(filter(looks_like_power, headings)):
+    powers = list_headings(filter(looks_like_power, headings))
+    if powers:
         return f"none of its columns of power is plainly a GPU's. Give --power-column with one of: {powers}"
     return (
         f"it has no column of power by a known name. Log one, or give --power-column. It has: {list_headings(headings)}"

@@ -99,7 +99,7 @@ def _names_a_reading(name: str, unit: str) -> bool:
 
 SCRIPT_LINES = LogFormat(
     "any script's lines",
-    own_columns=None,
+    tool_columns=None,
     signature=r"(?ai)(power|pwr|watts)[\w .]{0,20}([\[(]\w+[\])])?['\"]? *[:=] *['\"]?\d|gpu ?\d+: *[\d.]+ ?m?W\b",
     records=_read_records,
 )

@@ -45,7 +45,7 @@ SCRIPT_TABLE = LogFormat(
         **dict.fromkeys(("temp", "temperature", "gpu_temp", "temp_c", "temperature_c"), Channel.TEMP_C),
         **dict.fromkeys(("sm_clock", "sm_mhz", "sm_clock_mhz", "clocks_sm"), Channel.SM_MHZ),
     },
-    own_columns=None,
+    tool_columns=None,
     header=_parse_evident_header,
     signature=r'^[^{"\n]{0,60}\{\s*("|$)',
     records=partial(json_records, find_readings=guess_readings),

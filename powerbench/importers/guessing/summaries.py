@@ -27,7 +27,8 @@ def check_not_summaries(sample: TableSample, powers: Sequence[PowerColumn]) -> N
     }
     evidence = _summary_headings(sample, powers, _has_running_clock(sample, clocks))
     has_dates = re.search(r"\d:\d\d|\b1\d{9}", sample.lines[0].text)
-    if not evidence and clocks and not has_dates and (setting := _swept_setting(sample)):
+    setting = _swept_setting(sample)
+    if not evidence and setting and clocks and not has_dates:
         # In a sweep, a time is how long each row's run took.
         evidence = [setting, *clocks.values()]
     if evidence:

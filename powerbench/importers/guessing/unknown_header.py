@@ -64,7 +64,8 @@ def _header_above(line: str, below: list[str]) -> LogHeader | None:
 
 def _fits(header: LogHeader, line: str) -> bool:
     """Return whether a line could be a row under a header: it has about as many fields, and numbers among them."""
-    fields, width = split_fields(line, header.delimiter), len(header.headings)
+    fields = split_fields(line, header.delimiter)
+    width = len(header.headings)
     if width == 1:
         return len(fields) == 1 and re.fullmatch(r"[\d.]+(,\d+)? ?[muk]?W?", fields[0]) is not None
     number_count = sum(map(is_numeric, fields))

@@ -33,6 +33,7 @@ def columns_from_header(fields: list[str]) -> MarkColumns | None:
     headings = [parse_heading(field) for field in fields]
 
     def best_column(words: str) -> int | None:
+        """Return the first column with one of these words in its heading, preferring a time to a count."""
         columns = [column for column, heading in enumerate(headings) if heading.has_word(words)]
         times = [
             column for column in columns if headings[column].unit in SECONDS_PER_UNIT or not is_count(headings[column])

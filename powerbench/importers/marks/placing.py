@@ -47,7 +47,8 @@ def place_marks(marks: MarksFile, parts: Sequence[LogPart], zone: tzinfo | None)
 
 def _edges_since_first_row(marks: MarksFile, part: LogPart, zone: tzinfo | None) -> list[Floats]:
     """Return the marks' starts and ends in seconds from a part's first row, for each way to read the dates of both."""
-    where, kinds = f"{marks.path}, line {marks.first_line}", {part.clock_kind, marks.clock_kind}
+    where = f"{marks.path}, line {marks.first_line}"
+    kinds = {part.clock_kind, marks.clock_kind}
     if part.stored.timing == "rows":
         raise LogError(f"{part.stored.file} does not tell the time of its rows, so marks need --interval")
     if marks.clock_kind == "elapsed":

@@ -65,12 +65,14 @@ def read_marks(path: Path, day_first: bool | None) -> MarksFile:
     # The first start may be a plain 0, so the ends show the format better.
     start_format = _time_format(path, starts if columns.end_is_duration else ends, columns.start_heading)
     end_format = _time_format(path, ends, columns.end_heading)
-    starts_s, ends_s = parse_times(string_array(starts), start_format), parse_times(string_array(ends), end_format)
+    starts_s = parse_times(string_array(starts), start_format)
+    ends_s = parse_times(string_array(ends), end_format)
     if columns.end_is_duration:
         if end_format.kind in ("utc", "local"):
             raise LogError(printable(f"{path}, line {rows[0].line_number}: {ends[0][:60]} is no duration"))
         ends_s += starts_s
-    if wrap_s := WRAP_S.get(start_format.kind):
+    wrap_s = WRAP_S.get(start_format.kind)
+    if wrap_s:
         ends_s += np.where(ends_s < starts_s - wrap_s / 2, wrap_s, 0)
 
     orders = [
@@ -118,7 +120,8 @@ def _find_table(path: Path, rows: list[_MarkRow]) -> tuple[list[_MarkRow], MarkC
                 return rows[position:], columns_from_row(time_columns, len(fields), row_above)
             except LogError as error:
                 raise LogError(printable(f"{path}: {error}")) from None
-        if columns := columns_from_header(fields):
+        columns = columns_from_header(fields)
+        if columns:
             return [row for row in rows[position + 1 :] if row.fields != fields], columns
     return [], MarkColumns(name=0, start=1, end=2)
 

@@ -21,7 +21,8 @@ def rows_by_gpu(
     table: LogTable, rows: TableRows, t_s: Floats | None, options: ImportOptions, first_damaged_line: int | None
 ) -> dict[GpuId, Ints]:
     """Return the positions of each GPU's rows. Refuse rows that pass for one GPU's and look like those of several."""
-    layout, power_w = table.layout, rows.channels.get(Channel.LOGGED_W)
+    layout = table.layout
+    power_w = rows.channels.get(Channel.LOGGED_W)
     by_gpu = {gpu: np.flatnonzero(rows.gpu_codes == code) for gpu, code in table.gpus.items()}
     if layout.header.format.one_device and not options.gpus:
         return by_gpu
@@ -32,6 +33,7 @@ def rows_by_gpu(
     is_nvml = any(power.is_nvml for power in layout.powers)
 
     def count_gpus(positions: Ints, *, is_identified: bool) -> int | None:
+        """Return how many GPUs seem to take turns in some of the rows, or None if just one."""
         return count_gpus_in_turn(
             None if t_s is None else t_s[positions],
             None if power_w is None else power_w[positions],
@@ -81,7 +83,7 @@ def _deal_in_turn(by_gpu: dict[GpuId, Ints], count: int, first_damaged_line: int
     if len({replace(gpu, name=None) for gpu in by_gpu}) < len(by_gpu):
         # The models' names tell some of the GPUs apart, but maybe not all. Each turn keeps its first row's name.
         positions = np.arange(sum(map(len, by_gpu.values())))
-        gpu_of_turn = {int(turn): gpu for gpu, own in by_gpu.items() for turn in own[own < count]}
+        gpu_of_turn = {int(turn): gpu for gpu, rows in by_gpu.items() for turn in rows[rows < count]}
         return {replace(gpu_of_turn[turn], index=str(turn)): positions[turn::count] for turn in sorted(gpu_of_turn)}
     return {
         replace(gpu, index=f"{gpu.index}.{turn}" if gpu.index else str(turn)): positions[turn::count]

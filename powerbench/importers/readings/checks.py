@@ -20,7 +20,8 @@ _LEAST_PEAK_W = 0.0009
 
 def check_assumptions(table: LogTable, t_s: Floats | None, power_w: Floats | None, options: ImportOptions) -> None:
     """Refuse a table whose readings show that a column or its unit is not what it was taken for."""
-    layout, header = table.layout, table.layout.header
+    layout = table.layout
+    header = table.layout.header
     if power_w is not None:
         peak_w = np.fmax.reduce(power_w)
         if 0 < peak_w < _LEAST_PEAK_W:
@@ -41,7 +42,8 @@ def check_assumptions(table: LogTable, t_s: Floats | None, power_w: Floats | Non
 def describe_assumptions(layout: TableLayout, options: ImportOptions) -> list[str]:
     """Return a note on each unit that was assumed, and on a column that is headed as a time and was not used."""
     notes = []
-    if unitless := list_headings(power.heading for power in layout.powers if not power.is_unit_stated):
+    unitless = list_headings(power.heading for power in layout.powers if not power.is_unit_stated)
+    if unitless:
         notes.append(f"No unit is stated for {unitless}, so it is taken as watts. --power-unit says otherwise.")
     if layout.clock and not layout.clock.is_unit_known:
         heading = layout.header.headings[layout.clock.columns[-1]].text

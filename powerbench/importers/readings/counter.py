@@ -13,7 +13,9 @@ _LEAP_AT_HEADER_RATIO, _LEAP_AT_HEADER_S = 2, 1.0
 def without_strays(counter_j: Floats) -> Floats:
     """Return a counter with NaN for each value that is out of order between two that are in order."""
     known = np.flatnonzero(~np.isnan(counter_j))
-    before, value, after = counter_j[known[:-2]], counter_j[known[1:-1]], counter_j[known[2:]]
+    before = counter_j[known[:-2]]
+    value = counter_j[known[1:-1]]
+    after = counter_j[known[2:]]
     cleaned = counter_j.copy()
     cleaned[known[1:-1][(before <= after) & ((value < before) | (value > after))]] = np.nan
     return cleaned
@@ -23,7 +25,8 @@ def find_counter_restarts(counter_j: Floats, power_w: Floats | None, after_heade
     """Return, for each row but the first, whether the counter falls or leaps there, as it does at another log."""
     known = np.flatnonzero(~np.isnan(counter_j))
     rises_j = np.diff(counter_j[known])
-    is_restart, is_rising = rises_j < 0, rises_j > 0
+    is_restart = rises_j < 0
+    is_rising = rises_j > 0
     if is_rising.any():
         # The rise over the power tells how long a row took.
         known_w = np.ones(len(known)) if power_w is None else np.nan_to_num(power_w[known], nan=np.inf).clip(1.0)

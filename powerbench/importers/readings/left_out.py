@@ -35,7 +35,9 @@ def find_left_out_time(
     """Return the channels that mark where a GPU's log starts, pauses and has no power, and the same for the notes."""
     channels: ChannelValues = {}
     left_out = []
-    has_power, restarts, lines = rows.has_power(), times.restarts, rows.line_numbers
+    has_power = rows.has_power()
+    restarts = times.restarts
+    lines = rows.line_numbers
     if has_power.any() and times.is_stamped:
         is_paused = restarts & ~times.went_back
         if is_paused.any():
@@ -71,13 +73,15 @@ def _describe_pause(times: RowTimes, line_numbers: Ints, row: int) -> str:
     last_rows = np.append(first_rows[1:], len(line_numbers)) - 1
     lengths_s = times.t_s[last_rows] - times.t_s[first_rows]
     later_log = np.searchsorted(first_rows, row)
-    before, after = format_seconds(lengths_s[later_log - 1]), format_seconds(lengths_s[later_log])
+    before = format_seconds(lengths_s[later_log - 1])
+    after = format_seconds(lengths_s[later_log])
     return f"before line {line_numbers[row]}, between logs of {before} and {after}"
 
 
 def _find_lost_power(times: RowTimes, has_power: Bools, log_span_s: tuple[float, float]) -> tuple[Floats, Bools]:
     """Return the seconds without power next to each row that has some, and which rows end such a hole."""
-    lost_s, ends_hole = np.zeros(len(has_power)), np.zeros(len(has_power), bool)
+    lost_s = np.zeros(len(has_power))
+    ends_hole = np.zeros(len(has_power), bool)
     known = np.flatnonzero(has_power)
     running_s = times.t_s - times.t_s[0]
     if times.restarts.any():
@@ -92,7 +96,8 @@ def _find_lost_power(times: RowTimes, has_power: Bools, log_span_s: tuple[float,
         is_hole = (rows_apart > 1) & (is_reported | find_pauses(gaps_s) | (spans_restart & (gaps_s > missed_step_s)))
         lost_s[known[1:][is_hole]] = gaps_s[is_hole]
         ends_hole[known[1:][is_hole]] = True
-    head_s, tail_s = running_s[known[0]], running_s[-1] - running_s[known[-1]]
+    head_s = running_s[known[0]]
+    tail_s = running_s[-1] - running_s[known[-1]]
     if not times.went_back.any():
         # The other GPUs' rows show how long the log is.
         head_s = head_s + times.t_s[0] - log_span_s[0]

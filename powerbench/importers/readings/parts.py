@@ -9,7 +9,7 @@ from powerbench.core.clock import NS
 from powerbench.core.errors import LogError
 from powerbench.core.formats import printable
 from powerbench.core.imported import Part
-from powerbench.core.trace import Channel, Floats, Ints
+from powerbench.core.trace import Bools, Channel, Floats, Ints
 from powerbench.importers.columns.gpu_ids import GpuId
 from powerbench.importers.options import ImportOptions
 from powerbench.importers.readings.by_gpu import rows_by_gpu
@@ -66,50 +66,49 @@ class LogPart:
 
 def read_part(file_name: str, log: ParsedLog, table: LogTable, options: ImportOptions) -> LogPart:
     """Divide a table's rows among its GPUs, time them, and account for the time that they leave out."""
-    layout, rows = table.layout, _oldest_first(table.pop_rows())
+    layout = table.layout
+    rows = _oldest_first(table.pop_rows())
     clock_kind = layout.clock.format.kind if layout.clock else None
-    t_s, other_order_s = None, 0.0
+    t_s = None
+    other_order_s = 0.0
     if clock_kind and rows.times_s is not None:
         t_s, other_order_s = resolve_dates(rows.times_s, rows.line_numbers, clock_kind, options.day_first)
         rows = replace(rows, times_s=None)
     check_assumptions(table, t_s, rows.channels.get(Channel.LOGGED_W), options)
 
     has_power = rows.has_power()
-    by_gpu = rows_by_gpu(table, rows, t_s, options, log.skipped.first_among_rows)
-    # A MIG slice's row repeats the power of its whole card.
-    if any(has_power[positions].any() for gpu, positions in by_gpu.items() if not gpu.is_mig_slice):
-        by_gpu = {gpu: positions for gpu, positions in by_gpu.items() if not gpu.is_mig_slice}
+    by_gpu = _without_mig_slices(rows_by_gpu(table, rows, t_s, options, log.skipped.first_among_rows), has_power)
     mig_rows = len(rows) - sum(map(len, by_gpu.values()))
     if any(kind == "label" for kind, _ in layout.ids):
-        # Where any text names a GPU, a title would pass for a GPU with one row and no power.
-        by_gpu = {gpu: own for gpu, own in by_gpu.items() if len(own) > 1 or has_power[own].any()} or by_gpu
+        by_gpu = _without_titles(by_gpu, has_power)
     gpu_rows = {gpu: _with_clean_counter(rows.take(positions)) for gpu, positions in by_gpu.items()}
     stamps_s = {} if t_s is None else {gpu: t_s[positions] for gpu, positions in by_gpu.items()}
     times = _time_gpus(gpu_rows, stamps_s, log.header_lines, options, is_plain_count=clock_kind == "elapsed")
 
-    start_s = min(float(own.t_s[0]) for own in times.values())
-    end_s = max(float(own.t_s[-1]) for own in times.values())
+    start_s = min(float(row_times.t_s[0]) for row_times in times.values())
+    end_s = max(float(row_times.t_s[-1]) for row_times in times.values())
     if end_s - start_s > _LONGEST_SPAN_S:
         raise LogError("it spans over 30 years, which is the limit")
     scope = layout.powers[0].scope if layout.powers else None
-    gpus, left_out, notes = {}, [], describe_assumptions(layout, options)
-    for gpu, own in gpu_rows.items():
-        markers, own_left_out = find_left_out_time(gpu.label, own, times[gpu], (start_s, end_s))
+    gpus = {}
+    left_out = []
+    for gpu, rows in gpu_rows.items():
+        markers, gpu_left_out = find_left_out_time(gpu.label, rows, times[gpu], (start_s, end_s))
         t_ns = _distinct_nanoseconds(times[gpu].t_s - start_s)
-        gpus[replace(gpu, scope=scope)] = GpuReadings(t_ns, own.channels | markers, bool(own.has_power().any()))
-        left_out += own_left_out
-    if layout.powers and any(
-        _mean_misleads(own.channels[Channel.LOGGED_W], times[gpu]) for gpu, own in gpu_rows.items()
-    ):
+        gpus[replace(gpu, scope=scope)] = GpuReadings(t_ns, rows.channels | markers, bool(rows.has_power().any()))
+        left_out += gpu_left_out
+    notes = describe_assumptions(layout, options)
+    if layout.powers and any(_mean_misleads(gpu_rows[gpu].channels[Channel.LOGGED_W], times[gpu]) for gpu in times):
         notes.append(_UNEVEN_NOTE)
 
-    is_stamped = all(own.is_stamped for own in times.values())
-    is_steady = is_stamped and not any(own.went_back.any() for own in times.values())
+    timings = [row_times.timing for row_times in times.values()]
+    is_stamped = all(row_times.is_stamped for row_times in times.values())
+    is_steady = is_stamped and not any(row_times.went_back.any() for row_times in times.values())
     stored = Part(
         file=file_name,
         tool=layout.header.format.name,
         column=printable(", ".join(dict.fromkeys(power.heading.name for power in layout.powers))) or None,
-        timing=next((own.timing for own in times.values() if own.timing != "timestamps"), "timestamps"),
+        timing="coarse" if "coarse" in timings else timings[0],
         start_ns=0,
         end_ns=max(int(readings.t_ns[-1]) for readings in gpus.values()),
         started=_iso_date(start_s, clock_kind) if is_stamped and not other_order_s else None,
@@ -138,6 +137,18 @@ def _oldest_first(rows: TableRows) -> TableRows:
     return rows.take(slice(None, None, -1)) if is_reversed else rows
 
 
+def _without_mig_slices(by_gpu: dict[GpuId, Ints], has_power: Bools) -> dict[GpuId, Ints]:
+    """Return the rows of whole cards, if any of them has power. A MIG slice's rows repeat the power of its card."""
+    cards = {gpu: positions for gpu, positions in by_gpu.items() if not gpu.is_mig_slice}
+    return cards if any(has_power[positions].any() for positions in cards.values()) else by_gpu
+
+
+def _without_titles(by_gpu: dict[GpuId, Ints], has_power: Bools) -> dict[GpuId, Ints]:
+    """Drop each GPU that has one row and no power. Where any text names a GPU, a title passes for such a one."""
+    gpus = {gpu: positions for gpu, positions in by_gpu.items() if len(positions) > 1 or has_power[positions].any()}
+    return gpus or by_gpu
+
+
 def _with_clean_counter(rows: TableRows) -> TableRows:
     """Return one GPU's rows without the garbled values of their energy counter."""
     if Channel.COUNTER_J not in rows.channels:
@@ -160,7 +171,8 @@ def _time_gpus(
     times = {}
     for gpu, t_s in stamps_s.items():
         check_in_order(t_s, gpu_rows[gpu].line_numbers, after_header[gpu], is_plain_count=is_plain_count)
-        if stamped := time_by_stamps(t_s, after_header[gpu], may_spread=options.interval_s is None):
+        stamped = time_by_stamps(t_s, after_header[gpu], may_spread=options.interval_s is None)
+        if stamped:
             times[gpu] = stamped
     if len(times) < len(gpu_rows):
         times = {gpu: time_by_count(len(rows), options.interval_s) for gpu, rows in gpu_rows.items()}
@@ -182,7 +194,8 @@ def _mean_misleads(power_w: Floats, times: RowTimes) -> bool:
     is_counted = ~times.restarts & (step_means_w > 0)
     if np.count_nonzero(is_counted) < _LEAST_STEPS:
         return False
-    steps_s, step_means_w = np.diff(times.t_s)[is_counted], step_means_w[is_counted]
+    steps_s = np.diff(times.t_s)[is_counted]
+    step_means_w = step_means_w[is_counted]
     plain_j = steps_s.sum() * step_means_w.mean()
     return bool(abs((steps_s * step_means_w).sum() - plain_j) > _MISLEADING_SHARE * plain_j)
 

@@ -55,11 +55,13 @@ def resolve_dates(times_s: Floats, line_numbers: Ints, kind: ClockKind, day_firs
     if not valid:
         line = line_numbers[np.isnan(orders[-1]).argmax()]
         raise LogError(f"the date on line {line} does not fit {'the others' if day_first is None else '--date-order'}")
-    t_s, shifts_s = valid[0], valid[-1] - valid[0]
+    t_s = valid[0]
+    shifts_s = valid[-1] - valid[0]
     if np.ptp(shifts_s) > 1:
         line = line_numbers[(np.abs(shifts_s - shifts_s[0]) > 1).argmax()]
         raise LogError(f"the date on line {line} may have its day or its month first. Give --date-order dmy or mdy.")
-    if wrap_s := WRAP_S.get(kind):
+    wrap_s = WRAP_S.get(kind)
+    if wrap_s:
         t_s = t_s + wrap_s * np.cumsum(np.diff(t_s, prepend=t_s[0]) < -wrap_s / 2)
     return t_s, round(float(shifts_s[0]))
 
@@ -74,7 +76,8 @@ def time_by_count(row_count: int, interval_s: float | None) -> RowTimes:
 def check_in_order(t_s: Floats, line_numbers: Ints, after_header: Bools, *, is_plain_count: bool) -> None:
     """Refuse times that go back too often, other than at a header, to be the clock of a log."""
     gaps_s = np.diff(t_s)
-    went_back, fell = gaps_s < -JITTER_S, gaps_s < 0
+    went_back = gaps_s < -JITTER_S
+    fell = gaps_s < 0
     setbacks = np.count_nonzero(went_back & ~after_header)
     falls = np.count_nonzero(fell & ~after_header) if is_plain_count else 0
     if setbacks > max(_MOST_SETBACK_SHARE * len(gaps_s), _MOST_SETBACKS) or falls > _MOST_FALLING_SHARE * len(gaps_s):

@@ -27,7 +27,9 @@ _ROWS_EXAMINED = 2000
 _LEAST_CYCLES = 3
 """A pattern counts once it has come so many times."""
 _USUAL_GPUS_PER_HOST = 8
-_SWING_IN_FAST_ROWS, _SWING_IN_SLOW_ROWS, _FAST_STEP_S = 0.05, 0.3, 0.25
+_SWING_IN_FAST_ROWS = 0.05
+_SWING_IN_SLOW_ROWS = 0.3
+_FAST_STEP_S = 0.25
 """Power must swing by this share of its mean from row to row. One GPU's own load can swing more in slow rows."""
 _SLOW_NVML_STEP_S = 0.9
 """NVIDIA's tools ask all GPUs in quick succession, so rows this far apart are not of different ones."""

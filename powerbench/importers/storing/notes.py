@@ -39,11 +39,14 @@ class ImportNotes:
         """Count the lines, rows, tables and time that were left out of a file."""
         where = "" if file.name == self._source else f"{file.name}, "
         self.skipped_lines += file.skipped.count
-        if first := file.skipped.first:
+        first = file.skipped.first
+        if first:
             self.add("Lines skipped", f"{where}line {first.number}: {first.text}", file.skipped.count)
-        if cut := file.skipped.cut:
+        cut = file.skipped.cut
+        if cut:
             self.add("Last lines dropped, since they are cut short", f"{where}line {cut.number}: {cut.text}")
-        if mig_rows := sum(part.mig_rows for part in file.parts):
+        mig_rows = sum(part.mig_rows for part in file.parts)
+        if mig_rows:
             self.add("Rows of MIG slices left out, since they repeat their card's power", f"in {file.name}", mig_rows)
         if file.tables_without_power:
             self.add("Tables left out, since they tell no power", f"in {file.name}", file.tables_without_power)

@@ -51,7 +51,8 @@ class StudyFile:
 def parse_study_path(path: Path) -> StudyFile | None:
     """Return the cell and the seed that a path stands for in the study's layout, or None if it is not in it."""
     text = path.absolute().as_posix()
-    if memory := _MEMORY_PATH.search(text):
+    memory = _MEMORY_PATH.search(text)
+    if memory:
         cell: Cell
         if memory["hold"]:
             cell = HoldCell(experiment=_HOLDS[memory["hold"]], size_bytes=UNKNOWN_SIZE, hold_s=0.0, rounds=1)

@@ -48,7 +48,8 @@ def read_log(path: Path, options: ImportOptions) -> ParsedLog:
         reader.add(chunk)
     for table in reader.tables.values():
         table.check_power_units()
-    if tables := [table for table in reader.tables.values() if table.gpus]:
+    tables = [table for table in reader.tables.values() if table.gpus]
+    if tables:
         return ParsedLog(tables, np.array(reader.header_lines, np.int64), reader.skipped)
 
     line = reader.skipped.first or reader.skipped.cut
@@ -90,8 +91,10 @@ class _TableReader:
             self.tables[header].add(parsed)
         self.header_lines += chunk.numbers[list(headers)].tolist()
 
-        row_positions, skipped_positions = np.flatnonzero(is_row), np.flatnonzero(~is_row & ~is_expected)
-        rows, skipped = chunk.take(row_positions[:1]), chunk.take(skipped_positions)
+        row_positions = np.flatnonzero(is_row)
+        skipped_positions = np.flatnonzero(~is_row & ~is_expected)
+        rows = chunk.take(row_positions[:1])
+        skipped = chunk.take(skipped_positions)
         rows_start = 0 if self._recent_rows else self._find_rows_start(rows, skipped, header.delimiter)
         self.skipped.add(skipped, rows_start)
         self._recent_rows += chunk.texts.take(row_positions[-_SAMPLE_ROWS:]).to_pylist()
@@ -111,9 +114,11 @@ class _TableReader:
     def _sample(self, header: LogHeader, chunk: LineChunk) -> tuple[list[LogLine], str]:
         """Return a chunk's first lines that may be a header's rows or their timestamps, and any row of units."""
         lines: list[LogLine] = []
-        units_row, has_seen_header = "", False
+        units_row = ""
+        has_seen_header = False
         for line in islice(chunk, LINES_SEARCHED):
-            if line_header := self._log.header_on(line.text):
+            line_header = self._log.header_on(line.text)
+            if line_header:
                 if line_header != header and lines:
                     break
                 if not has_seen_header and len(lines) <= _MOST_TITLE_LINES:
@@ -149,7 +154,8 @@ class _TableReader:
         is_row = np.zeros(len(chunk), bool)
         for header, code in codes.items():
             positions = np.flatnonzero(line_codes == code)
-            if parsed := self._parse(header, chunk.take(positions)):
+            parsed = self._parse(header, chunk.take(positions))
+            if parsed:
                 self.tables[header].add(parsed)
                 is_row[positions] = parsed.is_understood
         self._header = in_order[-1]

@@ -66,7 +66,7 @@ def _with_unit(sample: TableSample, clock: ClockColumns | None) -> ClockColumns 
     """Return a clock with its unit guessed if a script may have written it. Refuse a tool's count of unknown unit."""
     if clock is None or clock.is_unit_known:
         return clock
-    if sample.header.format.own_columns == EVERY_COLUMN and not sample.header.is_named_by_user:
+    if sample.header.format.tool_columns == EVERY_COLUMN and not sample.header.is_named_by_user:
         heading = sample.list_headings(clock.columns)
         raise LogError(f"neither its column {heading} nor its format states a unit. {GIVE_TIME_UNIT}.")
     return guess_time_unit(sample, clock)

@@ -22,7 +22,9 @@ from powerbench.importers.times.stamps import parse_times
 
 ChannelValues = dict[Channel, NDArray[Any]]
 """A value in every row for each channel. An absent value is NaN."""
-_HIGHEST_STORED_W, _HIGHEST_COUNT, _HIGHEST_STATUS = 1e7, 9e17, 1e6
+_HIGHEST_STORED_W = 1e7
+_HIGHEST_COUNT = 9e17
+_HIGHEST_STATUS = 1e6
 """A power, an energy count or any other channel's value above these is garbled."""
 _HAS_NUMBER = r'(^|[\s,;|"])[-+]?\d'
 _ROW_OF_TOTALS = r"^[[:punct:]\s]*(?i:total|sum|average|avg|mean|median|max|min|std)\b"
@@ -95,7 +97,8 @@ def parse_chunk(layout: TableLayout, chunk: LineChunk) -> ParsedChunk:
         channels[channel], is_garbled = _parse_channel(channel, source, cut, layout.decimal_comma)
         if channel == Channel.COUNTER_J:
             is_valid &= ~is_garbled
-    power_w, too_high_w = [], {}
+    power_w = []
+    too_high_w = {}
     for power in layout.powers:
         values, is_garbled = parse_numbers(
             cut.fields[power.column], decimal_comma=layout.decimal_comma, units=power.suffixes

@@ -41,16 +41,12 @@ class SkippedLines:
 
 def is_cut_short(line: str, earlier_rows: list[str], delimiter: str | None) -> bool:
     """Return whether a last line with no newline has fewer fields than the rows before it, or a shorter last number."""
-
-    def fields_of(row: str) -> list[str]:
-        return split_fields(without_prefix(row) or row, delimiter)
-
-    earlier = [fields_of(row) for row in earlier_rows if not is_timestamp(row)]
+    earlier = [_fields_after_prefix(row, delimiter) for row in earlier_rows if not is_timestamp(row)]
     if not earlier or is_timestamp(line):
         return bool(earlier)
     if is_filler(line):
         return False
-    fields = fields_of(line)
+    fields = _fields_after_prefix(line, delimiter)
     if len(fields) < min(map(len, earlier)):
         return True
     numbers = list(filter(None, (_NUMBER_AND_TAIL.match(row[-1]) for row in earlier if row and row[-1])))
@@ -60,3 +56,8 @@ def is_cut_short(line: str, earlier_rows: list[str], delimiter: str | None) -> b
     has_shorter_tail = len(last["tail"]) < min(len(number["tail"]) for number in numbers)
     has_fewer_digits = len(last["digits"]) < min(len(number["digits"]) for number in numbers)
     return has_shorter_tail or (has_fewer_digits and not last["tail"])
+
+
+def _fields_after_prefix(row: str, delimiter: str | None) -> list[str]:
+    """Return a row's fields, without a timestamp that it starts with."""
+    return split_fields(without_prefix(row) or row, delimiter)

@@ -14,7 +14,9 @@ from powerbench.importers.tables.rows import ParsedChunk, TableRows
 
 FAULT_RATIO = 8
 """A faulty reading is over so many times the median power. A GPU's own peaks stay below that."""
-_MOST_FAULTY_NVML, _MOST_FAULTY_WITH_UNIT, _MOST_FAULTY_WITHOUT_UNIT = 0.5, 0.3, 0.02
+_MOST_FAULTY_NVML = 0.5
+_MOST_FAULTY_WITH_UNIT = 0.3
+_MOST_FAULTY_WITHOUT_UNIT = 0.02
 """The share of a column's readings that may be too high, and still be faults. The surer its unit, the larger."""
 
 

@@ -49,9 +49,11 @@ def parse_heading(header_field: str) -> Heading:
 
 def _split_off_unit(text: str) -> tuple[str, str | None]:
     """Return a heading without the bracketed or scaled unit at its end, and that unit or None."""
-    if scaled := _SCALED_UNIT.fullmatch(text):
+    scaled = _SCALED_UNIT.fullmatch(text)
+    if scaled:
         return scaled["name"], scaled["unit"].lower()
-    if bracketed := _BRACKETED_UNIT.fullmatch(text):
+    bracketed = _BRACKETED_UNIT.fullmatch(text)
+    if bracketed:
         unit = bracketed["unit"].strip().lower().removeprefix("in ")
         if bracketed["bracket"] == "[" or not _REMARK.fullmatch(unit):
             return bracketed["name"], unit or None

@@ -83,7 +83,8 @@ def read_chunks(path: Path) -> Iterator[LineChunk]:
             first_number = 1
             while text := file.read(_CHUNK_SIZE) + file.readline(_LONGEST_LINE + 1):
                 lines = _split_lines(text, first_number)
-                ended, last = lines.texts[:-1], lines.texts[-1:]
+                ended = lines.texts[:-1]
+                last = lines.texts[-1:]
                 if len(ended):
                     yield LineChunk(ended, lines.numbers[:-1])
                 if last[0].as_py():
@@ -135,9 +136,11 @@ class _GzipContent(io.RawIOBase):
         self._gzip = gzip.GzipFile(fileobj=packed, mode="rb")
 
     def readable(self) -> bool:
+        """Tell the io module that this stream can be read."""
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Unzip more content into a buffer, and return its size in bytes. It is 0 at the end."""
         try:
             return self._gzip.readinto1(buffer)
         except EOFError:

@@ -17,7 +17,7 @@ FORMAT = LogFormat(
         **dict.fromkeys(("hotspot", "temperature.hotspot", "hotspot_temperature"), Channel.TEMP_C),
         **dict.fromkeys(("gfx_0_clk", "clock.gfx_0.clk", "gfx_clk", "gfx_clock"), Channel.SM_MHZ),
     },
-    own_columns=r"(gfx|umc|mm|vcn|jpeg|mem|memory|vram|pcie|xcp|usage|clock|temperature|max_power)([._].*)?",
+    tool_columns=r"(gfx|umc|mm|vcn|jpeg|mem|memory|vram|pcie|xcp|usage|clock|temperature|max_power)([._].*)?",
     header=rf"(?i)^(?=.*\bgpu\b)(?=.*\b({'|'.join(_POWER)})\b).*({_TELLTALE_COLUMNS})",
     filler="'CTRL' \\+ 'C' to stop",
     signature=r'"(\w+_)?socket_power"\s*:|"power_usage"\s*:\s*\{\s*"value"',

@@ -28,7 +28,8 @@ FORMAT = LogFormat(
     ids={"entity": "index"},
     channels={"totec": Channel.COUNTER_J, "powinst": Channel.INSTANT_W, **dcgmi.STATUS_TAGS},
     counter_unit="mj",
-    own_columns=r"[a-z\d]{5,6}",
+    # Its tags have five or six characters.
+    tool_columns=r"[a-z\d]{5,6}",
     header=_parse_header,
     filler=dcgmi.FILLER.pattern,
     device="NVIDIA GPU",

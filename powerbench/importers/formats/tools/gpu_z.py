@@ -12,7 +12,7 @@ FORMAT = LogFormat(
     power_unit="w",
     time=("date",),
     channels={"gpu clock": Channel.SM_MHZ, "gpu core clock": Channel.SM_MHZ, "gpu temperature": Channel.TEMP_C},
-    own_columns=r".*\b(clock|temperature|speed|load|used|voltage|pin|slot|reason|hot spot)\b.*|",
+    tool_columns=r".*\b(clock|temperature|speed|load|used|voltage|pin|slot|reason|hot spot)\b.*",
     header=r"(?i)^(?=.*\bDate\b)(?!.*\bTime\b).*\bGPU (Core )?Clock \[",
     one_device=True,
 )

@@ -18,7 +18,7 @@ FORMAT = LogFormat(
     time=("date,time", "time"),
     channels={"gpu clock": Channel.SM_MHZ, "gpu temperature": Channel.TEMP_C},
     # It translates the names of sensors, and users rename them.
-    own_columns=None,
+    tool_columns=None,
     header=r"(?i)^\W*Date\W+Time\W+.*\[(MB|MHz|Yes/No)\]",
     filler=r'[,;\s"]*(System|(CPU|[id]?GPU) \[#\d+\]): ',
     one_device=True,

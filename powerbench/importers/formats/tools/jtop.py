@@ -9,7 +9,7 @@ FORMAT = LogFormat(
     power_unit="mw",
     time=("time",),
     channels={"temp gpu": Channel.TEMP_C},
-    own_columns=r"(power|temp|fan|nvp) .*|[cg]pu\d*|uptime|jetson_clocks|ram|swap|emc|ape|nv\w+|se|vic",
+    tool_columns=r"(power|temp|fan|nvp) .*|[cg]pu\d*|uptime|jetson_clocks|ram|swap|emc|ape|nv\w+|se|vic",
     header=r"(?i)^(?=.*\b(uptime|nvp model|jetson_clocks)\b).*\bpower (tot|cur|vdd_\w+|pom_\w+)\b",
     device="NVIDIA Jetson",
     one_device=True,

@@ -17,7 +17,8 @@ def _read_records(lines: Iterable[LogLine]) -> Records:
     report: Record = {"Timestamp": ""}
     record: Record = {}
     index_by_address: dict[str, int] = {}
-    first_line, section = 0, ""
+    first_line = 0
+    section = ""
     for line in lines:
         text = without_prefix(line.text)[:300].strip()
         name, colon, value = map(str.strip, text.partition(":"))
@@ -26,7 +27,8 @@ def _read_records(lines: Iterable[LogLine]) -> Records:
                 yield first_line, record
             index = index_by_address.setdefault(text, len(index_by_address))
             record = report | {"index": str(index)}
-            first_line, section = line.number, ""
+            first_line = line.number
+            section = ""
         elif not colon:
             section = name or section
         elif name in ("Timestamp", "Driver Version"):

@@ -33,7 +33,7 @@ FORMAT = LogFormat(
         **dict.fromkeys(("temperature.gpu", "temp"), Channel.TEMP_C),
         **dict.fromkeys(("clocks_event_reasons.active", "clocks_throttle_reasons.active"), Channel.EVENT_REASONS),
     },
-    own_columns=rf"({_GROUPS}|pci|inforom|encoder|gom|mig|vgpu\w*)\..*|.*power\.(\w*limit|management)|pstate|\w+_mode",
+    tool_columns=rf"({_GROUPS}|pci|inforom|encoder|gom|mig|vgpu\w*)\..*|.*power\.(\w*limit|management)|pstate|\w+_mode",
     header=rf'(?i)^(?!.*--query-gpu)(.*[,;|\t])?[ "#]*(power|{_GROUPS})\.[a-z]',
     device="NVIDIA GPU",
     reads_nvml=True,

@@ -23,7 +23,8 @@ def _read_records(lines: Iterable[LogLine]) -> Records:
         boxed = line.text[max(line.text.find("|"), 0) :][:200]
         if not boxed.strip():
             continue
-        version, state = _DRIVER.search(boxed), _STATE_LINE.match(boxed)
+        version = _DRIVER.search(boxed)
+        state = _STATE_LINE.match(boxed)
         if version:
             driver = version[1]
         elif gpu and state:

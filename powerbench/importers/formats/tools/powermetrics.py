@@ -15,7 +15,8 @@ def _read_records(lines: Iterable[LogLine]) -> Records:
     record: Record = {}
     first_line = 0
     for line in lines:
-        title, power = _TITLE.search(line.text[:300]), _POWER.match(line.text[:200])
+        title = _TITLE.search(line.text[:300])
+        power = _POWER.match(line.text[:200])
         if title:
             if record:
                 yield first_line, record

@@ -9,7 +9,7 @@ FORMAT = LogFormat(
     power_unit="w",
     time=("_timestamp", "_runtime", "relative time (process)", "relative time (wall)"),
     time_unit="s",
-    own_columns=r".*\bsystem[./].*|_wandb|_step",
+    tool_columns=r".*\bsystem[./].*|_wandb|_step",
     header=r"(?i)gpu\.(process\.)?\d+\.powerWatts",
     signature=r'gpu\.\d+\.powerWatts"\s*:',
     records=json_reader(power_key="powerWatts"),
