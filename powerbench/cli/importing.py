@@ -1,6 +1,10 @@
 """`powerbench import`."""
 
+import gc
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta, tzinfo
 from enum import StrEnum
 from pathlib import Path
@@ -79,10 +83,11 @@ def import_(
 ) -> None:
     """Turn a power log, or a folder of them, into a run."""
     # Every command loads this module, so the slow imports wait until here.
-    from powerbench.core.formats import printable
-    from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
-    from powerbench.results.derive import derive
-    from powerbench.store.reader import open_run
+    with _quick_start():
+        from powerbench.core.formats import printable
+        from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
+        from powerbench.results.derive import derive
+        from powerbench.store.reader import open_run
 
     options = ImportOptions(
         interval_s=None if interval is None else _parse_interval_s(interval),
@@ -111,6 +116,22 @@ def import_(
         raise Exit(status_of(interrupt)) from None
     finally:
         note(printable(f"Stored in {stored}"))
+
+
+@contextmanager
+def _quick_start() -> Iterator[None]:
+    """Load modules without collecting garbage among them, then or later, which saves a tenth of an import's time."""
+    # BLAS is not used, and its idle threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()
+    try:
+        # Arrow would load it later anyway.
+        import pandas  # noqa: F401
+
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parse_unit(text: str | None, known: dict[str, float], message: str) -> str | None:

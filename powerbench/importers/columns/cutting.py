@@ -87,7 +87,7 @@ def _slice(lines: Strings, start: int, end: int) -> Strings:
 def _cut_delimited(header: LogHeader, lines: Strings, columns: Collection[int], delimiter: str) -> CutLines:
     """Cut lines as CSV, and keep those with a field for every column."""
     is_wellformed = np.asarray(pc.binary_length(lines)) > 0
-    if b'"' in _joined(lines).to_pybytes():
+    if ord('"') in np.frombuffer(_joined(lines), np.uint8):
         # A quote that stays open would swallow the lines after it.
         field = f'(?:"(?:[^"]|"")*"[^"{delimiter}]*|(?:[^"{delimiter}][^{delimiter}]*)?)'
         is_wellformed &= matches(lines, f"^{field}(?:[{delimiter}]{field})*$")

@@ -51,7 +51,7 @@ class TableRows:
             has_power |= ~np.isnan(self.channels[channel])
         return has_power
 
-    def take(self, selection: Ints | Bools | slice) -> "TableRows":
+    def take(self, selection: Ints | slice) -> "TableRows":
         """Return the selected rows."""
         return TableRows(
             line_numbers=self.line_numbers[selection],
@@ -123,14 +123,14 @@ def parse_chunk(layout: TableLayout, chunk: LineChunk) -> ParsedChunk:
         timestamp_lines = chunk.numbers[is_timestamp], parse_times(stamps, layout.clock.format)
         is_understood |= is_timestamp
 
-    is_kept = is_valid & ~is_other_device
-    rows = TableRows(chunk.numbers[cut.positions], gpu_codes, times_s, channels).take(is_kept)
+    kept = np.flatnonzero(is_valid & ~is_other_device)
+    rows = TableRows(chunk.numbers[cut.positions], gpu_codes, times_s, channels).take(kept)
     gpus = [gpu or NOT_A_GPU for gpu in ids]
     if any(power.gpu for power in layout.powers):
         rows = _repeat_for_each_gpu(rows, len(layout.powers))
         gpus = [replace(gpu, index=power.gpu) for gpu in gpus for power in layout.powers]
     if layout.powers:
-        rows.channels[Channel.LOGGED_W] = np.column_stack(power_w)[is_kept].ravel()
+        rows.channels[Channel.LOGGED_W] = np.column_stack(power_w)[kept].ravel()
     return ParsedChunk(is_understood, rows, gpus, too_high_w, timestamp_lines)
 
 
