@@ -91,4 +91,4 @@ def _summarize(axes: Axes, results: list[TrialResult], baseline: _Idle | None, e
         host_time_per_op_s=known_mean([each.host_s for each in phases]),
         transfer_s=known_mean([each.transfer_s for each in phases]),
     )
-    return replace(summary, own=workload_of(summary.cell).tool_columns(summary.cell, summary, results))
+    return replace(summary, own=workload_of(summary.cell).own_columns(summary.cell, summary, results))

@@ -149,7 +149,7 @@ class Workload(ABC, Generic[_Cell]):
         """Flags of its own on its trials."""
         return ()
 
-    def tool_columns(self, cell: _Cell, result: CellResult, trials: Sequence[TrialResult]) -> dict[str, Any]:
+    def own_columns(self, cell: _Cell, result: CellResult, trials: Sequence[TrialResult]) -> dict[str, Any]:
         """A cell's values for `columns`."""
         return {}
 

@@ -55,7 +55,7 @@ class PiWorkload(Workload[PiCell]):
             ):
                 yield each, Flag.GENERATOR_REPEATS
 
-    def tool_columns(self, cell: PiCell, result: CellResult, trials: Sequence[TrialResult]) -> dict[str, Any]:
+    def own_columns(self, cell: PiCell, result: CellResult, trials: Sequence[TrialResult]) -> dict[str, Any]:
         return {
             "pi": 4 * fmean(each.trial.own.get("inside") or 0 for each in trials) / cell.samples,
             "pi_se": cell.standard_error(len(trials)),
