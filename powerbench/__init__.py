@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from powerbench.meter.measurement import Measurement, measure
     from powerbench.meter.recording import recording
     from powerbench.meter.repeat import Repeated
+    from powerbench.usercode.benchmarks import benchmark
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
-    from powerbench.workloads.own.benchmarks import benchmark
+
+__version__ = "0.3.0"
+"""The one source of the version: the build and `powerbench --version` read it here."""
 
 __all__ = [
     "Energy",
@@ -42,7 +45,7 @@ _HOMES = {
     "Repeated": "meter.repeat",
     "Run": "api",
     "bench": "api",
-    "benchmark": "workloads.own.benchmarks",
+    "benchmark": "usercode.benchmarks",
     "bit_metrics": "workloads.gemm.arrays",
     "load": "api",
     "measure": "meter.measurement",
@@ -62,4 +65,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

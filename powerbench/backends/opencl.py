@@ -1,4 +1,4 @@
-"""Our kernels through PyOpenCL."""
+"""The backend that runs our kernels through PyOpenCL."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +20,7 @@ _TOO_LARGE_A_GROUP = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT
 
 @contextmanager
 def _opencl_errors() -> Iterator[None]:
+    """Turn any of PyOpenCL's errors in the block into a DeviceError of one line."""
     try:
         yield
     except cl.Error as error:
@@ -29,32 +30,43 @@ def _opencl_errors() -> Iterator[None]:
 
 
 class OpenclQueue:
-    """Jobs share the queue that their ops run on. Their copies take a side queue, so they wait for no other job."""
+    """Holds one job's OpenCL buffers, and runs its launches.
+
+    Jobs share the queue that their ops run on. Their copies take a side queue, so they wait for no other job.
+    """
 
     def __init__(self, queue: Any, side: Any, clock: Clock) -> None:
-        self._queue, self._side = queue, side
+        self._queue = queue
+        self._side = side
         self._last_event: Any = None
         self._clock = clock
         self._buffers: list[Any] = []
 
     def allocate(self, size: int) -> Any:
-        if size > (limit := self._queue.device.max_mem_alloc_size):
+        """Allocate `size` bytes on the device until this queue closes, and return the buffer."""
+        limit = self._queue.device.max_mem_alloc_size
+        if size > limit:
             raise DeviceError(f"this device allocates at most {limit} bytes at once, not {size}")
         with _opencl_errors():
             self._buffers.append(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size))
         return self._buffers[-1]
 
     def fill(self, buffer: Any, byte: int, size: int) -> None:
+        """Queue a fill of the first `size` bytes of a buffer with one byte."""
         with _opencl_errors():
             self._last_event = cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(byte), 0, size)
 
     def upload(self, buffer: Any, array: NDArray[Any]) -> None:
+        """Copy an array from the host into a buffer on the device."""
         self._copy(buffer, array.reshape(-1).view(np.uint8))
 
     def download(self, array: NDArray[Any], buffer: Any, offset: int) -> None:
+        """Fill an array on the host from a buffer, starting at the byte `offset`."""
         self._copy(array, buffer, src_offset=offset)
 
     def launcher(self, kernel: Any, grid: Grid, buffers: Sequence[Any], numbers: Sequence[np.generic]) -> Launch:
+        """Return a function that queues one launch of a kernel with these arguments."""
+
         def launch() -> Any:
             # Jobs share a kernel, and with it its arguments.
             kernel.set_args(*buffers, *numbers)
@@ -70,12 +82,13 @@ class OpenclQueue:
         return launch
 
     def tie_clocks(self) -> None:
-        """Find the device's time on the host's clock. The host sees events late, so the earliest of a few counts."""
+        """Measure the host's clock against the device's. Events are seen late, so the earliest of five counts."""
         with _opencl_errors():
             byte = cl.Buffer(self._side.context, cl.mem_flags.READ_WRITE, 1)
             self._offset_ns = min(self._clock_offset_ns(byte) for _ in range(5))
 
     def submit(self, launch: Launch, ops: int) -> Callable[[], Span]:
+        """Queue `ops` launches, and return a function that waits for them and tells when they ran."""
         with _opencl_errors():
             events = [launch() for _ in range(ops)]
             self._queue.flush()
@@ -90,6 +103,7 @@ class OpenclQueue:
         return wait
 
     def close(self) -> None:
+        """Wait for the queued work, and free this job's memory."""
         # After a fault every call fails, and the first error is the one to report.
         with suppress(cl.Error):
             self._queue.finish()
@@ -97,6 +111,7 @@ class OpenclQueue:
                 self._buffers.pop().release()
 
     def _copy(self, target: Any, source: Any, **place: int) -> None:
+        """Wait for this job's work, and then copy between the host and the device on the side queue."""
         with _opencl_errors():
             if self._last_event is not None:
                 self._last_event.wait()
@@ -104,29 +119,37 @@ class OpenclQueue:
             cl.enqueue_copy(self._side, target, source, **place).wait()
 
     def _clock_offset_ns(self, byte: Any) -> int:
+        """Return the host's time less the device's, from the end of a copy of one byte."""
         event = cl.enqueue_copy(self._side, np.empty(1, np.uint8), byte)
         return self._clock.now_ns() - int(event.profile.end)
 
 
 class OpenclBackend(KernelBackend):
+    """Holds an OpenCL context on one device, with a queue for ops and another for copies."""
+
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)
-        handle = next((handle for found, handle in opencl_devices().items() if found.is_same(device)), None)
+        handle = next((handle for listed, handle in opencl_devices().items() if listed.is_same(device)), None)
         if handle is None:
             raise DeviceError(f"OpenCL does not see {device.name}. Run `powerbench doctor`.")
         with _opencl_errors():
-            context, timed = cl.Context([handle]), cl.command_queue_properties.PROFILING_ENABLE
+            context = cl.Context([handle])
+            timed = cl.command_queue_properties.PROFILING_ENABLE
             self._commands, self._side = (cl.CommandQueue(context, properties=timed) for _ in range(2))
-            self.multiprocessors, self.has_fp64 = handle.max_compute_units, "cl_khr_fp64" in handle.extensions.split()
+            self.multiprocessors = handle.max_compute_units
+            self.has_fp64 = "cl_khr_fp64" in handle.extensions.split()
 
     def close(self) -> None:
+        """Forget the compiled kernels, and release the context."""
         self.clear_kernels()
         self._commands = self._side = None
 
     def queue(self) -> OpenclQueue:
+        """Return a new queue for one job's memory and launches."""
         return OpenclQueue(self._commands, self._side, self.clock)
 
     def _compile(self, source: str, name: str) -> Any:
+        """Compile source for the device, and return the kernel of this name."""
         with _opencl_errors(), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return cl.Kernel(cl.Program(self._commands.context, source).build(cache_dir=False), name)

@@ -1,4 +1,4 @@
-"""`powerbench bench`."""
+"""`powerbench bench` measures the user's kernels, and compares their variants."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note
-from powerbench.cli.run import beside_user_code, carry_out
+from powerbench.cli.common import JsonOption, PerOption, note
+from powerbench.cli.run import run_prepared, shielded_from_user_code
 from powerbench.core.percentages import percentage
 
 
@@ -28,7 +28,7 @@ def bench(
         str | None,
         Option(help="The variant or benchmark to set the others against. Default: each one's first variant."),
     ] = None,
-    check: Annotated[bool, Option("--check", help="Compare each variant's output with its baseline's first.")] = False,
+    check: Annotated[bool, Option("--check", help="Compare each variant's output with its baseline's.")] = False,
     tolerance: Annotated[float | None, Option(help="For --check, such as 1e-3. Default: by the output's type.")] = None,
     graph: Annotated[
         bool, Option("--graph", help="Replay each op in a CUDA graph, so that it waits for no Python.")
@@ -36,14 +36,17 @@ def bench(
     rotate: Annotated[
         bool, Option("--rotate", help="Take turns through copies of the inputs, so none stay in L2.")
     ] = False,
+    per: PerOption = None,
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure the energy of your own kernels, and set their variants against one another."""
-    from powerbench.workloads.own.preparing import checked_options, prepare_file
+    """Measure your own kernels, and compare their variants."""
+    from powerbench.benchmarking.preparing import checked_options, prepare_file
 
-    checked = check if tolerance is None else tolerance
-    options = checked_options(percentage("--precision", precision), max_s, checked, baseline, graph, rotate)
-    with beside_user_code():
+    check_or_tolerance = check if tolerance is None else tolerance
+    options = checked_options(
+        percentage("--precision", precision), max_s, check_or_tolerance, baseline, graph, rotate, per
+    )
+    with shielded_from_user_code():
         prepared = prepare_file(file, keywords or (), options, device, out, lambda label: note(f"Setting up {label}"))
-    carry_out(prepared, False, as_json, report)
+    run_prepared(prepared, dry_run=False, as_json=as_json, report=report)

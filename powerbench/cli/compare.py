@@ -1,11 +1,12 @@
-"""`powerbench compare`."""
+"""`powerbench compare` gives the change between two runs, and can gate on it."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.percentages import percentage
 
@@ -19,29 +20,43 @@ def compare(
         str | None, Option(help="Exit 1 if any energy surely rose by more than this, as in 2%, and 3 if it may have.")
     ] = None,
     markdown: Annotated[Path | None, Option(help="Also write a short table, for a pull request, to this file.")] = None,
+    per: Annotated[
+        str | None, Option(metavar="UNIT", help="The counted unit to go by, such as tokens. Default: every one.")
+    ] = None,
+    allow_flag: Annotated[
+        list[str] | None, Option(metavar="FLAG", help="Judge figures that have this flag too. May be repeated.")
+    ] = None,
 ) -> None:
-    """Give the change in power, time and energy, from run A to run B, of all that both measured."""
+    """Give the change in power, time and energy between two runs.
+
+    The change is from run A to run B, and covers all that both measured.
+    """
     from powerbench.report import comparison, comparison_text
-    from powerbench.report.gate import UNRESOLVED, gate
+    from powerbench.report.gate import STATUS, allowed_flags, gate
     from powerbench.results.loading import load_run
     from powerbench.store.files import write_output
 
-    judged = None
+    gated = None
     try:
         limit = None if fail_above is None else percentage("--fail-above", fail_above)
         same_within = percentage("--margin", margin)
-        ours, theirs = load_run(a), load_run(b)
-        compared = comparison.compare(ours.result, theirs.result, same_within)
-        judged = None if limit is None else gate(ours.result, theirs.result, compared, limit)
-        found = ours, theirs, compared, judged
-        print(rendered(as_json, lambda: comparison_text.document(*found), lambda: comparison_text.render(*found)))
+        allowed = allowed_flags("--allow-flag", allow_flag or ())
+        run_a = load_run(a)
+        run_b = load_run(b)
+        changes = comparison.compare(run_a.result, run_b.result, same_within, per)
+        if limit is not None:
+            gated = gate(run_a.result, run_b.result, changes, limit, allowed)
+        document = partial(comparison_text.document, run_a, run_b, changes, gated)
+        text = partial(comparison_text.render, run_a, run_b, changes, gated)
+        print(json_or_text(as_json, document, text))
         if markdown is not None:
-            write_output(markdown, comparison_text.markdown(*found).encode())
+            write_output(markdown, comparison_text.markdown(run_a, run_b, changes, gated).encode())
     except PowerbenchError as error:
         if fail_above is None:
             raise
-        # Here 1 means that energy rose.
+        # Under a gate, 1 means that energy rose, so an error exits as unresolved. A rise that was shown still stands.
         note(f"powerbench: {error}")
-        raise Exit((judged and judged.status) or UNRESOLVED) from None
-    if judged is not None:
-        raise Exit(judged.status)
+        gate_status = 0 if gated is None else gated.status
+        raise Exit(gate_status or STATUS["unresolved"]) from None
+    if gated is not None:
+        raise Exit(gated.status)

@@ -1,23 +1,23 @@
-"""`powerbench history`."""
+"""`powerbench history` has the commands that read and maintain a folder of checks."""
 
 import os
 import time
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from powerbench.cli import verdicts
-from powerbench.cli.common import JsonOption, note, rendered
+from powerbench.cli.common import JsonOption, json_or_text, note
 from powerbench.core.errors import PowerbenchError
 
-app = Typer(help="Read and keep up a history of checks.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Report on a history of checks, and maintain it.", no_args_is_help=True, rich_markup_mode=None)
 Folder = Annotated[Path, Argument(help="The history's folder.")]
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def report(
     history: Folder,
     max_age_days: verdicts.MaxAge = verdicts.MAX_AGE_DAYS,
@@ -30,15 +30,19 @@ def report(
     html: verdicts.Html = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge every GPU by its history, and run nothing. Exits as `check` does."""
+    """Judge every GPU by its history, and run nothing.
+
+    Exits as `check` does.
+    """
     from powerbench.health.diagnosis.assess import assess
     from powerbench.health.history import History
     from powerbench.health.reference.stored import References
 
-    outputs = verdicts.Outputs(junit, prometheus, html, as_json)
-    with outputs.even_on_failure():
-        at = None if as_of is None else _time_of(as_of)
-        if not (folder := History(history, as_of=at)).gpus():
+    outputs = verdicts.VerdictOutputs(junit, prometheus, html, as_json)
+    with outputs.reporting_failure():
+        as_of_s = None if as_of is None else _parse_as_of(as_of)
+        folder = History(history, as_of=as_of_s)
+        if not folder.gpus():
             raise PowerbenchError(f"{history} holds no checks. `powerbench check --history {history}` adds one.")
         assessment = assess(folder, max_age_days=max_age_days, references=References(reference))
         if as_of is not None and not assessment.gpus and not assessment.errors:
@@ -46,11 +50,16 @@ def report(
     outputs.write_and_exit(assessment)
 
 
-def _time_of(text: str) -> float:
-    """Seconds since 1970. A day stands for its end, and today for now. A time with no zone is in UTC."""
+def _parse_as_of(text: str) -> float:
+    """Return the date or time given to --as-of, in seconds since 1970.
+
+    A day stands for its end, and today for now. A time with no zone is in UTC.
+    """
     with suppress(ValueError):
-        day, now = date.fromisoformat(text), datetime.now(UTC)
-        return (now if day == now.date() else datetime.combine(day, datetime.max.time(), UTC)).timestamp()
+        day = date.fromisoformat(text)
+        now = datetime.now(UTC)
+        end_of_day = datetime.combine(day, datetime.max.time(), UTC)
+        return (now if day == now.date() else end_of_day).timestamp()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -58,32 +67,39 @@ def _time_of(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def accept(
     history: Folder,
     gpus: Annotated[list[str], Argument(help="UUIDs or their starts, hosts, or all.")],
     note: Annotated[str, Option(help="Why, such as 'new driver'.")],
     as_json: JsonOption = False,
 ) -> None:
-    """End GPUs' findings, and take the way that they are now as their baseline. A missing GPU is retired."""
+    """Clear GPUs' findings, and take their state as the baseline.
+
+    A missing GPU is retired.
+    """
     from powerbench.health.diagnosis import assess
     from powerbench.health.history import History
 
-    done = assess.accept(History(history), gpus, note)
-    print(rendered(as_json, lambda: {"accepted": done}, lambda: "\n".join(done)))
+    accepted = assess.accept(History(history), gpus, note)
+    print(json_or_text(as_json, lambda: {"accepted": accepted}, lambda: "\n".join(accepted)))
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def reference(
     history: Folder,
     out: Annotated[Path | None, Option(help="The file to write. Default: a new reference.json here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write what is normal for each model, from the healthy GPUs of a history, for --reference."""
+    """Write what is normal for each model of GPU, for --reference.
+
+    It is taken from the healthy GPUs of a history.
+    """
     import msgspec
 
     from powerbench.health.history import History
-    from powerbench.health.reference import building, stored
+    from powerbench.health.reference import stored
+    from powerbench.health.reference_building import build
     from powerbench.health.report.references import render_written
     from powerbench.store.files import unused_name, write_output
 
@@ -93,23 +109,27 @@ def reference(
             stored.read(out)
         except PowerbenchError as error:
             raise PowerbenchError(f"{out} exists, and cannot be read as references. Choose another name.") from error
-    references, notes = building.build(History(history))
+    references, notes = build(History(history))
     write_output(out, stored.encode(references))
     document = {"file": str(out), "references": msgspec.to_builtins(references), "notes": notes}
-    print(rendered(as_json, lambda: document, lambda: render_written(references, notes)))
+    print(json_or_text(as_json, lambda: document, lambda: render_written(references, notes)))
     note(f"Stored in {out}. Pass it to `check`, `history report` or `fleet` with --reference.")
 
 
-@app.command(cls=verdicts.PluginCommand)
+@app.command(cls=verdicts.VerdictCommand)
 def prune(
     history: Folder,
     keep_days: Annotated[int, Option(min=0, max=100_000, help="Traces that are older are deleted.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Delete old traces. Their summaries stay, so no verdict changes."""
+    """Delete old traces, and keep their summaries.
+
+    No verdict changes.
+    """
     from powerbench.core.formats import in_bytes
     from powerbench.health.history import History
 
-    runs, size = History(history).prune(time.time() - 86_400 * keep_days)
-    said = f"Deleted {runs} traces, of {in_bytes(size)}."
-    print(rendered(as_json, lambda: {"runs": runs, "bytes": size}, lambda: said))
+    cutoff_s = time.time() - timedelta(days=keep_days).total_seconds()
+    runs, size_bytes = History(history).prune(cutoff_s)
+    summary = f"Deleted {runs} traces, of {in_bytes(size_bytes)}."
+    print(json_or_text(as_json, lambda: {"runs": runs, "bytes": size_bytes}, lambda: summary))

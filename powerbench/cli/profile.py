@@ -1,4 +1,4 @@
-"""`powerbench profile`."""
+"""`powerbench profile` splits the energy of a PyTorch step."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termination
-from powerbench.cli.run import beside_user_code, show_stored
+from powerbench.cli.common import JsonOption, PerOption, note, status_of, unwind_on_termination
+from powerbench.cli.run import shielded_from_user_code, show_new_run
 from powerbench.core.errors import PowerbenchError
 
 
@@ -24,17 +24,18 @@ def profile(
     calls: Annotated[
         int | None, Option(help="The step's calls in each of 12 batches. Default: as many as fill 0.5 s.")
     ] = None,
+    per: PerOption = None,
     report: shared.Report = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Find which operators and modules spend the energy of a PyTorch step."""
-    from powerbench.profiler.request import Request
-    from powerbench.workloads.own.errors import described
+    """Split a PyTorch step's energy by operator and by module."""
+    from powerbench.profiler.request import ProfileRequest
+    from powerbench.usercode.errors import described
 
-    request = Request(device, out, calls, note)
+    request = ProfileRequest(device, out, calls, per, note)
     unwind_on_termination()
     try:
-        with beside_user_code():
+        with shielded_from_user_code():
             path = request.of_file(file, keywords or ())
     except KeyboardInterrupt as stop:
         note("powerbench: stopped")
@@ -43,4 +44,4 @@ def profile(
         raise
     except (Exception, SystemExit) as error:
         raise PowerbenchError(f"the step could not be profiled:\n{described(error)}") from error
-    show_stored(path, as_json, report)
+    show_new_run(path, as_json, report)

@@ -9,13 +9,13 @@ import pytest
 from powerbench.campaign.order import trial_order
 from powerbench.campaign.plan_file import read_plan
 from powerbench.campaign.plans import resolve
-from powerbench.campaign.prepare import prepare
 from powerbench.core.device import Source
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.response import DEFAULT_MODEL, SensorModel
+from powerbench.starting import prepare
 from powerbench.store.calibrations import save_model
 from powerbench.workloads.gemm.cell import GemmCell
-from powerbench.workloads.memory.workload import FlipCell, HoldCell
+from powerbench.workloads.memory.cell import FlipCell, HoldCell
 from powerbench.workloads.options import with_options
 from tests.support import ROOT
 
@@ -75,11 +75,11 @@ def test_a_plan_reads_the_same_however_it_was_saved(encoding, newline):
         ("[[pi]]\ngroups = 1e6", "at most 16,777,216 items"),
         pytest.param("#" * 2**21, "1 MiB", id="huge"),
         # Each is just past its limit, so that tomllib would survive it if the guard failed.
-        pytest.param("a." * 500 + "a = 1", "over 4 parts", id="dotted key"),
-        pytest.param("[" + "\"a\" . 'b'." * 250 + "a]", "over 4 parts", id="quoted parts"),
-        pytest.param("".join(f"a{at}.b = 1\n" for at in range(10_001)), "10,000 dots", id="dots"),
-        pytest.param("[[pi]]\n" * 20_001, "20,000 tables", id="tables"),
-        pytest.param(f"seed = [{'1,' * 200_001}]", "200,000 values", id="values"),
+        pytest.param("a." * 500 + "a = 1", "over 20 parts", id="dotted key"),
+        pytest.param("[" + "\"a\" . 'b'." * 250 + "a]", "over 20 parts", id="quoted parts"),
+        pytest.param("".join(f"a{at}.b = 1\n" for at in range(10_001)), "`a0` is not a key", id="dots"),
+        pytest.param("[[pi]]\n" * 20_001, "over 10000 cells", id="tables"),
+        pytest.param(f"seed = [{'1,' * 200_001}]", "expected `int`, got `array`", id="values"),
         pytest.param("seed = " + "[" * 2000, "nested too deeply", id="nested"),
         ('# a.b.c.d.e.f\n[[gemm]]\npattern = "a.b.c.d.e.f"', "`a.b.c.d.e.f` is not a step"),
     ],

@@ -8,18 +8,18 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
+import bench_false_findings
 import msgspec
 import pytest
 from scipy import stats
 
 import powerbench
-from powerbench.campaign import order
+from powerbench.campaign import inputs
 from powerbench.campaign.order import trial_order
-from powerbench.campaign.prepare import prepare
-from powerbench.results.experiments import study
+from powerbench.results.experiments import compare_cells
+from powerbench.starting import prepare
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.work import Gemm
-from scripts import bench_false_findings
 
 SWEEP = 'rounds = 3\nshort_trials = true\n[[gemm]]\nexperiment = ["baseline", 11]\npoints = 3\nsize = 64\n'
 null_run = cache(bench_false_findings.null_run)
@@ -107,8 +107,8 @@ def test_the_next_inputs_are_made_while_a_trial_runs(monkeypatch):
     plan = prepare("p.toml", "sim", None, None, False).plan
     steps = trial_order(plan)
     made = {step: threading.Event() for step in steps}
-    monkeypatch.setattr(order, "work_of", lambda _, step: made[step].set())
-    coming = order.inputs_ahead(plan, steps, ahead=1)
+    monkeypatch.setattr(inputs, "work_of", lambda _, step: made[step].set())
+    coming = inputs.inputs_ahead(plan, steps, ahead=1)
     next(coming)
     assert made[steps[1]].wait(60)
     assert not made[steps[2]].is_set()
@@ -157,7 +157,7 @@ def reordered(result, seed):
         )
         for each, step in zip(result.trials, trial_order(plan), strict=True)
     ]
-    return study(result.manifest.settings, trials)
+    return compare_cells(result.manifest.settings, trials)
 
 
 def test_a_sweep_with_no_true_effect_finds_one_under_5_percent_of_the_time():

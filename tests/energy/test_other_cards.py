@@ -8,12 +8,13 @@ import pytest
 from bench_sim_cards import CARDS, is_covered, trials
 
 from powerbench.core.architectures import UNKNOWN_INSTANT, architecture_model, capability
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import NVML_FACTS, Device, SensorInfo, Source
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.timings import Timings, counter_timings, polled_timings
+from powerbench.energy.sensor_model.periods import counter_timings, polled_timings
+from powerbench.energy.sensor_model.timings import Timings
 from powerbench.sim.sensor import sim_device
 from powerbench.store.calibrations import calibration_path, model_for, save_model
 from tests.support import Simulation, cli_json
@@ -180,7 +181,7 @@ def test_a_logs_name_for_a_card_tells_its_architecture(name, level):
 
 
 def nvidia_card(level, driver):
-    sensor = SensorInfo("nvml", tuple(Source), driver=driver)
+    sensor = SensorInfo("nvml", tuple(Source), driver=driver, facts=NVML_FACTS)
     return Device("Card", "gpu", "GPU-1", sensor=sensor, capability=level)
 
 

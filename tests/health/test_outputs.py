@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from powerbench.health.check import processes
-from powerbench.health.check.worker import ListRequest
+from powerbench.health.check.messages import ListRequest
 from powerbench.health.report.monitoring import with_deadline
 from tests.support import POWERBENCH, ROOT, cli, cli_json, environment, started, wait_until
 
@@ -165,7 +165,7 @@ def test_time_in_a_freezer_is_no_hang(monkeypatch, pauses, status):
 
 @pytest.mark.prometheus
 def test_the_alert_rules_pass_their_tests_and_use_metrics_that_exist():
-    rules = ROOT / "scripts" / "powerbench-alerts.yml"
+    rules = ROOT / "scripts" / "deploy" / "powerbench-alerts.yml"
     for command in (("check", "rules", "--lint-fatal", rules), ("test", "rules", rules.with_suffix(".test.yml"))):
         done = subprocess.run(["promtool", *command], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

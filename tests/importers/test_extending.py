@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from powerbench.core.device import SensorFacts
 from powerbench.core.errors import LogError
 from powerbench.core.trace import Channel
 from powerbench.importers import detection
@@ -119,7 +120,7 @@ def test_nvidias_tables_leave_no_column_to_guess(tmp_path, log):
 def test_a_faulty_reading_is_kept_for_screening_by_a_fact_and_not_by_a_name(
     imported, add_format, name, reads_nvml, skipped_lines
 ):
-    add_format(name=name, reads_nvml=reads_nvml)
+    add_format(name=name, sensor_facts=SensorFacts(reads_nvml=reads_nvml))
     assert imported(acme_log().replace(",299000,", ",65535000,"))["skipped_lines"] == skipped_lines
 
 

@@ -9,7 +9,7 @@ from powerbench.campaign.rig import sim_rig
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import AWAKE_W, SimGpu
 from powerbench.sim.spec import SimSpec
-from powerbench.workloads.own import cuda_context, sites
+from powerbench.usercode import cuda_context, sites
 from tests.standins import cuda_driver
 from tests.support import ROOT, cli_json, python
 
@@ -29,7 +29,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
             calls(count)
         finally:
             driver.capturing = None
-        return lambda nodes=driver.nodes: [driver.launch(*each, host_s=0) for each in nodes]
+        return lambda nodes=driver.nodes: [driver.launch(*each, host_s=0) for each in nodes], None
 
     @torch.library.custom_op("powerbench_tests::kernel", mutates_args=())
     def kernel(x: torch.Tensor, watts: int, waits: bool) -> torch.Tensor:
@@ -43,10 +43,10 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: driver.launch(cycles / 1.7e9, 30))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
     monkeypatch.setattr("gc.collect", lambda: 0)
-    for module in ("profiler.players", "workloads.own.jobs"):
+    for module in ("profiler.players", "usercode.jobs"):
         monkeypatch.setattr(f"powerbench.{module}.captured", captured)
     player = CudaPlayer(replace(sim_rig(gpu), backend="cuda"), sites.Sites().of([]), torch.device("cpu"))
-    monkeypatch.setattr("powerbench.profiler.profiling._player", lambda *_: player)
+    monkeypatch.setattr("powerbench.profiler.profiling._choose_player", lambda *_: player)
     a, b, c = map(torch.ones, (1, 2, 3))
     profile = powerbench.profile(lambda: (kernel(a, 500, False), kernel(b, 100, False), kernel(c, 300, True)), calls=25)
     rows = profile.shapes.fillna({"shape": ""}).set_index("shape")

@@ -7,6 +7,7 @@ import pytest
 
 import powerbench
 from powerbench.sim.gpu import AWAKE_W
+from tests.support import cli
 
 torch = pytest.importorskip("torch")
 ROWS, WIDTH, WIDER = 256, 128, 384
@@ -41,7 +42,8 @@ def training(folder, wider=WIDER):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0}')
+        # The step's 686 W stay clear of this limit, and its products alone would not.
+        patch.setenv("POWERBENCH_SIM", '{"heating_w_per_c": 0, "limit_w": 740}')
         return training(tmp_path_factory.mktemp("profile") / "run")
 
 
@@ -70,7 +72,7 @@ def test_operators_and_modules_get_their_true_joules(trained):
     assert operators.time_s["aten.sigmoid", "forward"] == pytest.approx(sigmoid_s)
     assert modules.total_energy_j["Sequential", "forward"] == pytest.approx(up_j + down_j + sigmoid_j, rel=0.015)
     # Alone, a product would be over the simulated GPU's limit.
-    assert operators.power_w["aten.mm", "forward"] > 700
+    assert operators.power_w["aten.mm", "forward"] > 740
     assert operators["flags"]["aten.mm", "forward"] == ()
 
 
@@ -171,7 +173,7 @@ def test_layers_that_are_alike_are_one_line_of_text():
 @pytest.mark.parametrize(("cache_bytes", "sets"), [(100_000, 4), (2_000_000, 1)])
 def test_inputs_that_had_left_the_cache_are_replayed_in_sets_that_overfill_it(cache_bytes, sets):
     from powerbench.profiler.capture import Capture
-    from powerbench.profiler.replay import Replay, steps_of
+    from powerbench.profiler.replay import GroupReplay, steps_of
     from powerbench.profiler.watching import watch
 
     weights, large = [torch.randn(10_000) for _ in range(2)], torch.randn(100_000)
@@ -183,7 +185,7 @@ def test_inputs_that_had_left_the_cache_are_replayed_in_sets_that_overfill_it(ca
 
     watch(step, None, first := Capture())
     watch(step, None, second := Capture(first, 1e9, 0, cache_bytes))
-    exp, sin, _ = map(Replay, second.groups_on(torch.device("cpu")))
+    exp, sin, _ = map(GroupReplay, second.groups_on(torch.device("cpu")))
     assert [len({args[0].data_ptr() for args, _ in each.arguments}) for each in (exp, sin)] == [2 * sets, 2]
     steps = steps_of([exp, sin])
     assert [[group.operator.name for group, _ in each] for each in steps] == [["aten.exp", "aten.sin"] * 2] * sets
@@ -244,3 +246,16 @@ def test_compare_tells_which_operators_changed(trained, tmp_path, command):
     assert 0 < low < after_j / before_j - 1 < high
     assert changes["the step"]["verdict"] == "higher"
     assert changes["aten.sum, forward"]["verdict"] in ("same", "unresolved")
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_a_step_that_counts_work_goes_by_the_unit():
+    x = torch.randn(ROWS, WIDTH)
+    full, quarter = (powerbench.profile(x.sigmoid, device="sim", counts={"tokens": n}) for n in (512, 128))
+    assert full.joules_per == {"tokens": pytest.approx(full.step_energy_j / 512)}
+    row = full.operators.set_index("name").loc["aten.sigmoid"]
+    assert row.j_per_tokens_ci[0] < row.j_per_tokens == pytest.approx(row.energy_j / 512)
+    assert ("One step does 512 tokens" in str(full), "energy/tokens" in str(full)) == (True, True)
+    assert "the step (+300" in cli("compare", full.path, quarter.path, "--fail-above=10%", status=1).stdout
+    cli("report", full.path)
+    assert "Energy/tokens, by module" in (full.path / "report.html").read_text()

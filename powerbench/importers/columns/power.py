@@ -88,7 +88,7 @@ def describe_power_columns(
     if not columns:
         return ()
     scope = options.scope or _stated_scope(sample, sample.headings[columns[0]])
-    is_nvml = sample.header.format.reads_nvml and scope == "board"
+    is_nvml = sample.header.format.sensor_facts.reads_nvml and scope == "board"
     gpus = _gpu_of_each_column(sample, columns, are_chosen=bool(options.power_column))
     described = []
     for column, gpu in zip(columns, gpus, strict=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from powerbench.core.device import SensorFacts
 from powerbench.core.imported import Scope
 from powerbench.core.trace import Channel
 from powerbench.importers.text.fields import DELIMITERS, is_numeric, split_fields
@@ -68,8 +69,10 @@ class LogFormat:
     """What to call a device that the log does not name."""
     one_device: bool = False
     """Whether every row is of the same device."""
-    reads_nvml: bool = False
-    """Whether its board power is NVML's, whose faulty readings are stored, and screened as live ones are."""
+    sensor_facts: SensorFacts = field(default_factory=SensorFacts)
+    """What is known of the sensor that the tool reads."""
+    delay_s: float = 0.0
+    """How much older than the sensor's own readings the tool's rows are, on average."""
     refusal: str | None = None
     """Why a log of this format is recognised and yet not imported."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from powerbench.core.trace import Bools, Channel, Floats, Ints
-from powerbench.energy.logged import long_gaps
+from powerbench.energy.windows import long_gaps
 from powerbench.importers.readings.timing import RowTimes, find_pauses
 from powerbench.importers.tables.rows import ChannelValues, TableRows
 

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 import numpy as np
 
 from powerbench.core.clock import NS
+from powerbench.core.device import SensorFacts
 from powerbench.core.errors import LogError
 from powerbench.core.formats import printable
-from powerbench.core.imported import Part
+from powerbench.core.imported import Part, heading_says_averaged
 from powerbench.core.trace import Bools, Channel, Floats, Ints
 from powerbench.importers.columns.gpu_ids import GpuId
 from powerbench.importers.options import ImportOptions
@@ -50,6 +51,7 @@ class LogPart:
     gpus: dict[GpuId, GpuReadings]
     device_name: str
     """What to call a device that the log does not name."""
+    sensor_facts: SensorFacts
     clock_kind: ClockKind | None
     origins_s: tuple[float, ...]
     """The log's clock at its first row, in each date order that fits. Empty if it has none, or that went back."""
@@ -104,21 +106,25 @@ def read_part(file_name: str, log: ParsedLog, table: LogTable, options: ImportOp
     timings = [row_times.timing for row_times in times.values()]
     is_stamped = all(row_times.is_stamped for row_times in times.values())
     is_steady = is_stamped and not any(row_times.went_back.any() for row_times in times.values())
+    column = printable(", ".join(dict.fromkeys(power.heading.name for power in layout.powers))) or None
     stored = Part(
         file=file_name,
         tool=layout.header.format.name,
-        column=printable(", ".join(dict.fromkeys(power.heading.name for power in layout.powers))) or None,
+        column=column,
         timing="coarse" if "coarse" in timings else timings[0],
         start_ns=0,
         end_ns=max(int(readings.t_ns[-1]) for readings in gpus.values()),
         started=_iso_date(start_s, clock_kind) if is_stamped and not other_order_s else None,
         damaged=log.skipped.first_among_rows is not None,
         scope=scope,
+        delay_s=layout.header.format.delay_s,
+        column_averaged=heading_says_averaged(column),
     )
     return LogPart(
         stored=stored,
         gpus=gpus,
         device_name=layout.header.format.device,
+        sensor_facts=layout.header.format.sensor_facts,
         clock_kind=clock_kind,
         origins_s=tuple(dict.fromkeys((start_s, start_s + other_order_s))) if is_steady else (),
         mig_rows=mig_rows,

@@ -69,7 +69,8 @@ def _describe_device(gpus: list[GpuId], part: LogPart) -> Device:
     """Return the device that several logs' GPUs all are, with each fact from the first that states it."""
     name = _first(gpu.name for gpu in gpus) or part.device_name
     scope = next((gpu.scope for gpu in gpus if gpu.scope), None)
-    sensor = SensorInfo(part.stored.tool, (), scope or "unknown", driver=_first(gpu.driver for gpu in gpus))
+    driver = _first(gpu.driver for gpu in gpus)
+    sensor = SensorInfo(part.stored.tool, (), scope or "unknown", driver=driver, facts=part.sensor_facts)
     mig_uuid = printable(gpus[0].label) if gpus[0].is_mig_slice else None
     return Device(name, "gpu", _first(gpu.uuid for gpu in gpus), sensor=sensor, mig_uuid=mig_uuid)
 

@@ -1,22 +1,29 @@
-"""Every chart that some runs have, in the order of a report."""
+"""Collects every plot that some runs have, in the order of a report."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from powerbench.report.figures.levels import levels
-from powerbench.report.figures.panels import Group
-from powerbench.report.figures.trace import traces
-from powerbench.results.loading import LoadedRun
-from powerbench.workloads.table import by_workload
+from powerbench.report.figures.levels import levels_group, unit_costs_group
+from powerbench.report.figures.trace import trace_groups
+from powerbench.results.analysis import analyses_of
+from powerbench.results.charts import PlotGroup
+from powerbench.results.records import LoadedRun
 
 
-def groups_of(runs: Sequence[LoadedRun]) -> list[Group]:
-    """Groups of one name are joined. Traces do not overlay, so with several runs they come last."""
-    workloads = by_workload(each.cell for run in runs for each in run.result.cells.values())
-    own = [group for workload in workloads for group in workload.figures(runs)]
-    joined: dict[str, Group] = {}
-    traces_first = len(runs) == 1 and all(workload.cells_are_results for workload in workloads)
-    for group in [levels(runs), *(traces(runs) + own if traces_first else own + traces(runs))]:
+def groups_of(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
+    """Return every group of plots for some runs, in the order of a report. Groups that share a name are joined."""
+    analyses = analyses_of(cell.cell for run in runs for cell in run.result.cells.values())
+    of_workloads = [group for analysis in analyses for group in analysis.figures(runs)]
+    if any(run.result.units for run in runs):
+        # A page opens with the answer in the user's own unit, where there is one.
+        groups = [unit_costs_group(runs), *of_workloads, levels_group(runs), *trace_groups(runs)]
+    elif len(runs) == 1 and all(analysis.cells_are_results for analysis in analyses):
+        groups = [levels_group(runs), *trace_groups(runs), *of_workloads]
+    else:
+        # Traces do not overlay, so with several runs they come last.
+        groups = [levels_group(runs), *of_workloads, *trace_groups(runs)]
+    joined: dict[str, PlotGroup] = {}
+    for group in groups:
         if group.panels:
             first = joined.setdefault(group.name, replace(group, panels=[]))
             joined[group.name] = replace(first, panels=[*first.panels, *group.panels])

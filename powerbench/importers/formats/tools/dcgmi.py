@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from powerbench.core import dcgmi
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat, LogHeader, make_header
 
@@ -33,5 +34,6 @@ FORMAT = LogFormat(
     header=_parse_header,
     filler=dcgmi.FILLER.pattern,
     device="NVIDIA GPU",
-    reads_nvml=True,
+    sensor_facts=NVML_FACTS,
+    delay_s=dcgmi.RELAY_DELAY_S,
 )

@@ -2,6 +2,7 @@
 
 import re
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat, LogHeader, make_header
 from powerbench.importers.text.fields import split_fields
@@ -32,5 +33,5 @@ FORMAT = LogFormat(
     header=_parse_header,
     filler=r"#\s*(Idx|YYYYMMDD|HH:MM:SS)\b",
     device="NVIDIA GPU",
-    reads_nvml=True,
+    sensor_facts=NVML_FACTS,
 )

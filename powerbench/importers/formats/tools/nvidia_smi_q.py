@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat, Record, Records
 from powerbench.importers.text.lines import LogLine
@@ -75,5 +76,5 @@ FORMAT = LogFormat(
     signature=r"=NVSMI LOG=|^\s*Attached GPUs\s*:|^GPU \w{4,8}:\w\w:\w\w\.\d\s*$",
     records=_read_records,
     device="NVIDIA GPU",
-    reads_nvml=True,
+    sensor_facts=NVML_FACTS,
 )

@@ -1,5 +1,6 @@
 """`nvidia-smi --query-gpu`, as CSV."""
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat
 
@@ -36,5 +37,5 @@ FORMAT = LogFormat(
     tool_columns=rf"({_GROUPS}|pci|inforom|encoder|gom|mig|vgpu\w*)\..*|.*power\.(\w*limit|management)|pstate|\w+_mode",
     header=rf'(?i)^(?!.*--query-gpu)(.*[,;|\t])?[ "#]*(power|{_GROUPS})\.[a-z]',
     device="NVIDIA GPU",
-    reads_nvml=True,
+    sensor_facts=NVML_FACTS,
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from powerbench.core.device import NVML_FACTS
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat, Records
 from powerbench.importers.text.lines import LogLine
@@ -50,5 +51,5 @@ FORMAT = LogFormat(
     signature=r"Pwr:Usage/Cap",
     records=_read_records,
     device="NVIDIA GPU",
-    reads_nvml=True,
+    sensor_facts=NVML_FACTS,
 )
