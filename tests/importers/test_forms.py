@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from powerbench.core.errors import LogError
-from powerbench.importers import lines as log_lines
+from powerbench.importers.text import lines as log_lines
 from tests.log_files import ENTITY_WIDTHS, START, dcgmi_header, dcgmi_log, dcgmi_row, dmon_log, query_log, smi_stamp
 
 WATTS = [100.0 + 17 * at % 231 + at / 4 for at in range(30)]
@@ -236,7 +236,7 @@ def test_mig_rows_are_never_added_and_other_entities_are_no_gpus(imported):
 
 
 @pytest.mark.parametrize(
-    ("log", "message", "hints", "energy_j"),
+    ("log", "message", "options", "energy_j"),
     [
         ("100.0, 41\n300.0, 42\n", "line 1 .*--columns", {"columns": ("power.draw", "temperature.gpu")}, 200),
         ("100.0 W, 700.0 W\n300.0 W, 700.0 W\n", "line 1 .*--columns", {"columns": ("power.draw", "limit")}, 200),
@@ -251,10 +251,10 @@ def test_mig_rows_are_never_added_and_other_entities_are_no_gpus(imported):
         ),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_line_and_its_flag(imported, log, message, hints, energy_j):
+def test_what_is_ambiguous_is_refused_with_its_line_and_its_flag(imported, log, message, options, energy_j):
     with pytest.raises(LogError, match=message):
         imported(log, interval_s=1.0)
-    assert figures(imported(log, interval_s=1.0, **hints))[3] == energy_j
+    assert figures(imported(log, interval_s=1.0, **options))[3] == energy_j
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_what_is_no_log_is_refused_and_leaves_nothing(imported, tmp_path, log, m
 def test_the_size_of_a_chunk_changes_nothing(imported, monkeypatch):
     log = SAVED["crlf"](DCGMI + "oops\n" + QUERY + DMON + DCGMI)[:-30]
     whole = imported(log)
-    monkeypatch.setattr(log_lines, "_CHUNK", 777)
+    monkeypatch.setattr(log_lines, "_CHUNK_SIZE", 777)
     assert {**imported(log), "run": None} == {**whole, "run": None}
 
 

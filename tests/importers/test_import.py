@@ -11,7 +11,7 @@ import pytest
 
 import powerbench
 from powerbench.core.errors import LogError
-from powerbench.importers import files
+from powerbench.importers.readings import files
 from tests.log_files import dcgmi_log, dmon_log, query_log
 from tests.support import DATA, ROOT, cli, cli_json
 
@@ -45,7 +45,7 @@ def test_the_studys_own_traces_lose_their_whole_ramp(imported):
 
 
 @pytest.mark.parametrize(
-    ("marks", "hints"),
+    ("marks", "options"),
     [
         ("name,start,end\nlow,2,12\nhigh,25,35\n", {}),
         ("low,2025/03/04 12:00:02.000,2025/03/04 12:00:12.000\nhigh,2025/03/04 12:00:25,2025/03/04 12:00:35", {}),
@@ -56,8 +56,8 @@ def test_the_studys_own_traces_lose_their_whole_ramp(imported):
         ("low,1741089602,1741089612\nhigh,1741089625,1741089635\n", {"timezone": UTC}),
     ],
 )
-def test_marks_in_any_spelling(imported, marks, hints):
-    windows = imported(STEPS, marks, **hints)["windows"]
+def test_marks_in_any_spelling(imported, marks, options):
+    windows = imported(STEPS, marks, **options)["windows"]
     assert [(each["name"], each["energy_j"], each["flags"]) for each in windows] == [
         ("low", 1000, ()),
         ("high", 3000, ()),
@@ -157,7 +157,7 @@ def test_a_study_becomes_cells_and_trials(imported):
 
 @pytest.mark.parametrize("files_a_worker", [500, 1])
 def test_a_folder_of_logs_gives_each_and_their_sum(imported, monkeypatch, files_a_worker):
-    monkeypatch.setattr(files, "_FILES_A_WORKER", files_a_worker)
+    monkeypatch.setattr(files, "_FILES_PER_WORKER", files_a_worker)
     Path("logs/old").mkdir(parents=True)
     for name, content in {"old/a.csv": STEPS, "b.txt": dcgmi_log([200.0] * 11), "c.md": "notes"}.items():
         Path("logs", name).write_text(content)

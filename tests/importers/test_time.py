@@ -13,7 +13,7 @@ import pytest
 
 from powerbench.core.errors import LogError
 from powerbench.energy.windows.logs import rows as log_rows
-from powerbench.importers import lines
+from powerbench.importers.text import lines
 from powerbench.results.derive import derive
 from powerbench.store.reader import open_run
 from tests.log_files import START, query_log, smi_stamp
@@ -149,7 +149,7 @@ def test_a_mark_costs_its_own_rows_and_not_the_logs(imported, monkeypatch):
 
 
 def test_a_small_gzip_that_expands_past_the_limits_is_refused_before_it_is_read(imported, monkeypatch):
-    monkeypatch.setattr(lines, "_chunk", None)
+    monkeypatch.setattr(lines, "_split_lines", None)
     with pytest.raises(LogError, match="over 100,000,000 lines"):
         imported(gzip.compress(b"\n" * 10_000_000) * 11)
     with pytest.raises(LogError, match="past 500 MB"):
@@ -173,7 +173,7 @@ def terminated(patch):
 
 def test_sigterm_while_writing_leaves_nothing_in_the_way():
     patch = (
-        "from powerbench.importers.collection import LogCollection as Logs; series = Logs.series\n"
+        "from powerbench.importers.storing.collection import LogCollection as Logs; series = Logs.series\n"
         "def stopped(*args):\n    yield from series(*args)\n    stop()\nLogs.series = stopped"
     )
     assert terminated(patch) == (128 + signal.SIGTERM, "powerbench: stopped, and nothing was stored\n")
