@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from powerbench.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from powerbench.api import Profile, Run, bench, load, profile, run
     from powerbench.core.energy import Energy
@@ -13,9 +15,6 @@ if TYPE_CHECKING:
     from powerbench.meter.repeat import Repeated
     from powerbench.usercode.benchmarks import benchmark
     from powerbench.workloads.gemm.arrays import bit_metrics, pattern
-
-__version__ = "0.3.0"
-"""The one source of the version: the build and `powerbench --version` read it here."""
 
 __all__ = [
     "Energy",

@@ -1,9 +1,11 @@
 """What `help()` and a type checker tell a user about the public names."""
 
+import ast
 import doctest
 import inspect
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +75,9 @@ Model().step("wrong")
     monkeypatch.setenv("MYPYPATH", str(ROOT))
     report, _, _ = mypy.run(["--strict", "--follow-imports=silent", f"--cache-dir={ROOT / '.mypy_cache'}", "user.py"])
     assert re.findall(r"user.py:(\d+): error: .*\[(\S+)\]", report) == [("19", "arg-type"), ("20", "arg-type")]
+
+
+def test_no_class_name_is_defined_twice():
+    modules = (ast.parse(file.read_text(encoding="utf-8")) for file in (ROOT / "powerbench").rglob("*.py"))
+    names = Counter(node.name for module in modules for node in module.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -16,6 +16,7 @@ from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
+from powerbench.core.version import __version__
 from powerbench.store import batches, readings, window_log
 from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
 from powerbench.store.manifest import Contents, write_manifest
@@ -31,7 +32,7 @@ _RESUME_GAP_NS = 60 * NS
 
 It keeps the readings of the two processes apart, also where the wall clock was set back or is simulated.
 """
-_PACKAGES = ("powerbench", "numpy", "ml-dtypes", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
+_PACKAGES = ("numpy", "ml-dtypes", "nvidia-ml-py", "cuda-bindings", "nvmath-python", "pyopencl")
 _CUDA_PACKAGES = ("pycuda", "nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 
 
@@ -202,4 +203,5 @@ def _versions() -> dict[str, str]:
     for name in _PACKAGES + _CUDA_PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return versions
+    # An editable install keeps the version that it was installed with.
+    return versions | {"powerbench": __version__}
