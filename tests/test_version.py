@@ -17,10 +17,11 @@ def test_the_command_and_the_build_take_the_packages_version():
     assert cli("--version").stdout == f"powerbench {powerbench.__version__}\n"
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     assert "version" in settings["project"]["dynamic"]
-    assert settings["tool"]["hatch"]["version"]["path"] == "powerbench/__init__.py"
+    assert settings["tool"]["hatch"]["version"]["path"] == "powerbench/core/version.py"
 
 
 def test_the_version_loads_no_other_module_of_ours_and_no_metadata():
     code = "import sys; before = set(sys.modules); import powerbench; powerbench.__version__; "
     loaded = python(code + "print(*set(sys.modules) - before)").split()
-    assert [name for name in loaded if name.startswith(("powerbench.", "importlib.metadata"))] == []
+    ours_or_metadata = {name for name in loaded if name.startswith(("powerbench.", "importlib.metadata"))}
+    assert ours_or_metadata == {"powerbench.core", "powerbench.core.version"}
