@@ -36,10 +36,14 @@ class Lengths(NamedTuple):
     """The measurement interval."""
 
     def at_cap(self, period_s: float | None) -> "Lengths":
-        """Return the lengths for power that oscillates with this period, and overshoots in its first half."""
+        """Return the lengths for power that oscillates with this period, and overshoots in its first half.
+
+        They hold about the usual period at least, since a much shorter one may be a harmonic, as seen on an H200.
+        """
         if period_s is None:
             return self
-        return Lengths(max(self.settle_s, period_s / 2), max(round(self.count_s / period_s), 1) * period_s)
+        periods = max(round(max(self.count_s, USUAL_CAP_PERIOD_S) / period_s), 1)
+        return Lengths(max(self.settle_s, period_s / 2), periods * period_s)
 
     def after_pause(self) -> "Lengths":
         """Return the lengths for a load that follows idle time or another kernel."""

@@ -68,7 +68,10 @@ def live_recording(stored: StoredRun) -> RunResult:
 
 
 def command_of(result: RunResult) -> CommandResult | None:
-    """Return what `exec` reported for a run that it stored. None for any other run, and for one that was killed."""
+    """Return the idle power and each run's energy and failure, as `exec` reported them, for a run that `exec` stored.
+
+    Return None for any other run, and for one that was killed.
+    """
     manifest = result.manifest
     labelled = [(run_label(window.window.name), window) for window in result.windows]
     runs = [(label, window) for label, window in labelled if label]

@@ -132,9 +132,10 @@ def _pulses_over_two_periods(padded_w: Floats) -> Ints:
 
 
 def _pulse_level_w(means_w: Floats, base_w: Floats, widths_s: Floats, smoothing_s: float) -> Floats:
-    """Return the power of each pulse that straddles two periods, taking it to fill half of the two.
+    """Return the watts of each pulse that straddles two of the sensor's periods, taking it to fill half of the two.
 
-    Each argument has a row for the pulses' first periods and a row for their second.
+    The arguments are those periods' mean power, their power without the pulse, and their lengths. Each has a row for
+    the pulses' first periods and a row for their second.
     """
     excess_w = means_w - base_w
     near_w = np.where(np.abs(excess_w[0]) > np.abs(excess_w[1]), means_w[0], means_w[1])

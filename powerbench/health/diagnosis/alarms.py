@@ -224,7 +224,10 @@ def _heavy_tailed_noise(baseline: Baseline) -> Floats:
 
 
 def _widest_limit(baseline: Baseline, heat_variance: Floats) -> Floats:
-    """Return the change that raises an alarm however wide Student's t is. It is NaN where there are too few nights."""
+    """Return, for each night, the relative change in a metric that raises an alarm however wide Student's t is.
+
+    It is NaN where the baseline has too few nights.
+    """
     limit = np.maximum(CLEAR_CHANGE, _CLEAR_CHANGE_SDS * baseline.noise)
     limit += _CLEAR_CHANGE_HEAT_ERRORS * np.sqrt(heat_variance)
     return np.where(baseline.count >= LEAST_NIGHTS, limit, np.nan)

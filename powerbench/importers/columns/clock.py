@@ -35,7 +35,7 @@ class ClockColumns:
 
 
 def stated_clock(sample: TableSample, options: ImportOptions) -> ClockColumns | None:
-    """Return the best of the format's clocks that the table has and that holds times."""
+    """Return a table's time columns: the first that its format lists and that hold times. None if there are none."""
     names = sample.header.names
     for stated in sample.header.format.time:
         if set(stated.split(",")) <= set(names):

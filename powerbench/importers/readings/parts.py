@@ -156,7 +156,7 @@ def _without_titles(by_gpu: dict[GpuId, Ints], has_power: Bools) -> dict[GpuId, 
 
 
 def _with_clean_counter(rows: TableRows) -> TableRows:
-    """Return one GPU's rows without the garbled values of their energy counter."""
+    """Return one GPU's rows, with the garbled values of their energy counter blanked. No row is dropped."""
     if Channel.COUNTER_J not in rows.channels:
         return rows
     return replace(rows, channels=rows.channels | {Channel.COUNTER_J: without_strays(rows.channels[Channel.COUNTER_J])})

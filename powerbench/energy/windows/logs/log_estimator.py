@@ -27,7 +27,7 @@ class LogEstimator:
         """The rows that can be true."""
 
     def part_energy(self, part: Part) -> LoggedEnergy:
-        """Return the energy over one whole part of the logs."""
+        """Return the energy from the first row to the last of one log file, or of its rows under one kind of header."""
         return self._with_sensor(whole_log_energy(self._screened, part).energy, part.start_ns, part.end_ns)
 
     def total_energy(self, part_energies: Sequence[LoggedEnergy]) -> LoggedEnergy:

@@ -194,9 +194,10 @@ def _fit_prices(measurements: _Measurements, model: Model) -> Prices:
 def _fit_op_corrections(
     prices: Prices, measurements: _Measurements, swapped_levels: Floats
 ) -> tuple[Scales, tuple[float, ...], bool | None]:
-    """Fit one op's scales, and return them with its inputs' levels and whether its kernel streams the other operand.
+    """Fit the factors that correct the chip model's time and energy to the measurements of one GEMM shape and type.
 
-    `swapped_levels` are the levels if it does. The last value is None if the inputs do not tell.
+    Also return how costly its inputs' bits are, from 0 for zeros to 1 for random values, and whether its kernel has
+    A and B in each other's roles, which is None if the inputs do not tell. `swapped_levels` are those costs if so.
     """
     levels_by_swap: dict[bool | None, Floats]
     if np.abs(swapped_levels - measurements.level).max() > _TELLING_LEVEL_CHANGE:
