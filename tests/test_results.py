@@ -63,13 +63,13 @@ def test_the_references_scatter_is_mostly_a_level_that_lasts_a_trial():
 def test_a_short_trial_differs_from_a_long_one_by_its_neighbours_heat_alone():
     script = [sys.executable, ROOT / "scripts" / "benchmarks" / "bench_neighbours.py", RESULTS / "h100-neighbours"]
     table = subprocess.run(script, capture_output=True, check=True, encoding="utf-8").stdout
-    assert table in (ROOT / "docs" / "patterns.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8")
     changes = np.array(re.findall(r"([-+][\d.]+) ±", table), float).reshape(4, 4)
     assert np.abs(changes[:, 2:]).max() < 0.5
 
 
-def test_the_pi_page_shows_the_stored_run():
-    result, page = cli_json("show", RESULTS / "h100-pi"), (ROOT / "docs" / "pi.md").read_text(encoding="utf-8")
+def test_the_pi_results_in_the_docs_are_those_of_the_stored_run():
+    result, page = cli_json("show", RESULTS / "h100-pi"), (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8")
     cells = {(cell["experiment"], cell["parameter"] or cell.get("samples")): cell for cell in result["cells"]}
     long = cells[None, 10**13]
     assert f"{long['pi']:.8f} ± {long['pi_se']:.8f}" in page
@@ -103,7 +103,7 @@ def test_the_h100s_checks_pass_once_it_has_a_baseline(folder):
 
 def test_the_what_ifs_in_the_docs_are_those_of_the_stored_run():
     energy_j = powerbench.load(RESULTS / "h100-gpt2-fp16").cells.set_index("experiment").energy_per_op_j
-    page = (ROOT / "docs" / "model.md").read_text(encoding="utf-8").replace("−", "-")
+    page = (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8").replace("−", "-")
     for change in CHANGES:
         savings = [1 - after / energy_j[name.split()[0]] for name, after in energy_j.items() if name.endswith(change)]
         assert len(savings) == 12
@@ -128,7 +128,7 @@ def test_the_joules_a_token_in_the_docs_are_those_of_the_stored_run():
 
 
 def test_the_stored_profile_sums_to_its_step_as_the_docs_say():
-    result, page = cli_json("show", RESULTS / "h100-profile"), (ROOT / "docs" / "profile.md").read_text("utf-8")
+    result, page = cli_json("show", RESULTS / "h100-profile"), (ROOT / "docs" / "accuracy.md").read_text("utf-8")
     step_j, left_j = result["step_energy_j"], result["unexplained_j"]
     for table in ("operators", "modules"):
         assert sum(row["energy_j"] for row in result[table]) + left_j == pytest.approx(step_j)

@@ -3,7 +3,7 @@
 Usage: python scripts/benchmarks/bench_accuracy.py [--seed N] [--save FILE]
 
 Needs an H100 that nobody else is using, PyTorch, and: pip install zeus codecarbon kernel_tuner
-Run `powerbench calibrate` first. It takes about five minutes. docs/method.md explains the reference.
+Run `powerbench calibrate` first. It takes about five minutes. docs/accuracy.md explains the reference.
 """
 
 import argparse

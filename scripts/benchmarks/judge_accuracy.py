@@ -3,7 +3,7 @@
 Usage: python scripts/benchmarks/judge_accuracy.py FILE
 
 FILE is what `bench_accuracy.py --save` wrote. Every window is estimated again, with no GPU.
-docs/method.md explains the reference.
+docs/accuracy.md explains the reference.
 """
 
 import argparse

@@ -67,7 +67,7 @@ def test_each_shipped_model_meets_its_mark_and_is_in_the_docs(dtype):
     error = model_for(dtype, None).error
     assert error.model <= 0.04 < error.hamming_weight
     row = f"| {dtype} | {error.model:.1%} | {error.hamming_weight:.1%} | {error.constant:.1%} |"
-    assert row in (ROOT / "docs" / "model.md").read_text(encoding="utf-8")
+    assert row in (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8")
 
 
 def test_the_shipped_model_predicts_another_cards_run():

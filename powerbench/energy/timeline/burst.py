@@ -4,7 +4,7 @@ A few readings cannot tell both a burst's edges and its shape. The marks give th
 level that it rose from. The power between is one rise plus a random unevenness. Every reading is linear in those, so
 the joules and their error follow as in Gaussian-process regression.
 
-The constants here were tuned on recordings of uneven bursts on H100s, other than those that docs/method.md reports.
+The constants here were tuned on recordings of uneven bursts on H100s, other than those that docs/accuracy.md reports.
 """
 
 import math

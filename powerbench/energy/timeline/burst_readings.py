@@ -1,6 +1,6 @@
 """Gathers the readings that bear on one short burst, each as a weighted mean of the smoothed power.
 
-The constants here were tuned on recordings of uneven bursts on H100s, other than those that docs/method.md reports.
+The constants here were tuned on recordings of uneven bursts on H100s, other than those that docs/accuracy.md reports.
 """
 
 from dataclasses import dataclass
