@@ -16,7 +16,7 @@ _TOLERANCES = {52: 1e-7, 23: 2e-3, 10: 1e-2, 4: 8e-2, 3: 0.15, 1: 0.3}
 """For a type with at least so many bits of mantissa. fp32's allows for a product in tf32, and those of fp16 and bf16
 are ten roundings, since fused attention is up to eight off. The narrower types get a little over one rounding."""
 _CHUNK = 1 << 20
-"""Numbers are compared so many at a time, so that their copies in float64 stay small."""
+"""Numbers are compared so many at a time, so that their wider copies stay small."""
 _BINS_PER_OCTAVE = 8
 """Magnitudes are counted in a histogram whose bins are 9% wide."""
 _LOWEST_OCTAVE = -1075
@@ -93,28 +93,49 @@ def _agrees(expected: NDArray[Any], actual: NDArray[Any], share: float) -> Bools
 
 def _is_close(expected: NDArray[Any], actual: NDArray[Any], share: float) -> Bools:
     """Return for each number whether it is off by at most `share` of its own size plus the size typical of its kind."""
-    wide_type = complex if "c" in (expected.dtype.kind, actual.dtype.kind) else float
-    chunks = [slice(start, start + _CHUNK) for start in range(0, expected.size, _CHUNK)]
+    # Most numbers are close by their own size, and that takes no histogram to tell.
+    wide_type = _common_type(expected, actual)
     is_close = np.ones(expected.size, bool)
+    allowances = None
     with np.errstate(all="ignore"):
-        (highest_bin,) = _magnitude_bins(np.array([np.finfo(float).max]))
-        counts = np.zeros(highest_bin + 1, np.int64)
-        for chunk in chunks:
-            values = expected[chunk].astype(wide_type)
-            counts += np.bincount(_magnitude_bins(values[np.isfinite(values)]), minlength=len(counts))
-        allowances = _allowances(counts, share)
-        for chunk in chunks:
-            expected_wide = expected[chunk].astype(wide_type)
-            actual_wide = actual[chunk].astype(wide_type)
-            allowed = allowances[_magnitude_bins(expected_wide)]
-            is_close[chunk] = np.isclose(actual_wide, expected_wide, rtol=share, atol=allowed, equal_nan=True)
+        for start in range(0, expected.size, _CHUNK):
+            expected_wide = expected[start : start + _CHUNK].astype(wide_type)
+            actual_wide = actual[start : start + _CHUNK].astype(wide_type)
+            doubtful = np.flatnonzero(~(np.abs(actual_wide - expected_wide) < share * np.abs(expected_wide)))
+            doubtful = doubtful[actual_wide[doubtful] != expected_wide[doubtful]]
+            if not len(doubtful):
+                continue
+            if allowances is None:
+                allowances = _allowances(_magnitude_counts(expected, wide_type), share)
+            allowed = allowances[_magnitude_bins(expected_wide[doubtful])]
+            is_close[start + doubtful] = np.isclose(
+                actual_wide[doubtful], expected_wide[doubtful], rtol=share, atol=allowed, equal_nan=True
+            )
     return is_close
+
+
+def _common_type(*arrays: NDArray[Any]) -> np.dtype[Any]:
+    """Return a type that holds the numbers of all these arrays: float32 where that does, since it is faster."""
+    if any(values.dtype.kind == "c" for values in arrays):
+        return np.dtype(complex)
+    is_narrow = all(values.itemsize <= 2 or values.dtype == np.float32 for values in arrays)
+    return np.dtype(np.float32 if is_narrow else float)
+
+
+def _magnitude_counts(values: NDArray[Any], wide_type: np.dtype[Any]) -> Ints:
+    """Return how many of an array's finite numbers lie in each bin of magnitude."""
+    (highest_bin,) = _magnitude_bins(np.array([np.finfo(float).max]))
+    counts = np.zeros(highest_bin + 1, np.int64)
+    for start in range(0, values.size, _CHUNK):
+        chunk = values[start : start + _CHUNK].astype(wide_type)
+        counts += np.bincount(_magnitude_bins(chunk[np.isfinite(chunk)]), minlength=len(counts))
+    return counts
 
 
 def _magnitude_bins(values: NDArray[Any]) -> Ints:
     """Return each number's bin in a logarithmic histogram of magnitudes. Zeros, infinities and NaNs are in bin 0."""
-    bins = (np.log2(np.abs(values)) - _LOWEST_OCTAVE) * _BINS_PER_OCTAVE
-    return np.where(np.isfinite(bins), bins, 0).astype(np.int64)
+    bins = np.floor(np.log2(np.abs(values)) * _BINS_PER_OCTAVE) - _LOWEST_OCTAVE * _BINS_PER_OCTAVE
+    return np.asarray(np.nan_to_num(bins, copy=False, posinf=0, neginf=0), np.int64)
 
 
 def _allowances(counts: Ints, share: float) -> Floats:
