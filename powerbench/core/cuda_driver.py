@@ -2,10 +2,21 @@
 
 import ctypes
 import sys
+from functools import cache
+from typing import Any
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 OLDEST_FOR_CUDA_13 = 75
 """This is Turing's compute capability. CUDA 13 has dropped the cards before it."""
+
+
+@cache
+def load_driver() -> Any:
+    """Load the CUDA driver's library and return it, or None if this computer has none. This does not start CUDA."""
+    try:
+        return ctypes.CDLL(LIBRARY)
+    except OSError:
+        return None
 
 
 def cuda_driver_version() -> tuple[int, int] | None:

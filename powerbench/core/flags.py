@@ -25,6 +25,8 @@ class Flag(StrEnum):
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
+    NESTING_GUESSED = "nesting-guessed"
+    MARKED_ON_HOST = "marked-on-host"
     SEVERAL_RANKS = "several-ranks"
     NOT_RECORDED = "not-recorded"
     NO_SENSOR = "no-sensor"
@@ -87,6 +89,10 @@ _ADVICE = {
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
     Flag.OVERLAPPING: "Other windows were open beside it, so adding their energies would count the same joules again. "
     "Add their shares, which divide each moment evenly. That is a convention: the sensor cannot tell who drew what.",
+    Flag.NESTING_GUESSED: "A window of one thread was taken to lie inside the main thread's, whose share then includes "
+    "it. Give `parent=` the window that it lies in, or None.",
+    Flag.MARKED_ON_HOST: "The marks are the times of queueing, so the GPU's work may lie outside them. A CUDA graph "
+    "was being captured, or the process ended first. Measure a graph's replay, and not its capture.",
     Flag.SEVERAL_RANKS: "Several ranks run on this node, and each counts every GPU that it sees. Name the device "
     "`current`, or store a run, which counts each GPU once.",
     Flag.NOT_RECORDED: "The window names a device that the run did not record. Give that device to `recording` or "

@@ -11,7 +11,7 @@ from powerbench.core.plan import Plan
 from powerbench.core.response import SensorModel
 from powerbench.core.setting import Setting
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WHOLE_RECORDING = "recording"
 """The name of the window that a recording stores as it ends."""
 IDLE_BEFORE = "idle before"

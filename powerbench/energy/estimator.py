@@ -12,6 +12,7 @@ from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy import conditions
 from powerbench.energy.screening.screen import ScreenedTrace, screen
+from powerbench.energy.timeline.point_samples import PointSamples
 from powerbench.energy.timeline.sources import Sources
 
 _SHORTEST_WINDOW_S = 1e-6
@@ -65,6 +66,11 @@ class Estimator:
             if reconstruction is not None and reconstruction.has_seen(t_s[0], end_s):
                 return reconstruction.timeline.cumulative_j(t_s)
         return np.asarray(unseen_w * (t_s - t_s[0]))
+
+    @property
+    def point_samples(self) -> PointSamples | None:
+        """The samples that short phases can be fitted to, or None if the sensor has none such."""
+        return self._sources.point_samples
 
     def _from_best_source(self, start_ns: int, end_ns: int) -> Energy:
         """Return a window's energy from the first source that has it, with the faults of every source tried."""

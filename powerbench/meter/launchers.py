@@ -1,33 +1,70 @@
 """Reads what torchrun, Slurm and MPI tell a process about the others that they started with it."""
 
+import multiprocessing
 import os
 import platform
 import re
 
 from powerbench.core.run import JobTask
 
-_LOCAL_RANK = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
-_LOCAL_SIZE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
-"""The innermost launcher comes first: `srun` often starts torchrun."""
+_LOCAL_RANK = (
+    "LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
+_LOCAL_SIZE = (
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "PALS_LOCAL_SIZE",
+)
+"""The innermost launcher comes first: `srun` often starts torchrun. DeepSpeed sets LOCAL_SIZE."""
 
 
-def local_rank() -> int:
-    """Return this process's rank among those on its node, or 0 if no launcher tells it."""
-    return _env_int(*_LOCAL_RANK) or 0
+def local_rank() -> int | None:
+    """Return this process's rank among those on its node, or None if no launcher tells it."""
+    return _env_int(*_LOCAL_RANK)
 
 
-def ranks_may_share_gpus() -> bool:
-    """Whether other ranks on this node may see the GPUs that this one sees."""
+def local_ranks() -> int:
+    """Return how many ranks a launcher has started on this node. If it tells only their number in all, that counts."""
     ranks = _env_int(*_LOCAL_SIZE)
     if ranks is not None:
-        return ranks > 1
-    if os.environ.get("SLURM_GPUS_PER_TASK") or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", ""):
-        return False
+        return ranks
+    # Lightning, and scripts that spawn their own ranks, set only these.
+    if "LOCAL_RANK" in os.environ and (ranks := _env_int("WORLD_SIZE")) is not None:
+        return ranks
     # As in 2(x3),1: three nodes have two tasks each, and the last has one.
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     tasks_by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
     node = _env_int("SLURM_NODEID") or 0
-    return node < len(tasks_by_node) and tasks_by_node[node] > 1
+    return tasks_by_node[node] if node < len(tasks_by_node) else 1
+
+
+def ranks_may_share_gpus() -> bool:
+    """Whether other ranks on this node may see the GPUs that this one sees."""
+    return local_ranks() > 1 and not _slurm_binds_gpus()
+
+
+def is_worker() -> bool:
+    """Whether this process is one of several that may each use a GPU, though no launcher tells its place among them."""
+    if "LOCAL_RANK" not in os.environ and _env_int(*_LOCAL_SIZE) is None and (_env_int("WORLD_SIZE") or 1) > 1:
+        return True
+    return multiprocessing.parent_process() is not None
+
+
+def _slurm_binds_gpus() -> bool:
+    """Whether this process is a task of `srun` that sees only its own GPUs."""
+    if "LOCAL_RANK" in os.environ or _env_int(*_LOCAL_SIZE) is not None:
+        return False
+    binding = os.environ.get("SLURM_GPU_BIND", "") + os.environ.get("SLURM_TRES_BIND", "")
+    has_own = os.environ.get("SLURM_GPUS_PER_TASK") or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
+    return "none" not in binding and bool(has_own or re.search("single|per_task|map_gpu|mask_gpu", binding))
 
 
 def this_task() -> JobTask | None:

@@ -4,36 +4,57 @@ import functools
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable
-from itertools import repeat as times
-from types import TracebackType
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, SupportsFloat, TypeVar, cast, overload
+from enum import Enum
+from types import FrameType, TracebackType
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, SupportsFloat, TypeVar, cast, overload
 
 from powerbench.campaign.lengths import default_lengths
-from powerbench.core.clock import NS, Span
+from powerbench.core.clock import Span
 from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import describe_energy, shortened
+from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_parallel
-from powerbench.meter.backlog import BACKLOG
-from powerbench.meter.calls import Calls
-from powerbench.meter.process import PROCESS
+from powerbench.meter.history import Page
+from powerbench.meter.live_results import WindowResults, snapshot_for, window_results
+from powerbench.meter.meter import METER, Sync
+from powerbench.meter.nesting import generator_of
 from powerbench.meter.repeat import SHORTEST_TRIAL, CallWindow, Repeated, repeat
-from powerbench.meter.shared_sampler import POOL
-from powerbench.meter.synchronize import synchronize_loaded
-from powerbench.meter.targets import CURRENT, Devices, device_names
-from powerbench.meter.window import LiveWindow, Request
+from powerbench.meter.row import Row
+from powerbench.meter.targets import ALL, Devices, device_names, may_count_others_gpus
 
 _Arguments = ParamSpec("_Arguments")
 _AfterSelf = ParamSpec("_AfterSelf")
 _Returned = TypeVar("_Returned", covariant=True)
 _Owner = TypeVar("_Owner")
-Sync = bool | Callable[[], object]
 _RECORD_KEYS = ("duration_s", "energy_j", "energy_low_j", "energy_high_j", "share_j", "power_w", "simulated")
-_TAKEN, _SMALL, _ONE_DEVICE = frozenset(_RECORD_KEYS), 1 << 53, (int, str, type(None))
-"""For the usual arguments, which skip the checks. With cold caches, those cost as much as the rest of a marker."""
+
+
+class _Default(Enum):
+    """Stands for an argument that was left out, where None means something else."""
+
+    ENCLOSING = "the window that is open around it"
+
+
+class _Settings(NamedTuple):
+    """What `measure` was asked for, besides a name."""
+
+    devices: tuple[str, ...]
+    sync: Sync
+    parent: "Measurement | _Default | None"
+
+
+class _Pickled(NamedTuple):
+    """A window as it travels between processes. Only one that has closed has a row and results."""
+
+    name: Any
+    settings: _Settings
+    row: Row | None = None
+    results: WindowResults | None = None
 
 
 class Measurement:
@@ -42,39 +63,39 @@ class Measurement:
     Its figures are worked out when first read, which waits about 0.1 s if the window has only just closed.
     """
 
-    __slots__ = ("_held", "_index")
+    __slots__ = ("_page", "_results", "_row", "_settings", "name")
 
-    def __init__(self, window: LiveWindow) -> None:
-        self._held: LiveWindow | Calls = window
-        self._index = 0
-
-    @property
-    def name(self) -> Any:
-        return self._window.name
-
-    @name.setter
-    def name(self, name: str | None) -> None:
-        BACKLOG.settle()
-        self._window.name = name
+    def __init__(self, name: Any, settings: _Settings) -> None:
+        self.name = name
+        self._settings = settings
+        self._row: Row | None = None
+        self._page: Page | None = None
+        """The way to the readings, which is let go once the results are known."""
+        self._results: WindowResults | None = None
 
     def start(self) -> Self:
-        """Open the window. For windows that overlap without nesting; otherwise use `with`."""
-        self._window.open(False)
-        return self
+        """Open the window, where `with` cannot be used, as in a hook."""
+        return self._open(is_block=False, caller=sys._getframe(1))
 
     def stop(self) -> Self:
-        self._window.close()
+        """Close the window that `start` opened."""
+        row = self._row
+        if row is None or not row.is_open:
+            raise PowerbenchError("this measurement is not open")
+        if row.pid == METER.pid:
+            METER.close(row, self._settings.sync)
+        else:
+            row.is_open, row.marks_due, row.end_ns = False, 0, METER.clock.now_ns()
         return self
 
     def __enter__(self) -> Self:
-        self._window.open(True)
-        return self
+        return self._open(is_block=True, caller=sys._getframe(1))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if (window := self._window).end_ns is None:
-            window.close()
+        if self._row is not None and self._row.is_open:
+            self.stop()
 
     def __call__(self, function: Callable[_Arguments, _Returned]) -> "MeasuredFunction[_Arguments, _Returned]":
         """As a decorator: each call gets its own window, added to the function's `measurements` list."""
@@ -84,27 +105,20 @@ class Measurement:
             return cast(MeasuredFunction[_Arguments, _Returned], method)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise PowerbenchError("a generator runs after its call returns. Put `with measure():` around its loop.")
-        name, request = self.name or getattr(function, "__name__", None), self._window.request
+        name = self.name or getattr(function, "__name__", None)
         measurements: list[Measurement] = []
-        latest: list[Calls] = []
 
-        def begin() -> Measurement:
-            measurements.append(measurement := Measurement(LiveWindow(name, request)))
-            return measurement.__enter__()
+        def new_window() -> Measurement:
+            measurements.append(window := Measurement(name, self._settings))
+            return window
 
         def measured(*args: Any, **kwargs: Any) -> Any:
-            measurement = begin()
-            try:
+            with new_window():
                 return function(*args, **kwargs)
-            finally:
-                measurement._close_into(latest)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            measurement = begin()
-            try:
+            with new_window():
                 return await cast(Any, function)(*args, **kwargs)
-            finally:
-                measurement._close_into(latest)
 
         wrapper: Any = functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else measured)
         wrapper.measurements = measurements
@@ -112,19 +126,10 @@ class Measurement:
 
     def count(self, /, **amounts: SupportsFloat) -> Self:
         """Add to the work done in this window, in any units: `window.count(tokens=512)`. It may have closed."""
-        added: dict[str, Any] = amounts
-        for unit in added:
-            if type(amount := added[unit]) is not int or not 0 <= amount < _SMALL or unit in _TAKEN:
-                added[unit] = _amount(unit, amount)
-        window = self._window
-        if window.start_ns is None:
+        checked = {unit: _amount(unit, amount) for unit, amount in amounts.items()}
+        if self._row is None:
             raise PowerbenchError("this measurement has not started. Count in its block, or after it.")
-        with BACKLOG.lock:
-            before, closed = window.counts, window.is_settled
-            window.counts = added if before is None else before | {x: before.get(x, 0) + added[x] for x in added}
-        # A forked child has the log's numbers, but not its lock or its place in the files.
-        if closed and window.entry is not None and window.pid == PROCESS.pid:
-            window.entry.log.add(window.entry, None, added)
+        METER.count(self._row, checked)
         return self
 
     def repeat(self, function: Callable[[], object], *, precision: float = 0.01, max_s: float = 30.0) -> Repeated:
@@ -138,15 +143,16 @@ class Measurement:
         Returns:
             The joules and seconds of one call.
         """
-        request = self._window.request
+        # A trial's time must be known as it ends, so its marks wait for the GPU.
+        settings = self._settings._replace(sync=True) if self._settings.sync is None else self._settings
 
         def run(calls: int) -> CallWindow:
-            with Measurement(LiveWindow(self.name, request)) as window:
-                for _ in times(None, calls):
+            with Measurement(self.name, settings) as window:
+                for _ in range(calls):
                     function()
-            return CallWindow(calls, Span(*window._window.marks()), window._total, window._window.busiest_estimator)
+            return CallWindow(calls, window._span(), window._total, window._busiest_estimator)
 
-        targets = [sampler.target for sampler in request.find()]
+        targets = [sampler.target for sampler in METER.samplers(settings.devices)]
         lengths = SHORTEST_TRIAL
         for target in targets:
             lengths = lengths.at_least(default_lengths(target.device, target.model, short=True))
@@ -156,12 +162,12 @@ class Measurement:
     @property
     def devices(self) -> dict[str, Energy]:
         """Each GPU's own figures, by its index in `powerbench devices`."""
-        return dict(self._window.measured().energies)
+        return dict(self._measured().energies)
 
     @property
     def duration_s(self) -> float:
-        start_ns, end_ns = self._window.marks()
-        return (end_ns - start_ns) / NS
+        """The seconds between its marks. Reading it waits for the GPU to reach them."""
+        return self._span().seconds
 
     @property
     def energy_j(self) -> float | None:
@@ -176,12 +182,12 @@ class Measurement:
     @property
     def share_j(self) -> float | None:
         """`energy_j`, with each moment divided evenly among the windows that were open side by side."""
-        return self._window.measured().share_j
+        return self._measured().share_j
 
     @property
     def counts(self) -> dict[str, float]:
         """What `count` was given, summed by unit."""
-        return {unit: float(amount) for unit, amount in (self._window.counts or {}).items()}
+        return dict(self._row.counts or {}) if self._row else {}
 
     @property
     def joules_per(self) -> dict[str, float | None]:
@@ -211,18 +217,22 @@ class Measurement:
 
     @property
     def power_w(self) -> float | None:
+        """The mean power of all the GPUs together."""
         return self._total().power_w
 
     @property
     def method(self) -> str:
+        """How the energy was estimated. docs/method.md lists the methods."""
         return self._total().method
 
     @property
     def flags(self) -> tuple[Flag, ...]:
+        """The caveats on its results. docs/flags.md explains each."""
         return self._total().flags
 
     @property
     def simulated(self) -> bool:
+        """Whether its results come from the simulated GPU."""
         return "sim" in self.devices
 
     def to_dict(self) -> dict[str, float]:
@@ -246,30 +256,82 @@ class Measurement:
         return {key: math.nan if value is None else float(value) for key, value in record.items()}
 
     def __repr__(self) -> str:
-        window = self._window
+        row = self._row
         label = "Measurement" if self.name is None else f"Measurement {self.name!r}"
-        if window.end_ns is None or (window.figures is None and window.pid != PROCESS.pid):
-            return f"<{label}: {'not started' if window.start_ns is None else 'open'}>"
+        if row is None or row.is_open or (self._results is None and row.pid != METER.pid):
+            return f"<{label}: {'not started' if row is None else 'open'}>"
         return f"<{label}: {describe_energy(self._total())}{', simulated' if self.simulated else ''}>"
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        """A closed window can be pickled, so that a worker process can return it."""
-        return self.name, self._window.marks(), self._window.measured(), self.counts
+    def __getstate__(self) -> _Pickled:
+        """Return a closed window with its results, so that a worker can return it. Any other arrives not started."""
+        row = self._row
+        if row is None or row.is_open:
+            return _Pickled(self.name, self._settings)
+        results = self._measured()
+        copy = Row(row.name, (), row.by_default, row.is_block, pid=0, start_ns=row.start_ns, end_ns=row.end_ns)
+        copy.is_open, copy.counts, copy.is_stored = False, row.counts, row.is_stored
+        return _Pickled(self.name, _Settings(self._settings.devices, None, None), copy, results)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._held = window = LiveWindow(None, Request(tuple, None, False))
-        window.name, (window.start_ns, window.end_ns), window.figures, window.counts = state
+    def __setstate__(self, state: _Pickled) -> None:
+        self.name, self._settings, self._row, self._results = state
+        self._page = None
 
-    @property
-    def _window(self) -> LiveWindow:
-        if isinstance(held := self._held, Calls):
-            held = self._held = held.window(self._index)
-        return held
+    def _open(self, is_block: bool, caller: FrameType | None) -> Self:
+        """Open the window for the code in the frame `caller`."""
+        if self._row is not None:
+            raise PowerbenchError("a measurement is one window. Call measure() again for the next.")
+        devices, sync, parent = self._settings
+        name = None if self.name is None else str(self.name)
+        row = Row(name, METER.samplers(devices), not devices, is_block, METER.pid, generator=generator_of(caller))
+        if parent is _Default.ENCLOSING:
+            METER.nesting.find_parent(row)
+        elif parent is not None:
+            if parent._row is None:
+                raise PowerbenchError("the parent of this window has not started. Open that one first.")
+            row.parent = parent._row if parent._row.pid == row.pid else None
+        self._page = METER.open(row, sync)
+        self._row = row
+        return self
+
+    def _closed_row(self) -> Row:
+        """Return the window's row, once the GPU has reached its marks."""
+        row = self._row
+        if row is None or row.is_open:
+            raise PowerbenchError("this measurement has no figures until its window has closed")
+        if self._results is None and row.pid != METER.pid:
+            raise PowerbenchError("this window was opened before a fork. Read it in the parent process.")
+        METER.wait_until_complete(row)
+        return row
+
+    def _span(self) -> Span:
+        """Return the window's marks."""
+        row = self._closed_row()
+        return Span(row.start_ns, max(row.end_ns, row.start_ns + 1))
+
+    def _measured(self) -> WindowResults:
+        """Return the window's results, which are worked out when first asked for."""
+        row, page = self._closed_row(), self._page
+        if page is not None:
+            energies, share_j = window_results(METER, row, page)
+            if row.by_default and may_count_others_gpus(len(energies), len(METER.samplers((ALL,)))):
+                energies = {device: energy.flagged(Flag.SEVERAL_RANKS) for device, energy in energies.items()}
+            self._results, self._page = WindowResults(energies, share_j), None
+        assert self._results is not None
+        return self._results
+
+    def _busiest_estimator(self) -> Estimator:
+        """Return an estimator of the device that drew the most. Reading the window's results frees its readings."""
+        row, page = self._closed_row(), self._page
+        assert page is not None
+        estimators = [snapshot_for(METER, sampler, row, page).estimator for sampler in row.samplers]
+        return max(estimators, key=lambda estimator: estimator.energy(row.start_ns, row.end_ns).energy_j or 0.0)
 
     def _total(self) -> Energy:
+        """Return the energy of all the window's devices together."""
         return in_parallel(list(self.devices.values()))
 
     def _costs(self) -> dict[str, UnitCost]:
+        """Return what one of each counted unit cost, by the window's share."""
         share_j, total = self.share_j or None, self._total()
         interval_j = None
         if share_j and total.energy_j and total.energy_ci_j:
@@ -277,18 +339,6 @@ class Measurement:
             interval_j = part * total.energy_ci_j[0], part * total.energy_ci_j[1]
         counts = self.counts.items()
         return {unit: UnitCost.of(unit, amount, share_j, interval_j, self.duration_s) for unit, amount in counts}
-
-    def _close_into(self, latest: list[Calls]) -> None:
-        """Close a call's window, and pack it with the calls before it."""
-        if (window := self._window).end_ns is None:
-            window.close()
-        BACKLOG.settle()
-        with BACKLOG.lock:
-            if window.counts is None and window.figures is None:
-                if not latest or (index := latest[0].add(window)) is None:
-                    latest[:] = [Calls(window)]
-                    index = latest[0].add(window) or 0
-                self._index, self._held = index, latest[0]
 
 
 class MeasuredFunction(Protocol[_Arguments, _Returned]):
@@ -308,6 +358,7 @@ class MeasuredFunction(Protocol[_Arguments, _Returned]):
 
 
 def _amount(unit: str, amount: SupportsFloat) -> float:
+    """Return a count as a number. Refuse one that is no number or is negative, and a unit whose name is taken."""
     if unit in _RECORD_KEYS:
         raise PowerbenchError(f"{unit} is a figure of the window. Give the unit another name.")
     try:
@@ -320,18 +371,27 @@ def _amount(unit: str, amount: SupportsFloat) -> float:
 
 
 @overload
-def measure(name: str | None = None, *, device: Devices = None, sync: Sync = True) -> Measurement: ...
+def measure(
+    name: str | None = None, *, device: Devices = None, sync: Sync = None, parent: Measurement | _Default | None = ...
+) -> Measurement: ...
 @overload
 def measure(name: Callable[_Arguments, _Returned], /) -> MeasuredFunction[_Arguments, _Returned]: ...
-def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = None, sync: Sync = True) -> Any:
+def measure(
+    name: str | Callable[..., Any] | None = None,
+    *,
+    device: Devices = None,
+    sync: Sync = None,
+    parent: Measurement | _Default | None = _Default.ENCLOSING,
+) -> Any:
     """Measure the GPUs' energy during a `with` block, or during each call of a decorated function.
 
     Args:
         name: The window's name in a recording. A decorated function's own name is the default.
-        device: An index from `powerbench devices`, a UUID, a PCI address, "sim", a list of them, or "current" for the
-            GPU that this process uses. The default is every visible GPU.
-        sync: What is called at both ends of the window, to wait for queued GPU work. True waits for PyTorch and CuPy if
-            they are in use, and False waits for nothing.
+        device: An index from `powerbench devices`, a UUID, a PCI address, "sim", a list of them, "all", or "current"
+            for the GPU that this process uses. The default is every visible GPU, or a rank's own under a launcher.
+        sync: By default a window covers the GPU work that was queued inside it, and never waits for an NVIDIA GPU.
+            True waits for all queued work at both ends, False takes the host's times, and a function is called there.
+        parent: The window that this one lies in, or None for none. By default it is the one that is open around it.
 
     Returns:
         A `Measurement`, with `energy_j` in joules, `power_w` in watts and `duration_s` in seconds. A decorated function
@@ -343,20 +403,11 @@ def measure(name: str | Callable[..., Any] | None = None, *, device: Devices = N
         >>> window.count(tokens=100).joules_per["tokens"] == window.energy_j / 100
         True
     """
-    if type(name) is str and type(device) in _ONE_DEVICE and type(sync) is bool:
-        return Measurement(LiveWindow(name, _request(device, sync)))
-    if callable(name) or isinstance(name, classmethod):
-        return measure(device=device, sync=sync)(name)
-    wanted = device_names(device) or None
-    if isinstance(sync, bool):
-        return Measurement(LiveWindow(name, _request(wanted, sync)))
-    if not callable(sync):
+    if not (sync is None or isinstance(sync, bool) or callable(sync)):
         raise PowerbenchError(f"sync must be True, False or a function, not {sync!r}")
-    return Measurement(LiveWindow(name, _request(wanted, False)._replace(sync=sync)))
-
-
-@functools.lru_cache(256)
-def _request(device: Devices, sync: bool) -> Request:
-    wanted = device_names(device)
-    find = POOL.current_samplers if wanted == (CURRENT,) else functools.partial(POOL.samplers, wanted)
-    return Request(find, synchronize_loaded if sync else None, not wanted)
+    if not (parent is None or isinstance(parent, Measurement | _Default)):
+        raise PowerbenchError(f"parent must be a window from measure(), or None, not {shortened(repr(parent))}")
+    settings = _Settings(device_names(device), sync, parent)
+    if callable(name) or isinstance(name, classmethod):
+        return Measurement(None, settings)(name)
+    return Measurement(name, settings)

@@ -14,8 +14,8 @@ from powerbench.core.formats import printable
 from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Failure, JobTask, Manifest, Window
 from powerbench.core.trace import Reading, Trace
 from powerbench.energy.windows import Accumulator, RunningTotal
+from powerbench.meter.meter import METER
 from powerbench.meter.targets import Target
-from powerbench.meter.window_logs import LOGS
 from powerbench.sensors.sampler import Sampler, Sink
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Recorder:
             self.start_ns = self.clock.now_ns()
             self.whole = self.open(self.start_ns)
             if self._path is not None:
-                exits.enter_context(LOGS.storing_in(self._path))
+                exits.enter_context(METER.storing_in(self._path))
             self._exits = exits.pop_all()
         return self
 
@@ -133,7 +133,6 @@ class Recorder:
         return nullcontext() if sensor is None else Sampler(sensor, self.clock, sink)
 
     def _keep(self, index: int, readings: list[Reading]) -> None:
-        LOGS.flush()
         self._store(lambda writer: writer.add_readings(index, readings))
         with self._lock:
             self._waiting[index] += readings

@@ -10,9 +10,8 @@ from pathlib import Path
 from powerbench.core.formats import printable, shortened
 from powerbench.core.run import Failure
 from powerbench.meter.launchers import this_task
+from powerbench.meter.meter import METER
 from powerbench.meter.recorder import Recorder
-from powerbench.meter.shared_sampler import POOL
-from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import Devices, device_names, find_targets
 from powerbench.store.job_folder import claim_directory
 
@@ -45,8 +44,8 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
     task = this_task() if wanted else None
     path, pid = claim_directory(wanted, "recording", task), os.getpid()
     with ExitStack() as exits:
-        recorder = exits.enter_context(Recorder(targets, POOL.clock, path, task=task, sampling=POOL.feeding))
-        exits.callback(synchronize_loaded)
+        recorder = exits.enter_context(Recorder(targets, METER.clock, path, task=task, sampling=METER.feeding))
+        exits.callback(METER.wait_for_gpus)
         try:
             yield wanted or path
         except BaseException as error:

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from powerbench.backends.discovery import cpu_device, find_device, nvidia_devices, other_gpus
 from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device, Source
 from powerbench.core.errors import PowerbenchError, SensorError
 from powerbench.core.response import SensorModel
-from powerbench.meter.synchronize import current_gpu
+from powerbench.meter import launchers, libraries
+from powerbench.sensors import cards as nvidia_cards
 from powerbench.sensors.base import Sensor
 from powerbench.sensors.registry import open_sensors, requested_devices
+from powerbench.sensors.rocm import VARIABLES
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device
@@ -20,8 +23,8 @@ from powerbench.store.calibrations import model_for
 
 Devices = int | str | Sequence[int | str] | None
 _SEVERAL = (list, tuple, range)
-CURRENT = "current"
-"""Stands for the GPU that this process uses."""
+CURRENT, ALL = "current", "all"
+"""These stand for the GPU that this process uses, and for every visible one."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,9 @@ def device_names(device: Devices) -> tuple[str, ...]:
     if device is None:
         return ()
     if not isinstance(device, _SEVERAL):
-        return (str(device),)
+        return (CURRENT if str(device).lower() == CURRENT else str(device),)
     if not device:
-        raise PowerbenchError("device is an empty list. Leave it out to measure every visible GPU.")
+        raise PowerbenchError("device is an empty list. Give 'all' to measure every visible GPU.")
     if len(device) > 1 and CURRENT in device:
         raise PowerbenchError(f"{CURRENT!r} can change from one window to the next, so name it alone")
     return tuple(map(str, device))
@@ -80,8 +83,7 @@ def find_targets(
     gpus = cards + other_gpus(environment) if real else []
     found: dict[Device, str] = {}
     usual = [str(gpus.index(gpu)) for gpu in cards or _without_apus(gpus)] or ["cpu"]
-    for name in names or usual:
-        name = usual[current_gpu() % len(usual)] if name.lower() == CURRENT else name
+    for name in _spelled_out(names or [ALL], usual, gpus):
         if name.lower() == "sim":
             found[sim_device(spec_from_environment())] = "sim"
             continue
@@ -95,6 +97,61 @@ def find_targets(
         device = replace(device, sensor=opened.info) if opened else device
         targets.append(Target(identity, device, model_for(device), opened))
     return targets
+
+
+def visibility() -> tuple[str | None, ...]:
+    """Return the values of the variables that decide which GPUs a process sees."""
+    return tuple(map(os.environ.get, ("CUDA_VISIBLE_DEVICES", *VARIABLES)))
+
+
+def own_gpus(cards: Sequence[Device], in_use: Sequence[int], *, only_current: bool) -> list[int] | None:
+    """Return the indices of this process's own GPUs among several visible ones, or None if it is to count them all.
+
+    `in_use` are those on which the CUDA driver shows a context, with the current one first.
+    """
+    is_rank = launchers.ranks_may_share_gpus()
+    if not (only_current or is_rank or launchers.is_worker()):
+        return None
+    own = list(in_use) or [_index_of_ordinal(cards, ordinal) for ordinal in libraries.ordinals_in_use()]
+    if not own and (only_current or is_rank):
+        own = [_index_of_ordinal(cards, launchers.local_rank() or 0)]
+    # A rank often has a stray context on GPU 0. It has several GPUs only where there are enough for that.
+    if only_current or (is_rank and len(cards) < 2 * launchers.local_ranks()):
+        return own[:1]
+    return sorted(set(own)) or None
+
+
+def may_count_others_gpus(counted: int, visible: int) -> bool:
+    """Whether a window that names no device, and counts so many of the visible GPUs, may count another rank's."""
+    if launchers.ranks_may_share_gpus():
+        return (launchers.local_rank() or 0) >= visible or visible == 1 or launchers.local_rank() is None
+    return launchers.is_worker() and counted == visible > 1
+
+
+def _spelled_out(names: Sequence[str], usual: Sequence[str], gpus: Sequence[Device]) -> list[str]:
+    """Return names of devices with indices in place of `all` and `current`. `usual` are those that `all` stands for."""
+    spelled_out: list[str] = []
+    for name in names:
+        if name.lower() == CURRENT and len(usual) > 1:
+            (own,) = own_gpus([gpus[int(index)] for index in usual], (), only_current=True) or [0]
+            spelled_out.append(usual[own])
+        else:
+            spelled_out += usual if name.lower() in (ALL, CURRENT) else [name]
+    return spelled_out
+
+
+def _index_of_ordinal(cards: Sequence[Device], ordinal: int) -> int:
+    """Return the index among some cards of the one that a library knows by this number."""
+    indices = _cuda_indices(tuple(replace(card, sensor=None) for card in cards), visibility())
+    return indices[ordinal % len(indices)]
+
+
+@lru_cache(8)
+def _cuda_indices(cards: tuple[Device, ...], _visibility: object) -> list[int]:
+    """Return the cards' indices in the order in which libraries count them. Asking CUDA takes a child process."""
+    if not all(card.is_nvidia for card in cards):
+        return list(range(len(cards)))
+    return nvidia_cards.cuda_indices(cards, os.environ)
 
 
 def with_cpu(targets: list[Target]) -> tuple[list[Target], str | None]:

@@ -28,6 +28,7 @@ FIT_FLAGS = frozenset(
         # These are about other values than the totals that are judged.
         Flag.NOT_REPLAYED,
         Flag.OVERLAPPING,
+        Flag.NESTING_GUESSED,
         Flag.SAMPLER_STALLED,
         # The interval allows for these.
         Flag.NOT_SETTLED,

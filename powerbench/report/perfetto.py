@@ -116,7 +116,7 @@ def _slices(run: LoadedRun, device: int) -> Iterator[_Slice]:
             start_ns = max(window.start_ns, 0) if run.stored.manifest.imported else window.start_ns
             yield _Slice(window.name, start_ns, window.end_ns, _without_empty(documents.energy(mark.energies[device])))
     measured = run.result.measured
-    if measured is not None:
+    if measured is not None and not run.stored.manifest.imported:
         windows = measured.windows
         rows = np.flatnonzero(windows.are_on(device))
         # The longest are those that can be seen.

@@ -157,7 +157,7 @@ class _RecordingSubjects:
         measured = result.measured
         windows = (
             [self._subject_of_windows(measured, total) for total in measured.totals if len(total.rows)]
-            if measured
+            if measured and not self._manifest.imported
             else []
         )
         by_name: dict[tuple[str, str], list[Energy]] = {}

@@ -126,7 +126,8 @@ def windows(result: RunResult) -> pd.DataFrame:
     ]
     log_columns = ("samples", "min_power_w") if result.manifest.imported else ()
     table = _typed_frame(result, rows, ("name", "device", *_ENERGY_COLUMNS, *log_columns))
-    if result.measured is None:
+    # The marks on a log have their rows already.
+    if result.measured is None or result.manifest.imported:
         return table
     return pd.concat([table, _program_windows(result, result.measured)], ignore_index=True)
 

@@ -1,7 +1,6 @@
 """Derives the results of a run that was imported from logs."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,8 +9,10 @@ from powerbench.core.imported import Imported, LoggedEnergy, Part
 from powerbench.core.plan import Plan
 from powerbench.core.run import Trial, Window
 from powerbench.core.trace import Channel, Floats
-from powerbench.energy.windows import SETTLED_WITHIN, LogEstimator
+from powerbench.core.window_table import MeasuredWindows, RowKind, are_peers, nested
+from powerbench.energy.windows import SETTLED_WITHIN, DeviceWindows, LogEstimator
 from powerbench.results.records import RunResult, TrialResult, WindowResult
+from powerbench.results.window_sums import WindowSums
 from powerbench.store.stored_run import StoredRun
 
 _FEWEST_ROWS_TO_SETTLE = 4
@@ -22,8 +23,7 @@ _OUTSIDE_THE_LOGS = LoggedEnergy(0.0, flags=(Flag.SENSOR_GAP,))
 def imported_trials(stored: StoredRun, plan: Plan, imported: Imported) -> list[TrialResult]:
     """Return the mean power and flags of each trial of an imported study."""
     (gpu,) = _estimators(stored, imported)
-    part_at = _part_finder(imported.parts)
-    return [_trial_result(gpu, plan, trial, part_at(trial.start_ns)) for trial in stored.trials]
+    return [_trial_result(gpu, plan, trial, gpu.part_at(trial.start_ns)) for trial in stored.trials]
 
 
 def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
@@ -37,12 +37,34 @@ def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
     if len(parts) > 1:
         for part, energies in zip(parts, zip(*energies_by_gpu, strict=True), strict=True):
             windows.append(WindowResult(Window(part.file, part.start_ns, part.end_ns), energies))
-    part_at = _part_finder(parts)
-    for mark in stored.windows:
-        windows.append(_mark_result(gpus, mark, part_at((mark.start_ns + mark.end_ns) // 2)))
+    sums = WindowSums(stored, _marks_table(stored.windows, len(gpus)), gpus)
+    measured = sums.result(totals)
+    windows += [_mark_result(gpus, sums.on_devices, mark) for mark in stored.windows]
 
     wall_s = max(total.duration_s for total in totals)
-    return RunResult(stored.path, stored.manifest, wall_s or None, totals=totals, windows=tuple(windows))
+    return RunResult(
+        stored.path, stored.manifest, wall_s or None, totals=totals, windows=tuple(windows), measured=measured
+    )
+
+
+def _marks_table(marks: Sequence[Window], device_count: int) -> MeasuredWindows:
+    """Return the marks that lie in a log as a table of windows. A mark lies in any of another name that spans it."""
+    marks = sorted((mark for mark in marks if mark.end_ns >= 0), key=lambda mark: (mark.start_ns, -mark.end_ns))
+    parents = []
+    still_open: list[int] = []
+    for row, mark in enumerate(marks):
+        still_open = [other for other in still_open if marks[other].end_ns > mark.start_ns]
+        holders = (
+            other
+            for other in reversed(still_open)
+            if marks[other].end_ns >= mark.end_ns and not are_peers(marks[other].name, mark.name)
+        )
+        parents.append(next(holders, -1))
+        still_open.append(row)
+    names = {name: number for number, name in enumerate(dict.fromkeys(mark.name for mark in marks))}
+    rows = [(names[mark.name], parent, mark.start_ns, mark.end_ns) for mark, parent in zip(marks, parents, strict=True)]
+    kinds = [RowKind(name, tuple(range(device_count))) for name in names]
+    return nested(kinds, *np.array(rows, np.int64).reshape(-1, 4).T)
 
 
 def _estimators(stored: StoredRun, imported: Imported) -> list[LogEstimator]:
@@ -51,17 +73,13 @@ def _estimators(stored: StoredRun, imported: Imported) -> list[LogEstimator]:
     return [LogEstimator(trace, device, imported.parts) for trace, device in gpus]
 
 
-def _part_finder(parts: Sequence[Part]) -> Callable[[int], Part]:
-    """Return a function that gives the last part to start by a time in nanoseconds, or else the first part."""
-    starts_ns = [part.start_ns for part in parts]
-    return lambda t_ns: parts[max(bisect_right(starts_ns, t_ns) - 1, 0)]
-
-
-def _mark_result(gpus: Sequence[LogEstimator], mark: Window, part: Part) -> WindowResult:
+def _mark_result(gpus: Sequence[LogEstimator], on_devices: Mapping[int, DeviceWindows], mark: Window) -> WindowResult:
     """Return a mark's energy on each GPU. A mark that lies in no log is stored with negative times."""
     if mark.end_ns < 0:
         return WindowResult(mark, (_OUTSIDE_THE_LOGS,) * len(gpus))
-    return WindowResult(mark, tuple(gpu.mark_energy(part, mark.start_ns, mark.end_ns) for gpu in gpus))
+    marks_ns = mark.start_ns, mark.end_ns
+    energies = (on_devices[device].single(gpu.mark_energy(*marks_ns), *marks_ns) for device, gpu in enumerate(gpus))
+    return WindowResult(mark, tuple(energies))
 
 
 def _trial_result(gpu: LogEstimator, plan: Plan, trial: Trial, part: Part) -> TrialResult:

@@ -32,7 +32,7 @@ def live_recording(stored: StoredRun) -> RunResult:
         [accumulator.open(*span) for span in _measured_spans(stored, device)] or [accumulator.open(start_ns)]
         for device, accumulator in enumerate(accumulators)
     ]
-    sums = WindowSums(stored, accumulators)
+    sums = WindowSums(stored, stored.measured, accumulators)
     foreign = _ForeignProcesses(stored)
 
     end_ns = max((window.end_ns for window in stored.windows), default=start_ns + 1)

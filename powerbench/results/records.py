@@ -12,9 +12,9 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.run import IDLE_BEFORE, Failure, Manifest, Trial, Window
 from powerbench.core.trace import Floats, Ints
+from powerbench.core.window_table import MeasuredWindows
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import Trend
-from powerbench.store.measured import MeasuredWindows
 from powerbench.store.stored_run import Missing, StoredRun
 
 WindowPath = tuple[str, ...]

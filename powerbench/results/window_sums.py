@@ -13,27 +13,26 @@ from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width
 from powerbench.core.trace import Floats, Ints
+from powerbench.core.window_table import MeasuredWindows
 from powerbench.energy.windows import (
+    OVERLAPS_BELOW,
     Accumulator,
-    EnergyCurve,
+    DeviceWindows,
+    LogEstimator,
     ManyWindows,
     RunningTotal,
-    enclosing_windows,
+    empty_curve,
     in_parallel,
-    shares_j,
 )
 from powerbench.results.damage import energy_after_damage
 from powerbench.results.records import MeasuredResult, WindowPath, WindowTotal
 from powerbench.stats.intervals import mean_interval, t95
 from powerbench.stats.ratios import batch_sums, per_unit
-from powerbench.store.measured import MeasuredWindows
 from powerbench.store.stored_run import StoredRun
 
 _MOST_CLUSTERS_PER_NAME = 200
 _MOST_CLUSTERS_PER_RUN = 3000
 """These limit the clusters of windows that are measured, since each takes the estimator about half a millisecond."""
-_ROUNDING_SHARE = 1e-6
-"""Windows whose share is this near to their whole energy overlap no others."""
 
 
 class _NamedWindows(NamedTuple):
@@ -55,13 +54,18 @@ class _DeviceTotal(NamedTuple):
 class WindowSums:
     """Sums a program's windows by name and nesting, while a recording's readings are read in chunks.
 
-    Make it before the accumulators get any readings, and call `result` once they have had all of them.
+    `sources` has each device's readings. Make it before any accumulator among them gets its readings, and call `result`
+    once they have had all of them.
     """
 
-    def __init__(self, stored: StoredRun, accumulators: Sequence[Accumulator]) -> None:
+    def __init__(
+        self, stored: StoredRun, windows: MeasuredWindows, sources: Sequence[Accumulator] | Sequence[LogEstimator]
+    ) -> None:
         self._stored = stored
-        self._accumulators = accumulators
-        windows = stored.measured
+        self._windows = windows
+        self._sources = sources
+        self.on_devices: dict[int, DeviceWindows] = {}
+        """How each device's energy is divided among its windows, once `result` has been called."""
         order = np.argsort(windows.label, kind="stable")
         rows_by_label = np.split(order, np.searchsorted(windows.label[order], np.arange(1, len(windows.labels))))
         by_path: dict[WindowPath, list[Ints]] = {}
@@ -83,7 +87,7 @@ class WindowSums:
 
         `recording_totals` has each device's energy over the whole recording.
         """
-        windows = self._stored.measured
+        windows = self._windows
         if not windows.labels and not windows.notes:
             return None
         is_unrecorded = np.array([not label.devices for label in windows.labels], bool)[windows.label]
@@ -108,59 +112,55 @@ class WindowSums:
     def _open_totals(
         self, device: int, row_pieces: dict[WindowPath, list[Ints]], most_clusters: int
     ) -> dict[WindowPath, _NamedWindows]:
-        """Have a device's accumulator keep a running total for each cluster of windows, and a curve at their edges."""
-        windows = self._stored.measured
-        accumulator = self._accumulators[device]
-        sensor = self._stored.manifest.devices[device].sensor
-        model = self._stored.manifest.models[device]
-        response = model.best(sensor.sources) if sensor else next(iter(model.responses.values()))
+        """Have a device's source keep a running total for each cluster of windows, and a curve at their edges."""
+        windows = self._windows
+        source = self._sources[device]
         by_path = {}
         for path, pieces in row_pieces.items():
             rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            merged = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], response, most_clusters)
-            by_path[path] = _NamedWindows(rows, merged, [accumulator.open(*cluster) for cluster in merged.clusters])
-        all_rows = np.concatenate([named.rows for named in by_path.values()])
-        accumulator.curve = EnergyCurve(np.sort(np.append(windows.start_ns[all_rows], windows.end_ns[all_rows])))
+            merged = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], source.response, most_clusters)
+            by_path[path] = _NamedWindows(rows, merged, [source.open(*cluster) for cluster in merged.clusters])
+        source.curve = empty_curve(windows.only(windows.are_on(device)))
         return by_path
 
     def _sum_on_device(
         self, device: int, energy_j: Floats, share_j: Floats
     ) -> Iterator[tuple[WindowPath, _DeviceTotal]]:
         """Yield each name's total on one device, and add each window's joules there to `energy_j` and `share_j`."""
-        windows = self._stored.measured
+        windows = self._windows
         damage = self._stored.damage
         sensor = self._stored.manifest.devices[device].sensor
-        accumulator = self._accumulators[device]
-        curve = accumulator.curve
-        assert curve is not None
-        curve.extend(accumulator.estimator, int(curve.t_ns[-1]))
-
+        limit_w = sensor.power_limit_w if sensor else None
+        source = self._sources[device]
         is_on_device = windows.are_on(device)
-        enclosing = enclosing_windows(windows.parent, windows.start_ns, windows.end_ns, is_on_device)[is_on_device]
+        on_device = self.on_devices[device] = DeviceWindows(
+            windows.only(is_on_device), source.finished_curve(), limit_w
+        )
+        curve = on_device.curve
         index_on_device = np.cumsum(is_on_device) - 1
-        marks_ns = np.column_stack((windows.start_ns[is_on_device], windows.end_ns[is_on_device]))
-        marks_j = curve.at(marks_ns)
-        curve_energy_j = marks_j[:, 1] - marks_j[:, 0]
-        curve_share_j = shares_j(np.where(enclosing >= 0, index_on_device[enclosing], -1), marks_ns, marks_j)
 
         for path, (rows, merged, running_totals) in self._windows_by_device[device].items():
             cluster_energies = [
-                energy_after_damage(damage, accumulator.energy(total), device, *cluster)
+                energy_after_damage(damage, source.energy(total), device, *cluster)
                 for total, cluster in zip(running_totals, merged.clusters, strict=True)
             ]
-            gains = merged.gains(curve, cluster_energies, windows.start_ns[rows])
-            added_energy_j = curve_energy_j[index_on_device[rows]] * gains
-            added_share_j = curve_share_j[index_on_device[rows]] * gains
+            estimate = merged.energy(curve, cluster_energies, limit_w)
+            energy = on_device.summed(estimate, *merged.spans_ns)
+            added_energy_j = on_device.energy_j[index_on_device[rows]]
+            if energy is estimate:
+                added_energy_j = added_energy_j * merged.gains(curve, cluster_energies, windows.start_ns[rows])
+            added_share_j = added_energy_j * on_device.fraction[index_on_device[rows]]
             energy_j[rows] += added_energy_j
             share_j[rows] += added_share_j
-            energy = merged.energy(curve, cluster_energies, sensor.power_limit_w if sensor else None)
+
+            share = 1.0
+            if np.nansum(added_share_j) < OVERLAPS_BELOW * np.nansum(added_energy_j):
+                seen_j = merged.seen_j(curve, cluster_energies) if energy is estimate else energy.energy_j
+                share = float(np.nansum(added_share_j)) / (seen_j or math.inf)
+                energy = energy.flagged(Flag.OVERLAPPING)
             if any(damage.touches(device, *cluster) for cluster in merged.clusters):
                 energy = Energy(energy.duration_s, flags=(Flag.DAMAGED,))
-            if np.nansum(added_share_j) < (1 - _ROUNDING_SHARE) * np.nansum(added_energy_j):
-                share = float(np.nansum(added_share_j)) / merged.seen_j(curve, cluster_energies)
-                yield path, _DeviceTotal(energy.flagged(Flag.OVERLAPPING), share)
-            else:
-                yield path, _DeviceTotal(energy, share=1.0)
+            yield path, _DeviceTotal(energy, share)
 
     def _total(
         self,
@@ -171,7 +171,7 @@ class WindowSums:
         recording_totals: Sequence[Energy],
     ) -> WindowTotal:
         """Return the total of one name's windows over all their devices, with its mean and its costs per unit."""
-        windows = self._stored.measured
+        windows = self._windows
         rows = self._rows[path]
         durations_s = (windows.end_ns[rows] - windows.start_ns[rows]) / NS
         devices = {self._stored.manifest.ids[device]: total.energy for device, total in device_totals.items()}
@@ -185,6 +185,9 @@ class WindowSums:
         if windows.damage:
             energy = energy.flagged(Flag.DAMAGED)
         energy = energy.flagged(*_foreign_process_flag(recordings))
+        energy = energy.flagged(
+            *(flag for label in np.unique(windows.label[rows]) for flag in windows.labels[label].flags)
+        )
 
         costs = {}
         for unit, (counting_rows, amounts) in windows.counts.items():

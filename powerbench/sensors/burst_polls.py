@@ -40,14 +40,9 @@ class BurstPoller:
             self._rapid_until_ns = self._until_ns = self._mark_ns + round(LONGEST_POLLED_S * NS)
             self._clock.repeat(lambda: self._poll(sampler))
 
-    def followed(self, start_ns: int) -> None:
-        """Note that a window opened at `start_ns`, too soon after another mark to be polled."""
-        self._mark_ns = max(self._mark_ns, start_ns)
-        self._depth += 1
-
     def closed(self, end_ns: int) -> None:
         """Note that a window has closed. After a burst, polls go on until the counter has shown idle power too."""
-        self._mark_ns = end_ns
+        self._mark_ns = max(self._mark_ns, end_ns)
         self._depth -= 1
         if self._depth == 0 and end_ns - self._start_ns <= LONGEST_POLLED_S * NS:
             self._rapid_until_ns = end_ns + self._settling_ns

@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,20 @@ def visible_cards(environment: Mapping[str, str]) -> list[Device]:
         if cuda_devices is not None:
             return [_card_behind(entry, cards) for entry in cuda_devices]
     return select_visible(cards, environment)
+
+
+def cuda_indices(cards: Sequence[Device], environment: Mapping[str, str]) -> list[int]:
+    """Return the index among the visible cards of CUDA's device 0, that of its device 1, and so on.
+
+    With no variable set, the cards are in PCI order, while CUDA counts the fastest first.
+    """
+    in_order = list(range(len(cards)))
+    are_alike = len({card.name for card in cards}) < 2
+    if are_alike or "CUDA_VISIBLE_DEVICES" in environment or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return in_order
+    uuids = [card.uuid for card in cards]
+    seen_by_cuda = [_card_behind(entry, list(cards)).uuid for entry in _ask_cuda(environment) or ()]
+    return [uuids.index(uuid) for uuid in seen_by_cuda if uuid in uuids] or in_order
 
 
 def nvml_cards() -> tuple[list[Device], bool]:

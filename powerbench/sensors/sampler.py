@@ -184,10 +184,17 @@ class Sampler:
             self._sink([(self._last_success_ns, Channel.SAMPLER_DIED, 1.0)])
 
 
-def _pause_all() -> None:
+def pause_all() -> None:
     """Pause every sampler before a fork. A child forked during an NVML call would inherit NVML's lock for ever."""
-    samplers = (reference() for reference in _SAMPLERS.valuerefs())
-    _FORKING.paused = [sampler for sampler in samplers if sampler and sampler.pause()]
+    if not getattr(_FORKING, "paused", None):
+        samplers = (reference() for reference in _SAMPLERS.valuerefs())
+        _FORKING.paused = [sampler for sampler in samplers if sampler and sampler.pause()]
+
+
+def _forget_all() -> None:
+    """Forget the parent's samplers in a forked child, where their threads do not run."""
+    _SAMPLERS.clear()
+    _FORKING.paused = []
 
 
 def _resume_all() -> None:
@@ -197,4 +204,4 @@ def _resume_all() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_SAMPLERS.clear)
+    os.register_at_fork(before=pause_all, after_in_parent=_resume_all, after_in_child=_forget_all)

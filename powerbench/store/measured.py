@@ -1,56 +1,27 @@
-"""Reads the windows that a program's processes wrote into a run. window_log.py writes them."""
+"""Reads the tables of windows that a program's processes wrote into a run. window_log.py writes them."""
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from powerbench.core.flags import Flag
 from powerbench.core.formats import listing
-from powerbench.core.trace import Bools, Floats, Ints
+from powerbench.core.trace import Floats, Ints
+from powerbench.core.window_table import STILL_OPEN, Claim, MeasuredWindows, RowKind, nested, no_rows, rows_of_numbers
 from powerbench.store import checksums
 from powerbench.store.files import read_json_bytes, reading
-from powerbench.store.window_log import FAILED, FOLDER, NAMES, RECORDS
+from powerbench.store.migrations.format_2 import with_parents_of_today
+from powerbench.store.window_log import FAILED, FOLDER, MOST_UNITS, NAMES, RECORDS
 
 _RECORD = np.dtype(
     [("id", "<u4"), ("number", "<i8"), ("parent", "<i8"), ("start", "<i8"), ("end", "<i8"), ("crc", "<u4")]
 )
-
-
-class Label(NamedTuple):
-    """What some windows have in common."""
-
-    path: tuple[str, ...]
-    """The names of the windows around them, and then their own."""
-    devices: tuple[int, ...]
-    """Indices among the run's devices. Empty if the run lacks one of theirs."""
-
-
-def _no_rows() -> Ints:
-    return np.zeros(0, np.int64)
-
-
-@dataclass(frozen=True)
-class MeasuredWindows:
-    """A program's windows, as columns."""
-
-    labels: Sequence[Label] = ()
-    label: Ints = field(default_factory=_no_rows)
-    parent: Ints = field(default_factory=_no_rows)
-    """The row of the window that each opened in, or -1."""
-    start_ns: Ints = field(default_factory=_no_rows)
-    end_ns: Ints = field(default_factory=_no_rows)
-    counts: Mapping[str, tuple[Ints, Floats]] = field(default_factory=dict)
-    """For each unit: the rows that counted it, in order, and their amounts."""
-    damage: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    """What is left out though it is sound."""
-
-    def are_on(self, device: int) -> Bools:
-        return np.array([device in label.devices for label in self.labels], bool)[self.label]
 
 
 class LogFolder(NamedTuple):
@@ -68,116 +39,172 @@ class LogFolder(NamedTuple):
     """From its clock to the run's."""
 
 
-class _Definition(msgspec.Struct):
+class _Line(msgspec.Struct):
+    """A line in a file of names. It describes the process, a kind of row, or a unit."""
+
     host: str | None = None
+    claim: Claim = Claim.UNKNOWN
+    lacks_units: bool = False
     id: int = 0
     unit: str | None = None
     name: str | None = None
-    within: int = 0
     cards: tuple[str, ...] = ()
     by_default: bool = False
+    parent_is_guess: bool = False
+    flags: tuple[Flag, ...] = ()
+    within: int | None = None
+    """Only format 2 has this."""
 
 
 def read_measured(run: Path, folders: Sequence[LogFolder]) -> MeasuredWindows:
-    reader = _Reader()
+    """Read the windows of every process in some folders of a run, into one table."""
+    reader = _TableReader()
     for folder in folders:
         with reading(folder.path / FOLDER):
-            names = {*folder.sizes, *(each.name for each in (folder.path / FOLDER).glob("[0-9]*-*.*"))}
+            names = {*folder.sizes, *(file.name for file in (folder.path / FOLDER).glob("[0-9]*-*.*"))}
             for stem in sorted({name.partition(".")[0] for name in names}):
                 if not reader.add(folder, folder.path / FOLDER / stem):
                     reader.damaged.append(str((folder.path / FOLDER / stem).relative_to(run)))
-    return reader.result()
+    return reader.table()
 
 
-class _Reader:
+class _ProcessRows(NamedTuple):
+    """The columns that one process adds to the table."""
+
+    kind: Ints
+    parent: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+
+class _TableReader:
+    """Collects the rows and counts of one process after another."""
+
     def __init__(self) -> None:
         self.damaged: list[str] = []
-        self._labels: dict[Label, int] = {}
-        self._columns: list[tuple[Ints, ...]] = [(_no_rows(),) * 4]
+        self._kinds: dict[RowKind, int] = {}
+        self._processes = [_ProcessRows(no_rows(), no_rows(), no_rows(), no_rows())]
         self._counts: dict[str, list[tuple[Ints, Floats]]] = {}
-        self._rows = self._outside = 0
-        self._hosts: set[str] = set()
+        self._row_count = 0
+        self._outside_count = 0
+        self._other_hosts: set[str] = set()
+        self._lacks_units = False
 
     def add(self, folder: LogFolder, stem: Path) -> bool:
-        """Add one process's windows, and say whether they are all there."""
-        # A definition is written before its first use, so in this order a writer at work seems to have lost nothing.
-        records, sound = _records(stem.with_suffix(RECORDS), folder.sizes)
-        definitions, defined = _definitions(stem.with_suffix(NAMES))
-        if hosts := {each.host for each in definitions if each.host not in (None, folder.host)}:
-            self._hosts |= set(map(str, hosts))
+        """Add one process's windows, and return whether they are all there."""
+        # A line is written before its first use, so in this order a writer at work seems to have lost nothing.
+        records, has_all_records = _valid_records(stem.with_suffix(RECORDS), folder.sizes)
+        lines, has_all_lines = _valid_lines(stem.with_suffix(NAMES))
+        if hosts := {line.host for line in lines if line.host is not None and line.host != folder.host}:
+            self._other_hosts |= hosts
             return True
-        labels, units = self._labels_of(definitions, folder), {x.id: x.unit for x in definitions if x.unit is not None}
-        is_window = np.isin(records["id"], list(labels))
-        inside = (folder.start_ns <= records["start"]) & (records["end"] <= folder.end_ns)
-        self._outside += int(np.sum(is_window & ~inside))
-        kept = np.flatnonzero(is_window & inside)
-        kept = kept[np.argsort(records["number"][kept])]
-        numbers, ids = records["number"][kept], np.array(sorted(labels), np.int64)
+        self._lacks_units |= any(line.lacks_units for line in lines)
+        kinds = self._kinds_by_id(lines, folder)
+        units = {line.id: line.unit for line in lines if line.unit is not None}
+        is_row = np.isin(records["id"], list(kinds))
+        rows = _latest_versions(records[is_row])
+        if within := {line.id: line.within for line in lines if line.within is not None}:
+            rows = with_parents_of_today(rows, within)
 
-        def rows_of(wanted: Ints) -> Ints:
-            at = np.searchsorted(numbers, wanted)
-            return np.where(np.append(numbers, -1)[at] == wanted, self._rows + at, -1)
+        for unit_id, unit in units.items():
+            counts = records[records["id"] == unit_id]
+            places = rows_of_numbers(rows["number"], counts["number"])
+            amounts = counts["end"][places >= 0].view(np.float64)
+            self._counts.setdefault(unit, []).append((self._row_count + places[places >= 0], amounts))
+        self._add_rows(rows, kinds, folder)
+        all_are_known = bool(np.all(is_row | np.isin(records["id"], list(units))))
+        return has_all_records and has_all_lines and all_are_known and not stem.with_suffix(FAILED).exists()
 
-        label = np.array([labels[each] for each in ids], np.int64)[np.searchsorted(ids, records["id"][kept])]
-        start_ns, end_ns = (records[mark][kept] + folder.shift_ns for mark in ("start", "end"))
-        self._columns.append((label, rows_of(records["parent"][kept]), start_ns, np.maximum(end_ns, start_ns + 1)))
-        for identity, unit in units.items():
-            own = records[records["id"] == identity]
-            rows = rows_of(own["number"])
-            self._counts.setdefault(unit, []).append((rows[rows >= 0], own["end"][rows >= 0].view(np.float64)))
-        self._rows += len(kept)
-        known = bool(np.all(is_window | np.isin(records["id"], list(units))))
-        return sound and defined and known and not stem.with_suffix(FAILED).exists()
-
-    def result(self) -> MeasuredWindows:
+    def table(self) -> MeasuredWindows:
+        """Return the closed windows of all the processes."""
         counts = {}
         for unit, pieces in self._counts.items():
             rows, amounts = map(np.concatenate, zip(*pieces, strict=True))
             rows, places = np.unique(rows, return_inverse=True)
             counts[unit] = rows, np.bincount(places, amounts).astype(np.float64)
         notes = []
-        if self._outside:
-            notes.append(f"Windows that ended after the last readings are left out: {self._outside:,}.")
-        if self._hosts:
-            notes.append(f"Windows from {listing(sorted(self._hosts))} are left out, since it was not recorded.")
+        if self._outside_count:
+            notes.append(f"Windows that ended after the last readings are left out: {self._outside_count:,}.")
+        if self._other_hosts:
+            notes.append(f"Windows from {listing(sorted(self._other_hosts))} are left out, since it was not recorded.")
+        if self._lacks_units:
+            notes.append(f"Counts are left out, since a process stores only its first {MOST_UNITS} units.")
         damage = (f"some windows are lost from {listing(self.damaged, 3)}.",) if self.damaged else ()
-        label, parent, start_ns, end_ns = map(np.concatenate, zip(*self._columns, strict=True))
-        return MeasuredWindows(list(self._labels), label, parent, start_ns, end_ns, counts, damage, tuple(notes))
+        windows = nested(list(self._kinds), *map(np.concatenate, zip(*self._processes, strict=True)))
+        return replace(windows, counts=counts, damage=damage, notes=tuple(notes)).only(windows.end_ns != STILL_OPEN)
 
-    def _labels_of(self, definitions: Sequence[_Definition], folder: LogFolder) -> dict[int, int]:
-        """The run's index for each of a process's labels."""
-        paths, found = dict[int, tuple[str, ...]]({0: ()}), {}
-        for each in definitions:
-            if each.name is not None and each.within in paths:
-                paths[each.id] = (*paths[each.within], each.name)
-                devices = [folder.cards[card] for card in each.cards if card in folder.cards]
-                if each.by_default:
+    def _add_rows(self, rows: NDArray[Any], kinds: Mapping[int, int], folder: LogFolder) -> None:
+        """Add a process's rows on the run's clock. One that the readings do not cover counts as never closed."""
+        is_closed = rows["end"] != STILL_OPEN
+        is_inside = (folder.start_ns <= rows["start"]) & (rows["end"] <= folder.end_ns)
+        self._outside_count += int(np.sum(is_closed & ~is_inside))
+        ids = np.array(sorted(kinds), np.int64)
+        kind = np.array([kinds[line_id] for line_id in ids.tolist()], np.int64)[np.searchsorted(ids, rows["id"])]
+        # A parent opened first, so a number that is not lower can only be damage, which must make no cycle.
+        parent = np.where(
+            (rows["parent"] < rows["number"]) | (rows["number"] < 0),
+            rows_of_numbers(rows["number"], rows["parent"]),
+            -1,
+        )
+        start_ns = rows["start"] + folder.shift_ns
+        end_ns = np.maximum(np.minimum(rows["end"], folder.end_ns) + folder.shift_ns, start_ns + 1)
+        self._processes.append(
+            _ProcessRows(
+                kind=kind,
+                parent=np.where(parent >= 0, self._row_count + parent, -1),
+                start_ns=start_ns,
+                end_ns=np.where(is_inside, end_ns, STILL_OPEN),
+            )
+        )
+        self._row_count += len(rows)
+
+    def _kinds_by_id(self, lines: Sequence[_Line], folder: LogFolder) -> dict[int, int]:
+        """Return the run's index for each kind of row that a process defined."""
+        claim = max((line.claim for line in lines if line.host is not None), default=Claim.UNKNOWN)
+        kinds = {}
+        for line in lines:
+            if line.name is not None:
+                devices = [folder.cards[card] for card in line.cards if card in folder.cards]
+                if line.by_default:
                     devices = devices or list(folder.cards.values())
-                elif len(devices) < len(each.cards):
+                elif len(devices) < len(line.cards):
                     devices = []
-                found[each.id] = self._labels.setdefault(Label(paths[each.id], tuple(devices)), len(self._labels))
-        return found
+                kind = RowKind(line.name, tuple(devices), line.parent_is_guess, claim, line.flags)
+                kinds[line.id] = self._kinds.setdefault(kind, len(self._kinds))
+        return kinds
 
 
-def _records(path: Path, sizes: Mapping[str, int]) -> tuple[Any, bool]:
-    """The sound records of a file, and whether those are all. A torn last one is no damage."""
-    data, size = memoryview(path.read_bytes() if path.exists() else b""), _RECORD.itemsize
+def _latest_versions(rows: NDArray[Any]) -> NDArray[Any]:
+    """Return the last version of each row, in the order of their numbers."""
+    _, from_the_end = np.unique(rows["number"][::-1], return_index=True)
+    return np.asarray(rows[::-1][from_the_end])
+
+
+def _valid_records(path: Path, sizes: Mapping[str, int]) -> tuple[NDArray[Any], bool]:
+    """Return the valid records of a file, and whether those are all. A torn last one is no damage."""
+    data = memoryview(path.read_bytes() if path.exists() else b"")
+    size = _RECORD.itemsize
     records = np.frombuffer(data, _RECORD, len(data) // size)
-    sums = (zlib.crc32(data[at : at + size - 4]) for at in range(0, records.nbytes, size))
-    sound = np.fromiter(sums, np.uint32, len(records)) == records["crc"]
-    if sound.all():
+    sums = (zlib.crc32(data[start : start + size - 4]) for start in range(0, records.nbytes, size))
+    is_valid = np.fromiter(sums, np.uint32, len(records)) == records["crc"]
+    if is_valid.all():
         return records, len(data) >= sizes.get(path.name, 0)
-    return records[sound], False
+    return records[is_valid], False
 
 
-def _definitions(path: Path) -> tuple[list[_Definition], bool]:
-    found, sound = [], True
-    for line in read_json_bytes(path).splitlines(keepends=True) if path.exists() else ():
+def _valid_lines(path: Path) -> tuple[list[_Line], bool]:
+    """Return the valid lines of a file of names, and whether those are all. A torn last one is no damage."""
+    lines = []
+    has_all = True
+    for text in read_json_bytes(path).splitlines(keepends=True) if path.exists() else ():
+        if not text.strip():
+            continue
         try:
-            if line.strip():
-                row = msgspec.json.decode(line, type=dict[str, Any])
-                found += [msgspec.convert(row, _Definition)] if (intact := checksums.is_intact(row)) else []
-                sound &= intact
+            content = msgspec.json.decode(text, type=dict[str, Any])
+            if checksums.is_intact(content):
+                lines.append(msgspec.convert(content, _Line))
+            else:
+                has_all = False
         except checksums.JSON_ERRORS:
-            sound &= not line.endswith((b"\n", b"\r"))
-    return found, sound
+            has_all &= not text.endswith((b"\n", b"\r"))
+    return lines, has_all

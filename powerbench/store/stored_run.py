@@ -9,11 +9,12 @@ from typing import NamedTuple
 from powerbench.core.clock import NS
 from powerbench.core.run import WHOLE_RECORDING, DeviceSpan, Manifest, Trial, Window, run_label
 from powerbench.core.trace import Series, Trace
+from powerbench.core.window_table import MeasuredWindows
 from powerbench.store import readings
 from powerbench.store.batches import Batch
 from powerbench.store.damage import Damage, times_ns
 from powerbench.store.files import RunFile
-from powerbench.store.measured import LogFolder, MeasuredWindows
+from powerbench.store.measured import LogFolder
 
 _KILLED_MARGIN_NS = NS // 2
 """A killed recording is taken to end this long before its last reading, since not every channel reaches that far."""

@@ -5,13 +5,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_void_p
-from functools import cache
 from typing import Any
 
 from powerbench.backends.event_stream import EventStream
 from powerbench.backends.kernel_jobs import Launch
 from powerbench.core.clock import NS, Clock, Span
-from powerbench.core.cuda_driver import LIBRARY
+from powerbench.core.cuda_driver import load_driver
 from powerbench.core.errors import DeviceError
 
 _L2_CACHE_SIZE = 38
@@ -20,21 +19,12 @@ _TIE_EVERY_NS = 10 * NS
 """The GPU's clock is tied to the host's this often, since they drift apart, and an event's time is a float32."""
 
 
-@cache
-def _driver() -> Any:
-    """Load the CUDA driver's library and return it, or None if this computer has none."""
-    try:
-        return ctypes.CDLL(LIBRARY)
-    except OSError:
-        return None
-
-
 def _call(name: str, *arguments: object) -> None:
     """Call a function of the CUDA driver by its name. Raise DeviceError if it fails."""
-    status = getattr(_driver(), name)(*arguments)
+    status = getattr(load_driver(), name)(*arguments)
     if status:
         error_name = c_char_p()
-        _driver().cuGetErrorName(status, byref(error_name))
+        load_driver().cuGetErrorName(status, byref(error_name))
         raise DeviceError(f"CUDA failed in {name}: {error_name.value.decode() if error_name.value else status}")
 
 
@@ -60,14 +50,14 @@ def context_handle(ordinal: int | None) -> int | None:
 
     It opens no context, and returns None if there is none.
     """
-    if _driver() is None:
+    if load_driver() is None:
         return None
     if ordinal is not None:
         device = _call_for_value("cuDeviceGet", c_int, ordinal)
         # The libraries that use a primary context keep it until the process ends, so it is never released.
         return int(_call_for_value("cuDevicePrimaryCtxRetain", c_void_p, device))
     handle = c_void_p()
-    failed = _driver().cuCtxGetCurrent(byref(handle))
+    failed = load_driver().cuCtxGetCurrent(byref(handle))
     return None if failed else handle.value
 
 
@@ -76,7 +66,7 @@ def l2_bytes(pci: str) -> int | None:
 
     It opens no context.
     """
-    driver = _driver()
+    driver = load_driver()
     card = c_int()
     if driver is None or driver.cuInit(0) or driver.cuDeviceGetByPCIBusId(byref(card), pci.encode()):
         return None
@@ -107,7 +97,7 @@ class CudaContext:
         try:
             yield
         finally:
-            _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+            load_driver().cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def wait(self) -> None:
         """Wait until all the work on all of the context's streams has finished."""
@@ -136,7 +126,7 @@ class CudaContext:
     def close(self) -> None:
         """Destroy the events that were made for timing. The context itself is the user's, and stays open."""
         while self.events:
-            _driver().cuEventDestroy_v2(self.events.pop())
+            load_driver().cuEventDestroy_v2(self.events.pop())
 
 
 class _Stream(EventStream):

@@ -26,7 +26,7 @@ def driver(monkeypatch):
     gpu.hold_contexts(1)
     card = replace(sim_device(gpu.spec), name="NVIDIA H100", uuid=cuda_driver.UUID, simulated=False, capability=90)
     driver = cuda_driver.Driver(gpu)
-    monkeypatch.setattr(cuda_context, "_driver", lambda: driver)
+    monkeypatch.setattr(cuda_context, "load_driver", lambda: driver)
     monkeypatch.setattr(sites, "HostClock", lambda: gpu.clock)
     monkeypatch.setattr(devices, "nvidia_devices", lambda: [Device("Another card", "gpu", "GPU-other"), card])
     monkeypatch.setattr(rigs, "open_sensors", lambda *_: [SimSensor(gpu)])

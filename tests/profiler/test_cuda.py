@@ -38,7 +38,7 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
         driver.launch(3e-3, watts, host_s=1e-5 if waits else 7e-3)
         return x.clone()
 
-    monkeypatch.setattr(cuda_context, "_driver", lambda: driver)
+    monkeypatch.setattr(cuda_context, "load_driver", lambda: driver)
     monkeypatch.setattr(sites, "HostClock", lambda: gpu.clock)
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: driver.launch(cycles / 1.7e9, 30))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))

@@ -73,6 +73,17 @@ def sample_times(stamps_s: Floats, period_s: float) -> tuple[Floats, Floats]:
     return read_s, np.interp(stamped, _STAMPED, _READ_SIGMA) * scale_s
 
 
+def grid_times(stamps_s: Floats, period_s: float) -> Floats:
+    """Return the time on the buffer's grid that each stamp follows. Stamps that show no grid stay as they are."""
+    if len(stamps_s) == 0:
+        return stamps_s
+    periods = stamps_s / period_s
+    phase, on_grid = _grid_of_stamps(periods, block_bounds(stamps_s, _SAMPLE_BLOCK_S))
+    earliest = _STAMPED[0]
+    late_periods = _fraction(periods - (phase + earliest)) + earliest
+    return np.asarray(stamps_s - np.where(on_grid, late_periods * period_s, 0.0))
+
+
 def update_times(asked_s: Floats, answered_s: Floats, values: Floats, period_s: float) -> tuple[Ints, Floats]:
     """Return the indices of the polls that hold a new value, and the time at which the source published each.
 

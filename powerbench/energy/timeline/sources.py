@@ -21,6 +21,7 @@ from powerbench.energy.timeline.coarse_scaling import coarsely_scaled
 from powerbench.energy.timeline.from_counter import from_counter
 from powerbench.energy.timeline.from_polls import from_polls, power_updates
 from powerbench.energy.timeline.from_samples import from_samples
+from powerbench.energy.timeline.point_samples import PointSamples, point_samples
 from powerbench.energy.timeline.reconstruction import Reconstruction
 
 
@@ -58,6 +59,16 @@ class Sources:
     def counter_faults(self) -> list[FlaggedSpans]:
         """The spans in which the energy counter froze, was reset or gave false readings."""
         return self._counter.faults
+
+    @cached_property
+    def point_samples(self) -> PointSamples | None:
+        """The samples of a fast buffer, or None without one that gives a new point of power in each period."""
+        if self._from_buffer is None or self._from_buffer.timings.response.window_s:
+            return None
+        samples, timings = self._readings(Source.BUFFER), self._from_buffer.timings
+        if periods.repeats_slower_updates(samples.t_s, samples.power_w, timings.response.period_s):
+            return None
+        return point_samples(samples.t_s, samples.power_w, timings, self._screened.origin_ns)
 
     @cached_property
     def _from_buffer(self) -> Reconstruction | None:

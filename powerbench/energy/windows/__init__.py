@@ -2,22 +2,28 @@
 
 from powerbench.energy.conditions import most_processes, recent_values
 from powerbench.energy.windows.accumulator import Accumulator, EnergyCurve, RunningTotal
+from powerbench.energy.windows.device_windows import OVERLAPS_BELOW, DeviceWindows, empty_curve
 from powerbench.energy.windows.logs.log_estimator import LogEstimator
 from powerbench.energy.windows.logs.rows import long_gaps
 from powerbench.energy.windows.many_windows import ManyWindows
 from powerbench.energy.windows.oscillation import oscillation_period_s
+from powerbench.energy.windows.phases.fit import PhasePowers
+from powerbench.energy.windows.phases.resolved import UNFITTED_S
 from powerbench.energy.windows.settling import SETTLED_WITHIN, is_far_below_cap, is_settled
-from powerbench.energy.windows.shares import enclosing_windows, shares_j
 from powerbench.energy.windows.totals import in_parallel, in_series, mean_conditions, worst_timings_and_tolerance
 
 __all__ = [
+    "OVERLAPS_BELOW",
     "SETTLED_WITHIN",
+    "UNFITTED_S",
     "Accumulator",
+    "DeviceWindows",
     "EnergyCurve",
     "LogEstimator",
     "ManyWindows",
+    "PhasePowers",
     "RunningTotal",
-    "enclosing_windows",
+    "empty_curve",
     "in_parallel",
     "in_series",
     "is_far_below_cap",
@@ -27,6 +33,5 @@ __all__ = [
     "most_processes",
     "oscillation_period_s",
     "recent_values",
-    "shares_j",
     "worst_timings_and_tolerance",
 ]

@@ -1,21 +1,24 @@
 """Measures windows of any length in constant memory, by folding old readings into totals and dropping them."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from powerbench.core.clock import NS
 from powerbench.core.device import Device
 from powerbench.core.energy import Energy
-from powerbench.core.response import SensorModel
+from powerbench.core.response import Response, SensorModel
 from powerbench.core.trace import Floats, Ints, Trace
 from powerbench.energy.estimator import Estimator
+from powerbench.energy.timeline.point_samples import PointSamples
 from powerbench.energy.windows.totals import in_series
 
 _MARGIN_NS = 5 * NS
 """Folds stay this far from the newest reading, and from a window's ends."""
 _CONTEXT_NS = 15 * NS
 """The estimator needs the readings of this long before a window."""
+_SAMPLES_AROUND_NS = NS
 _FOLD_EVERY_NS = 60 * NS
 """Readings are folded into the totals once this long a time of them is held."""
 
@@ -30,8 +33,19 @@ class RunningTotal:
     folded: Energy | None = None
 
 
+class CumulativeSource(Protocol):
+    """What a curve is filled in from."""
+
+    @property
+    def point_samples(self) -> PointSamples | None:
+        """The samples that short phases can be fitted to, if there are any."""
+
+    def cumulative_j(self, t_ns: Ints, unseen_w: float) -> Floats:
+        """Return the joules from the first of some sorted times up to each."""
+
+
 class EnergyCurve:
-    """A device's cumulative joules at some sorted times, which is filled in as the readings come."""
+    """A device's cumulative joules at some sorted times, and its samples among them, filled in as the readings come."""
 
     def __init__(self, t_ns: Ints) -> None:
         self.t_ns = t_ns
@@ -39,8 +53,9 @@ class EnergyCurve:
         self._filled = 0
         self._reached_ns = int(t_ns[0])
         self._reached_j = 0.0
+        self._samples: list[PointSamples] = []
 
-    def extend(self, estimator: Estimator, until_ns: int) -> None:
+    def extend(self, estimator: CumulativeSource, until_ns: int) -> None:
         """Fill in the joules at the curve's times up to `until_ns`, from the readings that an estimator holds."""
         until_ns = min(until_ns, int(self.t_ns[-1]))
         if until_ns <= self._reached_ns:
@@ -50,9 +65,18 @@ class EnergyCurve:
         t_ns = np.concatenate([[self._reached_ns], self.t_ns[new], [until_ns]])
         joules = self._reached_j + estimator.cumulative_j(t_ns, mean_w)
         self.joules[new] = joules[1:-1]
+        if (samples := estimator.point_samples) is not None:
+            start_ns = self._reached_ns - (0 if self._filled else _SAMPLES_AROUND_NS)
+            end_ns = until_ns + (_SAMPLES_AROUND_NS if until_ns == self.t_ns[-1] else 0)
+            self._samples.append(samples.between(start_ns, end_ns))
         self._filled = new.stop
         self._reached_ns = until_ns
         self._reached_j = float(joules[-1])
+
+    @property
+    def samples(self) -> PointSamples | None:
+        """The samples from just before the curve to just after it, or None if phases cannot be fitted to any."""
+        return PointSamples.join(self._samples) if self._samples else None
 
     def at(self, t_ns: Ints) -> Floats:
         """Return the cumulative joules at times that are among the curve's own."""
@@ -71,6 +95,18 @@ class Accumulator:
         """If it is set, it is extended before any readings are dropped."""
         self._estimator: Estimator | None = None
         self._folded_ns: int | None = None
+
+    @property
+    def response(self) -> Response:
+        """How the best of the sensor's sources follows the true power."""
+        sensor = self._device.sensor
+        return self._model.best(sensor.sources) if sensor else next(iter(self._model.responses.values()))
+
+    def finished_curve(self) -> EnergyCurve:
+        """Return `curve`, filled in to its end. All the readings must have come."""
+        assert self.curve is not None
+        self.curve.extend(self.estimator, int(self.curve.t_ns[-1]))
+        return self.curve
 
     def open(self, start_ns: int, end_ns: int | None = None) -> RunningTotal:
         """Start a window's running total. `start_ns` may be at most a few seconds before the newest reading."""

@@ -42,6 +42,11 @@ class ManyWindows:
         self._lasts = np.append(self._firsts[1:], len(self._start_ns)) - 1
 
     @property
+    def spans_ns(self) -> tuple[Ints, Ints]:
+        """The starts and the ends of the spans in which any window is open."""
+        return self._start_ns, self._end_ns
+
+    @property
     def clusters(self) -> list[tuple[int, int]]:
         """The start and end of each cluster in nanoseconds, for the estimator to measure."""
         return list(zip(self._start_ns[self._firsts].tolist(), self._end_ns[self._lasts].tolist(), strict=True))

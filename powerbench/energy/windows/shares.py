@@ -1,52 +1,69 @@
-"""Divides a device's energy among stored windows that overlap.
+"""Divides a device's energy among windows that overlap, whether they are live, stored or marks on a log.
 
 At each moment, the open windows that lie directly in one window, or in none, take equal parts of its energy.
 """
 
 import numpy as np
 
-from powerbench.core.trace import Bools, Floats, Ints
+from powerbench.core.trace import Floats, Ints
+from powerbench.core.window_table import MeasuredWindows, rows_by_depth
+from powerbench.energy.windows.accumulator import EnergyCurve
 
 
-def enclosing_windows(parent: Ints, start_ns: Ints, end_ns: Ints, included: Bools) -> Ints:
-    """Return, for each window, its nearest `included` ancestor that spans all of its time, or -1 if it has none."""
-    enclosing = parent.copy()
-    rows = np.flatnonzero(enclosing >= 0)
-    while len(rows):
-        around = enclosing[rows]
-        rows = rows[~(included[around] & (start_ns[around] <= start_ns[rows]) & (end_ns[rows] <= end_ns[around]))]
-        enclosing[rows] = parent[enclosing[rows]]
-        rows = rows[enclosing[rows] >= 0]
-    return enclosing
+def share_fractions(windows: MeasuredWindows, curve: EnergyCurve) -> Floats:
+    """Return the fraction of its own energy that each window keeps. All the windows are on the curve's device.
+
+    A process with a weaker claim to the GPU gets only the time in which no window of a stronger one is open.
+    """
+    marks_ns = _marks_around_children(windows)
+    whole_j = np.diff(curve.at(marks_ns))[:, 0]
+    claim = np.array([label.claim for label in windows.labels], np.int8)[windows.label]
+    share_j = np.zeros(len(claim))
+    left_j = curve.joules
+    for strength in np.unique(claim)[::-1]:
+        has_claim = claim == strength
+        places = np.searchsorted(curve.t_ns, marks_ns[has_claim])
+        share_j[has_claim] = shares_j(windows.only(has_claim).parent, marks_ns[has_claim], left_j[places])
+        opened, closed = (np.bincount(column, minlength=len(left_j)) for column in places.T)
+        is_free = np.cumsum(opened - closed)[:-1] == 0
+        left_j = np.append(0.0, np.cumsum(np.diff(left_j) * is_free))
+    return np.minimum(np.divide(share_j, whole_j, out=np.ones(len(claim)), where=whole_j > 0), 1.0)
 
 
-def shares_j(enclosing: Ints, marks_ns: Ints, marks_j: Floats) -> Floats:
+def shares_j(parent: Ints, marks_ns: Ints, marks_j: Floats) -> Floats:
     """Return each window's share of the energy, where windows that are open side by side divide each moment evenly.
 
-    `enclosing` is from `enclosing_windows`. `marks_ns` has a row of start and end for each window, and `marks_j` holds
-    the device's running total at those times.
+    Each window lies within its parent. `marks_ns` has a row of start and end for each window, and `marks_j` holds the
+    device's running total at those times.
     """
-    ancestor, depth = enclosing.copy(), np.zeros(len(enclosing), np.int64)
-    while np.any(ancestor >= 0):
-        rows = np.flatnonzero(ancestor >= 0)
-        depth[rows] += 1
-        ancestor[rows] = enclosing[ancestor[rows]]
+    levels = rows_by_depth(parent)
+    depth = np.zeros(len(parent), np.int64)
+    for level, rows in enumerate(levels):
+        depth[rows] = level
     marks_j = marks_j.copy()
     # Going inward, each level turns the total at every deeper mark into the part that one window of it gets.
-    for level in range(int(depth.max(initial=-1)) + 1):
-        rows = np.flatnonzero(depth >= level)
+    for level in range(len(levels)):
         # Each window is grouped by the window of the level above in which it lies.
-        group, steps = enclosing[rows], depth[rows] - level
-        while np.any(steps > 0):
-            group[steps > 0] = enclosing[group[steps > 0]]
-            steps -= 1
-        order = np.lexsort((marks_ns[rows].ravel(), np.repeat(group, 2)))
+        group = parent.copy()
+        for deeper in levels[level + 1 :]:
+            group[deeper] = group[parent[deeper]]
+        rows = np.flatnonzero(depth >= level)
+        order = np.lexsort((marks_ns[rows].ravel(), np.repeat(group[rows], 2)))
         change = np.outer(depth[rows] == level, np.array([1, -1], np.int8)).ravel()
         open_windows = np.cumsum(change[order], dtype=np.int32)[:-1]
         if open_windows.max() > 1:
             joules = marks_j[rows].ravel()
-            joules[order] = np.append(
-                0.0, np.cumsum(np.where(open_windows > 0, np.diff(joules[order]) / np.maximum(open_windows, 1), 0))
-            )
+            each_gets_j = np.where(open_windows > 0, np.diff(joules[order]) / np.maximum(open_windows, 1), 0)
+            joules[order] = np.append(0.0, np.cumsum(each_gets_j))
             marks_j[rows] = joules.reshape(-1, 2)
     return np.asarray(marks_j[:, 1] - marks_j[:, 0])
+
+
+def _marks_around_children(windows: MeasuredWindows) -> Ints:
+    """Return each window's start and end, moved out to those of any window in it that was marked on another clock."""
+    start_ns = windows.start_ns.copy()
+    end_ns = windows.end_ns.copy()
+    for rows in rows_by_depth(windows.parent)[:0:-1]:
+        np.minimum.at(start_ns, windows.parent[rows], start_ns[rows])
+        np.maximum.at(end_ns, windows.parent[rows], end_ns[rows])
+    return np.column_stack((start_ns, end_ns))

@@ -12,13 +12,16 @@ from powerbench.core.device import Device, Source
 from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.imported import LoggedEnergy, Part
-from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
-from powerbench.core.trace import Channel, Series, Trace
+from powerbench.core.response import DEFAULT_MODEL, NVML_AVERAGE_S, SLOW_BUFFER_S, Response, SensorModel
+from powerbench.core.trace import Channel, Floats, Ints, Series, Trace
 from powerbench.energy.allowances import DISAGREEMENT, allow_for_aliasing, allow_for_disagreement, unexplained_ratio
+from powerbench.energy.arrays import midpoints, running_integral
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.screening.screen import ScreenedTrace
 from powerbench.energy.sensor_model.averaging import rise_time_s
 from powerbench.energy.sensor_model.periods import POINT_EDGE_ERROR_PERIODS
+from powerbench.energy.sensor_model.timings import Timings
+from powerbench.energy.timeline.point_samples import PointSamples, point_samples
 from powerbench.energy.windows.logs.integrals import COUNTER_METHOD
 from powerbench.energy.windows.logs.plain import mean_of_rows, plain_mark_energy, whole_log_energy
 
@@ -27,6 +30,12 @@ _SLOWEST_ROW_S, _FEWEST_ROWS = 0.3, 10
 _SHARPEST_FIRST = (Channel.INSTANT_W, Channel.AVERAGE_W)
 _POINT_SMOOTHING_PERIODS = 0.01
 """A response must have some smoothing, so rows that are points are given next to none."""
+_FASTEST_FITTED_ROW_S = 0.005
+"""A log with closer rows resolves phases of a few milliseconds by itself."""
+_MOST_REPEATED_ROWS = 0.3
+"""A log in which more of the rows repeat the one before polls a sensor that is slower than its rows."""
+_PERIOD_DIGITS = 4
+"""A sensor's period is a round number to a tenth of a millisecond, and its stamps scatter around that."""
 
 
 class MarkedLog:
@@ -43,6 +52,55 @@ class MarkedLog:
         if energy.energy_j is None or energy.method == COUNTER_METHOD:
             return energy
         return allow_for_disagreement(energy, self._log_gain, largest_share=abs(self._log_gain - 1))
+
+    @cached_property
+    def response(self) -> Response:
+        """How the rows are taken to follow the true power, for judging what they can resolve."""
+        rows = self._rows(Channel.LOGGED_W)
+        points = _point_response(self._row_s or NVML_AVERAGE_S)
+        if not self._estimators:
+            return replace(points, window_s=NVML_AVERAGE_S)
+        columns = self._nvml_columns(rows)
+        if not columns:
+            return points
+        nvml = DEFAULT_MODEL.responses[Source.INSTANT if Channel.INSTANT_W in columns else Source.AVERAGE]
+        return replace(nvml, period_s=max(nvml.period_s, points.period_s))
+
+    @cached_property
+    def point_samples(self) -> PointSamples | None:
+        """The rows as samples to fit short phases to, or None unless each is a new reading of a fast sensor.
+
+        Nothing tells such a sensor's timings. They are taken to be like those of NVML's buffer, and the fit tests that.
+        """
+        rows = self._rows(Channel.LOGGED_W)
+        is_fast = self._part.timing == "timestamps" and _FASTEST_FITTED_ROW_S <= self._row_s <= SLOW_BUFFER_S
+        if not is_fast or self._nvml_columns(rows) or np.mean(np.diff(rows.values) == 0) > _MOST_REPEATED_ROWS:
+            return None
+        buffer = DEFAULT_MODEL.responses[Source.BUFFER]
+        period_s = round(self._row_s, _PERIOD_DIGITS)
+        scale = period_s / buffer.period_s
+        response = replace(
+            buffer, period_s=period_s, smoothing_s=scale * buffer.smoothing_s, delay_s=scale * buffer.delay_s
+        )
+        origin_ns = int(rows.t_ns[0])
+        return point_samples((rows.t_ns - origin_ns) / NS, rows.values, Timings(response, "assumed"), origin_ns)
+
+    def cumulative_j(self, t_ns: Ints) -> Floats:
+        """Return the joules from the first of some sorted times in this part up to each, to divide a mark by."""
+        if self._estimators:
+            return self._estimators[0].cumulative_j(t_ns)
+        rows = self._rows(Channel.LOGGED_W)
+        t_s = (t_ns - t_ns[0]) / NS
+        if len(rows) < 2:
+            return np.asarray(t_s)
+        joules = running_integral((rows.t_ns - t_ns[0]) / NS, midpoints(rows.values))(t_s)
+        return np.asarray(joules - joules[0])
+
+    @cached_property
+    def _row_s(self) -> float:
+        """The usual time between two rows of power, or 0 if there are too few to tell."""
+        rows = self._rows(Channel.LOGGED_W)
+        return float(np.median(np.diff(rows.t_ns))) / NS if len(rows) >= _FEWEST_ROWS else 0.0
 
     def _from_best_source(self, start_ns: int, end_ns: int) -> LoggedEnergy:
         """Return a mark's figures from the log's counter, or else from the estimator, or else from the plain rows."""
@@ -78,10 +136,8 @@ class MarkedLog:
     def _estimators(self) -> list[Estimator]:
         """An estimator for each usable column of power, sharpest first. A slow or unstamped log has none."""
         rows = self._rows(Channel.LOGGED_W)
-        if self._part.timing != "timestamps" or len(rows) < _FEWEST_ROWS:
-            return []
-        row_s = float(np.median(np.diff(rows.t_ns))) / NS
-        if not 0 < row_s <= _SLOWEST_ROW_S:
+        row_s = self._row_s
+        if self._part.timing != "timestamps" or not 0 < row_s <= _SLOWEST_ROW_S:
             return []
         columns = self._nvml_columns(rows)
         if columns:
@@ -91,14 +147,7 @@ class MarkedLog:
         # Nothing tells this sensor's timings, so its rows must show that they are not averages.
         if rise_time_s((rows.t_ns - rows.t_ns[0]) / NS, rows.values, row_s, self._screened.limit_w) != 0:
             return []
-        points = Response(
-            period_s=row_s,
-            window_s=0.0,
-            smoothing_s=_POINT_SMOOTHING_PERIODS * row_s,
-            delay_s=0.0,
-            edge_error_s=POINT_EDGE_ERROR_PERIODS * row_s,
-        )
-        model = SensorModel({Source.INSTANT: points}, timing="on-demand")
+        model = SensorModel({Source.INSTANT: _point_response(row_s)}, timing="on-demand")
         return [self._estimator(Channel.LOGGED_W, Channel.INSTANT_W, model)]
 
     def _nvml_columns(self, main: Series) -> dict[Channel, Channel]:
@@ -127,6 +176,17 @@ class MarkedLog:
     def _rows(self, channel: int) -> Series:
         """Return a channel's rows in this part of the log."""
         return self._screened.trace[channel].between(self._part.start_ns, self._part.end_ns)
+
+
+def _point_response(row_s: float) -> Response:
+    """Return the response of rows that are points of the true power."""
+    return Response(
+        period_s=row_s,
+        window_s=0.0,
+        smoothing_s=_POINT_SMOOTHING_PERIODS * row_s,
+        delay_s=0.0,
+        edge_error_s=POINT_EDGE_ERROR_PERIODS * row_s,
+    )
 
 
 def _better_of(instant: Energy, averaged: Energy) -> Energy:
