@@ -27,6 +27,7 @@ class Flag(StrEnum):
     OVERLAPPING = "overlapping"
     NESTING_GUESSED = "nesting-guessed"
     MARKED_ON_HOST = "marked-on-host"
+    COMPILED = "compiled"
     SEVERAL_RANKS = "several-ranks"
     NOT_RECORDED = "not-recorded"
     NO_SENSOR = "no-sensor"
@@ -93,8 +94,10 @@ _ADVICE = {
     "it. Give `parent=` the window that it lies in, or None.",
     Flag.MARKED_ON_HOST: "The marks are the times of queueing, so the GPU's work may lie outside them. A CUDA graph "
     "was being captured, or the process ended first. Measure a graph's replay, and not its capture.",
-    Flag.SEVERAL_RANKS: "Several ranks run on this node, and each counts every GPU that it sees. Name the device "
-    "`current`, or store a run, which counts each GPU once.",
+    Flag.COMPILED: "The block is inside a compiled function, whose compiler may have moved work across its marks. Use "
+    "`start` and `stop`, or a decorator, at which the graph ends.",
+    Flag.SEVERAL_RANKS: "Several ranks run on this node, and this one may count another's GPU. Name its device, or "
+    "store a run, which counts each GPU once.",
     Flag.NOT_RECORDED: "The window names a device that the run did not record. Give that device to `recording` or "
     "`exec` too.",
     Flag.NO_SENSOR: "This device has no readable power sensor. `powerbench doctor` says what to try.",

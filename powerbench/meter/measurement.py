@@ -4,98 +4,35 @@ import functools
 import inspect
 import math
 import re
-import sys
 from collections.abc import Callable
-from enum import Enum
-from types import FrameType, TracebackType
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, Self, SupportsFloat, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from powerbench.campaign.lengths import default_lengths
-from powerbench.core.clock import Span
 from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
 from powerbench.core.formats import describe_energy, shortened
-from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_parallel
-from powerbench.meter.history import Page
-from powerbench.meter.live_results import WindowResults, snapshot_for, window_results
+from powerbench.meter.compiling import never_compiled
 from powerbench.meter.meter import METER, Sync
-from powerbench.meter.nesting import generator_of
 from powerbench.meter.repeat import SHORTEST_TRIAL, CallWindow, Repeated, repeat
-from powerbench.meter.row import Row
-from powerbench.meter.targets import ALL, Devices, device_names, may_count_others_gpus
+from powerbench.meter.targets import Devices, device_names
+from powerbench.meter.window import RECORD_KEYS, Default, LiveWindow, Settings
 
 _Arguments = ParamSpec("_Arguments")
 _AfterSelf = ParamSpec("_AfterSelf")
 _Returned = TypeVar("_Returned", covariant=True)
 _Owner = TypeVar("_Owner")
-_RECORD_KEYS = ("duration_s", "energy_j", "energy_low_j", "energy_high_j", "share_j", "power_w", "simulated")
 
 
-class _Default(Enum):
-    """Stands for an argument that was left out, where None means something else."""
-
-    ENCLOSING = "the window that is open around it"
-
-
-class _Settings(NamedTuple):
-    """What `measure` was asked for, besides a name."""
-
-    devices: tuple[str, ...]
-    sync: Sync
-    parent: "Measurement | _Default | None"
-
-
-class _Pickled(NamedTuple):
-    """A window as it travels between processes. Only one that has closed has a row and results."""
-
-    name: Any
-    settings: _Settings
-    row: Row | None = None
-    results: WindowResults | None = None
-
-
-class Measurement:
+class Measurement(LiveWindow):
     """One window of time on one or more GPUs. `measure` makes it.
 
     Its figures are worked out when first read, which waits about 0.1 s if the window has only just closed.
     """
 
-    __slots__ = ("_page", "_results", "_row", "_settings", "name")
-
-    def __init__(self, name: Any, settings: _Settings) -> None:
-        self.name = name
-        self._settings = settings
-        self._row: Row | None = None
-        self._page: Page | None = None
-        """The way to the readings, which is let go once the results are known."""
-        self._results: WindowResults | None = None
-
-    def start(self) -> Self:
-        """Open the window, where `with` cannot be used, as in a hook."""
-        return self._open(is_block=False, caller=sys._getframe(1))
-
-    def stop(self) -> Self:
-        """Close the window that `start` opened."""
-        row = self._row
-        if row is None or not row.is_open:
-            raise PowerbenchError("this measurement is not open")
-        if row.pid == METER.pid:
-            METER.close(row, self._settings.sync)
-        else:
-            row.is_open, row.marks_due, row.end_ns = False, 0, METER.clock.now_ns()
-        return self
-
-    def __enter__(self) -> Self:
-        return self._open(is_block=True, caller=sys._getframe(1))
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if self._row is not None and self._row.is_open:
-            self.stop()
+    __slots__ = ()
 
     def __call__(self, function: Callable[_Arguments, _Returned]) -> "MeasuredFunction[_Arguments, _Returned]":
         """As a decorator: each call gets its own window, added to the function's `measurements` list."""
@@ -108,29 +45,28 @@ class Measurement:
         name = self.name or getattr(function, "__name__", None)
         measurements: list[Measurement] = []
 
-        def new_window() -> Measurement:
+        @never_compiled
+        def open_window() -> Measurement:
             measurements.append(window := Measurement(name, self._settings))
-            return window
+            return window._open(is_block=True)
 
         def measured(*args: Any, **kwargs: Any) -> Any:
-            with new_window():
+            window = open_window()
+            try:
                 return function(*args, **kwargs)
+            finally:
+                window.stop()
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            with new_window():
+            window = open_window()
+            try:
                 return await cast(Any, function)(*args, **kwargs)
+            finally:
+                window.stop()
 
         wrapper: Any = functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else measured)
         wrapper.measurements = measurements
         return cast(MeasuredFunction[_Arguments, _Returned], wrapper)
-
-    def count(self, /, **amounts: SupportsFloat) -> Self:
-        """Add to the work done in this window, in any units: `window.count(tokens=512)`. It may have closed."""
-        checked = {unit: _amount(unit, amount) for unit, amount in amounts.items()}
-        if self._row is None:
-            raise PowerbenchError("this measurement has not started. Count in its block, or after it.")
-        METER.count(self._row, checked)
-        return self
 
     def repeat(self, function: Callable[[], object], *, precision: float = 0.01, max_s: float = 30.0) -> Repeated:
         """Measure one call of a function that is too short for the sensor, by calling it over and over.
@@ -187,7 +123,8 @@ class Measurement:
     @property
     def counts(self) -> dict[str, float]:
         """What `count` was given, summed by unit."""
-        return dict(self._row.counts or {}) if self._row else {}
+        row = self._own_row()
+        return dict(row.counts or {}) if row else {}
 
     @property
     def joules_per(self) -> dict[str, float | None]:
@@ -239,7 +176,7 @@ class Measurement:
         """A flat record of numbers, for a logger or a data frame. What is unknown is NaN, and a raised flag is 1."""
         interval_j = self.energy_ci_j or (None, None)
         figures = self.duration_s, self.energy_j, *interval_j, self.share_j, self.power_w, self.simulated
-        record: dict[str, float | None] = dict(zip(_RECORD_KEYS, figures, strict=True))
+        record: dict[str, float | None] = dict(zip(RECORD_KEYS, figures, strict=True))
         per_joule = self.per_joule
         for unit, cost in self._costs().items():
             key = re.sub(r"[^\w./ -]", "_", unit)
@@ -256,75 +193,11 @@ class Measurement:
         return {key: math.nan if value is None else float(value) for key, value in record.items()}
 
     def __repr__(self) -> str:
-        row = self._row
+        row = self._own_row()
         label = "Measurement" if self.name is None else f"Measurement {self.name!r}"
         if row is None or row.is_open or (self._results is None and row.pid != METER.pid):
             return f"<{label}: {'not started' if row is None else 'open'}>"
         return f"<{label}: {describe_energy(self._total())}{', simulated' if self.simulated else ''}>"
-
-    def __getstate__(self) -> _Pickled:
-        """Return a closed window with its results, so that a worker can return it. Any other arrives not started."""
-        row = self._row
-        if row is None or row.is_open:
-            return _Pickled(self.name, self._settings)
-        results = self._measured()
-        copy = Row(row.name, (), row.by_default, row.is_block, pid=0, start_ns=row.start_ns, end_ns=row.end_ns)
-        copy.is_open, copy.counts, copy.is_stored = False, row.counts, row.is_stored
-        return _Pickled(self.name, _Settings(self._settings.devices, None, None), copy, results)
-
-    def __setstate__(self, state: _Pickled) -> None:
-        self.name, self._settings, self._row, self._results = state
-        self._page = None
-
-    def _open(self, is_block: bool, caller: FrameType | None) -> Self:
-        """Open the window for the code in the frame `caller`."""
-        if self._row is not None:
-            raise PowerbenchError("a measurement is one window. Call measure() again for the next.")
-        devices, sync, parent = self._settings
-        name = None if self.name is None else str(self.name)
-        row = Row(name, METER.samplers(devices), not devices, is_block, METER.pid, generator=generator_of(caller))
-        if parent is _Default.ENCLOSING:
-            METER.nesting.find_parent(row)
-        elif parent is not None:
-            if parent._row is None:
-                raise PowerbenchError("the parent of this window has not started. Open that one first.")
-            row.parent = parent._row if parent._row.pid == row.pid else None
-        self._page = METER.open(row, sync)
-        self._row = row
-        return self
-
-    def _closed_row(self) -> Row:
-        """Return the window's row, once the GPU has reached its marks."""
-        row = self._row
-        if row is None or row.is_open:
-            raise PowerbenchError("this measurement has no figures until its window has closed")
-        if self._results is None and row.pid != METER.pid:
-            raise PowerbenchError("this window was opened before a fork. Read it in the parent process.")
-        METER.wait_until_complete(row)
-        return row
-
-    def _span(self) -> Span:
-        """Return the window's marks."""
-        row = self._closed_row()
-        return Span(row.start_ns, max(row.end_ns, row.start_ns + 1))
-
-    def _measured(self) -> WindowResults:
-        """Return the window's results, which are worked out when first asked for."""
-        row, page = self._closed_row(), self._page
-        if page is not None:
-            energies, share_j = window_results(METER, row, page)
-            if row.by_default and may_count_others_gpus(len(energies), len(METER.samplers((ALL,)))):
-                energies = {device: energy.flagged(Flag.SEVERAL_RANKS) for device, energy in energies.items()}
-            self._results, self._page = WindowResults(energies, share_j), None
-        assert self._results is not None
-        return self._results
-
-    def _busiest_estimator(self) -> Estimator:
-        """Return an estimator of the device that drew the most. Reading the window's results frees its readings."""
-        row, page = self._closed_row(), self._page
-        assert page is not None
-        estimators = [snapshot_for(METER, sampler, row, page).estimator for sampler in row.samplers]
-        return max(estimators, key=lambda estimator: estimator.energy(row.start_ns, row.end_ns).energy_j or 0.0)
 
     def _total(self) -> Energy:
         """Return the energy of all the window's devices together."""
@@ -357,22 +230,9 @@ class MeasuredFunction(Protocol[_Arguments, _Returned]):
     ) -> "MeasuredFunction[_AfterSelf, _Returned]": ...
 
 
-def _amount(unit: str, amount: SupportsFloat) -> float:
-    """Return a count as a number. Refuse one that is no number or is negative, and a unit whose name is taken."""
-    if unit in _RECORD_KEYS:
-        raise PowerbenchError(f"{unit} is a figure of the window. Give the unit another name.")
-    try:
-        number = math.nan if isinstance(amount, (str, bytes)) else float(amount)
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise PowerbenchError(f"the count of {unit} must be one number, 0 or more, not {shortened(repr(amount))}")
-    return number
-
-
 @overload
 def measure(
-    name: str | None = None, *, device: Devices = None, sync: Sync = None, parent: Measurement | _Default | None = ...
+    name: str | None = None, *, device: Devices = None, sync: Sync = None, parent: Measurement | Default | None = ...
 ) -> Measurement: ...
 @overload
 def measure(name: Callable[_Arguments, _Returned], /) -> MeasuredFunction[_Arguments, _Returned]: ...
@@ -381,7 +241,7 @@ def measure(
     *,
     device: Devices = None,
     sync: Sync = None,
-    parent: Measurement | _Default | None = _Default.ENCLOSING,
+    parent: Measurement | Default | None = Default.ENCLOSING,
 ) -> Any:
     """Measure the GPUs' energy during a `with` block, or during each call of a decorated function.
 
@@ -405,9 +265,9 @@ def measure(
     """
     if not (sync is None or isinstance(sync, bool) or callable(sync)):
         raise PowerbenchError(f"sync must be True, False or a function, not {sync!r}")
-    if not (parent is None or isinstance(parent, Measurement | _Default)):
+    if not (parent is None or isinstance(parent, Measurement | Default)):
         raise PowerbenchError(f"parent must be a window from measure(), or None, not {shortened(repr(parent))}")
-    settings = _Settings(device_names(device), sync, parent)
+    settings = Settings(device_names(device), sync, parent)
     if callable(name) or isinstance(name, classmethod):
         return Measurement(None, settings)(name)
     return Measurement(name, settings)

@@ -15,7 +15,7 @@ from typing import Any
 
 from powerbench.core.clock import NS, Clock, HostClock
 from powerbench.core.device import Device
-from powerbench.core.flags import Flag
+from powerbench.core.flags import Flag, in_order
 from powerbench.core.trace import Reading
 from powerbench.meter.cuda_queue import CudaQueue
 from powerbench.meter.device_sampler import DeviceSampler
@@ -309,7 +309,7 @@ def _warn_of_lost_count() -> None:
 
 def _flag_host_mark(row: Row) -> None:
     """Flag a row one of whose marks could not follow the GPU's queue."""
-    row.flags = (Flag.MARKED_ON_HOST,)
+    row.flags = in_order((*row.flags, Flag.MARKED_ON_HOST))
 
 
 METER = Meter(HostClock())

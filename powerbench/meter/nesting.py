@@ -1,6 +1,5 @@
 """Finds the window that a new one opens in. docs/jobs.md has the rules."""
 
-import contextlib
 import inspect
 import sys
 import threading
@@ -13,6 +12,8 @@ from powerbench.meter.row import Row
 _OPENED_HERE: ContextVar[tuple[Row, ...]] = ContextVar("powerbench_windows", default=())
 """The windows that this thread or task has opened, innermost last. Some may have closed since."""
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_GO_BETWEENS = ("contextlib", "powerbench.meter.", "torch._dynamo.")
+"""The modules whose frames can lie between the user's code and the opening of a window."""
 
 
 class Nesting:
@@ -42,14 +43,18 @@ class Nesting:
             self._opened_on_main = opened
 
 
-def generator_of(frame: FrameType | None) -> FrameType | None:
-    """Return the frame that opens a window, if that is a generator which will yield to its caller with it open.
+def calling_generator() -> FrameType | None:
+    """Return the frame of the user's code that opens a window, if that is a generator, which may yield with it open.
 
     A generator under `contextlib.contextmanager` stands for a `with` block, so the frame of that block counts.
     """
-    while frame is not None and (_is_contextlib(frame) or (_is_generator(frame) and _is_contextlib(frame.f_back))):
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        is_block = _is_generator(frame) and frame.f_back is not None and _module_of(frame.f_back) == "contextlib"
+        if not is_block and not _module_of(frame).startswith(_GO_BETWEENS):
+            return frame if _is_generator(frame) else None
         frame = frame.f_back
-    return frame if frame is not None and _is_generator(frame) else None
+    return None
 
 
 def _can_hold(candidate: Row, row: Row) -> bool:
@@ -63,9 +68,9 @@ def _is_generator(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & _GENERATOR)
 
 
-def _is_contextlib(frame: FrameType | None) -> bool:
-    """Whether a frame is one of the standard library's helpers for `with`."""
-    return frame is not None and frame.f_globals is vars(contextlib)
+def _module_of(frame: FrameType) -> str:
+    """Return the name of the module that a frame's code is in."""
+    return str(frame.f_globals.get("__name__"))
 
 
 def _is_in_task() -> bool:

@@ -15,6 +15,9 @@ from powerbench.report.summaries import failure_notes
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CommandResult, RunResult
 
+_MOST_LISTED = 10
+"""A log's marks are listed one by one, unless more than this many have one name. Their sum then stands for them."""
+
 
 class _Overview(NamedTuple):
     """The parts of a report that sum up a recording or a command as a whole."""
@@ -47,7 +50,9 @@ def windows_table(result: RunResult) -> text.Table:
     if executed is not None and len(executed.runs) > 1:
         labels = [f"{label}, all runs" for label in labels]
     energies = list(zip(labels, result.totals, strict=True))
-    for name, device_id, energy in sorted(result.marked(), key=lambda mark: result.is_aside(mark[0])):
+    summed = {total.path[-1] for total in result.window_totals if manifest.imported and len(total.rows) > _MOST_LISTED}
+    marks = [mark for mark in result.marked() if mark[0] not in summed]
+    for name, device_id, energy in sorted(marks, key=lambda mark: result.is_aside(mark[0])):
         label = f"{name} on {device_id}" if len(labels) > 1 else name
         energies.append((f"{label} (not counted)" if result.is_aside(name) else f"  {label}", energy))
     rows = [
