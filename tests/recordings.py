@@ -1,14 +1,16 @@
 """Stores recordings of made-up programs on the simulated GPU, in simulated time."""
 
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
 
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Manifest, Window
+from powerbench.core.window_table import Claim
 from powerbench.results.loading import load_run
 from powerbench.sim.sensor import sim_device
-from powerbench.store.window_log import WindowLog
+from powerbench.store.window_log import WindowKind, WindowLog, WindowRow
 from powerbench.store.writer import RunWriter
 from tests.support import Simulation
 
@@ -17,27 +19,30 @@ class Program:
     """What a recorded program can do."""
 
     def __init__(self, sim, path):
-        self._sim, self._log, self._open = sim, WindowLog([path]), [None]
-        self._devices = (sim_device(sim.gpu.spec),)
+        self._sim, self._log, self._open, self._numbers = sim, WindowLog(path), [0], count(1)
+        self._cards = (sim_device(sim.gpu.spec).card,)
 
     def work(self, seconds, watts=300):
         self._sim.work(seconds, watts)
 
     @contextmanager
     def window(self, name, **counts):
-        entry = self._log.entry(self._open[-1], name, self._devices, True)
-        start_ns = self._sim.gpu.clock.now_ns()
-        self._open.append(entry)
-        yield
-        self._open.pop()
-        self._log.add(entry, (start_ns, self._sim.gpu.clock.now_ns()), counts)
+        with self._row(name, self._open[-1]) as number:
+            self._open.append(number)
+            yield
+            self._open.pop()
+        self._log.add_counts(number, counts)
+
+    def beside(self, name):
+        """A window of another thread or process."""
+        return self._row(name, 0)
 
     @contextmanager
-    def beside(self, name):
-        """A window of another process, such as a data loader's."""
-        entry, start_ns = self._log.entry(None, name, self._devices, True), self._sim.gpu.clock.now_ns()
-        yield
-        self._log.add(entry, (start_ns, self._sim.gpu.clock.now_ns()), None)
+    def _row(self, name, parent):
+        number, start_ns = next(self._numbers), self._sim.gpu.clock.now_ns()
+        yield number
+        kind = WindowKind(name, self._cards, by_default=True, parent_is_guess=False, flags=())
+        self._log.add_row(WindowRow(kind, number, parent, start_ns, self._sim.gpu.clock.now_ns()), Claim.USES_GPU)
 
     def steps(self, count=20, seconds=0.1, watts=300, name="step", **counts):
         for _ in range(count):

@@ -145,7 +145,7 @@ class WindowSums:
                 for total, cluster in zip(running_totals, merged.clusters, strict=True)
             ]
             estimate = merged.energy(curve, cluster_energies, limit_w)
-            energy = on_device.summed(estimate, *merged.spans_ns)
+            energy = on_device.summed(estimate, *merged.spans_ns, cluster_energies)
             added_energy_j = on_device.energy_j[index_on_device[rows]]
             if energy is estimate:
                 added_energy_j = added_energy_j * merged.gains(curve, cluster_energies, windows.start_ns[rows])

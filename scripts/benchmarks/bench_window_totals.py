@@ -23,8 +23,9 @@ from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.trace import Reading, Trace
+from powerbench.core.window_table import RowKind, nested
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.windows import EnergyCurve, ManyWindows
+from powerbench.energy.windows import DeviceWindows, ManyWindows, empty_curve
 from powerbench.sensors.sampler import Sampler
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
@@ -44,13 +45,15 @@ MILLION = 1_000_000
 
 
 def total(estimator: Estimator, marks_ns: Sequence[Sequence[int]], sources: tuple[Source, ...], most: int) -> Energy:
-    marks = np.array(marks_ns)
-    many, curve = (
-        ManyWindows(marks[:, 0], marks[:, 1], DEFAULT_MODEL.best(sources), most),
-        EnergyCurve(np.sort(marks.ravel())),
-    )
-    curve.extend(estimator, int(marks.max()))
-    return many.energy(curve, [estimator.energy(*each) for each in many.clusters], 700.0)
+    """Return the summed energy of some windows of one name, as a stored run's is worked out."""
+    start_ns, end_ns = np.array(marks_ns).T
+    windows = nested([RowKind("step", (0,))], 0 * start_ns, 0 * start_ns - 1, start_ns, end_ns)
+    curve = empty_curve(windows)
+    curve.extend(estimator, int(end_ns.max()))
+    on_device = DeviceWindows(windows, curve, 700.0)
+    many = ManyWindows(start_ns, end_ns, DEFAULT_MODEL.best(sources), most)
+    clusters = [estimator.energy(*cluster) for cluster in many.clusters]
+    return on_device.summed(many.energy(curve, clusters, 700.0), *many.spans_ns, clusters)
 
 
 def simulated(seed: int, shape: str, sources: tuple[Source, ...], seconds: float = 10.0) -> tuple[Energy, float]:

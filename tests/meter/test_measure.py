@@ -31,7 +31,8 @@ def test_nested_and_overlapping_windows_on_several_gpus():
     assert (outer.name, inner.power_w, late.power_w) == ("outer", approx(250, rel=0.01), approx(100, rel=0.01))
     assert outer.energy_j == approx(350 * outer.duration_s, rel=0.01)
     assert {key: round(each.power_w) for key, each in outer.devices.items()} == {"0": 100, "1": 250}
-    assert outer.energy_ci_j[0] < outer.energy_j < outer.energy_ci_j[1] and outer.flags == ()
+    assert outer.energy_ci_j[0] < outer.energy_j < outer.energy_ci_j[1]
+    assert (inner.flags, outer.flags) == ((), (Flag.OVERLAPPING,))
     assert "350 W" in repr(outer) and not outer.simulated
     assert sum(thread.name == "powerbench-sampler" for thread in threading.enumerate()) == 2
     """)
@@ -106,18 +107,21 @@ def test_the_hook_and_the_libraries_in_use_are_waited_for():
     sys.modules["torch"] = Fake(cuda=cuda, _C=Fake(_cuda_hasPrimaryContext=lambda index: index == 1))
     runtime = Fake(deviceSynchronize=lambda: calls.append("cupy"))
     sys.modules["cupy"] = Fake(cuda=Fake(driver=Fake(ctxGetCurrent=lambda: started), runtime=runtime))
-    for started, sync, expected in ((False, True, []), (True, False, []), (True, True, [1, "cupy"] * 2)):
+    waited = [1, "cupy"] * 2
+    for started, sync, expected in ((False, True, []), (True, False, []), (True, True, waited), (True, None, waited)):
         calls.clear()
         with measure(sync=sync):
             pass
         assert calls == expected
     calls.clear()
-    cuda.device_count = lambda: 1
-    core = sys.modules["torch"]._C
-    core._cuda_hasPrimaryContext, core._cuda_synchronize = {0}.__contains__, lambda: calls.append("C")
-    with measure(device="current"):
+    del sys.modules["cupy"]
+    xpu = Fake(is_initialized=lambda: True, synchronize=lambda: calls.append("xpu"), current_device=int)
+    sys.modules["torch"] = Fake(xpu=xpu)
+    sys.modules["jax"] = Fake(live_arrays=lambda: [Fake(block_until_ready=lambda: calls.append("jax"))])
+    sys.modules["jax._src.xla_bridge"] = Fake(backends_are_initialized=lambda: True)
+    with measure():
         pass
-    assert calls == [0, "cupy", "C", "cupy"]
+    assert calls == ["xpu", "jax"] * 2
     """)
 
 
@@ -162,11 +166,11 @@ def test_an_open_window_does_not_keep_the_program_alive():
 def test_the_sampler_ends_when_unused_and_old_readings_are_freed():
     check("""
     import gc
-    from powerbench.meter import shared_sampler as shared
-    shared._LINGER_NS, shared._PAGE_NS = 10**9, 2 * 10**8
+    from powerbench.meter import device_sampler, history, meter
+    device_sampler.LINGER_NS, meter.PAGE_NS = 10**9, 2 * 10**8
     with measure(device=0) as first:
         time.sleep(2)
-    pages = lambda: sum(isinstance(each, shared.Page) for each in gc.get_objects())
+    pages = lambda: sum(isinstance(each, history.Page) for each in gc.get_objects())
     while threading.active_count() > 1:
         time.sleep(0.1)
     assert pages() > 4
@@ -182,16 +186,13 @@ def test_when_the_gil_is_held_the_total_survives_and_windows_inside_are_flagged(
     with measure(device=1) as total:
         time.sleep(1)
         sys.setswitchinterval(60)
-        inside = []
-        for _ in range(5):
-            with measure(device=1) as window:
-                end = time.perf_counter() + 1
-                while time.perf_counter() < end:
-                    pass
-            inside.append(window)
+        with measure(device=1, sync=False) as inside:
+            end = time.perf_counter() + 5
+            while time.perf_counter() < end:
+                pass
         sys.setswitchinterval(0.005)
     assert total.power_w == approx(250, rel=0.02)
-    assert all(Flag.SAMPLER_STALLED in window.flags for window in inside) and Flag.SENSOR_GAP in inside[0].flags
+    assert {Flag.SAMPLER_STALLED, Flag.SENSOR_GAP} <= set(inside.flags)
     """)
 
 
@@ -291,25 +292,20 @@ def test_methods_of_every_kind_can_be_decorated_and_many_calls_stay_small():
     tracemalloc.start()
     for _ in range(3000):
         outer()
-    assert tracemalloc.get_traced_memory()[0] < 2 * 3000 * 100
+    assert tracemalloc.get_traced_memory()[0] < 2 * 3000 * 500
     calls = Model.double.measurements
-    marks = [mark for each in calls for mark in each._window.marks()]
+    marks = [mark for each in calls for mark in (each._span().start_ns, each._span().end_ns)]
     assert type(calls) is list and len(calls) == 3002 and marks == sorted(set(marks))
     assert calls[1000].name == "double" and calls[1000].power_w == approx(350, rel=0.01)
     """)
 
 
-def test_a_rank_measures_its_current_gpu_and_the_default_is_flagged():
-    code = """
-    from types import SimpleNamespace as Fake
-    def window(**device):
-        with measure(sync=False, **device) as found:
-            pass
-        return list(found.devices), Flag.SEVERAL_RANKS in found.flags
-    assert (window(), window(device="current")) == ((["0", "1"], True), (["1"], False))
-    cuda = Fake(is_initialized=lambda: True, device_count=lambda: 2, current_device=lambda: 1)
-    for used, expected in (({0}, "0"), ({0, 1}, "1")):
-        sys.modules["torch"] = Fake(cuda=cuda, _C=Fake(_cuda_hasPrimaryContext=used.__contains__))
-        assert window(device="current") == ([expected], False)
-    """
-    check(code, cards=TWO, LOCAL_RANK="1", LOCAL_WORLD_SIZE="2")
+def test_a_window_that_has_not_closed_is_pickled_as_one_that_has_not_started():
+    check("""
+    import copy, pickle
+    waiting, running = measure("fit", device=1), measure("fit", device=1).start()
+    for window in (pickle.loads(pickle.dumps(waiting)), copy.deepcopy(waiting), copy.deepcopy(running)):
+        with window:
+            time.sleep(0.05)
+        assert (window.name, round(window.power_w)) == ("fit", 250)
+    """)

@@ -66,7 +66,7 @@ def assert_summed(document):
         {"tokens": 320},
         {"tokens": pytest.approx(steps["share_j"] / 320)},
     )
-    assert steps["run_share"] == pytest.approx(steps["duration_s"] / document["wall_s"], rel=0.02)
+    assert steps["run_share"] == pytest.approx(steps["duration_s"] / document["devices"][0]["duration_s"], rel=0.02)
     assert steps["mean_ci_j"][0] < steps["energy_j"] / 40 < steps["mean_ci_j"][1]
     assert workers["share_j"] == pytest.approx(250 * workers["duration_s"], rel=0.01)
     assert ("overlapping" in workers["flags"]) == (workers["duration_s"] < 1.9999 * workers["mean_s"])
@@ -156,7 +156,7 @@ def test_recordings_share_the_windows_sampler_and_store_each_reading_once(runnin
     """)
 
 
-def test_held_windows_reach_the_disk_unasked_and_outlive_their_recording():
+def test_windows_reach_the_disk_as_they_close_and_outlive_their_recording():
     code = """
 import os, time, powerbench
 with powerbench.recording("own", device="sim"):
@@ -173,7 +173,7 @@ os._exit(0)
     assert {name: each["counts"] for name, each in found.items()} == {"held": {}, "late": {"tokens": 3}}
 
 
-def test_a_rapid_loop_stores_each_window_and_count_once_however_late_its_bookkeeping():
+def test_a_rapid_loop_stores_each_window_and_count_once():
     check("""
     import powerbench
     from concurrent.futures import ThreadPoolExecutor
@@ -192,17 +192,80 @@ def test_a_rapid_loop_stores_each_window_and_count_once_however_late_its_bookkee
     assert rows == {("step",): (6000, {"early": 9000, "late": 12000}), ("step", "part"): (6000, {})}
 
 
-def test_names_past_the_limit_are_pooled():
+def test_names_past_the_limit_are_pooled_and_do_not_crowd_out_a_later_larger_one():
     check("""
-    from powerbench.store import window_log
-    window_log.MOST_NAMES = 3
+    from powerbench.core import window_table
+    window_table.MOST_NAMES = 3
     with powerbench.recording("run", device=0):
         for at in range(10):
             with measure(f"request {at}"):
                 pass
-    assert powerbench.load("run").window_totals.set_index("name")["count"]["(other names)"] == 7
+        with measure("evaluation"):
+            time.sleep(0.2)
+    counts = powerbench.load("run").window_totals.set_index("name")["count"]
+    assert (counts["(other names)"], counts["evaluation"], len(counts)) == (8, 1, 4)
     with raises(PowerbenchError, match="never overwritten"), powerbench.recording("run"):
         pass
+    """)
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_workers_that_began_earlier_store_their_windows_in_each_recording_and_no_other(method):
+    Path("job.py").write_text(f"""
+import multiprocessing, time, powerbench
+def work(name):
+    with powerbench.measure(name, device="sim") as window:
+        time.sleep(0.02)
+    return window
+if __name__ == "__main__":
+    context = multiprocessing.get_context({method!r})
+    with context.Pool(1) as pool:
+        pool.apply(work, ["before"])
+        for run in "ab":
+            with powerbench.recording(run, device="sim"):
+                returned = pool.apply(work, [f"pool in " + run])
+                child = context.Process(target=work, args=["child in " + run])
+                child.start(), child.join()
+        time.sleep(0.05)
+        pool.apply(work, ["after"])
+    returned.count(tokens=1)
+""")
+    done = subprocess.run([sys.executable, "job.py"], env=environment(), capture_output=True, text=True, check=True)
+    assert done.stderr.count("a count is not stored") == 1
+    for run in "ab":
+        found = cli_json("show", run)
+        assert (set(totals(found)), found["complete"]) == ({f"pool in {run}", f"child in {run}"}, True)
+        assert "left out" not in cli("show", run).stdout
+
+
+def test_a_count_after_the_recording_is_kept_and_a_default_window_takes_its_device():
+    check("""
+    with powerbench.recording("run", device="sim"), measure("generate") as window:
+        time.sleep(0.2)
+    window.count(tokens=7)
+    (total,) = powerbench.load("run").window_totals.itertuples()
+    assert (total.count_tokens, list(window.devices)) == (7, ["sim"])
+    assert total.energy_j == approx(window.energy_j, rel=0.01)
+    """)
+
+
+def test_a_data_loaders_windows_take_no_share_from_the_steps():
+    pytest.importorskip("torch")
+    check("""
+    import torch
+    class Slow(torch.utils.data.Dataset):
+        def __len__(self): return 10
+        def __getitem__(self, index):
+            with measure("load"):
+                time.sleep(0.09)
+            return index
+    with powerbench.recording("run", device=0):
+        for _ in torch.utils.data.DataLoader(Slow(), num_workers=2, multiprocessing_context="fork"):
+            with measure("step"):
+                time.sleep(0.05)
+    found = powerbench.load("run").window_totals.set_index("name")
+    assert found.share_j["step"] == found.energy_j["step"] and found["flags"]["step"].count("overlapping") == 0
+    assert found.share_j["load"] < 0.5 * found.energy_j["load"] and found.run_share.sum() <= 1
     """)
 
 

@@ -31,6 +31,12 @@ def test_what_was_released_is_still_there(name):
         released |= {
             key: keys(released[key]) if key == "cost" else ANY for key in ("devices", "cost") if key in released
         }
+    if name.startswith("python-api"):
+        # By default a window no longer waits. An explicit `sync=` keeps its meaning: see tests/meter/test_marks.py.
+        released["measure"]["parameters"]["sync"]["default"] = ANY
+    if name == "show-2-import":
+        # A log's marks have gained their sums.
+        released["window_totals"] = ANY
     assert list(differences(released, now))[:20] == []
 
 

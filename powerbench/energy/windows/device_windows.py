@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.imported import LoggedEnergy
 from powerbench.core.trace import Ints
 from powerbench.core.window_table import MeasuredWindows
+from powerbench.energy.allowances import WORTH_A_FLAG
+from powerbench.energy.timeline.burst import BURST_SUFFIX
 from powerbench.energy.windows.accumulator import EnergyCurve
 from powerbench.energy.windows.phases.fit import PhasePowers
 from powerbench.energy.windows.phases.resolved import ResolvedPhases
@@ -57,29 +60,42 @@ class DeviceWindows:
 
     def single(self, estimate: Energy, start_ns: int, end_ns: int) -> Energy:
         """Return one window's energy by its fitted phases, if that is surer than the estimator's `estimate` of it."""
-        sigma_j = self.phases.single_sigma_j(start_ns, end_ns) if self.phases else None
-        return self._surer(estimate, np.array([start_ns]), np.array([end_ns]), sigma_j)
+        # The fit of a lone burst draws on rapid polls of the counter, which the samples do not hold.
+        is_resolved_burst = estimate.method.endswith(BURST_SUFFIX) and Flag.WINDOW_TOO_SHORT not in estimate.flags
+        if self.phases is None or is_resolved_burst:
+            return estimate
+        sigma_j = self.phases.single_sigma_j(start_ns, end_ns)
+        # The fit has dealt with the sensor's lag, and with the aliasing of its phases. Other allowances still hold.
+        keeps_allowance = not {Flag.SENSOR_GAP, Flag.SOURCES_DISAGREE}.isdisjoint(estimate.flags)
+        allowance = _relative_allowance([estimate]) if keeps_allowance else 0.0
+        return self._surer(estimate, np.array([start_ns]), np.array([end_ns]), sigma_j, allowance)
 
-    def summed(self, estimate: Energy, start_ns: Ints, end_ns: Ints) -> Energy:
-        """Return the energy in spans that lie apart by their fitted phases, if that is surer than `estimate`."""
+    def summed(self, estimate: Energy, start_ns: Ints, end_ns: Ints, clusters: Sequence[Energy]) -> Energy:
+        """Return the energy in spans that lie apart by their fitted phases, if that is surer than `estimate`.
+
+        `clusters` are the estimator's energies of the stretches that hold the spans, whose allowances carry over.
+        """
         sigma_j = self.phases.sum_sigma_j(start_ns, end_ns) if self.phases else None
-        energy = self._surer(estimate, start_ns, end_ns, sigma_j)
+        energy = self._surer(estimate, start_ns, end_ns, sigma_j, _relative_allowance(clusters))
         if energy is estimate:
             return estimate
         return replace(energy, flags=in_order(set(energy.flags) - {Flag.WINDOW_TOO_SHORT}))
 
-    def _surer(self, estimate: Energy, start_ns: Ints, end_ns: Ints, sigma_j: float | None) -> Energy:
-        """Return the curve's energy in some spans, with the standard error `sigma_j`, or else the surer `estimate`."""
+    def _surer(self, estimate: Energy, start_ns: Ints, end_ns: Ints, sigma_j: float | None, allowance: float) -> Energy:
+        """Return the curve's energy in some spans, with the standard error `sigma_j`, or else the surer `estimate`.
+
+        `allowance` is a further standard error, as a share of the energy.
+        """
         if sigma_j is None or self.phases is None or not estimate.energy_j:
             return estimate
         is_too_short = Flag.WINDOW_TOO_SHORT in estimate.flags
         if estimate.sigma_j is not None and not is_too_short and estimate.independent_sigma_j <= sigma_j:
             return estimate
         energy_j = float(np.sum(self.curve.at(end_ns) - self.curve.at(start_ns)))
-        # The fit has dealt with the sensor's lag, and with the aliasing of its phases. Other allowances still hold.
-        has_allowance = {Flag.SENSOR_GAP, Flag.SOURCES_DISAGREE} & set(estimate.flags)
-        shared_sigma_j = estimate.shared_sigma_j if has_allowance else 0.0
-        flags = set(estimate.flags) - {Flag.ALIASING, Flag.TIMINGS_ASSUMED}
+        shared_sigma_j = allowance * energy_j
+        flags = set(estimate.flags) - {Flag.TIMINGS_ASSUMED}
+        if allowance <= WORTH_A_FLAG:
+            flags.discard(Flag.ALIASING)
         if isinstance(estimate, LoggedEnergy):
             estimate = replace(estimate, mean_w=energy_j / estimate.duration_s)
         return replace(
@@ -87,6 +103,12 @@ class DeviceWindows:
             energy_j=energy_j,
             sigma_j=math.hypot(sigma_j, shared_sigma_j),
             shared_sigma_j=shared_sigma_j,
-            method=estimate.method.split(", ")[0].removesuffix("+idle") + _PHASES_METHOD,
+            method=estimate.method.split(", ")[0].removesuffix(BURST_SUFFIX) + _PHASES_METHOD,
             flags=in_order(flags | ({Flag.TIMINGS_ASSUMED} if self.phases.assumes_timings else set())),
         )
+
+
+def _relative_allowance(energies: Sequence[Energy]) -> float:
+    """Return the standard error that allowances have added to some energies, as a share of their sum."""
+    total_j = sum(energy.energy_j or 0.0 for energy in energies)
+    return sum(energy.shared_sigma_j for energy in energies) / total_j if total_j else 0.0
