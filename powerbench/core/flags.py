@@ -107,7 +107,7 @@ _ADVICE = {
     "covers both. Run `powerbench calibrate`.",
     Flag.IMPOSSIBLE_READING: "The sensor gave readings that cannot be true, such as several times the card's power "
     "limit. They were left out. Run `powerbench doctor`; a driver reload often cures it.",
-    Flag.ALIASING: "The sensor sees only part of the time, and its readings wander as they do when it beats against "
+    Flag.ALIASING: "The sensor sees only part of the time, and its readings wander as they do when it aliases "
     "a repeating load. The interval allows for that. Measure for longer, or vary the pauses between repeats.",
     Flag.TIMINGS_ASSUMED: "Power changes near the window's ends, and this sensor's lag and averaging were assumed, "
     "not measured. The interval allows for that. Use a longer window, or run `powerbench calibrate` on an NVIDIA card.",

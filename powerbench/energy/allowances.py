@@ -2,7 +2,8 @@
 
 Four flags promise that the interval allows for something: `sources-disagree`, `sensor-gap`, `aliasing` and
 `timings-assumed`. Each has one function here that does both. What it adds is also kept in `shared_sigma_j`, because
-such an error can be the same in every window and on every GPU, and must not average out of their sum.
+such an error can be the same in every window and on every GPU, and must not average out of their sum. The one
+exception is `allow_for_wander`, which counts as noise what is too small for a flag.
 """
 
 import math
@@ -68,6 +69,19 @@ def allow_for_aliasing(energy: AnyEnergy, sigma_j: float, *, confirmed: bool = F
     if confirmed or sigma_j > WORTH_A_FLAG * (energy.energy_j or math.inf):
         energy = energy.flagged(Flag.ALIASING)
     return _widened(energy, sigma_j)
+
+
+def allow_for_wander(energy: AnyEnergy, sigma_j: float) -> AnyEnergy:
+    """Widen the interval for samples that wander: as aliasing if that is worth a flag, and otherwise as noise.
+
+    The samples of nearly every training loop ripple a little. That error differs from one window to the next, and if it
+    never averaged out, no number of trials would give a tight interval.
+    """
+    if sigma_j > WORTH_A_FLAG * (energy.energy_j or math.inf):
+        return allow_for_aliasing(energy, sigma_j)
+    if energy.sigma_j is None or not sigma_j:
+        return energy
+    return replace(energy, sigma_j=math.hypot(energy.sigma_j, sigma_j))
 
 
 def allow_for_assumed_timings(

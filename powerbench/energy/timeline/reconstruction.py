@@ -9,13 +9,20 @@ import numpy as np
 from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Channel
-from powerbench.energy.allowances import allow_for_aliasing, allow_for_assumed_timings, allow_for_gap, without_figure
+from powerbench.energy.allowances import (
+    allow_for_aliasing,
+    allow_for_assumed_timings,
+    allow_for_gap,
+    allow_for_wander,
+    without_figure,
+)
 from powerbench.energy.screening.limits import most_energy_j
 from powerbench.energy.screening.screen import ScreenedTrace
 from powerbench.energy.sensor_model.timings import Timings
 from powerbench.energy.timeline.aliasing import AliasingEstimate
 from powerbench.energy.timeline.from_polls import PowerUpdates
 from powerbench.energy.timeline.timeline import Timeline
+from powerbench.energy.timeline.wander import wander_sigma_j
 from powerbench.energy.timeline.window_energy import window_energy
 
 _HIDDEN_OSCILLATION = 0.1
@@ -49,6 +56,8 @@ class Reconstruction:
             energy = self._with_assumed_timings(energy, start_s, end_s)
         if self._aliasing is not None:
             energy = allow_for_aliasing(energy, self._aliasing.sigma_j(start_s, end_s))
+        elif self.timeline.counter_polls is not None:
+            energy = allow_for_wander(energy, wander_sigma_j(self.timeline, start_s, end_s, self.screened.limit_w))
         # A counter loses nothing in a dropout, and a gap in the timeline has been allowed for already.
         if self.channel is not Channel.COUNTER_J and Flag.SENSOR_GAP not in energy.flags:
             energy = self._with_dropouts(energy, start_s, end_s)
