@@ -38,6 +38,8 @@ class Energy:
     """The share by which the sensor itself may read high or low, where that is known."""
     shared_sigma_j: float = 0.0
     """The part of `sigma_j` that other windows and devices may have in common, so that it adds in full in a sum."""
+    idled: bool | None = None
+    """Whether the GPU did no work at all in the window, or None if its sensor cannot tell. A CPU's is None."""
 
     def flagged(self, *flags: Flag) -> Self:
         """Return a copy that has these flags as well as its own."""

@@ -52,7 +52,8 @@ class Estimator:
             flags.add(Flag.FOREIGN_PROCESS)
         if device is not None and device.shares_card:
             flags.add(Flag.SHARED_CARD)
-        return conditions.with_conditions(energy.flagged(*flags), trace, start_ns, end_ns)
+        energy = conditions.with_conditions(energy.flagged(*flags), trace, start_ns, end_ns, limit_w)
+        return replace(energy, idled=None) if device is not None and device.kind == "cpu" else energy
 
     def cumulative_j(self, t_ns: Ints, unseen_w: float = 1.0) -> Floats:
         """Return the joules from the first of some sorted times up to each, or `unseen_w` throughout if none was seen.

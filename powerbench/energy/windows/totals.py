@@ -57,6 +57,7 @@ def in_parallel(devices: Sequence[Energy]) -> Energy:
         shared_sigma_j=shared_sigma_of_sum_j(devices),
         method=joined_methods(devices),
         flags=flags,
+        idled=_all_idled(devices),
         **mean_conditions(devices),
         **worst_timings_and_tolerance(devices),
     )
@@ -68,8 +69,9 @@ def mean_conditions(energies: Sequence[Energy]) -> dict[str, Any]:
 
 
 def weighted_conditions(energies: Sequence[Energy], weights: Sequence[float]) -> dict[str, Any]:
-    """Return the weighted mean clock, temperature and activities of some windows, by the names of those fields."""
-    return {name: _weighted_mean([getattr(energy, name) for energy in energies], weights) for name in CONDITIONS}
+    """Return the weighted mean clock, temperature and activities of some windows, and `idled`, by their names."""
+    means = {name: _weighted_mean([getattr(energy, name) for energy in energies], weights) for name in CONDITIONS}
+    return {**means, "idled": _all_idled(energies)}
 
 
 def worst_timings_and_tolerance(energies: Sequence[Energy]) -> dict[str, Any]:
@@ -86,6 +88,13 @@ def joined_methods(energies: Sequence[Energy]) -> str:
     """Return the names of the methods behind some energies, each once and separated by commas."""
     names = (name for energy in energies for name in energy.method.split(", "))
     return ", ".join(dict.fromkeys(names)) or NOT_MEASURED
+
+
+def _all_idled(parts: Sequence[Energy]) -> bool | None:
+    """Return True if every part of a sum idled, False if any worked, and otherwise None."""
+    if any(part.idled is False for part in parts):
+        return False
+    return True if all(part.idled for part in parts) else None
 
 
 def _weighted_mean(values: Sequence[float | None], weights: Sequence[float]) -> float | None:
