@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from powerbench.core.energy import Z95, Energy
 
@@ -61,6 +61,36 @@ def describe_energy(energy: Energy) -> str:
     if energy.energy_j is None:
         return f"{duration}, energy not measured{flags}"
     return f"{joules(energy)} in {duration}, {quantity(energy.power_w, 'W')}{flags}"
+
+
+def gpus_among(devices: Mapping[str, Energy]) -> dict[str, Energy]:
+    """Return the energies of some devices by their ids, without those of CPUs, whose id is `cpu` or `NODE:cpu`."""
+    return {device_id: energy for device_id, energy in devices.items() if device_id.rpartition(":")[2] != "cpu"}
+
+
+def idle_energy_j(devices: Mapping[str, Energy]) -> float | None:
+    """Return the joules of the devices that are known to have idled, or None if any of those has no joules."""
+    energies_j = [energy.energy_j for energy in devices.values() if energy.idled]
+    return None if None in energies_j else math.fsum(filter(None, energies_j))
+
+
+def describe_gpus(devices: Mapping[str, Energy]) -> str:
+    """Say how many GPUs a total covers and which idled, as in `4 GPUs, with 432 J from idle GPUs 1, 2, 3`.
+
+    `devices` has each device's energy by its id. The text is empty if fewer than two of them are GPUs.
+    """
+    gpus = gpus_among(devices)
+    idle_ids = [printable(device_id) for device_id, energy in gpus.items() if energy.idled]
+    if len(gpus) < 2:
+        return ""
+    count = f"{len(gpus):,} GPUs"
+    if not idle_ids:
+        return count
+    if len(idle_ids) == len(gpus):
+        return f"{count}, all idle"
+    idle_j = idle_energy_j(gpus)
+    added = "" if idle_j is None else f"{quantity(idle_j, 'J')} from "
+    return f"{count}, with {added}idle GPU{'s' if len(idle_ids) > 1 else ''} {listing(idle_ids, most=8)}"
 
 
 def day(seconds: float) -> str:

@@ -11,7 +11,7 @@ from powerbench.core.energy import CONDITIONS, Energy
 from powerbench.core.imported import LoggedEnergy
 from powerbench.core.response import SensorModel
 from powerbench.energy.windows import in_parallel, in_series
-from powerbench.report import job_text
+from powerbench.report import idle_gpus, job_text
 from powerbench.report.columns import OP_COLUMNS, with_standard_axes
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
@@ -65,6 +65,7 @@ def energy(energy: Energy) -> Document:
         "mean_power_w": energy.power_w,
         "peak_power_w": energy.peak_power_w,
         **{name: getattr(energy, name) for name in CONDITIONS},
+        "idled": energy.idled,
         "method": energy.method,
         "timings": energy.timings,
         "flags": energy.flags,
@@ -107,6 +108,7 @@ def _recording_keys(result: RunResult, rates: Rates) -> Document:
     totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
     return {
         "devices": [{"id": device_id, **device(recorded), **energy(total)} for device_id, recorded, total in totals],
+        "gpus": idle_gpus.document(idle_gpus.device_totals(result)),
         "windows": [{"name": name, "id": device_id, **energy(used)} for name, device_id, used in result.marked()],
         "window_totals": list(map(window_total, result.window_totals)),
         "nodes": [{"name": name, **energy(total)} for name, total in result.nodes.items()],
@@ -155,6 +157,7 @@ def window_total(total: WindowTotal) -> Document:
         "mean_s": total.mean_s,
         **_counted_work(total.costs),
         "devices": [{"id": device_id, **_summed_energy(used)} for device_id, used in total.devices.items()],
+        "gpus": idle_gpus.document(total.devices),
     }
 
 
@@ -208,6 +211,7 @@ def command(result: CommandResult, rates: Rates) -> Document:
         **mean,
         "cost": rates.document(mean["energy_j"]),
         "devices": devices,
+        "gpus": idle_gpus.document(idle_gpus.device_totals(result)),
         "runs": [
             {"exit_status": run.status, "counted": index < len(counted), **energy(in_parallel(run.energies))}
             for index, run in enumerate(result.runs)

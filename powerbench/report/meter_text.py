@@ -9,7 +9,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.formats import describe_energy, half_width, joules, printable, quantity
 from powerbench.core.imported import LoggedEnergy
 from powerbench.energy.windows import in_parallel
-from powerbench.report import documents, job_text, text
+from powerbench.report import documents, idle_gpus, job_text, text
 from powerbench.report.cost import Rates
 from powerbench.report.summaries import failure_notes
 from powerbench.results.recordings import command_of
@@ -77,7 +77,7 @@ def render_recording(result: RunResult, rates: Rates) -> str:
         overview = _Overview(
             title=[_recording_title(result), *text.device_notes(result.manifest.devices)],
             table=[],
-            notes=[],
+            notes=text.paragraphs(idle_gpus.sentences(result)),
             cost=rates.sentences(in_parallel(result.totals).energy_j),
         )
     else:
@@ -157,7 +157,7 @@ def _command_overview(result: CommandResult, rates: Rates) -> _Overview:
     title = f"{printable(shlex.join(result.command))}: {quantity(document['duration_s'], 's')}"
     if run_count > 1:
         title += f" a run, over {run_count} runs"
-    notes = []
+    notes = text.paragraphs(idle_gpus.sentences(result))
     last = result.runs[-1]
     if last.failure is not None and run_count < len(result.runs):
         used = describe_energy(in_parallel(last.energies))

@@ -7,7 +7,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, joules, quantity, shortened
 from powerbench.core.plan import Plan
 from powerbench.energy.windows import in_parallel
-from powerbench.report import job_text
+from powerbench.report import idle_gpus, job_text
 from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, CommandResult, RunResult
@@ -55,7 +55,8 @@ def common_cells(result: RunResult) -> list[CellResult]:
 def findings(result: RunResult) -> list[str]:
     """Return the sentences that state a run's main results, with which its page opens."""
     if result.manifest.plan is None:
-        return job_text.unit_findings(result) + _total_findings(result) + _costliest_window_finding(result)
+        totals = _total_findings(result) + idle_gpus.sentences(result)
+        return job_text.unit_findings(result) + totals + _costliest_window_finding(result)
     summary = summary_of(result)
     sentences = summary.findings
     if result.manifest.devices[0].sensor is None:

@@ -2,7 +2,7 @@
 
 A card draws `watts`. `lacks` names calls that it does not support, and `refuses` calls that are not permitted.
 Those in `garbles` return text that is not UTF-8, and those in `predates` are not in its driver's library.
-`unreachable` is the error that asking for its handle gives.
+`unreachable` is the error that asking for its handle gives. `reasons` are its clock event reasons, by default idle.
 With `module_watts` it is a GH200, whose counter covers the module. STANDIN_PYNVML=py3 makes this the module of the
 package nvidia-ml-py3, and STANDIN_PYNVML=gone what is left after uninstalling that.
 """
@@ -121,8 +121,8 @@ _call("PowerUsage", lambda card: _milliwatts(card, _tenths()))
 _call("FieldValues", _fields)
 _call("ClockInfo", lambda card, kind: 1980 if kind == NVML_CLOCK_SM else 2619)
 _call("Temperature", lambda card, _sensor: 41)
-_call("CurrentClocksEventReasons", lambda card: 1)
-_call("CurrentClocksThrottleReasons", lambda card: 1)
+_call("CurrentClocksEventReasons", lambda card: card.get("reasons", 1))
+_call("CurrentClocksThrottleReasons", lambda card: card.get("reasons", 1))
 _call("ComputeRunningProcesses", lambda card: [object()] * card.get("processes", 0))
 _call("ComputeRunningProcesses_v2", lambda card: [object()] * card.get("processes", 0))
 _call("EnforcedPowerLimit", lambda card: 700_000)
