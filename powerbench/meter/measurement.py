@@ -12,7 +12,7 @@ from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Energy
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.flags import Flag
-from powerbench.core.formats import describe_energy, shortened
+from powerbench.core.formats import describe_energy, describe_gpus, shortened
 from powerbench.energy.windows import in_parallel
 from powerbench.meter.compiling import never_compiled
 from powerbench.meter.meter import METER, Sync
@@ -197,7 +197,8 @@ class Measurement(LiveWindow):
         label = "Measurement" if self.name is None else f"Measurement {self.name!r}"
         if row is None or row.is_open or (self._results is None and row.pid != METER.pid):
             return f"<{label}: {'not started' if row is None else 'open'}>"
-        return f"<{label}: {describe_energy(self._total())}{', simulated' if self.simulated else ''}>"
+        parts = describe_energy(self._total()), describe_gpus(self.devices), "simulated" if self.simulated else ""
+        return f"<{label}: {', '.join(filter(None, parts))}>"
 
     def _total(self) -> Energy:
         """Return the energy of all the window's devices together."""

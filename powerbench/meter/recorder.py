@@ -69,11 +69,11 @@ class Recorder:
             for index, target in enumerate(self.targets):
                 if sampler := exits.enter_context(self._sampling(target, partial(self._keep, index))):
                     self._samplers.append(sampler)
+            if self._path is not None:
+                exits.enter_context(METER.storing_in(self._path))
             self.clock.sleep(max(target.lead_s for target in self.targets))
             self.start_ns = self.clock.now_ns()
             self.whole = self.open(self.start_ns)
-            if self._path is not None:
-                exits.enter_context(METER.storing_in(self._path))
             self._exits = exits.pop_all()
         return self
 

@@ -18,7 +18,7 @@ from powerbench.store.files import safe_name
 from powerbench.store.window_log import WindowLog
 
 VARIABLE = "POWERBENCH_RECORDINGS"
-NOTICE_S = 0.02
+NOTICE_S = 0.1
 """A process looks for notices at most this often. A new recording waits for as long, so that all have seen it."""
 _PARENT_FIELD, _START_FIELD = 1, 19
 """The places of a process's parent and of its start time in /proc/PID/stat, after its name."""
@@ -34,6 +34,8 @@ class Recordings:
         self._logs: dict[Path, WindowLog] = {}
         self._current: tuple[WindowLog, ...] = ()
         self._looked_ns: int | None = None
+        self._signs: object = None
+        """What the environment and the folder of notices held when the logs were last chosen."""
         self._ancestors: set[str] | None = None
         self._folder: Path | None = None
 
@@ -42,11 +44,10 @@ class Recordings:
         now_ns = self._clock.now_ns()
         if self._looked_ns is None or now_ns - self._looked_ns > NOTICE_S * NS:
             self._looked_ns = now_ns
-            runs = {*self._own, *_still_recorded(_announced()), *self._of_ancestors()}
-            for run in self._logs.keys() - runs:
-                self._logs.pop(run).close()
-            self._logs |= {run: WindowLog(run) for run in runs - self._logs.keys()}
-            self._current = tuple(self._logs.values())
+            signs = os.environ.get(VARIABLE), self._notice_names()
+            if signs != self._signs:
+                self._signs = signs
+                self._open_logs({*self._own, *_still_recorded(_announced()), *self._of_ancestors(signs[1])})
         return self._current
 
     def begin(self, run: Path) -> None:
@@ -60,24 +61,39 @@ class Recordings:
             notice = Path()
         self._own[run] = notice
         _announce(_announced() | {run: notice})
-        self._looked_ns = None
+        self._looked_ns = self._signs = None
 
     def end(self, run: Path) -> None:
         """Store no new windows in a run."""
         with suppress(OSError):
             self._own.pop(run).unlink()
         _announce({other: notice for other, notice in _announced().items() if other != run})
-        self._looked_ns = None
+        self._looked_ns = self._signs = None
         self.current()
 
-    def _of_ancestors(self) -> list[Path]:
-        """Return the runs whose notices were left by a process that this one descends from."""
+    def _open_logs(self, runs: set[Path]) -> None:
+        """Have a log for each of these runs, and close any other."""
+        for run in self._logs.keys() - runs:
+            self._logs.pop(run).close()
+        self._logs |= {run: WindowLog(run) for run in runs - self._logs.keys()}
+        self._current = tuple(self._logs.values())
+
+    def _notice_names(self) -> list[str]:
+        """Return the names of the notices of every recording that this user is making on this host."""
+        try:
+            return os.listdir(self._notices())
+        except OSError:
+            return []
+
+    def _of_ancestors(self, names: list[str]) -> list[Path]:
+        """Return the runs of those notices that were left by a process which this one descends from."""
+        if names and self._ancestors is None:
+            self._ancestors = set(map(_process_key, _ancestor_pids()))
         runs = []
-        with suppress(OSError):
-            for name in os.listdir(self._notices()):
-                if self._ancestors is None:
-                    self._ancestors = set(map(_process_key, _ancestor_pids()))
-                if name.partition(".")[0] in self._ancestors and _is_ours(notice := self._notices() / name):
+        for name in names:
+            notice = self._notices() / name
+            with suppress(OSError):
+                if name.partition(".")[0] in (self._ancestors or ()) and _is_ours(notice):
                     runs.append(Path(os.fsdecode(notice.read_bytes())))
         return runs
 

@@ -137,7 +137,7 @@ class _TableReader:
         """Add a process's rows on the run's clock. One that the readings do not cover counts as never closed."""
         is_closed = rows["end"] != STILL_OPEN
         is_inside = (folder.start_ns <= rows["start"]) & (rows["end"] <= folder.end_ns)
-        self._outside_count += int(np.sum(is_closed & ~is_inside))
+        self._outside_count += int(np.sum(is_closed & (rows["end"] > folder.end_ns)))
         ids = np.array(sorted(kinds), np.int64)
         kind = np.array([kinds[line_id] for line_id in ids.tolist()], np.int64)[np.searchsorted(ids, rows["id"])]
         # A parent opened first, so a number that is not lower can only be damage, which must make no cycle.

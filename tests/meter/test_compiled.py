@@ -29,7 +29,7 @@ def test_blocks_hooks_and_decorators_leave_their_code_compiled():
             compiled = torch.compile(function, backend=backend, fullgraph=function is block)
             for _ in range(12):
                 y, window = compiled(x)
-            assert torch.equal(y, (x @ x).relu()) and [str(graph.graph).count("matmul]") for graph in graphs] == [1]
+            assert torch.equal(y, (x @ x).relu()) and [str(graph.graph).count("operator.matmul]") for graph in graphs] == [1]
             assert window is None or window.energy_j > 0
     found = powerbench.load("run").window_totals.set_index("name")
     assert (dict(found["count"]), found.count_rows["block"]) == (dict.fromkeys(("block", "hook", "decorated"), 12), 768)

@@ -1,4 +1,4 @@
-"""A mark is a point in the GPU's queue. These run on the stand-in for CUDA's driver; test_on_gpu.py has the real one."""
+"""A mark is a point in the GPU's queue. These use the stand-in for CUDA, and test_on_gpu.py the real one."""
 
 import sys
 from types import SimpleNamespace as Fake

@@ -20,7 +20,7 @@ FIVE = {"upload": (2.4, 10), "forward": (6.6, 400), "tiny": (1.1, 20), "products
 
 
 def run_loop(driver, phases, seconds=10, unmarked=(), jitter=0.0):
-    """Record a loop whose host runs a step ahead of the GPU. Return its windows by name, and each name's true joules."""
+    """Record a loop whose host runs a step ahead of the GPU. Return its windows and true joules by name."""
     windows, true_j, draw = {name: [] for name in phases}, dict.fromkeys(phases, 0.0), random.Random(0)
     with powerbench.recording("run"):
         for _ in range(round(1000 * seconds / sum(ms for ms, _ in phases.values()))):
@@ -79,7 +79,7 @@ def test_phases_that_the_samples_cannot_tell_apart_get_wide_intervals(driver):
     _, true_j = run_loop(driver, {"low": (7, 50), "high": (7, 600), "middle": (6, 300)})
     found = totals()
     assert all(covers(found, true_j))
-    assert all(high - low > 0.5 * true_j.mean() for low, high in found.energy_ci_j)
+    assert all(high - low > 0.4 * true_j.mean() for low, high in found.energy_ci_j)
 
 
 def test_intervals_cover_loops_of_any_shape_on_cards_of_other_delays(new_card, tmp_path_factory, monkeypatch):

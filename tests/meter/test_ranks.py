@@ -74,6 +74,8 @@ def test_the_current_gpu_goes_by_its_uuid_where_cuda_counts_unlike_cards_in_anot
     slow, fast = cards.nvml_cards()[0]
     cards._ask_cuda = lambda _: [{"name": x.name, "pci": x.pci, "uuid": x.uuid[4:]} for x in (fast, slow)]
     use({0})
-    assert window(device="current") == ("1", False)
+    with measure(device="current", sync=False) as current:
+        time.sleep(0.1)
+    assert round(current.power_w) == 400
     """
     check(HELPERS + code, cards=[{"name": "NVIDIA T400", "watts": 8}, {"name": "NVIDIA RTX 4090", "watts": 400}])

@@ -1,8 +1,8 @@
 """The CUDA driver's contexts, streams and events, with the prototypes of cuda.h, over the simulated GPU and its clock.
 
 As in CUDA's "Stream synchronization behavior", stream 0 waits for blocking streams, and not for the others. A launch
-returns at once unless the queue is full, and a kernel's fault makes every later call fail. As cuda.h says, and as driver
-580 does, a call that covers the whole context breaks any capture in it, and so does a wait for an event.
+returns at once unless the queue is full, and a kernel's fault makes every later call fail. As cuda.h says, and as
+driver 580 does, a call that covers the whole context breaks any capture in it, and so does a wait for an event.
 """
 
 from collections import deque

@@ -26,7 +26,8 @@ OVERLAPS_BELOW = 1 - 1e-6
 
 def empty_curve(windows: MeasuredWindows) -> EnergyCurve:
     """Return a curve with a place for the joules at every mark of some windows."""
-    return EnergyCurve(np.unique(np.append(windows.start_ns, windows.end_ns)))
+    marks_ns = np.sort(np.append(windows.start_ns, windows.end_ns))
+    return EnergyCurve(marks_ns[np.append(True, np.diff(marks_ns) > 0)])
 
 
 class DeviceWindows:

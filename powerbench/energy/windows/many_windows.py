@@ -102,6 +102,7 @@ class ManyWindows:
             shared_sigma_j=total.shared_sigma_j,
             method=total.method,
             flags=in_order(flags),
+            idled=total.idled,
             **worst_timings_and_tolerance(seen),
         )
 

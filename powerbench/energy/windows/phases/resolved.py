@@ -34,6 +34,8 @@ _BLOCK_S = 30.0
 """Phases are fitted anew in each block of up to this length, since a program and its card change."""
 _MOST_FITS = 60
 """In a longer run, blocks take the fit of an earlier one, as long as that knows their phases."""
+_MOST_PIECES = 100_000
+"""A block with more pieces is fitted to the first so many, which bounds the time that it takes."""
 _KNOWN_SHARE = 0.98
 _MORE_SAMPLES = 1.3
 """A fit that was made earlier is made again once there are this many times its samples."""
@@ -161,7 +163,7 @@ class ResolvedPhases:
         for number, (first, end) in enumerate(pairwise(np.unique(bounds).tolist())):
             if not self._calls_for_fit(first, end):
                 continue
-            pieces, samples = self._around(first, end)
+            pieces, samples = self._around(first, min(end, first + _MOST_PIECES))
             is_used = self._sees_short_piece(samples)
             if np.sum(is_used & ~samples.is_late) < FEWEST_SAMPLES:
                 continue
