@@ -9,10 +9,8 @@ from powerbench.core.flags import Flag
 from powerbench.core.run import WHOLE_RECORDING, Window
 from powerbench.results.records import RunResult, TrialResult
 from powerbench.store.damage import FOREVER_NS, Damage
-from powerbench.store.stored_run import StoredRun
+from powerbench.store.stored_run import KILLED_MARGIN_NS, StoredRun
 
-KILLED_MARGIN_NS = NS // 2
-"""This much is cut off a recording that was killed, since its last readings do not reach quite to its end."""
 _MOST_UNDAMAGED_WINDOWS = 20
 _Energy = TypeVar("_Energy", bound=Energy)
 

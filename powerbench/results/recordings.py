@@ -10,10 +10,9 @@ from powerbench.core.flags import Flag
 from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, run_label
 from powerbench.core.trace import Channel, Trace
 from powerbench.energy.windows import Accumulator, in_series
-from powerbench.results.damage import KILLED_MARGIN_NS
 from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
 from powerbench.results.window_sums import WindowSums
-from powerbench.store.stored_run import StoredRun
+from powerbench.store.stored_run import KILLED_MARGIN_NS, StoredRun
 
 
 def live_recording(stored: StoredRun) -> RunResult:

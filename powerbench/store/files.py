@@ -18,6 +18,7 @@ MANIFEST = "manifest.json"
 TRIALS = "trials.jsonl"
 WINDOWS = "windows.jsonl"
 READINGS = "readings.arrows"
+PENDING = "readings.pending"
 CROSSOVER = "crossover.json"
 _READ_BUFFER_BYTES = 1 << 18
 """It holds many batches of readings, so that seeking from one to the next seldom takes a system call."""
@@ -155,7 +156,7 @@ def sync_folder(folder: Path) -> None:
 def write_output(path: Path, content: bytes) -> None:
     """Write a report or an export. It replaces an earlier one but never a file of a run."""
     with writing(path):
-        if path.name in (MANIFEST, TRIALS, WINDOWS, READINGS, CROSSOVER) and path.exists():
+        if path.name in (MANIFEST, TRIALS, WINDOWS, READINGS, PENDING, CROSSOVER) and path.exists():
             raise PowerbenchError(f"{path} is part of a run, which is never overwritten. Choose another name.")
         if path.exists() and not path.is_file():
             # Such as /dev/stdout, which must not be replaced.
@@ -222,6 +223,13 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
     return os.path.exists(path) and os.path.samestat(os.fstat(file.fileno()), path.stat())
 
 
+def write_all(file: BinaryIO, content: bytes) -> None:
+    """Write all of `content` to a file with no buffer, which may take only a part of it at a time."""
+    unwritten = memoryview(content)
+    while unwritten:
+        unwritten = unwritten[file.write(unwritten) :]
+
+
 class AppendOnly:
     """A file that grows by whole records. A record that does not fit is taken back."""
 
@@ -248,9 +256,7 @@ class AppendOnly:
         with writing(self._path):
             size = self.file.seek(0, os.SEEK_END)
             try:
-                unwritten = memoryview(record)
-                while unwritten:
-                    unwritten = unwritten[self.file.write(unwritten) :]
+                write_all(self.file, record)
             except OSError:
                 with suppress(OSError):
                     self.file.truncate(size)

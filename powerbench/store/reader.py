@@ -19,6 +19,7 @@ from powerbench.store.marks import StoredMarks, read_marks
 from powerbench.store.measured import read_measured
 from powerbench.store.migrations.failed_runs import with_failed_runs
 from powerbench.store.migrations.format_1 import data_files
+from powerbench.store.pending import read_pending
 from powerbench.store.stored_run import StoredRun
 
 
@@ -94,6 +95,8 @@ def _open_part(folder: Path) -> StoredRun:
         windows=tuple(marks.valid) if manifest.plan is None else (),
         readings_file=readings_file,
         batches=batches,
+        # After a lost batch they would hide that the run's end is lost.
+        pending=() if lost else read_pending(folder, batch_number=batches_written),
         batches_before=marks.batches_before,
         damage=Damage(notes=notes, lost=lost, in_manifest=not intact),
         log_sizes=contents.window_logs,

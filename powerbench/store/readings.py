@@ -131,6 +131,12 @@ def _group_into_chunks(record_batches: Iterator[Any]) -> Iterator[list[Any]]:
         yield chunk
 
 
+def decode_rows(rows: Sequence[Row]) -> Iterator[Any]:
+    """Yield the Arrow record batch that some readings would have been stored as, or nothing if there are none."""
+    if rows:
+        yield from open_stream(HEADER + encode(rows))
+
+
 def decode_batches(readings_file: RunFile, batches: Sequence[Batch]) -> Iterator[Any]:
     """Yield an Arrow record batch for each of these valid batches of a file."""
     if not batches:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from powerbench.store.damage import Damage, times_ns
 from powerbench.store.files import RunFile
 from powerbench.store.measured import LogFolder, MeasuredWindows
 
-_KILLED_MARGIN_NS = NS // 2
+KILLED_MARGIN_NS = NS // 2
 """A killed recording is taken to end this long before its last reading, since not every channel reaches that far."""
 
 
@@ -61,6 +62,8 @@ class StoredRun:
     readings_file: RunFile
     batches: Sequence[Batch] = ()
     """The valid batches in that file."""
+    pending: Sequence[readings.Row] = ()
+    """The readings that a killed recording had taken since its last batch."""
     batches_before: Sequence[int] = ()
     """For each mark, how many batches were on the disk when it was stored."""
     damage: Damage = field(default_factory=Damage)
@@ -87,8 +90,9 @@ class StoredRun:
         if self.whole:
             return self.whole.start_ns, self.whole.end_ns
         start_ns = self.manifest.stretches[0].start_ns
-        last_ns = max(times_ns(self.readings_file, self.batches[-1]), default=0) if self.batches else 0
-        return start_ns, max(last_ns - _KILLED_MARGIN_NS, start_ns + 1)
+        latest_ns = times_ns(self.readings_file, self.batches[-1]) if self.batches else []
+        latest_ns += [t_ns for _, t_ns, _, _ in self.pending]
+        return start_ns, max(max(latest_ns, default=0) - KILLED_MARGIN_NS, start_ns + 1)
 
     @cached_property
     def counted_spans(self) -> list[tuple[int, int]]:
@@ -117,7 +121,8 @@ class StoredRun:
         device_count = len(self.manifest.devices)
         if self.parts:
             return (chunk for part in self.parts for chunk in part.chunks(device_count))
-        return readings.read_chunks(readings.decode_batches(self.readings_file, self.batches), device_count)
+        stored = readings.decode_batches(self.readings_file, self.batches)
+        return readings.read_chunks(chain(stored, readings.decode_rows(self.pending)), device_count)
 
     def traces(self) -> list[Trace]:
         """Return all the readings at once, as a trace for each device."""

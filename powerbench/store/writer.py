@@ -4,7 +4,7 @@ import platform
 import sys
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -18,15 +18,22 @@ from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.core.version import __version__
 from powerbench.store import batches, readings, window_log
-from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
+from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file, writing
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line, marks_file_name
 from powerbench.store.migrating import migrate_on_disk
+from powerbench.store.pending import PendingFile
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 
 _FLUSH_NS = 5 * NS
-"""How often readings are written. They are also written before every mark. Small batches are slow to open."""
+"""How often a batch of readings is written. One is also written before every mark. Small batches are slow to open."""
+_COPY_NS = NS // 5
+"""How often a recording copies its new readings to the file of pending ones, as long as samplers hand some over.
+
+A sampler does so at least every 0.23 s, so no reading waits for over 0.43 s. With `KILLED_MARGIN_NS`, a recording that
+is killed loses under a second.
+"""
 _RESUME_GAP_NS = 60 * NS
 """The least time from a run's last stored reading or trial to its resumption, on the run's clock.
 
@@ -53,27 +60,38 @@ class RunWriter:
         self._clock = clock
         self._lock = threading.Lock()
         self._unwritten: list[readings.Row] = []
-        self._flushed_ns = clock.now_ns()
+        self._copied_count = 0
+        """How many of the unwritten readings are in the file of pending ones."""
+        self._flushed_ns = self._copied_ns = clock.now_ns()
+        self._pending: PendingFile | None = None
         self._shift_ns = 0
         """From this process's clock to the run's."""
         self._batch_count = 0
         self._mark_count = 0
         if manifest.stretches:
             migrate_on_disk(path)
-        self._readings = AppendOnly(path / READINGS)
-        try:
+        with ExitStack() as open_files:
+            self._readings = AppendOnly(path / READINGS)
+            open_files.enter_context(self._readings.file)
             self._readings.lock()
             self._marks = self._begin()
-        except BaseException:
-            self._readings.file.close()
-            raise
+            open_files.enter_context(self._marks.file)
+            if manifest.plan is None:
+                self._pending = PendingFile(self._folder)
+                open_files.enter_context(self._pending.file)
+            self._open_files = open_files.pop_all()
 
     def add_readings(self, device: int, new: Iterable[Reading]) -> None:
         """Store readings of the device with this index. They are written with the next mark, or within seconds."""
         with self._lock:
             self._unwritten += [(device, t_ns + self._shift_ns, channel, value) for t_ns, channel, value in new]
-            if self._clock.now_ns() - self._flushed_ns >= _FLUSH_NS:
+            now_ns = self._clock.now_ns()
+            if now_ns - self._flushed_ns >= _FLUSH_NS:
                 self._flush()
+            elif self._pending is not None and now_ns - self._copied_ns >= _COPY_NS:
+                self._pending.add(self._unwritten[self._copied_count :], self._batch_count)
+                self._copied_count = len(self._unwritten)
+                self._copied_ns = now_ns
 
     def add_mark(self, mark: Trial | Window) -> None:
         """Store one trial or window."""
@@ -99,10 +117,12 @@ class RunWriter:
 
     def close(self) -> None:
         """Write the last readings, record the files' final lengths in the manifest, and release the run's lock."""
-        with self._lock, self._readings.file, self._marks.file:
+        with self._lock, writing(self._folder), self._open_files:
             self._flush()
             # A run that was moved meanwhile keeps the lengths that it had, as one that was killed does.
             if self._readings.is_at(self._folder / READINGS):
+                if self._pending is not None:
+                    self._pending.remove()
                 self._marks.sync()
                 self._record_contents()
 
@@ -117,7 +137,8 @@ class RunWriter:
             self._readings.append(batches.with_checksum(readings.encode(self._unwritten), self._batch_count))
             self._batch_count += 1
         self._unwritten = []
-        self._flushed_ns = self._clock.now_ns()
+        self._copied_count = 0
+        self._flushed_ns = self._copied_ns = self._clock.now_ns()
 
     def _begin(self) -> AppendOnly:
         """Make the run's files ready to grow, add this process to the manifest, and return the open file of marks."""
