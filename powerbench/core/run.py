@@ -41,9 +41,10 @@ class Invocation:
 
 @dataclass(frozen=True)
 class JobTask:
-    """One of several processes that Slurm or torchrun started together."""
+    """One of the processes that Slurm or torchrun started together, or the only one."""
 
     job: str
+    """What the tasks of one attempt have in common: torchrun's run id, or else Slurm's job and step."""
     number: int
     """Its rank in the job, from 0."""
     tasks: int
@@ -51,6 +52,19 @@ class JobTask:
     node: str
     nodes: tuple[str, ...] = ()
     """All of the job's nodes, where the launcher tells them."""
+    slurm_job: str = ""
+    """The id of the Slurm job that it runs in, which stays the same when the job is requeued."""
+    slurm_step: str = ""
+    requeues: int = 0
+    """How often Slurm had requeued that job."""
+    agent: str = ""
+    """Identifies the torchrun process that started it. Each node has its own, which outlives restarts."""
+    agents: int = 1
+    """How many of those the job has."""
+    restarts: int = 0
+    """How often that agent had restarted its workers after one of them failed."""
+    attempt: int = 1
+    """Which of the attempts that claimed a place in the run it belongs to, from 1."""
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,10 @@ def _recording_keys(result: RunResult, rates: Rates) -> Document:
         "window_totals": list(map(window_total, result.window_totals)),
         "nodes": [{"name": name, **energy(total)} for name, total in result.nodes.items()],
         "missing": {"nodes": result.missing.nodes, "tasks": result.missing.tasks},
+        "attempts": result.attempts,
+        "earlier_attempts": [
+            {"number": number, "ending": ending} for number, ending in enumerate(result.earlier_attempts, start=1)
+        ],
         "notes": job_text.omission_notes(result),
         "cost": rates.document(in_parallel(result.totals).energy_j),
         "work": _counted_work(whole_run_costs(result)),

@@ -142,6 +142,9 @@ def _reasons_not_to_judge(a: RunResult, b: RunResult, comparison: Comparison) ->
             yield f"Run {side} failed, in {failure.label}: {failure.reason}."
         elif run.manifest.plan is None and not run.complete:
             yield f"Run {side} is incomplete."
+        # Work that was done twice would seem a rise, and work that a checkpoint saved or a kill lost would hide one.
+        if run.earlier_attempts:
+            yield f"Run {side} took {run.attempts:,} attempts, which may have repeated or lost work. Measure it in one."
 
 
 def _missing_measurements(a: RunResult, b: RunResult, comparison: Comparison) -> Iterator[str]:

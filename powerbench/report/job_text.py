@@ -1,9 +1,8 @@
-"""Writes a program's windows and a job's nodes as tables and sentences, for a terminal or a page."""
+"""Writes a program's windows and a job's nodes and attempts as tables and sentences, for a terminal or a page."""
 
 from powerbench.core.counts import chosen_unit
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, joules, listing, quantity, shortened
-from powerbench.energy.windows import in_parallel
 from powerbench.report import text
 from powerbench.results.records import RunResult, WindowTotal
 from powerbench.results.run_counts import whole_run_costs
@@ -12,6 +11,7 @@ _MOST_ROWS = 200
 _MOST_LEVELS = 8
 """Only so many of the innermost names of a nested window are shown."""
 _MOST_SENTENCES = 3
+_MOST_ENDINGS = 5
 
 
 def window_totals_table(result: RunResult, indented: bool) -> text.Table:
@@ -39,11 +39,28 @@ def window_totals_table(result: RunResult, indented: bool) -> text.Table:
 
 def nodes_table(result: RunResult) -> text.Table:
     """Return a table of each node's time and energy, and their sum. It has no rows unless the run is a job's."""
-    nodes = [*result.nodes.items(), ("all", in_parallel(result.totals))] if result.nodes else []
+    nodes = [*result.nodes.items(), ("all", result.total)] if result.nodes else []
     rows = [
         (name, quantity(total.duration_s, "s"), joules(total), text.flag_names(total.flags)) for name, total in nodes
     ]
     return text.Table(("node", "time", "energy", "flags"), rows, left=(0, 3))
+
+
+def attempt_notes(result: RunResult) -> list[str]:
+    """Say how many attempts a restarted job had, and why the earlier ones ended. Say nothing of any other run."""
+    if not result.earlier_attempts:
+        return []
+    numbers_by_ending: dict[str, list[str]] = {}
+    for number, ending in enumerate(result.earlier_attempts, start=1):
+        numbers_by_ending.setdefault(ending, []).append(str(number))
+    endings = [
+        f"Each of attempts {listing(numbers)} {ending}." if len(numbers) > 1 else f"Attempt {numbers[0]} {ending}."
+        for ending, numbers in numbers_by_ending.items()
+    ]
+    opening = (
+        f"The job had {result.attempts:,} attempts. The figures add up what each stored, without the time between."
+    )
+    return [opening, *text.first_few(endings, _MOST_ENDINGS)]
 
 
 def omission_notes(result: RunResult) -> list[str]:
@@ -51,10 +68,12 @@ def omission_notes(result: RunResult) -> list[str]:
     nodes, tasks, _ = result.missing
     notes = []
     if nodes:
-        notes.append(f"This run has no part from {listing(nodes)}, so its figures leave that out.")
+        subject = "The last attempt" if result.earlier_attempts else "This run"
+        notes.append(f"{subject} has no part from {listing(nodes)}, so its figures leave that out.")
     if tasks:
         task_names = f"task{'s' if len(tasks) > 1 else ''} {listing(map(str, tasks))}"
-        notes.append(f"It lacks the windows of {task_names} of the job, and any GPU that no other task saw.")
+        job = "its last attempt" if result.earlier_attempts else "the job"
+        notes.append(f"It lacks the windows of {task_names} of {job}, and any GPU that no other task saw.")
     if len(result.window_totals) > _MOST_ROWS:
         notes.append(f"The table has {_MOST_ROWS} of {len(result.window_totals):,} names, and --json has them all.")
     if result.measured:

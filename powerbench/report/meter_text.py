@@ -84,6 +84,7 @@ def render_recording(result: RunResult, rates: Rates) -> str:
         overview = _command_overview(executed, rates)
     return text.blocks(
         overview.title + text.damage_notes(result.damage) + text.paragraphs(failure_notes(result), "  "),
+        text.paragraphs(job_text.attempt_notes(result), "  "),
         overview.table,
         overview.notes,
         text.paragraphs(job_text.unit_findings(result), "  "),

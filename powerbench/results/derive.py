@@ -13,6 +13,7 @@ from powerbench.core.plan import Plan
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_parallel
 from powerbench.results.analysis import analyses_of, analysis_of
+from powerbench.results.attempts import with_time_of_all_attempts
 from powerbench.results.cells import summarize_cells
 from powerbench.results.damage import recording_after_damage, trials_after_damage, undamaged_windows
 from powerbench.results.experiments import compare_cells
@@ -44,7 +45,8 @@ def derive(stored: StoredRun, per: str | None = None) -> RunResult:
     complete = result.complete and (not damage.notes or is_judged_by_trials)
     by_node = groupby(zip(stored.nodes, result.totals, strict=False), key=itemgetter(0))
     nodes = {node: in_parallel([energy for _, energy in node_totals]) for node, node_totals in by_node}
-    return replace(result, complete=complete, damage=damage.notes, nodes=nodes, per=per)
+    result = replace(result, complete=complete, damage=damage.notes, nodes=nodes, per=per)
+    return with_time_of_all_attempts(stored, result)
 
 
 def _derive_plan(stored: StoredRun, plan: Plan, per: str | None) -> RunResult:
@@ -105,7 +107,8 @@ def _has_every_trial(stored: StoredRun, plan: Plan) -> bool:
 
 def _derive_recording(stored: StoredRun) -> RunResult:
     """Return the totals and windows of a run with no plan. If it lost readings, its undamaged spans are windows."""
-    if stored.damage.lost:
+    # A window is measured on every device, and a restarted job's devices may not all have been recorded at its time.
+    if stored.damage.lost and not stored.joins_attempts:
         stored = replace(stored, windows=(*stored.windows, *undamaged_windows(stored)))
     imported = stored.manifest.imported
     return live_recording(stored) if imported is None else imported_recording(stored, imported)

@@ -1,5 +1,6 @@
 """Derives the results of a recording that powerbench made itself: its totals, windows and runs of a command."""
 
+from bisect import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from powerbench.core.trace import Channel, Trace
 from powerbench.energy.windows import Accumulator, in_series
 from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
 from powerbench.results.window_sums import WindowSums
+from powerbench.store.job_clock import ATTEMPT_GAP_NS
 from powerbench.store.stored_run import KILLED_MARGIN_NS, StoredRun
 
 
@@ -58,6 +60,7 @@ def live_recording(stored: StoredRun) -> RunResult:
         complete=stored.whole is not None and not lacks_tasks and not manifest.failures,
         measured=sums.result(totals),
         missing=stored.missing,
+        earlier_attempts=stored.earlier_attempts,
         totals=totals,
         windows=tuple(
             WindowResult(window, foreign.flagged(list(map(Accumulator.energy, accumulators, running_totals))))
@@ -104,22 +107,25 @@ def _sum_in_series(parts: Sequence[Energy]) -> Energy:
 class _ForeignProcesses:
     """Tells which devices had a foreign process, by the rules of `exec` and of `measure`.
 
-    A command may start any number of processes, so only those that were there before it are foreign.
+    A command may start any number of processes, so only those that were there before an attempt are foreign.
     A program that records itself is one process. `record` only watches, so no process is foreign to it.
     """
 
     def __init__(self, stored: StoredRun) -> None:
         self._is_command = stored.manifest.command is not None
         self._has_windows = bool(stored.measured.labels)
-        self._first_counts: dict[int, float] = {}
+        self._restarts_ns = [stretch.start_ns - ATTEMPT_GAP_NS // 2 for stretch in stored.manifest.stretches[1:]]
+        self._first_counts: list[dict[int, float]] = [{} for _ in stored.manifest.devices]
+        """For each device, the first count in each attempt."""
         self._most_counts = np.zeros(len(stored.manifest.devices))
 
     def add(self, device: int, trace: Trace) -> None:
         """Take note of the counts of processes in a device's next readings."""
-        counts = trace[Channel.PROCESSES].values
+        counts = trace[Channel.PROCESSES]
         if len(counts):
-            self._first_counts.setdefault(device, counts[0])
-            self._most_counts[device] = max(self._most_counts[device], counts.max())
+            attempt = bisect(self._restarts_ns, counts.t_ns[0])
+            self._first_counts[device].setdefault(attempt, counts.values[0])
+            self._most_counts[device] = max(self._most_counts[device], counts.values.max())
 
     def flagged(self, energies: Sequence[Energy]) -> tuple[Energy, ...]:
         """Return one energy for each device, flagged where that device had a foreign process."""
@@ -131,5 +137,5 @@ class _ForeignProcesses:
     def _had_foreign_process(self, device: int) -> bool:
         """Whether a process that is no part of the measured program used this device."""
         if self._is_command:
-            return self._first_counts.get(device, 0) > 0
+            return any(count > 0 for count in self._first_counts[device].values())
         return self._has_windows and bool(self._most_counts[device] > 1)

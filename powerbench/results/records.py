@@ -1,7 +1,7 @@
 """The values that are derived from a run. Their field names are the keys of --json and the columns of the tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.run import IDLE_BEFORE, Failure, Manifest, Trial, Window
 from powerbench.core.trace import Floats, Ints
+from powerbench.energy.windows import in_parallel
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import Trend
 from powerbench.store.measured import MeasuredWindows
@@ -219,8 +220,21 @@ class RunResult:
     nodes: dict[str, Energy] = field(default_factory=dict)
     """For a job of several parts: each node's total."""
     missing: Missing = field(default_factory=Missing)
+    earlier_attempts: tuple[str, ...] = ()
+    """For a job that was restarted, why each attempt but the last ended, in words that follow "attempt 1"."""
     per: str | None = None
     """The unit of work that the reader asked to go by."""
+
+    @property
+    def attempts(self) -> int:
+        """How many times the job was started. It is 1 for any run that was not restarted."""
+        return len(self.earlier_attempts) + 1
+
+    @property
+    def total(self) -> Energy:
+        """The energy of a recording's devices together. A restarted job's lasts as long as all its attempts."""
+        total = in_parallel(self.totals)
+        return replace(total, duration_s=self.wall_s) if self.earlier_attempts and self.nodes and self.wall_s else total
 
     @property
     def units(self) -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from powerbench.core.counts import UnitCost
-from powerbench.energy.windows import in_parallel
 from powerbench.results.records import RunResult, WindowPath
 
 
@@ -33,7 +32,7 @@ def whole_run_costs(result: RunResult) -> dict[str, UnitCost]:
     counts = counts_by_unit(result)
     if not counts:
         return {}
-    whole = in_parallel(result.totals)
+    whole = result.total
     return {
         unit: UnitCost.of(unit, without_repeats(by_path), whole.energy_j, whole.energy_ci_j, whole.duration_s)
         for unit, by_path in counts.items()

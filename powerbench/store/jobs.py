@@ -1,16 +1,21 @@
-"""Joins the parts that a job's tasks stored into one run, in which each GPU counts once."""
+"""Joins the parts that a job's tasks stored, in all its attempts, into one run, in which each GPU counts once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 from powerbench.core.clock import NS
 from powerbench.core.device import Device, Source
-from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, Manifest, Window
+from powerbench.core.run import IDLE_BEFORE, WHOLE_RECORDING, DeviceSpan, Invocation, Manifest, Window
 from powerbench.store.damage import FOREVER_NS, Damage
+from powerbench.store.job_clock import AttemptGroup, groups_of
 from powerbench.store.measured import LogFolder
-from powerbench.store.stored_run import Missing, StoredRun, TaskReadings
+from powerbench.store.stored_run import StoredRun, TaskReadings
+
+_Card = tuple[str, str]
+"""A physical card: the name of its node, and its own id."""
 
 
 class _DeviceView(NamedTuple):
@@ -28,7 +33,12 @@ class _DeviceView(NamedTuple):
     @property
     def node(self) -> str:
         """The name of the node that the task ran on."""
-        return _node(self.part)
+        return self.part.node
+
+    @property
+    def card(self) -> _Card:
+        """What all views of this device have in common."""
+        return self.node, self.device.card
 
 
 class _ViewSpan(NamedTuple):
@@ -39,80 +49,108 @@ class _ViewSpan(NamedTuple):
     end_ns: int
 
 
-def missing(parts: Sequence[StoredRun]) -> Missing:
-    """Return the nodes and tasks of a job that stored none of these parts."""
-    tasks = [part.manifest.task for part in parts if part.manifest.task]
-    if not tasks:
-        return Missing()
-    stored_nodes = {task.node for task in tasks}
-    stored_numbers = {task.number for task in tasks}
-    absent_nodes = tuple(node for node in tasks[0].nodes if node not in stored_nodes)
-    return Missing(
-        nodes=absent_nodes,
-        tasks=tuple(number for number in range(tasks[0].tasks) if number not in stored_numbers),
-        # A lone part that lacks no node may be all that was meant: the first rank often records for its node.
-        expected=len(tasks) > 1 or bool(absent_nodes),
-    )
+def joined(attempts: Sequence[Sequence[StoredRun]]) -> tuple[StoredRun, list[LogFolder]]:
+    """Join the parts of a job's attempts into one run. Also return the folders that hold its windows.
 
-
-def joined(parts: Sequence[StoredRun]) -> tuple[StoredRun, list[LogFolder]]:
-    """Join a job's parts into one run on the first part's clock. Also return the folders that hold its windows."""
-    first = parts[0]
-    if len(parts) == 1:
+    The run is on the first part's clock. It has the failures of the last attempt, and reached its end if that did.
+    """
+    stored_attempts = [parts for parts in attempts if parts]
+    first = stored_attempts[0][0]
+    last_attempt = attempts[-1]
+    if sum(map(len, attempts)) == 1:
         indices = {device.card: index for index, device in enumerate(first.manifest.devices)}
-        return first, [first.log_folder(indices, shift_ns=0)]
-    parts = sorted(parts, key=lambda part: (_node(part), part.span_ns[0]))
-    shifts_ns = _clock_shifts_ns(parts, first)
-    cards = _views_by_card(parts)
+        run = first if last_attempt else replace(first, manifest=replace(first.manifest, failures=()))
+        return run, [first.log_folder(indices, shift_ns=0)]
 
-    used: dict[int, list[tuple[int, DeviceSpan]]] = {id(part): [] for part in parts}
-    wholes: list[DeviceSpan] = []
-    lost: list[DeviceSpan] = []
-    for index, views in enumerate(cards):
-        shift_ns = shifts_ns[views[0].node]
-        for start_ns, end_ns in _shared_spans([view.part for view in views]):
-            wholes.append(DeviceSpan(index, start_ns + shift_ns, end_ns + shift_ns))
-        for view, start_ns, end_ns in _choose_readings(views):
-            used[id(view.part)].append((view.device_index, DeviceSpan(index, start_ns, end_ns)))
-            lost += [
-                DeviceSpan(index, span.start_ns + shift_ns, span.end_ns + shift_ns)
-                for span in view.part.damage.lost
-                if span.device == view.device_index
-            ]
-
-    first_views = [views[0] for views in cards]
+    groups = groups_of(stored_attempts)
+    parts = [part for group in groups for part in group.parts]
+    cards = [views[0] for views in _views_by_card(parts)]
+    index_of_card = {view.card: index for index, view in enumerate(cards)}
+    readings = [task for group in groups for task in _task_readings(group, index_of_card)]
+    wholes_by_group = [_counted_spans(group, index_of_card) for group in groups]
+    wholes = [span for spans in wholes_by_group for span in spans]
     whole = Window(WHOLE_RECORDING, min(span.start_ns for span in wholes), max(span.end_ns for span in wholes))
+    stretches = [
+        _stretch(group, start_ns=min(span.start_ns for span in spans))
+        for group, spans in zip(groups, wholes_by_group, strict=True)
+    ]
+    stretches[0] = replace(first.manifest.stretches[0], start_ns=whole.start_ns)
     run = replace(
         first,
-        manifest=_joined_manifest(first.manifest, parts, first_views, whole.start_ns),
-        windows=(whole,) if all(part.whole for part in parts) else (),
+        manifest=_joined_manifest(first.manifest, cards, stretches, last_attempt),
+        windows=(whole,) if last_attempt and all(part.whole for part in last_attempt) else (),
         damage=Damage(
-            notes=tuple(f"{_task_label(part)}: {note}" for part in parts for note in part.damage.notes),
-            lost=tuple(lost),
+            notes=tuple(f"{part.task_label}: {note}" for part in parts for note in part.damage.notes),
+            lost=tuple(span for task in readings for span in _lost_spans(task)),
             in_manifest=any(part.damage.in_manifest for part in parts),
         ),
-        parts=tuple(
-            TaskReadings(part, shifts_ns[_node(part)], tuple(used[id(part)])) for part in parts if used[id(part)]
-        ),
+        parts=tuple(readings),
         wholes=tuple(wholes),
-        nodes=tuple(view.node for view in first_views),
+        nodes=tuple(view.node for view in cards),
     )
-    folders = [part.log_folder(_card_indices(first_views, _node(part)), shifts_ns[_node(part)]) for part in parts]
-    return run, folders
+    return run, [folder for group in groups for folder in _log_folders(group, index_of_card)]
 
 
-def _clock_shifts_ns(parts: Sequence[StoredRun], first: StoredRun) -> dict[str, int]:
-    """Return what to add to each node's times to put them on the clock of `first`, going by the wall clocks."""
-    offsets_ns = {_node(part): part.manifest.stretches[0].wall_offset_ns for part in (*parts, first)}
-    return {node: offset_ns - offsets_ns[_node(first)] for node, offset_ns in offsets_ns.items()}
+def _task_readings(group: AttemptGroup, index_of_card: Mapping[_Card, int]) -> list[TaskReadings]:
+    """Return the readings that each of a group's tasks adds to the run. A task that adds none is left out."""
+    used: dict[Path, list[tuple[int, DeviceSpan]]] = {}
+    for views in _views_by_card(group.parts):
+        for view, start_ns, end_ns in _choose_readings(views):
+            span = DeviceSpan(index_of_card[view.card], start_ns, end_ns)
+            used.setdefault(view.part.path, []).append((view.device_index, span))
+    return [
+        TaskReadings(part, group.shifts_ns[part.node], tuple(used[part.path]))
+        for part in group.parts
+        if part.path in used
+    ]
+
+
+def _counted_spans(group: AttemptGroup, index_of_card: Mapping[_Card, int]) -> list[DeviceSpan]:
+    """Return the spans of a group that each card's total covers, on the run's clock."""
+    spans = []
+    for views in _views_by_card(group.parts):
+        index = index_of_card[views[0].card]
+        shift_ns = group.shifts_ns[views[0].node]
+        parts = [view.part for view in views]
+        is_alone = len(group.parts) == 1 and parts[0].whole is not None
+        for start_ns, end_ns in parts[0].counted_spans if is_alone else _shared_spans(parts):
+            spans.append(DeviceSpan(index, start_ns + shift_ns, end_ns + shift_ns))
+    return spans
+
+
+def _lost_spans(task: TaskReadings) -> list[DeviceSpan]:
+    """Return where a task has lost readings of the cards that it was chosen for, by the run's devices and clock."""
+    return [
+        DeviceSpan(used.device, lost.start_ns + task.shift_ns, lost.end_ns + task.shift_ns)
+        for index_in_task, used in task.used
+        for lost in task.run.damage.lost
+        if lost.device == index_in_task
+    ]
+
+
+def _log_folders(group: AttemptGroup, index_of_card: Mapping[_Card, int]) -> list[LogFolder]:
+    """Describe a group's folders for the reader of windows. Each knows the cards that its node recorded then."""
+    indices_by_node: dict[str, dict[str, int]] = {}
+    for view, *_ in _views_by_card(group.parts):
+        indices_by_node.setdefault(view.node, {})[view.device.card] = index_of_card[view.card]
+    return [part.log_folder(indices_by_node[part.node], group.shifts_ns[part.node]) for part in group.parts]
+
+
+def _stretch(group: AttemptGroup, start_ns: int) -> Invocation:
+    """Describe a group as its first part describes its process, but on the run's clock."""
+    part = group.parts[0]
+    invocation = part.manifest.stretches[0]
+    offset_ns = invocation.wall_offset_ns - group.shifts_ns[part.node]
+    return replace(invocation, start_ns=start_ns, wall_offset_ns=offset_ns)
 
 
 def _views_by_card(parts: Sequence[StoredRun]) -> list[list[_DeviceView]]:
     """Group the parts' devices by physical card, in the order of the joined run: by node, GPUs first, then by bus."""
-    by_card: dict[tuple[str, str], list[_DeviceView]] = {}
+    by_card: dict[_Card, list[_DeviceView]] = {}
     for part in parts:
-        for index, device in enumerate(part.manifest.devices):
-            by_card.setdefault((_node(part), device.card), []).append(_DeviceView(part, index))
+        for index in range(len(part.manifest.devices)):
+            view = _DeviceView(part, index)
+            by_card.setdefault(view.card, []).append(view)
 
     def sort_key(views: list[_DeviceView]) -> tuple[str, bool, str, str]:
         """Order cards by node, with GPUs before the CPU, and then by PCI address."""
@@ -122,15 +160,10 @@ def _views_by_card(parts: Sequence[StoredRun]) -> list[list[_DeviceView]]:
     return sorted(by_card.values(), key=sort_key)
 
 
-def _card_indices(cards: Sequence[_DeviceView], node: str) -> Mapping[str, int]:
-    """Return the index in the joined run of each card of one node."""
-    return {view.device.card: index for index, view in enumerate(cards) if view.node == node}
-
-
 def _joined_manifest(
-    first: Manifest, parts: Sequence[StoredRun], cards: Sequence[_DeviceView], start_ns: int
+    first: Manifest, cards: Sequence[_DeviceView], stretches: Sequence[Invocation], last_attempt: Sequence[StoredRun]
 ) -> Manifest:
-    """Return the first part's manifest with the whole job's devices, failures and start."""
+    """Return the first part's manifest with the whole job's devices and starts, and its last attempt's failures."""
     ids = []
     for node in dict.fromkeys(view.node for view in cards):
         on_node = [view for view in cards if view.node == node]
@@ -140,10 +173,10 @@ def _joined_manifest(
         devices=tuple(view.device for view in cards),
         models=tuple(view.part.manifest.models[view.device_index] for view in cards),
         ids=tuple(ids),
-        stretches=(replace(first.stretches[0], start_ns=start_ns),),
+        stretches=tuple(stretches),
         failures=tuple(
-            replace(failure, label=f"{_task_label(part)}, {failure.label}")
-            for part in parts
+            replace(failure, label=f"{part.task_label}, {failure.label}")
+            for part in sorted(last_attempt, key=lambda part: (part.node, part.span_ns[0]))
             for failure in part.manifest.failures
         ),
     )
@@ -196,13 +229,3 @@ def _choose_readings(views: Sequence[_DeviceView]) -> list[_ViewSpan]:
         return [_ViewSpan(last, -FOREVER_NS, FOREVER_NS)]
     before = [span._replace(end_ns=min(span.end_ns, start_ns)) for span in _choose_readings(earlier)]
     return [*before, _ViewSpan(last, start_ns + 1, FOREVER_NS)]
-
-
-def _node(part: StoredRun) -> str:
-    """Return the name of the node that stored a part."""
-    return part.manifest.task.node if part.manifest.task else part.manifest.stretches[0].host
-
-
-def _task_label(part: StoredRun) -> str:
-    """Return a part's name in messages, such as "task 3 on gpu07"."""
-    return f"task {part.manifest.task.number} on {_node(part)}" if part.manifest.task else _node(part)

@@ -10,7 +10,9 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.plan import Plan
 from powerbench.core.run import Trial, Window
 from powerbench.store import jobs
+from powerbench.store.attempts import attempts_of, missing_at_end
 from powerbench.store.batches import valid_batches
+from powerbench.store.claims import read_claims
 from powerbench.store.damage import Damage, lost_spans, manifest_notes, marks_notes, readings_notes
 from powerbench.store.files import MANIFEST, reading
 from powerbench.store.job_folder import part_folders
@@ -47,14 +49,18 @@ def open_run(path: Path) -> StoredRun:
     manifest = parts[0].manifest
     if manifest.plan or manifest.imported:
         return parts[0]
-    run, log_folders = jobs.joined(parts)
+    with reading(path):
+        claims = read_claims(path)
+    attempts = attempts_of(parts, claims)
+    run, log_folders = jobs.joined([attempt.parts for attempt in attempts])
     measured = read_measured(path, log_folders)
     return replace(
         run,
-        path=path if run.parts else run.path,
+        path=path if run.parts or claims else run.path,
         measured=measured,
         damage=replace(run.damage, notes=(*run.damage.notes, *measured.damage, *map(str, errors))),
-        missing=jobs.missing(parts),
+        missing=missing_at_end(attempts),
+        earlier_attempts=tuple(attempt.ending for attempt in attempts[:-1]),
     )
 
 

@@ -78,6 +78,23 @@ class StoredRun:
     """For a job of several parts, the spans of time that each device's total covers."""
     nodes: tuple[str, ...] = ()
     """For a job of several parts, each device's node."""
+    earlier_attempts: tuple[str, ...] = ()
+    """For a job that was restarted, why each attempt but the last ended, in words that follow "attempt 1"."""
+
+    @property
+    def joins_attempts(self) -> bool:
+        """Whether it is joined from the parts of several attempts, with time between them that counts for nothing."""
+        return bool(self.parts) and len(self.manifest.stretches) > 1
+
+    @property
+    def node(self) -> str:
+        """The name of the node that stored this part."""
+        return self.manifest.task.node if self.manifest.task else self.manifest.stretches[0].host
+
+    @property
+    def task_label(self) -> str:
+        """This part's name in messages, such as "task 3 on gpu07"."""
+        return f"task {self.manifest.task.number} on {self.node}" if self.manifest.task else self.node
 
     @cached_property
     def whole(self) -> Window | None:

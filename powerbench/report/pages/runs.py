@@ -66,7 +66,8 @@ def _reader_notes(result: RunResult) -> list[str]:
         notes += [plan_text.IMPORTED_STUDY] if manifest.imported else first_few(summaries.plan_notes(manifest.plan))
     if manifest.imported is not None:
         notes += [*manifest.imported.power_notes, *manifest.imported.notes]
-    notes += first_few(summaries.failure_notes(result)) + job_text.omission_notes(result)
+    notes += first_few(summaries.failure_notes(result)) + job_text.attempt_notes(result)
+    notes += job_text.omission_notes(result)
     if not result.complete and not (result.damage or result.missing.tasks or manifest.failures):
         notes.append("This run is incomplete: it was stopped before its end.")
     return notes
