@@ -1,5 +1,6 @@
 """`powerbench exec` measures another program."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ from powerbench.cli.common import (
     json_or_text,
     note,
 )
-from powerbench.core.errors import PowerbenchError
+from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.flags import Flag
 
 HARNESS_FAILURE = 125
@@ -48,7 +49,7 @@ def execute(
     from powerbench.report.meter_text import early_stop, render_command
     from powerbench.results.records import CommandResult
     from powerbench.store.files import writing
-    from powerbench.store.job_folder import claim_directory
+    from powerbench.store.job_folder import claim_place
 
     launcher = Launcher(command)
     try:
@@ -60,12 +61,15 @@ def execute(
                 note(f"powerbench: the CPU is left out: {left_out}")
         flags = [Flag.SEVERAL_RANKS] if not device and ranks_may_share_gpus() else []
         if out is not None:
-            # Better to fail now than after the command has run.
-            with writing(out):
+            # A wrong path is better refused now than after the command has run. A full disk may have room by then.
+            with suppress(DiskError), writing(out):
                 out.open("a").close()
-        task = this_task() if save else None
-        path = save and claim_directory(save, "exec", task)
+        place = claim_place(save, "exec", this_task()) if save else None
+        path = place.folder if place and not place.failure else None
+        task = place.task if place else None
         with launcher.passing_signals(), Recorder(targets, HostClock(), path, command, task) as recorder:
+            if place and not recorder.began_storing:
+                note(f"powerbench: nothing is recorded: {place.failure or recorder.storage_failure}")
             idle, finished = measure_command(recorder, launcher, runs, flags)
     except PowerbenchError as error:
         note(f"powerbench: {error}")
@@ -76,29 +80,38 @@ def execute(
         exit_like(signal_status)
 
     devices = {target.id: target.device for target in targets}
-    result = CommandResult(tuple(command), devices, tuple(idle), tuple(finished), save, recorder.failures)
+    saved = save if recorder.began_storing else None
+    result = CommandResult(tuple(command), devices, tuple(idle), tuple(finished), saved, recorder.failures)
     document = partial(documents.command, result, cost_rates)
     report = json_or_text(as_json, document, partial(render_command, result, cost_rates))
     cut_short = len(finished) < runs
-    failure = recorder.storage_failure
     if (out is not None or as_json) and cut_short and finished[-1].failure is None:
         note(f"powerbench: {early_stop(result)}")
-    if out is not None:
-        try:
-            with writing(out):
-                out.write_text(report + "\n", encoding="utf-8")
-        except PowerbenchError as error:
-            failure = error
-            # The report goes to stderr instead, so that it is not lost.
-            out = None
-    if out is None:
-        note(report)
+    report_failure = _write_report(report, out)
     for reason in recorder.sensor_failures:
         note(f"powerbench: the sampler died: {reason}")
-    if failure is not None:
-        note(f"powerbench: {failure}")
+    if recorder.began_storing and recorder.storage_failure is not None:
+        note(f"powerbench: the recording stopped early: {recorder.storage_failure}")
+    if report_failure is not None:
+        note(f"powerbench: {report_failure}")
     if finished[-1].status:
         exit_like(finished[-1].status)
     if cut_short:
         exit_like(signal_status or HARNESS_FAILURE)
-    exit_like(HARNESS_FAILURE if failure else 0)
+    exit_like(0 if report_failure is None or isinstance(report_failure, DiskError) else HARNESS_FAILURE)
+
+
+def _write_report(report: str, out: Path | None) -> PowerbenchError | None:
+    """Write the report to `out`, or else to stderr. If `out` cannot be written, it goes to stderr: return why."""
+    from powerbench.store.files import writing
+
+    if out is None:
+        note(report)
+        return None
+    try:
+        with writing(out):
+            out.write_text(report + "\n", encoding="utf-8")
+    except PowerbenchError as error:
+        note(report)
+        return error
+    return None

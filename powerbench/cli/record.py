@@ -57,6 +57,9 @@ def record(
         raise SensorError("there is no power sensor to record. Run `powerbench doctor`, or try `--device sim`.")
     path = new_directory(out, "record")
     with Recorder(targets, clock_for(targets), path) as recorder, suppress(KeyboardInterrupt):
+        # Storing is all that this command does.
+        if recorder.storage_failure is not None and not recorder.began_storing:
+            raise recorder.storage_failure
         note(f"Recording to {path}" + ("" if duration else ". Ctrl-C ends it."))
         _watch_until_done(recorder, duration)
     show(path, as_json, price, carbon_intensity, pue)

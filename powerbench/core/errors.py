@@ -30,6 +30,10 @@ class SensorLostError(SensorError):
     """The sensor will not answer again, so there is no point in waiting for it."""
 
 
+class DiskError(PowerbenchError):
+    """A file could not be written because its disk is full, over quota or failing. Its path may well be right."""
+
+
 class LogError(PowerbenchError):
     """A file that was to be imported is not a power log, or can be read in several ways."""
 

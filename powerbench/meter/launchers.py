@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from dataclasses import replace
 
 from powerbench.core.run import JobTask
 
@@ -31,21 +32,51 @@ def ranks_may_share_gpus() -> bool:
 
 
 def this_task() -> JobTask | None:
-    """Describe this process as one of the tasks of a torchrun or Slurm job, or return None if it is alone."""
-    nodes: tuple[str, ...] = ()
-    if "TORCHELASTIC_RUN_ID" in os.environ and _env_int("WORLD_SIZE") != 1:
-        job = os.environ["TORCHELASTIC_RUN_ID"]
-        number = _env_int("RANK")
-        tasks = _env_int("WORLD_SIZE")
-    else:
-        job = f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
-        number = _env_int("SLURM_PROCID")
-        tasks = _env_int("SLURM_STEP_NUM_TASKS")
-        nodes = tuple(host_names(os.environ.get("SLURM_STEP_NODELIST", "")))
+    """Describe this process as a task of a torchrun or Slurm job, or return None if neither of them started it."""
+    task = _slurm_task()
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
+    if run_id is None:
+        return task if task.slurm_job or task.tasks > 1 else None
+    task = replace(task, agent=_torchrun_agent(task.node), restarts=_env_int("TORCHELASTIC_RESTART_COUNT") or 0)
+    number = _env_int("RANK")
+    tasks = _env_int("WORLD_SIZE")
+    if tasks == 1 and task.tasks > 1:
+        # Each of srun's tasks has a torchrun of its own, with one worker.
+        return replace(task, agents=task.tasks)
+    if number is None or tasks is None:
+        number, tasks = 0, 1
+    return replace(task, job=run_id, number=number, tasks=tasks, nodes=(), agents=_env_int("GROUP_WORLD_SIZE") or 1)
+
+
+def _slurm_task() -> JobTask:
+    """Describe this process by Slurm's variables. Outside srun, as in a batch script, it is its job's only task."""
+    job = os.environ.get("SLURM_JOB_ID", "")
+    step = os.environ.get("SLURM_STEP_ID", "")
+    only_task = JobTask(
+        job=f"{job}.{step or 'batch'}",
+        number=0,
+        tasks=1,
+        node=os.environ.get("SLURMD_NODENAME") or platform.node(),
+        slurm_job=job,
+        slurm_step=step,
+        requeues=_env_int("SLURM_RESTART_COUNT") or 0,
+    )
+    number = _env_int("SLURM_PROCID")
+    tasks = _env_int("SLURM_STEP_NUM_TASKS")
     if number is None or tasks is None or tasks < 2:
-        return None
-    node = os.environ.get("SLURMD_NODENAME") or platform.node()
-    return JobTask(job=job, number=number, tasks=tasks, node=node, nodes=nodes)
+        return only_task
+    nodes = tuple(host_names(os.environ.get("SLURM_STEP_NODELIST", "")))
+    return replace(only_task, number=number, tasks=tasks, nodes=nodes)
+
+
+def _torchrun_agent(node: str) -> str:
+    """Return an id for the torchrun process that started this one, which stays the same over its restarts.
+
+    An agent logs to a folder with a random name, as in FOLDER/attempt_0/RANK/error.json. One that keeps no logs is
+    known only by its node.
+    """
+    log_folder = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("attempt_")[0]
+    return f"{node}:{log_folder}"
 
 
 def host_names(hostlist: str) -> list[str]:

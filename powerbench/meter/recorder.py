@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from powerbench.core.clock import NS, Clock
 from powerbench.core.energy import Energy
-from powerbench.core.errors import PowerbenchError, SensorError
+from powerbench.core.errors import DiskError, PowerbenchError, SensorError
 from powerbench.core.formats import printable
 from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Failure, JobTask, Manifest, Window
 from powerbench.core.trace import Reading, Trace
@@ -52,20 +52,12 @@ class Recorder:
         self.failures: tuple[Failure, ...] = ()
         """The ways in which the measured program did not do its work."""
         self.storage_failure: PowerbenchError | None = None
-        """Why storing stopped. Measuring goes on."""
+        """Why storing stopped, or never began. Measuring goes on."""
 
     def __enter__(self) -> Self:
         with ExitStack() as exits:
             if self._path is not None:
-                # PyArrow takes long to import, and `exec` seldom needs it.
-                from powerbench.store.writer import RunWriter
-
-                ids, devices, models = zip(*((t.id, t.device, t.model) for t in self.targets), strict=True)
-                manifest = Manifest(
-                    FORMAT_VERSION, "recording", devices, models, ids=ids, command=self._command, task=self._task
-                )
-                self._writer = RunWriter(self._path, manifest, self.clock)
-                exits.callback(self._close_writer, self._writer)
+                self._start_storing(self._path, exits)
             for index, target in enumerate(self.targets):
                 if sampler := exits.enter_context(self._sampling(target, partial(self._keep, index))):
                     self._samplers.append(sampler)
@@ -79,7 +71,15 @@ class Recorder:
 
     def __exit__(self, *exception: object) -> None:
         with self._exits:
-            self.close(self.whole, WHOLE_RECORDING, self.start_ns, self._last_end_ns or self.clock.now_ns())
+            end_ns = self._last_end_ns or self.clock.now_ns()
+            # Where no file can be made, a process could neither store its windows nor leave word of that.
+            self._store(lambda writer: writer.check_room())
+            self.close(self.whole, WHOLE_RECORDING, self.start_ns, end_ns)
+
+    @property
+    def began_storing(self) -> bool:
+        """Whether the run's files were made. They were not if it has no path, or if the disk was full."""
+        return self._writer is not None
 
     @property
     def all_sensors_lost(self) -> SensorError | None:
@@ -127,6 +127,28 @@ class Recorder:
         with self._lock:
             self._flush()
             return [each.estimator.energy(start_ns, end_ns, own_processes) for each in self._accumulators]
+
+    def _start_storing(self, path: Path, exits: ExitStack) -> None:
+        """Make the run's files, and have `exits` close them. If the disk is full, go on without storing anything."""
+        # PyArrow takes long to import, and `exec` seldom needs it.
+        from powerbench.store.writer import RunWriter
+
+        manifest = Manifest(
+            format=FORMAT_VERSION,
+            kind="recording",
+            devices=tuple(target.device for target in self.targets),
+            models=tuple(target.model for target in self.targets),
+            ids=tuple(target.id for target in self.targets),
+            command=self._command,
+            task=self._task,
+        )
+        try:
+            self._writer = RunWriter(path, manifest, self.clock)
+        except DiskError as error:
+            self.storage_failure = error
+            self._path = None
+        else:
+            exits.callback(self._close_writer, self._writer)
 
     def _own_sampler(self, target: Target, sink: Sink) -> AbstractContextManager[Sampler | None]:
         sensor = target.sensor_on(self.clock)

@@ -4,7 +4,7 @@ import logging
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from powerbench.core.formats import printable, shortened
@@ -14,8 +14,10 @@ from powerbench.meter.recorder import Recorder
 from powerbench.meter.shared_sampler import POOL
 from powerbench.meter.synchronize import synchronize_loaded
 from powerbench.meter.targets import Devices, device_names, find_targets
-from powerbench.store.job_folder import claim_directory
+from powerbench.store.job_folder import claim_place
+from powerbench.store.window_log import FAILED, FOLDER
 
+_LOG = logging.getLogger("powerbench")
 _LONGEST_REASON = 400
 
 
@@ -23,11 +25,12 @@ _LONGEST_REASON = 400
 def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = None) -> Iterator[Path]:
     """Store the GPUs' readings, and every `measure` window of this process and its new children, as they come.
 
-    If an exception leaves the block, the run is stored as failed.
+    If an exception leaves the block, the run is stored as failed. If the disk is full, the block still runs, with a
+    warning.
 
     Args:
         out: The run's folder, which must be new or empty. The default is a dated one under runs/. The ranks of a job
-            may all name the same one.
+            may all name the same one, and so may its attempts after Slurm or torchrun has restarted it.
         device: The GPUs to read, as in `measure`. The default is every visible GPU.
 
     Yields:
@@ -42,13 +45,19 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
         [3]
     """
     targets, wanted = find_targets(device_names(device)), None if out is None else Path(out)
-    task = this_task() if wanted else None
-    path, pid = claim_directory(wanted, "recording", task), os.getpid()
+    place = claim_place(wanted, "recording", this_task())
+    path = None if place.failure else place.folder
+    task = place.task
+    pid = os.getpid()
+    # The block may change the working directory.
+    windows_folder = place.folder.absolute() / FOLDER
     with ExitStack() as exits:
         recorder = exits.enter_context(Recorder(targets, POOL.clock, path, task=task, sampling=POOL.feeding))
         exits.callback(synchronize_loaded)
+        if not recorder.began_storing:
+            _LOG.warning("powerbench: nothing is recorded: %s", place.failure or recorder.storage_failure)
         try:
-            yield wanted or path
+            yield place.run
         except BaseException as error:
             if os.getpid() == pid and not _is_clean_exit(error):
                 recorder.fail(_failure(error))
@@ -58,8 +67,16 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
             if os.getpid() != pid:
                 exits.pop_all()
     # Raising here would skip what the program does next, such as saving its model.
-    if recorder.storage_failure is not None and os.getpid() == pid:
-        logging.getLogger("powerbench").warning("powerbench: the recording stopped early: %s", recorder.storage_failure)
+    stopped_early = recorder.began_storing and recorder.storage_failure is not None
+    if stopped_early and os.getpid() == pid and not _has_warned_of_windows(windows_folder):
+        _LOG.warning("powerbench: the recording stopped early: %s", recorder.storage_failure)
+
+
+def _has_warned_of_windows(folder: Path) -> bool:
+    """Whether a process has already warned that it cannot store its windows in this folder."""
+    with suppress(OSError):
+        return any(folder.glob(f"*{FAILED}"))
+    return False
 
 
 def _is_clean_exit(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """The names of a run's files, and file operations that leave either the old content or the new, never a part."""
 
+import errno
 import io
 import os
 import re
@@ -11,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from powerbench.core.errors import PowerbenchError
+from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
 
 MANIFEST = "manifest.json"
@@ -24,6 +25,8 @@ _READ_BUFFER_BYTES = 1 << 18
 """It holds many batches of readings, so that seeking from one to the next seldom takes a system call."""
 _LONGEST_NAME = 60
 """How many characters of a plan's name go into the name of its run's directory."""
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+"""These tell of a disk that is full, over quota, at its limit for one file, or failing."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,18 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn an OSError or an encoding error in the block into a PowerbenchError on why `path` cannot be written."""
+    """Turn an OSError or an encoding error in the block into a PowerbenchError on why `path` cannot be written.
+
+    It is a DiskError if the cause is the disk, and not the path.
+    """
     try:
         yield
     except UnicodeEncodeError as error:
         name = printable(error.object)
         raise PowerbenchError(f"cannot write {path}: it would hold {name}, which is not UTF-8. Rename that.") from error
     except OSError as error:
-        raise PowerbenchError(f"cannot write {path}: {error.strerror or error}") from error
+        kind = DiskError if error.errno in _DISK_ERRORS else PowerbenchError
+        raise kind(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def read_json_bytes(path: Path) -> bytes:
@@ -87,9 +94,19 @@ def check_unused(wanted: Path) -> None:
     """Raise a PowerbenchError unless a new run may go to this path: it is an empty directory, or does not exist."""
     with writing(wanted):
         if (wanted / MANIFEST).exists():
-            raise PowerbenchError(f"{wanted} already holds a run, which is never overwritten. Choose another.")
+            raise already_holds_a_run(wanted)
         if wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
             raise PowerbenchError(f"{wanted} exists and is not an empty directory. Choose another.")
+
+
+def already_holds_a_run(folder: Path) -> PowerbenchError:
+    """Return the error that refuses to store a run in a folder that holds another."""
+    return PowerbenchError(f"{folder} already holds a run, which is never overwritten. Choose another.")
+
+
+def dated_path(name: str) -> Path:
+    """Return the path under runs/ for a run that starts now, and for which the user named no directory."""
+    return Path("runs", f"{datetime.now():%Y%m%d-%H%M%S}-{safe_name(name)[:_LONGEST_NAME]}")
 
 
 def new_directory(wanted: Path | None, name: str) -> Path:
@@ -99,10 +116,10 @@ def new_directory(wanted: Path | None, name: str) -> Path:
         with writing(wanted):
             wanted.mkdir(parents=True, exist_ok=True)
         return wanted
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{safe_name(name)[:_LONGEST_NAME]}"
-    paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    with writing(Path("runs")):
-        Path("runs").mkdir(exist_ok=True)
+    dated = dated_path(name)
+    paths = (dated if number == 1 else Path(f"{dated}-{number}") for number in count(1))
+    with writing(dated.parent):
+        dated.parent.mkdir(exist_ok=True)
         return next(path for path in paths if make_if_absent(path))
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from powerbench.core.clock import NS, Clock, wall_offset_ns
-from powerbench.core.errors import PowerbenchError
+from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.core.version import __version__
 from powerbench.store import batches, readings, window_log
-from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file, writing
+from powerbench.store.files import MANIFEST, READINGS, AppendOnly, already_holds_a_run, reading, replace_file, writing
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line, marks_file_name
 from powerbench.store.migrating import migrate_on_disk
@@ -74,7 +74,11 @@ class RunWriter:
             self._readings = AppendOnly(path / READINGS)
             open_files.enter_context(self._readings.file)
             self._readings.lock()
-            self._marks = self._begin()
+            try:
+                self._marks = self._begin()
+            except DiskError:
+                self._remove_if_not_begun()
+                raise
             open_files.enter_context(self._marks.file)
             if manifest.plan is None:
                 self._pending = PendingFile(self._folder)
@@ -89,9 +93,11 @@ class RunWriter:
             if now_ns - self._flushed_ns >= _FLUSH_NS:
                 self._flush()
             elif self._pending is not None and now_ns - self._copied_ns >= _COPY_NS:
-                self._pending.add(self._unwritten[self._copied_count :], self._batch_count)
-                self._copied_count = len(self._unwritten)
                 self._copied_ns = now_ns
+                # The readings are still in memory, and the disk may have room again when their batch is due.
+                with suppress(DiskError):
+                    self._pending.add(self._unwritten[self._copied_count :], self._batch_count)
+                    self._copied_count = len(self._unwritten)
 
     def add_mark(self, mark: Trial | Window) -> None:
         """Store one trial or window."""
@@ -114,6 +120,12 @@ class RunWriter:
         manifest = replace(self.manifest, **changes)
         write_manifest(self._folder, manifest, self._contents)
         self.manifest = manifest
+
+    def check_room(self) -> None:
+        """Raise a DiskError unless a new file still fits in the run's folder. It writes the manifest again to see."""
+        with writing(self._folder):
+            if self._readings.is_at(self._folder / READINGS):
+                self.revise()
 
     def close(self) -> None:
         """Write the last readings, record the files' final lengths in the manifest, and release the run's lock."""
@@ -155,7 +167,7 @@ class RunWriter:
                 valid_bytes = stored.batches[-1].end
                 self._batch_count = stored.batches[-1].number + 1
         elif (self.path / MANIFEST).exists():
-            raise PowerbenchError(f"{self.path} already holds a run, which is never overwritten. Choose another.")
+            raise already_holds_a_run(self.path)
 
         self._readings.truncate(valid_bytes)
         if valid_bytes == 0:
@@ -171,6 +183,13 @@ class RunWriter:
         self.manifest = replace(self.manifest, stretches=(*self.manifest.stretches, invocation))
         self._record_contents()
         return AppendOnly(marks_path)
+
+    def _remove_if_not_begun(self) -> None:
+        """Delete the files of a run that never got its manifest, so that its folder can be used once there is room."""
+        with suppress(OSError):
+            if not (self._folder / MANIFEST).exists():
+                for name in (READINGS, marks_file_name(self.manifest)):
+                    (self._folder / name).unlink(missing_ok=True)
 
     def _record_contents(self) -> None:
         """Write the manifest, with the length of the other files. The marks must be on the disk."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.slurm
-@pytest.mark.parametrize("scenario", ["checks", "shards"])
+@pytest.mark.parametrize("scenario", ["checks", "shards", "requeued_recordings"])
 def test_on_a_real_slurm(scenario):
     on_slurm(scenario)
 
@@ -241,3 +242,36 @@ def test_results_count_while_the_controller_does_not_answer(monkeypatch):
         return "7"
 
     assert dispatched(monkeypatch, answer) == ["done"] * 3
+
+
+def requeued_recordings():
+    Path("train.py").write_text("""
+import os, pathlib, time, powerbench
+with powerbench.recording("tasks", device="sim"):
+    for _ in range(5):
+        with powerbench.measure("step", device="sim"):
+            time.sleep(0.05)
+    if "SLURM_RESTART_COUNT" not in os.environ:
+        time.sleep(1.2)
+        pathlib.Path(f"ready-{os.environ['SLURM_PROCID']}").touch()
+        time.sleep(120)
+""")
+    Path("job.sh").write_text(f"""#!/bin/sh
+[ -z "$SLURM_RESTART_COUNT" ] || srun true
+{shlex.join(POWERBENCH)} exec --device sim --save script -- srun {sys.executable} train.py
+srun {sys.executable} train.py 2> later-step.log
+""")
+    job = run("sbatch", "--parsable", "--nodes=2", "job.sh")
+    wait_until(lambda: len(list(Path().glob("ready-*"))) == 2)
+    run("scontrol", "requeue", job)
+    wait_until(lambda: run("squeue", "-h", "-o", "%T") == "PENDING")
+    # A node refuses a job that starts in the second in which it revoked that job's credential.
+    time.sleep(2)
+    run("scontrol", "update", f"job={job}", "StartTime=now")
+    wait_until(lambda: not run("squeue", "-h"))
+
+    tasks, script = cli_json("show", "tasks"), cli_json("show", "script")
+    assert [(shown["complete"], shown["attempts"]) for shown in (tasks, script)] == [(True, 2)] * 2, (tasks, script)
+    assert [device["id"] for device in tasks["devices"]] == ["n1:sim", "n2:sim"]
+    assert tasks["window_totals"][0]["count"] == 20
+    assert "already holds a run" in Path("later-step.log").read_text()
