@@ -39,11 +39,10 @@ def groups_of(attempts: Sequence[Sequence[StoredRun]]) -> list[AttemptGroup]:
         offsets_ns = {part.node: _wall_offset_ns(part) for part in parts}
         if not groups:
             offsets_ns[first.node] = _wall_offset_ns(first)
-        group = AttemptGroup(
-            parts, {node: offset_ns - _wall_offset_ns(first) for node, offset_ns in offsets_ns.items()}
-        )
-        delay_ns = max(groups[-1].span_ns[1] + ATTEMPT_GAP_NS - group.span_ns[0], 0) if groups else 0
-        groups.append(AttemptGroup(parts, {node: shift_ns + delay_ns for node, shift_ns in group.shifts_ns.items()}))
+        shifts_ns = {node: offset_ns - _wall_offset_ns(first) for node, offset_ns in offsets_ns.items()}
+        start_ns, _ = AttemptGroup(parts, shifts_ns).span_ns
+        delay_ns = max(groups[-1].span_ns[1] + ATTEMPT_GAP_NS - start_ns, 0) if groups else 0
+        groups.append(AttemptGroup(parts, {node: shift_ns + delay_ns for node, shift_ns in shifts_ns.items()}))
     return groups
 
 
