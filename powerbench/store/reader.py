@@ -10,7 +10,9 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.plan import Plan
 from powerbench.core.run import Trial, Window
 from powerbench.store import jobs
+from powerbench.store.attempts import attempts_of, missing_at_end
 from powerbench.store.batches import valid_batches
+from powerbench.store.claims import read_claims
 from powerbench.store.damage import Damage, lost_spans, manifest_notes, marks_notes, readings_notes
 from powerbench.store.files import MANIFEST, reading
 from powerbench.store.job_folder import part_folders
@@ -19,6 +21,7 @@ from powerbench.store.marks import StoredMarks, read_marks
 from powerbench.store.measured import read_measured
 from powerbench.store.migrations.failed_runs import with_failed_runs
 from powerbench.store.migrations.format_1 import data_files
+from powerbench.store.pending import read_pending
 from powerbench.store.stored_run import StoredRun
 
 
@@ -46,14 +49,18 @@ def open_run(path: Path) -> StoredRun:
     manifest = parts[0].manifest
     if manifest.plan or manifest.imported:
         return parts[0]
-    run, log_folders = jobs.joined(parts)
+    with reading(path):
+        claims = read_claims(path)
+    attempts = attempts_of(parts, claims)
+    run, log_folders = jobs.joined([attempt.parts for attempt in attempts])
     measured = read_measured(path, log_folders)
     return replace(
         run,
-        path=path if run.parts else run.path,
+        path=path if run.parts or claims else run.path,
         measured=measured,
         damage=replace(run.damage, notes=(*run.damage.notes, *measured.damage, *map(str, errors))),
-        missing=jobs.missing(parts),
+        missing=missing_at_end(attempts),
+        earlier_attempts=tuple(attempt.ending for attempt in attempts[:-1]),
     )
 
 
@@ -94,6 +101,8 @@ def _open_part(folder: Path) -> StoredRun:
         windows=tuple(marks.valid) if manifest.plan is None else (),
         readings_file=readings_file,
         batches=batches,
+        # After a lost batch they would hide that the run's end is lost.
+        pending=() if lost else read_pending(folder, batch_number=batches_written),
         batches_before=marks.batches_before,
         damage=Damage(notes=notes, lost=lost, in_manifest=not intact),
         log_sizes=contents.window_logs,

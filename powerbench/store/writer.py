@@ -4,29 +4,36 @@ import platform
 import sys
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from powerbench.core.clock import NS, Clock, wall_offset_ns
-from powerbench.core.errors import PowerbenchError
+from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.run import Invocation, Manifest, Trial, Window
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.core.version import __version__
 from powerbench.store import batches, readings, window_log
-from powerbench.store.files import MANIFEST, READINGS, AppendOnly, reading, replace_file
+from powerbench.store.files import MANIFEST, READINGS, AppendOnly, already_holds_a_run, reading, replace_file, writing
 from powerbench.store.manifest import Contents, write_manifest
 from powerbench.store.marks import mark_line, marks_file_name
 from powerbench.store.migrating import migrate_on_disk
+from powerbench.store.pending import PendingFile
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
 
 _FLUSH_NS = 5 * NS
-"""How often readings are written. They are also written before every mark. Small batches are slow to open."""
+"""How often a batch of readings is written. One is also written before every mark. Small batches are slow to open."""
+_COPY_NS = NS // 5
+"""How often a recording copies its new readings to the file of pending ones, as long as samplers hand some over.
+
+A sampler does so at least every 0.23 s, so no reading waits for over 0.43 s. With `KILLED_MARGIN_NS`, a recording that
+is killed loses under a second.
+"""
 _RESUME_GAP_NS = 60 * NS
 """The least time from a run's last stored reading or trial to its resumption, on the run's clock.
 
@@ -53,27 +60,44 @@ class RunWriter:
         self._clock = clock
         self._lock = threading.Lock()
         self._unwritten: list[readings.Row] = []
-        self._flushed_ns = clock.now_ns()
+        self._copied_count = 0
+        """How many of the unwritten readings are in the file of pending ones."""
+        self._flushed_ns = self._copied_ns = clock.now_ns()
+        self._pending: PendingFile | None = None
         self._shift_ns = 0
         """From this process's clock to the run's."""
         self._batch_count = 0
         self._mark_count = 0
         if manifest.stretches:
             migrate_on_disk(path)
-        self._readings = AppendOnly(path / READINGS)
-        try:
+        with ExitStack() as open_files:
+            self._readings = AppendOnly(path / READINGS)
+            open_files.enter_context(self._readings.file)
             self._readings.lock()
-            self._marks = self._begin()
-        except BaseException:
-            self._readings.file.close()
-            raise
+            try:
+                self._marks = self._begin()
+            except DiskError:
+                self._remove_if_not_begun()
+                raise
+            open_files.enter_context(self._marks.file)
+            if manifest.plan is None:
+                self._pending = PendingFile(self._folder)
+                open_files.enter_context(self._pending.file)
+            self._open_files = open_files.pop_all()
 
     def add_readings(self, device: int, new: Iterable[Reading]) -> None:
         """Store readings of the device with this index. They are written with the next mark, or within seconds."""
         with self._lock:
             self._unwritten += [(device, t_ns + self._shift_ns, channel, value) for t_ns, channel, value in new]
-            if self._clock.now_ns() - self._flushed_ns >= _FLUSH_NS:
+            now_ns = self._clock.now_ns()
+            if now_ns - self._flushed_ns >= _FLUSH_NS:
                 self._flush()
+            elif self._pending is not None and now_ns - self._copied_ns >= _COPY_NS:
+                self._copied_ns = now_ns
+                # The readings are still in memory, and the disk may have room again when their batch is due.
+                with suppress(DiskError):
+                    self._pending.add(self._unwritten[self._copied_count :], self._batch_count)
+                    self._copied_count = len(self._unwritten)
 
     def add_mark(self, mark: Trial | Window) -> None:
         """Store one trial or window."""
@@ -97,12 +121,20 @@ class RunWriter:
         write_manifest(self._folder, manifest, self._contents)
         self.manifest = manifest
 
+    def check_room(self) -> None:
+        """Raise a DiskError unless a new file still fits in the run's folder. It writes the manifest again to see."""
+        with writing(self._folder):
+            if self._readings.is_at(self._folder / READINGS):
+                self.revise()
+
     def close(self) -> None:
         """Write the last readings, record the files' final lengths in the manifest, and release the run's lock."""
-        with self._lock, self._readings.file, self._marks.file:
+        with self._lock, writing(self._folder), self._open_files:
             self._flush()
             # A run that was moved meanwhile keeps the lengths that it had, as one that was killed does.
             if self._readings.is_at(self._folder / READINGS):
+                if self._pending is not None:
+                    self._pending.remove()
                 self._marks.sync()
                 self._record_contents()
 
@@ -117,7 +149,8 @@ class RunWriter:
             self._readings.append(batches.with_checksum(readings.encode(self._unwritten), self._batch_count))
             self._batch_count += 1
         self._unwritten = []
-        self._flushed_ns = self._clock.now_ns()
+        self._copied_count = 0
+        self._flushed_ns = self._copied_ns = self._clock.now_ns()
 
     def _begin(self) -> AppendOnly:
         """Make the run's files ready to grow, add this process to the manifest, and return the open file of marks."""
@@ -134,7 +167,7 @@ class RunWriter:
                 valid_bytes = stored.batches[-1].end
                 self._batch_count = stored.batches[-1].number + 1
         elif (self.path / MANIFEST).exists():
-            raise PowerbenchError(f"{self.path} already holds a run, which is never overwritten. Choose another.")
+            raise already_holds_a_run(self.path)
 
         self._readings.truncate(valid_bytes)
         if valid_bytes == 0:
@@ -150,6 +183,13 @@ class RunWriter:
         self.manifest = replace(self.manifest, stretches=(*self.manifest.stretches, invocation))
         self._record_contents()
         return AppendOnly(marks_path)
+
+    def _remove_if_not_begun(self) -> None:
+        """Delete the files of a run that never got its manifest, so that its folder can be used once there is room."""
+        with suppress(OSError):
+            if not (self._folder / MANIFEST).exists():
+                for name in (READINGS, marks_file_name(self.manifest)):
+                    (self._folder / name).unlink(missing_ok=True)
 
     def _record_contents(self) -> None:
         """Write the manifest, with the length of the other files. The marks must be on the disk."""
