@@ -65,14 +65,11 @@ def main() -> None:
     with powerbench.recording(args.out, device=args.device) as path:
         for number in range(1, args.epochs + 1):
             with powerbench.measure("epoch", device=args.device) as epoch:
-                for left in reversed(range(args.steps)):
-                    # A step that waited for the GPU would keep Python from queueing the next one meanwhile.
-                    with powerbench.measure("step", device=args.device, sync=False) as step:
+                for _ in range(args.steps):
+                    with powerbench.measure("step", device=args.device) as step:
                         loss = train_step(model, optimizer, args.batch)
                         step.count(tokens=args.batch * CONTEXT)
-                        if not left:
-                            loss = loss.item()  # This waits, so the steps hold all of the epoch's work.
-            print(f"epoch {number}: loss {loss:.3f}, {epoch}")
+            print(f"epoch {number}: loss {loss.item():.3f}, {epoch}")
     print(f"powerbench show {path}")
 
 

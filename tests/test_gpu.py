@@ -49,24 +49,19 @@ def test_exec_measures_a_command():
     assert report["mean_power_w"] > 1
 
 
-def test_measure_opens_no_context_and_waits_for_torch_and_cupy():
+def test_measure_sees_load_in_blocks_data_loaders_and_repeats():
     pytest.importorskip("torch")
-    pytest.importorskip("cupy")
     code = """
-import ctypes, os, powerbench, torch, cupy
+import powerbench, torch
 with powerbench.measure() as quiet:
     pass
-assert quiet.energy_j > 0 and not torch.cuda.is_initialized()
-active, flags = ctypes.c_int(), ctypes.c_uint()
-ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
-assert not active.value
 
 a = torch.randn(8192, 8192, device="cuda")
 a @ a
 with powerbench.measure() as busy:
     for _ in range(8):
         a @ a
-assert torch.cuda.current_stream().query() and busy.power_w > 1.3 * quiet.power_w, busy
+assert busy.power_w > 1.3 * quiet.power_w, busy
 
 class Data(torch.utils.data.Dataset):
     def __len__(self): return 4
@@ -81,13 +76,6 @@ assert len(watts) == 4 and min(watts) > 1
 x = torch.zeros(1 << 20, device="cuda")
 tiny = powerbench.measure().repeat(lambda: x.add_(1), precision=0.02, max_s=8)
 assert tiny.energy_per_call_j > 0 and tiny.time_per_call_s < 1e-3, tiny
-
-b = cupy.ones((8192, 8192), "float32")
-b @ b
-del __import__("sys").modules["torch"]
-with powerbench.measure():
-    b @ b
-assert cupy.cuda.get_current_stream().done
 print("ok")
 """
     assert python(code) == "ok"

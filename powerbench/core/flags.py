@@ -94,8 +94,8 @@ _ADVICE = {
     "it. Give `parent=` the window that it lies in, or None.",
     Flag.MARKED_ON_HOST: "The marks are the times of queueing, so the GPU's work may lie outside them. A CUDA graph "
     "was being captured, or the process ended first. Measure a graph's replay, and not its capture.",
-    Flag.COMPILED: "The block is inside a compiled function, whose compiler may have moved work across its marks. Use "
-    "`start` and `stop`, or a decorator, at which the graph ends.",
+    Flag.COMPILED: "The window is part of a compiled graph, and a kernel that was fused across one of its marks counts "
+    "on one side only. A decorator ends the graph, so nothing is fused across its marks.",
     Flag.SEVERAL_RANKS: "Several ranks run on this node, and this one may count another's GPU. Name its device, or "
     "store a run, which counts each GPU once.",
     Flag.NOT_RECORDED: "The window names a device that the run did not record. Give that device to `recording` or "

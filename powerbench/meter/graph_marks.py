@@ -1,28 +1,38 @@
 """The operators that open, count and close a window from inside a graph of `torch.compile`.
 
-Dynamo cannot end a graph inside a `with` block, and would leave the whole function uncompiled. So the marks of such a
-block become operators. This module is imported only while a block is being traced.
+Dynamo cannot end a graph at a window that it has seen made, and would leave the whole function uncompiled. So the
+window's marks become operators. This module is imported only while a window is being traced.
+
+Inductor puts work off until its result is needed, which would empty every window. Two things hold a mark in its place:
+
+- It takes the results that nothing has used yet as inputs, so all the work before it is done first.
+- It has an argument named `out`. Inductor moves nothing across an operator that has one.
 """
 
-import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo.comptime import comptime
+from torch._subclasses.fake_tensor import FakeTensor
 
-ORDER = torch.zeros(1)
+_ORDER = torch.zeros(1)
 """Each operator is declared to change this, so that a compiler neither drops them nor swaps them."""
 _WINDOWS: dict[int, Any] = {}
-_TICKETS = itertools.count()
-_OPENERS: list[Callable[[], Any]] = []
+_OPENERS: list[Callable[[int | None], tuple[int, Any]]] = []
 
 
 @torch.compiler.assume_constant_result
-def register(open_window: Callable[..., Any], *arguments: object) -> int:
-    """Keep, while tracing, the way to open a block's window, and return its number."""
-    _OPENERS.append(lambda: open_window(*arguments))
+def register(open_window: Callable[..., tuple[int, Any]], *arguments: object) -> int:
+    """Keep, while tracing, the way to open a window, and return its number."""
+    _OPENERS.append(lambda parent_number: open_window(*arguments, parent_number))
     return len(_OPENERS) - 1
+
+
+def ticket_for(number: int) -> torch.Tensor:
+    """Return a ticket, which is a window's number as a graph can take it."""
+    return torch.full((), number, dtype=torch.int64, device="cpu")
 
 
 def window_of(ticket: torch.Tensor) -> Any:
@@ -30,29 +40,59 @@ def window_of(ticket: torch.Tensor) -> Any:
     return _WINDOWS[int(ticket)]
 
 
-@torch.library.custom_op("powerbench::open_window", mutates_args={"order"})
-def open_window(order: torch.Tensor, opener: int) -> torch.Tensor:
+def open_window(opener: int, parent: torch.Tensor | None) -> torch.Tensor:
     """Open a window, and return a ticket for it. The window is kept for as long as its ticket is."""
-    number = next(_TICKETS)
-    _WINDOWS[number] = _OPENERS[opener]()
-    ticket = torch.tensor(number, device="cpu")
-    weakref.finalize(ticket.untyped_storage(), _WINDOWS.pop, number)
+    ticket: torch.Tensor = _open_window([], _ORDER, opener, parent, out=True)
+    comptime(_follow_earlier_work)
     return ticket
 
 
-@open_window.register_fake
-def _ticket_for_tracing(order: torch.Tensor, opener: int) -> torch.Tensor:
+def close_window(ticket: torch.Tensor) -> None:
+    """Close a window."""
+    _close_window([], _ORDER, ticket, out=True)
+    comptime(_follow_earlier_work)
+
+
+def count(ticket: torch.Tensor, unit: str, amount: Any) -> None:
+    """Add to the work that a window has counted."""
+    _count(_ORDER, ticket, unit, torch.as_tensor(amount, dtype=torch.float64))
+
+
+def _follow_earlier_work(tracing: Any) -> None:
+    """Give the mark that was just traced every plain tensor that has been computed and not yet used."""
+    *earlier, mark = tracing.graph().nodes
+    unused = [node for node in earlier if node.op.startswith("call_") and not node.users]
+    values = [node.meta.get("example_value") for node in unused]
+    # A subclass such as DTensor refuses operators that it does not know.
+    is_plain = [type(value) is FakeTensor and value.layout == torch.strided for value in values]
+    mark.update_arg(0, [node for node, plain in zip(unused, is_plain, strict=True) if plain])
+
+
+@torch.library.custom_op("powerbench::open_window", mutates_args={"order"})
+def _open_window(
+    earlier: list[torch.Tensor], order: torch.Tensor, opener: int, parent: torch.Tensor | None, out: bool
+) -> torch.Tensor:
+    """Open a window as a graph runs."""
+    number, window = _OPENERS[opener](None if parent is None else int(parent))
+    _WINDOWS[number] = window
+    ticket = ticket_for(number)
+    weakref.finalize(ticket.untyped_storage(), _WINDOWS.pop, number, None)
+    return ticket
+
+
+@_open_window.register_fake
+def _ticket_for_tracing(earlier: list[torch.Tensor], order: torch.Tensor, *_: object) -> torch.Tensor:
     """Return a tensor that is shaped like a ticket."""
     return order.new_empty((), dtype=torch.int64)
 
 
 @torch.library.custom_op("powerbench::count", mutates_args={"order"})
-def count(order: torch.Tensor, ticket: torch.Tensor, unit: str, amount: torch.Tensor) -> None:
-    """Add to the work that a window has counted."""
+def _count(order: torch.Tensor, ticket: torch.Tensor, unit: str, amount: torch.Tensor) -> None:
+    """Count work as a graph runs."""
     window_of(ticket).count(**{unit: amount})
 
 
 @torch.library.custom_op("powerbench::close_window", mutates_args={"order"})
-def close_window(order: torch.Tensor, ticket: torch.Tensor) -> None:
-    """Close a window."""
+def _close_window(earlier: list[torch.Tensor], order: torch.Tensor, ticket: torch.Tensor, out: bool) -> None:
+    """Close a window as a graph runs."""
     window_of(ticket).stop()

@@ -120,6 +120,11 @@ class Meter:
                 for log in row.logs:
                     log.add_counts(row.number, amounts)
 
+    def unfinished_row(self, number: int) -> Row | None:
+        """Return the row with this number, unless it is complete."""
+        with self.lock:
+            return next((row for row in self.unfinished if row.number == number), None)
+
     def wait_until_complete(self, row: Row) -> None:
         """Wait until the GPUs have reached the marks of a window that has closed."""
         while not row.is_complete:

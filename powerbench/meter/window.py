@@ -62,49 +62,34 @@ class LiveWindow:
 
     def start(self) -> Self:
         """Open the window, where `with` cannot be used, as in a hook."""
-        return self._open(is_block=False)
+        return self._begin(is_block=False)
 
-    @never_compiled
     def stop(self) -> Self:
         """Close the window that `start` opened."""
-        row = self._row
-        if row is None or not row.is_open:
-            raise PowerbenchError("this measurement is not open")
-        if row.pid == METER.pid:
-            METER.close(row, self._settings.sync)
+        if self._ticket is None:
+            self._close()
         else:
-            row.is_open, row.marks_due, row.end_ns = False, 0, METER.clock.now_ns()
+            from powerbench.meter import graph_marks
+
+            graph_marks.close_window(self._ticket)
         return self
 
     def __enter__(self) -> Self:
-        devices, sync, parent = self._settings
-        if is_being_compiled() and not callable(sync) and not isinstance(parent, LiveWindow):
-            from powerbench.meter import graph_marks
-
-            opener = graph_marks.register(_open_in_graph, self.name, devices, sync, parent is None)
-            self._ticket = graph_marks.open_window(graph_marks.ORDER, opener)
-            return self
-        return self._open(is_block=True)
+        return self._begin(is_block=True)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._ticket is not None:
-            from powerbench.meter import graph_marks
-
-            graph_marks.close_window(graph_marks.ORDER, self._ticket)
-        elif self._row is not None and self._row.is_open:
+        if self._ticket is not None or (self._row is not None and self._row.is_open):
             self.stop()
 
     def count(self, /, **amounts: SupportsFloat) -> Self:
         """Add to the work done in this window, in any units: `window.count(tokens=512)`. It may have closed."""
         if self._ticket is not None and is_being_compiled():
-            import torch
-
             from powerbench.meter import graph_marks
 
             for unit, amount in amounts.items():
-                graph_marks.count(graph_marks.ORDER, self._ticket, unit, torch.as_tensor(amount, dtype=torch.float64))
+                graph_marks.count(self._ticket, unit, amount)
         else:
             self._count(amounts)
         return self
@@ -141,6 +126,33 @@ class LiveWindow:
             self._row, self._page, opened._page = opened._row, opened._page, None
         return self._row
 
+    def _begin(self, is_block: bool) -> Self:
+        """Open the window. In a function that is being compiled, have its graph open one at each call."""
+        if not is_being_compiled():
+            return self._open(is_block)
+        from powerbench.meter import graph_marks
+
+        devices, sync, parent = self._settings
+        opener = graph_marks.register(_open_in_graph, self.name, devices, sync, parent is Default.ENCLOSING, is_block)
+        parent_ticket = None
+        if isinstance(parent, LiveWindow):
+            parent_ticket = parent._ticket
+            if parent_ticket is None:
+                parent_ticket = graph_marks.ticket_for(parent._row_as_parent().number)
+        self._ticket = graph_marks.open_window(opener, parent_ticket)
+        return self
+
+    @never_compiled
+    def _close(self) -> None:
+        """Close the window. In a forked child, that leaves the parent's as it is."""
+        row = self._row
+        if row is None or not row.is_open:
+            raise PowerbenchError("this measurement is not open")
+        if row.pid == METER.pid:
+            METER.close(row, self._settings.sync)
+        else:
+            row.is_open, row.marks_due, row.end_ns = False, 0, METER.clock.now_ns()
+
     @never_compiled
     def _open(self, is_block: bool, flags: tuple[Flag, ...] = ()) -> Self:
         """Open the window, as a `with` block or by `start`."""
@@ -154,12 +166,18 @@ class LiveWindow:
         if parent is Default.ENCLOSING:
             METER.nesting.find_parent(row)
         elif parent is not None:
-            if parent._row is None:
-                raise PowerbenchError("the parent of this window has not started. Open that one first.")
-            row.parent = parent._row if parent._row.pid == row.pid else None
+            parent_row = parent._row_as_parent()
+            row.parent = parent_row if parent_row.pid == row.pid else None
         self._page = METER.open(row, sync)
         self._row = row
         return self
+
+    def _row_as_parent(self) -> Row:
+        """Return the row of a window that is named as another's parent."""
+        row = self._own_row()
+        if row is None:
+            raise PowerbenchError("the parent of this window has not started. Open that one first.")
+        return row
 
     def _closed_row(self) -> Row:
         """Return the window's row, once the GPU has reached its marks."""
@@ -196,10 +214,17 @@ class LiveWindow:
         return max(estimators, key=lambda estimator: estimator.energy(row.start_ns, row.end_ns).energy_j or 0.0)
 
 
-def _open_in_graph(name: Any, devices: tuple[str, ...], sync: bool | None, has_no_parent: bool) -> LiveWindow:
-    """Open the window of a block that `torch.compile` has made part of a graph."""
-    settings = Settings(devices, sync, None if has_no_parent else Default.ENCLOSING)
-    return LiveWindow(name, settings)._open(is_block=True, flags=(Flag.COMPILED,))
+def _open_in_graph(
+    name: Any, devices: tuple[str, ...], sync: Sync, finds_parent: bool, is_block: bool, parent_number: int | None
+) -> tuple[int, LiveWindow]:
+    """Open a window that `torch.compile` has made part of a graph, and return its number and itself."""
+    parent: LiveWindow | Default | None = Default.ENCLOSING if finds_parent else None
+    if parent_number is not None and (parent_row := METER.unfinished_row(parent_number)) is not None:
+        parent = LiveWindow(parent_row.name, Settings((), None, None))
+        parent._row = parent_row
+    window = LiveWindow(name, Settings(devices, sync, parent))._open(is_block, flags=(Flag.COMPILED,))
+    assert window._row is not None
+    return window._row.number, window
 
 
 def _amount(unit: str, amount: SupportsFloat) -> float:

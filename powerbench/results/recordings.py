@@ -13,7 +13,6 @@ from powerbench.core.trace import Channel, Trace
 from powerbench.energy.windows import Accumulator, in_series
 from powerbench.results.records import CommandResult, CommandRun, RunResult, WindowResult
 from powerbench.results.window_sums import WindowSums
-from powerbench.store.job_clock import ATTEMPT_GAP_NS
 from powerbench.store.stored_run import KILLED_MARGIN_NS, StoredRun
 
 
@@ -114,7 +113,7 @@ class _ForeignProcesses:
     def __init__(self, stored: StoredRun) -> None:
         self._is_command = stored.manifest.command is not None
         self._has_windows = bool(stored.measured.labels)
-        self._restarts_ns = [stretch.start_ns - ATTEMPT_GAP_NS // 2 for stretch in stored.manifest.stretches[1:]]
+        self._restarts_ns = stored.restarts_ns
         self._first_counts: list[dict[int, float]] = [{} for _ in stored.manifest.devices]
         """For each device, the first count in each attempt."""
         self._most_counts = np.zeros(len(stored.manifest.devices))

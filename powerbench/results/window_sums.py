@@ -118,7 +118,9 @@ class WindowSums:
         by_path = {}
         for path, pieces in row_pieces.items():
             rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            merged = ManyWindows(windows.start_ns[rows], windows.end_ns[rows], source.response, most_clusters)
+            merged = ManyWindows(
+                windows.start_ns[rows], windows.end_ns[rows], source.response, most_clusters, self._stored.restarts_ns
+            )
             by_path[path] = _NamedWindows(rows, merged, [source.open(*cluster) for cluster in merged.clusters])
         source.curve = empty_curve(windows.only(windows.are_on(device)))
         return by_path

@@ -4,13 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from powerbench.core.clock import NS
-from powerbench.store.stored_run import StoredRun
+from powerbench.store.stored_run import ATTEMPT_GAP_NS, StoredRun
 
-ATTEMPT_GAP_NS = 60 * NS
-"""The least time between two attempts on the run's clock.
-
-It keeps their readings apart, also where the restart took no time or the wall clock was set back.
-"""
 _SAME_CLOCK_NS = NS // 100
 """Two parts of one node share a clock if they agree this well on its offset to wall time. A reboot changes that."""
 

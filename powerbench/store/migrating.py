@@ -12,7 +12,7 @@ from powerbench.store.migrations import format_1
 
 
 def migrate_on_disk(folder: Path) -> None:
-    """Rewrite a run's files in the current format, unless they are in it already.
+    """Rewrite a plan's run of format 1 in the current format. Later formats have changed none of a plan's files.
 
     A reader of format 1 passes over checksums. So the readings and the marks gain theirs first, each file in one
     rename, and the manifest names the new format last. Wherever this stops, the run is whole in one of the formats.

@@ -17,6 +17,11 @@ from powerbench.store.damage import Damage, times_ns
 from powerbench.store.files import RunFile
 from powerbench.store.measured import LogFolder
 
+ATTEMPT_GAP_NS = 60 * NS
+"""The least time between two attempts on the run's clock.
+
+It keeps their readings apart, also where the restart took no time or the wall clock was set back.
+"""
 KILLED_MARGIN_NS = NS // 2
 """A killed recording is taken to end this long before its last reading, since not every channel reaches that far."""
 
@@ -86,6 +91,11 @@ class StoredRun:
     def joins_attempts(self) -> bool:
         """Whether it is joined from the parts of several attempts, with time between them that counts for nothing."""
         return bool(self.parts) and len(self.manifest.stretches) > 1
+
+    @property
+    def restarts_ns(self) -> list[int]:
+        """For each attempt after the first, a time between it and the one before."""
+        return [stretch.start_ns - ATTEMPT_GAP_NS // 2 for stretch in self.manifest.stretches[1:]]
 
     @property
     def node(self) -> str:

@@ -138,7 +138,7 @@ def record(seed: int) -> Recording:
     peers: list[Peer] = [Zeus(False), Zeus(True), CodeCarbon(), tuner]
     warm_up = measure_alone(Shot("warm-up", "pi"), partial(run_for, loads["pi"], 0.02), peers)
     # An unread window holds on to all readings from its start, and nothing public hands them out.
-    (sampler,), (first_page,) = warm_up._window.samplers, warm_up._window.pages
+    (sampler,), first_page = warm_up._row.samplers, warm_up._page
 
     planned = [*uneven_bursts(graphs, random.Random(seed)), *even_bursts(loads)]
     bursts, trains, repeated_w = [shot for shot, _ in planned], [], {}
@@ -156,7 +156,8 @@ def record(seed: int) -> Recording:
         (shot.ours,) = ours.devices.values()
 
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("zeus", "codecarbon", "kernel_tuner"))
-    model, trace = sampler.target.model, Trace.join([page.trace() for page in first_page.onward()])
+    model = sampler.target.model
+    trace = Trace.join([page.trace(sampler.card) for page in first_page.onward()])
     calibrated = "calibrated" if model.calibrated_at else "not calibrated"
     title = f"{rig.device.name}, driver {rig.device.sensor.driver}, {calibrated}; {versions}"
     return Recording(title, rig.device, model, trace, counter, smi, bursts, trains, repeated_w)

@@ -1,8 +1,9 @@
-"""Shows what recording 10 ms steps costs the loop of examples/train.py, and their total beside the energy counter.
+"""Shows what five windows in each 10 ms step cost a training loop, and their total beside the energy counter.
 
 Usage: python scripts/benchmarks/bench_recording.py [SECONDS] [KEEP]
 
-It needs PyTorch and GPU 0 to itself, and takes 40 s and five times SECONDS. KEEP is a folder for the runs.
+It needs PyTorch and GPU 0 to itself, and takes 25 s and four times SECONDS. KEEP is a folder for the runs.
+The model is that of examples/train.py.
 """
 
 import itertools
@@ -10,46 +11,77 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from counter_log import CounterLog
+from torch.nn.functional import cross_entropy
 
 import powerbench
-from powerbench.meter.shared_sampler import POOL
+from powerbench.meter.meter import METER
 from powerbench.meter.targets import find_targets
 from powerbench.sensors import sampler
 from powerbench.stats.intervals import t95
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
-from train import WHERE, Model, train_step
+from train import CONTEXT, TEXT, WHERE, Model
 
 STEP_S = 0.01
-Step = Callable[[], object]
-Loop = tuple[str, Step, bool, int]
-"""Its name, its step, whether its windows synchronize, and the fewest steps that show how it runs."""
+BLOCK_STEPS = 10
+"""A block must last well under 0.3 s, or the window after it stands alone, and is polled as a burst."""
+Marker = Callable[[str], AbstractContextManager[object]]
+"""Returns the context that a phase of this name runs in."""
+Step = Callable[[Marker], torch.Tensor]
 
 
-def trainer(layers: int, batch: int) -> Callable[[], torch.Tensor]:
+class Loop(NamedTuple):
+    """A way to run a training step, and to mark its phases."""
+
+    name: str
+    step: Step
+    sync: bool | None
+
+
+def trainer(layers: int, batch: int) -> Step:
+    """Return a training step of five phases, which returns its loss."""
     model = Model(layers).to(WHERE)
-    return partial(train_step, model, torch.optim.AdamW(model.parameters(), lr=5e-4, fused=True), batch)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-4, fused=True)
+
+    def step(marker: Marker) -> torch.Tensor:
+        with marker("batch"):
+            text = TEXT.unfold(0, CONTEXT + 1, 1)[torch.randint(len(TEXT) - CONTEXT, (batch,), device=WHERE)]
+        with torch.autocast(WHERE, torch.bfloat16):
+            with marker("forward"):
+                logits = model(text[:, :-1])
+            with marker("loss"):
+                loss = cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten())
+        with marker("backward"):
+            loss.backward()
+        with marker("optimizer"):
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss.detach()
+
+    return step
 
 
 def seconds_each(step: Step, steps: int) -> float:
+    """Return the time of a step without windows."""
     torch.cuda.synchronize()
     start_s = time.perf_counter()
     for _ in range(steps):
-        step()
+        step(nullcontext)
     torch.cuda.synchronize()
     return (time.perf_counter() - start_s) / steps
 
 
-def sized(make: Callable[[int], Callable[[], torch.Tensor]], size: int) -> Callable[[], torch.Tensor]:
-    """Of a few trainers, the one whose step is nearest to 10 ms."""
+def sized(make: Callable[[int], Step], size: int) -> Step:
+    """Of a few trainers, return the one whose step is nearest to 10 ms."""
     tried = {}
     while size not in tried and len(tried) < 5:
         seconds_each(step := make(size), 3)
@@ -58,70 +90,75 @@ def sized(make: Callable[[int], Callable[[], torch.Tensor]], size: int) -> Calla
     return min(tried.values(), key=lambda each: abs(each[0] - STEP_S))[1]
 
 
-def logging(step: Callable[[], torch.Tensor], every: int) -> Step:
-    """Reading a loss waits for the GPU."""
+def reading_loss(step: Step, every: int) -> Step:
+    """Return a step that reads its loss once in so many calls, which waits for the GPU."""
     numbers = itertools.count(1)
-    return lambda: step() if next(numbers) % every else step().item()
 
+    def step_and_read(marker: Marker) -> torch.Tensor:
+        loss = step(marker)
+        return loss if next(numbers) % every else loss.cpu()
 
-def marked(step: Step, sync: bool) -> powerbench.Measurement:
-    with powerbench.measure("step", device=0, sync=sync) as window:
-        step()
-        window.count(steps=1)
-    return window
+    return step_and_read
 
 
 @contextmanager
 def samplers_paused() -> Iterator[None]:
-    """A pass that falls due meanwhile is made afterwards."""
-    sampler._pause_all()
+    """Stop all sampling. A pass that falls due meanwhile is made afterwards."""
+    sampler.pause_all()
     try:
         yield
     finally:
         sampler._resume_all()
 
 
-def print_slowdown(name: str, step: Step, sync: bool, block: int, seconds: float, folder: Path) -> None:
-    """Blocks of recorded steps alternate with blocks that have no marker and no sampler.
+def run_block(step: Step, marker: Marker) -> torch.cuda.Event:
+    """Queue a block of steps, and return an event at its end."""
+    for _ in range(BLOCK_STEPS):
+        step(marker)
+    (end := torch.cuda.Event(enable_timing=True)).record()
+    return end
 
-    A block must be well under 0.3 s, or the window after it stands alone, and is polled as a burst.
-    """
-    recorded, blocks_s, pairs = partial(marked, step, sync), [], round(seconds / (2 * block * STEP_S))
+
+def print_slowdown(loop: Loop, seconds: float, folder: Path) -> None:
+    """Alternate blocks of recorded steps with blocks that have no marker and no sampler, and time them on the GPU."""
+    marker = partial(powerbench.measure, device=0, sync=loop.sync)
+    pairs = round(seconds / (2 * BLOCK_STEPS * STEP_S))
     with powerbench.recording(folder, device=0):
-        running = POOL.samplers(("0",))[0].sampler
-        seconds_each(recorded, 40)
+        running = METER.samplers(("0",))[0]._sampler
+        ends = [run_block(loop.step, marker) for _ in range(4)][-1:]
         # All of its passes fall in half of the time, so at half the pace a recorded step meets as many as usual.
         with patch.object(running, "_tick_s", 2 * running._tick_s):
             for _ in range(pairs):
                 with samplers_paused():
-                    plain_s = seconds_each(step, block)
-                blocks_s.append((plain_s, seconds_each(recorded, block)))
-    plain_s, recorded_s = np.array(blocks_s).T
-    slower = (recorded_s - plain_s) / plain_s.mean()
+                    ends.append(run_block(loop.step, nullcontext))
+                ends.append(run_block(loop.step, marker))
+    steps_ms = [start.elapsed_time(end) / BLOCK_STEPS for start, end in itertools.pairwise(ends)]
+    plain_ms, recorded_ms = np.reshape(steps_ms, (pairs, 2)).T
+    slower = (recorded_ms - plain_ms) / plain_ms.mean()
     half = t95(pairs - 1) * slower.std(ddof=1) / pairs**0.5
-    print(f"{name}, sync={sync}: steps of {1e3 * plain_s.mean():.2f} ms are {slower.mean():.2%} ± {half:.2%} slower")
-    np.savetxt(folder.with_suffix(".csv"), blocks_s, delimiter=",", header="plain_s,recorded_s", comments="")
+    print(f"{loop.name}, sync={loop.sync}: {plain_ms.mean():.2f} ms steps are {slower.mean():.2%} ± {half:.2%} slower")
 
 
-def print_totals(loops: list[Loop], folder: Path, steps: int = 300) -> None:
-    """Each loop runs between idle stretches, where another process's readings of the counter give its energy."""
-    done = []
+def print_totals(loops: list[Loop], folder: Path, steps: int = 200) -> None:
+    """Run each loop between idle stretches, where another process's readings of the counter give its energy."""
+    spans_s = []
     with CounterLog(str(find_targets(["0"])[0].device.uuid)) as counter:
-        for at, (_, step, sync, _) in enumerate(loops):
+        for at, loop in enumerate(loops):
             with powerbench.recording(folder / f"total-{at}", device=0):
-                with powerbench.measure("loop", device=0):
-                    start_s, windows = time.perf_counter(), [marked(step, sync) for _ in range(steps)]
-                done.append((start_s, time.perf_counter(), windows))
-                time.sleep(0.6)
-    for at, ((name, _, sync, _), (start_s, end_s, windows)) in enumerate(zip(loops, done, strict=True)):
-        true_j, totals = counter.isolated(start_s, end_s)[0], powerbench.load(folder / f"total-{at}").window_totals
-        loop, stored = (totals.set_index("name").loc[each] for each in ("loop", "step"))
-        live_j = sum(each.energy_j for each in windows)
+                with powerbench.measure("loop", device=0, sync=True):
+                    start_s = time.perf_counter()
+                    for _ in range(steps):
+                        loop.step(partial(powerbench.measure, device=0, sync=loop.sync))
+                spans_s.append((start_s, time.perf_counter()))
+                time.sleep(0.5)
+    for at, (loop, span_s) in enumerate(zip(loops, spans_s, strict=True)):
+        true_j = counter.isolated(*span_s)[0]
+        totals = powerbench.load(folder / f"total-{at}").window_totals.set_index("name")
+        whole, phases = totals.loc["loop"], totals.drop("loop")
         print(
-            f"{name}, sync={sync}: the counter rose {true_j:.1f} J. The loop's window is off by",
-            f"{loop.energy_j / true_j - 1:+.2%}, the stored steps by {stored.energy_j / true_j - 1:+.2%} and the live",
-            f"ones by {live_j / true_j - 1:+.2%}. {1 - stored.duration_s / loop.duration_s:.2%} of the time lies",
-            f"outside the steps. Flags: {stored['flags'] or 'none'}",
+            f"{loop.name}, sync={loop.sync}: the counter rose {true_j:.1f} J. The loop's window is off by",
+            f"{whole.energy_j / true_j - 1:+.2%}, and the phases' sum by {phases.share_j.sum() / true_j - 1:+.2%}.",
+            f"{1 - phases.duration_s.sum() / whole.duration_s:.2%} of the time lies outside the phases.",
         )
 
 
@@ -130,16 +167,15 @@ def main(seconds: float, folder: Path) -> None:
     print(f"{device.name}, driver {device.sensor.driver}, PyTorch {torch.__version__}")
     # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
     large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
-    loops: list[Loop] = [
-        ("bound by the GPU, reading every 100th loss", logging(large, 100), False, 10),
-        ("bound by the GPU, reading each loss", logging(large, 1), False, 1),
-        ("bound by the GPU, reading each loss", logging(large, 1), True, 1),
-        ("bound by the host", small, True, 1),
-        ("bound by the GPU, reading every 100th loss", logging(large, 100), True, 10),
+    loops = [
+        Loop("bound by the GPU, reading every 100th loss", reading_loss(large, 100), None),
+        Loop("bound by the GPU, reading every 100th loss", reading_loss(large, 100), True),
+        Loop("bound by the GPU, reading each loss", reading_loss(large, 1), None),
+        Loop("bound by the host", small, None),
     ]
     print_totals(loops, folder)
     for at, loop in enumerate(loops):
-        print_slowdown(*loop, seconds, folder / f"slowdown-{at}")
+        print_slowdown(loop, seconds, folder / f"slowdown-{at}")
 
 
 if __name__ == "__main__":

@@ -8,23 +8,26 @@ import time
 import warnings
 from collections.abc import Callable
 
-from kernel_tuner.observers.nvml import NVMLObserver
 from zeus.monitor import ZeusMonitor
 
 warnings.filterwarnings("ignore", "The energy consumption of one or more GPUs was measured as zero")
 
 
 class Zeus:
-    def __init__(self, approximate: bool) -> None:
-        """`approximate` is Zeus's remedy for windows in which the counter does not move."""
+    def __init__(self, approximate: bool, waits: bool = False) -> None:
+        """`approximate` is Zeus's remedy for windows in which the counter does not move.
+
+        With `waits`, which is Zeus's default, each marker waits for PyTorch's queued work.
+        """
         self.name = "Zeus, approx_instant_energy" if approximate else "Zeus"
         self._monitor = ZeusMonitor(gpu_indices=[0], cpu_indices=[], approx_instant_energy=approximate)
+        self._waits = waits
 
     def begin(self) -> None:
-        self._monitor.begin_window("burst", sync_execution=False)
+        self._monitor.begin_window("burst", sync_execution=self._waits)
 
     def end(self) -> float:
-        return self._monitor.end_window("burst", sync_execution=False).gpu_energy[0]
+        return self._monitor.end_window("burst", sync_execution=self._waits).gpu_energy[0]
 
 
 class CodeCarbon:
@@ -53,6 +56,8 @@ class KernelTuner:
     name = "Kernel Tuner, one shot"
 
     def __init__(self, uuid: str) -> None:
+        from kernel_tuner.observers.nvml import NVMLObserver
+
         observer = NVMLObserver(["nvml_energy"], device=0)
         observer.register_device(None)
         assert observer.nvml.uuid == uuid

@@ -1,5 +1,7 @@
 """Makes PyTorch loops whose steps have phases of 1 to 20 ms on an H100. bench_phases.py imports this module."""
 
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -21,6 +23,25 @@ def repeated(times: int, operation: Callable[[], object]) -> Callable[[], None]:
     return phase
 
 
+def lasting(seconds: float, operation: Callable[[], object]) -> Callable[[], None]:
+    """Return a function that calls an operation often enough to keep the GPU busy for about so long."""
+    for _ in range(2):
+        torch.cuda.synchronize()
+        start_s = time.perf_counter()
+        repeated(5, operation)()
+        torch.cuda.synchronize()
+    return repeated(math.ceil(5 * seconds / (time.perf_counter() - start_s)), operation)
+
+
+def as_graph(phase: Callable[[], object]) -> Callable[[], None]:
+    """Return a function that replays a phase as a CUDA graph, so that the host does not set its pace."""
+    phase()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        phase()
+    # The graph does not keep its operands alive.
+    return lambda _=phase: graph.replay()
+
+
 def mixed(device: str) -> Phases:
     """Return five phases that differ widely in power."""
     half = partial(torch.randn, device=device, dtype=torch.bfloat16)
@@ -31,7 +52,7 @@ def mixed(device: str) -> Phases:
     return {
         "upload": partial(torch.empty_like(on_host, device=device).copy_, on_host, non_blocking=True),
         "convolve": repeated(30, lambda: functional.conv2d(images, filters).relu_()),
-        "scan": repeated(4, partial(torch.cumsum, small.flatten().repeat(2**2).view(-1, 64), 0)),
+        "tiny kernels": as_graph(repeated(900, small.neg_)),
         "products": repeated(6, partial(torch.mm, matrix, matrix)),
         "update": repeated(6, partial(torch.mul, weights, 0.5)),
     }
@@ -70,6 +91,21 @@ def serving(device: str) -> Phases:
         "decode": repeated(40, partial(functional.linear, token, weights)),
         "sample": repeated(3, lambda: logits.softmax(1).sort(1)),
         "download": partial(on_host.copy_, result, non_blocking=True),
+    }
+
+
+def simulation(device: str) -> Phases:
+    """Return the phases of a particle simulation. Nothing in powerbench was tuned on this loop."""
+    grid = torch.randn(256, 256, 256, device=device, dtype=torch.complex64)
+    cells = torch.randint(2**26, (2**23,), device=device)
+    field, forces = torch.randn(2**26, device=device), torch.randn(2**23, device=device)
+    matrix = torch.randn(2048, 2048, device=device, dtype=torch.float64)
+    return {
+        "deposit": lasting(0.002, partial(torch.zeros_like(field).index_add_, 0, cells, forces)),
+        "transform": lasting(0.007, partial(torch.fft.fftn, grid)),
+        "solve": lasting(0.016, partial(torch.mm, matrix, matrix)),
+        "gather": lasting(0.001, partial(torch.index_select, field, 0, cells)),
+        "sort": lasting(0.004, cells.sort),
     }
 
 

@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 
 def test_blocks_hooks_and_decorators_leave_their_code_compiled():
     check("""
-    import warnings, torch
+    import contextlib, warnings, torch
     warnings.simplefilter("error", UserWarning)
     def block(x):
         with measure("block", device=0) as window:
@@ -20,18 +20,50 @@ def test_blocks_hooks_and_decorators_leave_their_code_compiled():
         window = measure("hook", device=0).start()
         y = (x @ x).relu()
         return y, window.stop()
+    def waiting(x):
+        with measure("waiting", device=0, sync=torch.cpu.synchronize) as window:
+            return (x @ x).relu(), window
+    def child(x, parent):
+        with measure("child", device=0, parent=parent) as window:
+            with measure("grandchild", device=0, parent=window):
+                return (x @ x).relu(), window
     decorated = measure("decorated", device=0)(lambda x: ((x @ x).relu(), None))
     x = torch.randn(64, 64)
     with powerbench.recording("run", device=0):
-        for function in (block, hook, lambda x: decorated(x)):
+        for function in (block, hook, waiting, child, lambda x: decorated(x)):
             graphs = []
             backend = lambda graph, _: graphs.append(graph) or graph
-            compiled = torch.compile(function, backend=backend, fullgraph=function is block)
+            compiled = torch.compile(function, backend=backend, fullgraph=function.__name__ != "<lambda>")
             for _ in range(12):
-                y, window = compiled(x)
-            assert torch.equal(y, (x @ x).relu()) and [str(graph.graph).count("operator.matmul]") for graph in graphs] == [1]
+                with measure("parent", device=0) if function is child else contextlib.nullcontext() as parent:
+                    y, window = compiled(x, parent) if parent else compiled(x)
+            products = [str(graph.graph).count("operator.matmul]") for graph in graphs]
+            # A parent's number is taken for a constant until it has changed once.
+            assert torch.equal(y, (x @ x).relu()) and products == [1] * (2 if parent else 1), (function, products)
             assert window is None or window.energy_j > 0
     found = powerbench.load("run").window_totals.set_index("name")
-    assert (dict(found["count"]), found.count_rows["block"]) == (dict.fromkeys(("block", "hook", "decorated"), 12), 768)
-    assert ["compiled" in found["flags"][name] for name in ("block", "hook", "decorated")] == [True, False, False]
+    in_graphs = {"block", "hook", "waiting", "child", "grandchild"}
+    assert dict(found["count"]) == dict.fromkeys({*in_graphs, "parent", "decorated"}, 12), found["count"]
+    assert found.path["grandchild"] == "parent / child / grandchild"
+    assert found.count_rows["block"] == 768
+    assert {name for name in found.index if "compiled" in found["flags"][name]} == in_graphs
+    """)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_inductor_leaves_each_product_on_its_side_of_the_marks(trains):
+    check(f"""
+    import re, torch
+    from torch._inductor.utils import run_and_get_code
+    def function(x):
+        before = x @ x
+        with measure(device=0):
+            inside = before @ x @ x
+        return inside @ x
+    x = torch.randn(16, 16, requires_grad={trains})
+    y, (code, *_) = run_and_get_code(torch.compile(function, fullgraph=True), x)
+    calls = re.findall(r"^[^#\\n]*(mm|open_window|close_window)(?:\\.default)?\\(", code, re.MULTILINE)
+    assert calls == ["mm", "open_window", "mm", "mm", "close_window", "mm"], calls
+    if x.requires_grad:
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x), torch.autograd.grad(function(x).sum(), x))
     """)

@@ -108,7 +108,9 @@ def test_the_quota_may_run_out_at_any_step(monkeypatch, caplog, out, variables):
                 pass
         if looks_complete(path):
             break
-        assert (len(caplog.records), path.parts[0]) == (1, out or "runs")
+        # The temporary folder is on another disk as a rule, so it has a warning of its own.
+        about_the_run = [message for message in caplog.messages if "began before the recording" not in message]
+        assert (len(about_the_run), path.parts[0]) == (1, out or "runs")
     assert working_calls > 3
 
 
@@ -116,10 +118,11 @@ def test_a_run_is_incomplete_if_its_files_could_grow_but_no_new_one_be_made(monk
     def over_quota(*_, **__):
         raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
 
+    step = powerbench.measure("step", device="sim")
     with monkeypatch.context() as full, powerbench.recording("run", device="sim"):
         for name in ("mkdir", "touch", "open"):
             full.setattr(Path, name, over_quota)
-        with powerbench.measure("step", device="sim"):
+        with step:
             pass
     assert not powerbench.load("run").complete
 

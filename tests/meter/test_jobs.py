@@ -99,7 +99,7 @@ import os, time, powerbench
 with powerbench.recording("run"):
     for _ in range(5):
         with powerbench.measure("step", device="current") as step:
-            time.sleep(0.05)
+            time.sleep(0.3)
 assert list(step.devices) == [os.environ["LOCAL_RANK"]]
 """)
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

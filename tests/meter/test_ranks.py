@@ -78,4 +78,5 @@ def test_the_current_gpu_goes_by_its_uuid_where_cuda_counts_unlike_cards_in_anot
         time.sleep(0.1)
     assert round(current.power_w) == 400
     """
-    check(HELPERS + code, cards=[{"name": "NVIDIA T400", "watts": 8}, {"name": "NVIDIA RTX 4090", "watts": 400}])
+    unlike = [{"name": "NVIDIA T400", "watts": 8}, {"name": "NVIDIA RTX 4090", "watts": 400}]
+    check(HELPERS + code, cards=unlike, CUDA_DEVICE_ORDER="FASTEST_FIRST")

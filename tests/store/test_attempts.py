@@ -112,6 +112,13 @@ def test_a_restarted_run_is_the_sum_of_its_attempts(attempts):
     assert whole["work"]["per_second"]["tokens"] == pytest.approx(10 * count / wall_s)
 
 
+def test_windows_of_two_attempts_stay_apart_when_each_name_gets_one_cluster(monkeypatch):
+    monkeypatch.setattr("powerbench.results.window_sums._MOST_CLUSTERS_PER_RUN", 1)
+    true_j = sum(record("run", requeues)[1] for requeues in range(2))
+    (steps,) = shown()["window_totals"]
+    assert (steps["energy_j"], steps["flags"]) == (pytest.approx(true_j, rel=0.02), ())
+
+
 def test_show_and_the_page_say_why_each_earlier_attempt_ended():
     record("run", 0, end="killed")
     record("run", 1, end="failed")

@@ -110,11 +110,11 @@ def test_a_migrated_run_has_the_same_readings_and_results(name):
     assert pa.ipc.open_stream(run / READINGS).read_all() == pa.ipc.open_stream(STORED / name / READINGS).read_all()
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_resumed_run_is_in_the_current_format_and_shows_later_damage(version):
+@pytest.mark.parametrize(("version", "version_after"), [(1, FORMAT_VERSION), (2, 2), (3, 3)])
+def test_a_resumed_run_has_checksums_and_shows_later_damage(version, version_after):
     run = Path(shutil.copytree(DATA / f"format-{version}" / "unfinished", "run"))
     resumed = powerbench.run(resume=True, out=run)
-    assert (resumed.complete, resumed.damage, format_of(run)) == (True, (), FORMAT_VERSION)
+    assert (resumed.complete, resumed.damage, format_of(run)) == (True, (), version_after)
     content = bytearray((run / READINGS).read_bytes())
     content[open_run(run).batches[0].end - 20] ^= 4
     (run / READINGS).write_bytes(content)

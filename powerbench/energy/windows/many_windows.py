@@ -28,9 +28,14 @@ _CLUSTER_GAP = 3
 
 
 class ManyWindows:
-    """Merges windows into spans in which any is open, and groups those into at most `most_clusters` clusters."""
+    """Merges windows into spans in which any is open, and groups those into clusters.
 
-    def __init__(self, start_ns: Ints, end_ns: Ints, response: Response, most_clusters: int) -> None:
+    There are at most `most_clusters`, and one more for each time in `breaks_ns`, which no cluster reaches across.
+    """
+
+    def __init__(
+        self, start_ns: Ints, end_ns: Ints, response: Response, most_clusters: int, breaks_ns: Sequence[int] = ()
+    ) -> None:
         order = np.argsort(start_ns, kind="stable")
         start_ns, end_ns = start_ns[order], np.maximum.accumulate(end_ns[order])
         apart = start_ns[1:] > end_ns[:-1]
@@ -38,7 +43,9 @@ class ManyWindows:
         self._response = response
         gaps_ns = self._start_ns[1:] - self._end_ns[:-1]
         widest = np.argsort(-gaps_ns, kind="stable")[: most_clusters - 1]
-        self._firsts = np.append(0, np.sort(widest[gaps_ns[widest] > _CLUSTER_GAP * response.shortest_s * NS]) + 1)
+        after_wide_gap = widest[gaps_ns[widest] > _CLUSTER_GAP * response.shortest_s * NS] + 1
+        after_break = np.searchsorted(self._start_ns, breaks_ns)
+        self._firsts = np.union1d(np.append(0, after_wide_gap), after_break[after_break < len(self._start_ns)])
         self._lasts = np.append(self._firsts[1:], len(self._start_ns)) - 1
 
     @property
