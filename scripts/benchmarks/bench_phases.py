@@ -1,6 +1,7 @@
 """Shows how well powerbench and Zeus measure phases of 1 to 20 ms that repeat, on GPU 0.
 
-Usage: python scripts/benchmarks/bench_phases.py [--loops NAME ...] [--seconds S] [--rounds N] [--keep FOLDER]
+Usage: python scripts/benchmarks/bench_phases.py [--loops NAME ...] [--seconds S] [--zeus-seconds S] [--rounds N]
+       [--keep FOLDER]
 
 It needs PyTorch, Zeus, and an H100 or H200 that nobody else is using. It takes about six minutes.
 A phase's reference is the energy of a step in which it runs twice, less that of the plain step. The reference comes
@@ -161,7 +162,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         added.to_csv(folder / f"{name}-references.csv")
         recordings.append(by_powerbench(phases, arguments.seconds, folder / f"{name}-2"))
         # Zeus's waits take a loop off the cap.
-        peers = {zeus.name: by_zeus(phases, arguments.seconds, zeus) for zeus in meters if name != CAPPED}
+        peers = {zeus.name: by_zeus(phases, arguments.zeus_seconds, zeus) for zeus in meters if name != CAPPED}
         covered_here = print_loop(name, added, recordings, peers)
         covered += covered_here if name != CAPPED else []
     print(f"\nBelow the cap, {sum(covered)} of {len(covered)} intervals cover the reference.")
@@ -170,7 +171,8 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=LOOPS)
-    parser.add_argument("--seconds", type=float, default=10, help="how long each meter gets")
+    parser.add_argument("--seconds", type=float, default=10, help="how long each recording lasts")
+    parser.add_argument("--zeus-seconds", type=float, default=10, help="how long each of Zeus's two modes gets")
     parser.add_argument("--rounds", type=int, default=5, help="how many blocks of each kind of step make the reference")
     parser.add_argument("--keep", type=Path, help="a folder for the runs and the references")
     parsed = parser.parse_args()

@@ -12,8 +12,8 @@ from powerbench.core.clock import NS, HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import SensorError
 from powerbench.core.flags import Flag
+from powerbench.meter.meter import Meter
 from powerbench.meter.recorder import Recorder
-from powerbench.meter.shared_sampler import SamplerPool
 from powerbench.meter.targets import find_targets
 from powerbench.sensors.amdgpu import AmdgpuSensor
 from powerbench.sim.clock import SimClock
@@ -149,9 +149,9 @@ def test_a_card_that_is_asleep_is_measured_once_it_wakes_and_no_apu_takes_its_pl
 
 def test_measure_follows_a_change_of_rocms_variables(monkeypatch):
     cards({0x10: 100, 0x20: 200})
-    pool, found = SamplerPool(HostClock()), []
+    meter, found = Meter(HostClock()), []
     for visible in "011":
         monkeypatch.setenv("HIP_VISIBLE_DEVICES", visible)
-        found += pool.samplers(())
+        found += meter.samplers(())
     assert [value(each.target.sensor) for each in found] == [100, 200, 200]
     assert found[1] is found[2]

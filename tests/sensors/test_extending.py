@@ -81,7 +81,7 @@ def test_a_new_sensors_device_is_listed_measured_and_stored_with_its_timings(add
     assert (recorded["name"], recorded["mean_power_w"]) == ("Toy", pytest.approx(42))
     assert recorded["sensor_tolerance"] == invoke("show", "run")["devices"][0]["sensor_tolerance"] == 0.02
     assert open_run(tmp_path / "run").manifest.models == (ToySensor.model,)
-    monkeypatch.setattr("powerbench.meter.shared_sampler._LINGER_NS", 10**9)
+    monkeypatch.setattr("powerbench.meter.device_sampler.LINGER_NS", 10**9)
     with powerbench.measure(device="toy-0") as window:
         sum(range(10**6))
     assert (window.power_w, window.sensor_tolerance) == (pytest.approx(42), 0.02)
