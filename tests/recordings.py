@@ -7,7 +7,7 @@ from tempfile import mkdtemp
 
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.run import FORMAT_VERSION, WHOLE_RECORDING, Manifest, Window
-from powerbench.core.window_table import Claim
+from powerbench.core.window_table import ShareClaim
 from powerbench.results.loading import load_run
 from powerbench.sim.sensor import sim_device
 from powerbench.store.window_log import WindowKind, WindowLog, WindowRow
@@ -42,7 +42,7 @@ class Program:
         number, start_ns = next(self._numbers), self._sim.gpu.clock.now_ns()
         yield number
         kind = WindowKind(name, self._cards, by_default=True, parent_is_guess=False, flags=())
-        self._log.add_row(WindowRow(kind, number, parent, start_ns, self._sim.gpu.clock.now_ns()), Claim.USES_GPU)
+        self._log.add_row(WindowRow(kind, number, parent, start_ns, self._sim.gpu.clock.now_ns()), ShareClaim.USES_GPU)
 
     def steps(self, count=20, seconds=0.1, watts=300, name="step", **counts):
         for _ in range(count):

@@ -22,7 +22,7 @@ OTHER_NAMES = "(other names)"
 _NUMBERS = re.compile(r"\d+")
 
 
-class Claim(IntEnum):
+class ShareClaim(IntEnum):
     """How surely a process uses a GPU. Its windows take no share from those of a process with a stronger claim."""
 
     DATA_LOADER = 0
@@ -38,7 +38,7 @@ class RowKind(NamedTuple):
     """Indices among the run's devices. Empty if the run lacks one of theirs."""
     parent_is_guess: bool = False
     """Whether their parent is only the window that was open in another thread."""
-    claim: Claim = Claim.UNKNOWN
+    claim: ShareClaim = ShareClaim.UNKNOWN
     flags: tuple[Flag, ...] = ()
 
 
@@ -48,7 +48,7 @@ class Label(NamedTuple):
     path: tuple[str, ...]
     """The names of the windows around them, and then their own."""
     devices: tuple[int, ...]
-    claim: Claim
+    claim: ShareClaim
     flags: tuple[Flag, ...]
 
 

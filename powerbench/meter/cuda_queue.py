@@ -20,6 +20,8 @@ _TIE_EVERY_NS = NS // 10
 """The GPU's clock is tied to the host's at most this often, since the two drift apart."""
 _LONGEST_TIE_NS = 300_000
 """An event on an idle stream takes about 8 µs. With only one queue in hardware, it may wait behind the user's work."""
+_BATCH = 64
+"""So many marks are reported at a time, which keeps the program's markers waiting for under a millisecond."""
 _PCI_ADDRESS_BYTES = 32
 
 Reached = Callable[[int | None], None]
@@ -82,25 +84,24 @@ class CudaQueue:
         return True
 
     def report_oldest(self) -> bool:
-        """Report the oldest mark if the GPU has reached it, and return whether it had.
+        """Report a batch of the oldest marks, as far as the GPU has reached them, and return whether more may follow.
 
         Only `cuEventElapsedTime` is used for that: a query or a wait would break another thread's capture.
         """
-        if not self.marks:
-            return False
         if not self.is_alive:
-            self.marks.popleft().reached(None)
-            return True
-        if self._clock.now_ns() - self._tied_ns > _TIE_EVERY_NS:
+            while self.marks:
+                self.marks.popleft().reached(None)
+        elif self._clock.now_ns() - self._tied_ns > _TIE_EVERY_NS:
             self._tie_clocks()
-        mark = self.marks[0]
-        status, reached_ns = self._time_of(mark.event, mark.queued_ns)
-        if status == _NOT_READY:
-            return False
-        self.marks.popleft()
-        self._last_reached_ns = max(reached_ns, self._last_reached_ns)
-        mark.reached(None if status else self._last_reached_ns)
-        return True
+        for _ in range(min(len(self.marks), _BATCH)):
+            mark = self.marks[0]
+            status, reached_ns = self._time_of(mark.event, mark.queued_ns)
+            if status == _NOT_READY:
+                return False
+            self.marks.popleft()
+            self._last_reached_ns = max(reached_ns, self._last_reached_ns)
+            mark.reached(None if status else self._last_reached_ns)
+        return bool(self.marks)
 
     def _tie_clocks(self) -> None:
         """Time an event on an idle stream of our own, which ties the GPU's clock to the host's to some microseconds."""
@@ -140,6 +141,8 @@ class CudaQueue:
 
     def _in_context(self, function: Any, *arguments: object) -> int:
         """Call a function of the driver with this context current, and return its status."""
+        if current_context(self._driver) == self.context.value:
+            return int(function(*arguments))
         if status := self._driver.cuCtxPushCurrent_v2(self.context):
             return int(status)
         try:
@@ -153,6 +156,12 @@ class CudaQueue:
         if not hasattr(self._driver, "cuCtxGetId") or self._driver.cuCtxGetId(self.context, byref(context_id)):
             return None
         return context_id.value
+
+
+def current_context(driver: Any) -> int | None:
+    """Return the handle of this thread's CUDA context, or None if it has none or there is no driver."""
+    context = c_void_p()
+    return None if driver is None or driver.cuCtxGetCurrent(byref(context)) else context.value
 
 
 def active_ordinals(driver: Any) -> list[int]:

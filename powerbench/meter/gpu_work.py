@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from ctypes import byref, c_void_p
 from typing import Any
 
 from powerbench.core.clock import Clock
 from powerbench.core.cuda_driver import load_driver
 from powerbench.core.device import Device
-from powerbench.core.window_table import Claim
+from powerbench.core.window_table import ShareClaim
 from powerbench.meter import libraries
 from powerbench.meter.captures import Captures
-from powerbench.meter.cuda_queue import CudaQueue, active_ordinals
+from powerbench.meter.cuda_queue import CudaQueue, active_ordinals, current_context
 
 
 class GpuWork:
@@ -24,7 +23,7 @@ class GpuWork:
         self._queues: dict[int, CudaQueue] = {}
         self.all_queues: list[CudaQueue] = []
         """Every queue that there has been. One whose context was reset may still have marks to report."""
-        self._claim = Claim.UNKNOWN
+        self._claim = ShareClaim.UNKNOWN
 
     def queues(self) -> list[CudaQueue]:
         """Return the queue of each NVIDIA GPU on which the process has a primary context."""
@@ -64,27 +63,22 @@ class GpuWork:
             calls.append(self._driver.cuCtxSynchronize)
         return calls or [libraries.wait_for_libraries]
 
-    def claim(self) -> Claim:
+    def claim(self) -> ShareClaim:
         """Return how surely this process uses a GPU."""
-        if self._claim is not Claim.USES_GPU:
+        if self._claim is not ShareClaim.USES_GPU:
             queues = self.queues()
             if queues or self._has_own_context(queues) or libraries.ordinals_in_use():
-                self._claim = Claim.USES_GPU
+                self._claim = ShareClaim.USES_GPU
             else:
-                self._claim = Claim.DATA_LOADER if libraries.is_data_loader() else Claim.UNKNOWN
+                self._claim = ShareClaim.DATA_LOADER if libraries.is_data_loader() else ShareClaim.UNKNOWN
         return self._claim
 
     def cards_in_use(self, cards: Sequence[Device]) -> list[int]:
         """Return the indices of those cards on which the driver shows a context, the current one first."""
-        current = self._current_context()
+        current = current_context(self._driver)
         queues = sorted(self.queues(), key=lambda queue: queue.context.value != current)
         return [index for queue in queues for index, card in enumerate(cards) if queue.is_on(card)]
 
     def _has_own_context(self, queues: Sequence[CudaQueue]) -> bool:
         """Whether this thread works in a context that the program made itself, as with PyCUDA, and may destroy."""
-        return self._current_context() not in (None, *(queue.context.value for queue in queues))
-
-    def _current_context(self) -> int | None:
-        """Return the handle of this thread's CUDA context, or None if it has none."""
-        context = c_void_p()
-        return None if self._driver is None or self._driver.cuCtxGetCurrent(byref(context)) else context.value
+        return current_context(self._driver) not in (None, *(queue.context.value for queue in queues))

@@ -19,6 +19,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 _ORDER = torch.zeros(1)
 """Each operator is declared to change this, so that a compiler neither drops them nor swaps them."""
+_OPERATOR: dict[str, Any] = {"mutates_args": {"order"}}
+if hasattr(torch.Tag, "cudagraph_unsafe"):
+    # A replayed CUDA graph would skip the marks. With this tag, Inductor captures the work between them.
+    _OPERATOR["tags"] = (torch.Tag.cudagraph_unsafe,)
 _WINDOWS: dict[int, Any] = {}
 _OPENERS: list[Callable[[int | None], tuple[int, Any]]] = []
 
@@ -68,7 +72,7 @@ def _follow_earlier_work(tracing: Any) -> None:
     mark.update_arg(0, [node for node, plain in zip(unused, is_plain, strict=True) if plain])
 
 
-@torch.library.custom_op("powerbench::open_window", mutates_args={"order"})
+@torch.library.custom_op("powerbench::open_window", **_OPERATOR)
 def _open_window(
     earlier: list[torch.Tensor], order: torch.Tensor, opener: int, parent: torch.Tensor | None, out: bool
 ) -> torch.Tensor:
@@ -86,13 +90,13 @@ def _ticket_for_tracing(earlier: list[torch.Tensor], order: torch.Tensor, *_: ob
     return order.new_empty((), dtype=torch.int64)
 
 
-@torch.library.custom_op("powerbench::count", mutates_args={"order"})
+@torch.library.custom_op("powerbench::count", **_OPERATOR)
 def _count(order: torch.Tensor, ticket: torch.Tensor, unit: str, amount: torch.Tensor) -> None:
     """Count work as a graph runs."""
     window_of(ticket).count(**{unit: amount})
 
 
-@torch.library.custom_op("powerbench::close_window", mutates_args={"order"})
+@torch.library.custom_op("powerbench::close_window", **_OPERATOR)
 def _close_window(earlier: list[torch.Tensor], order: torch.Tensor, ticket: torch.Tensor, out: bool) -> None:
     """Close a window as a graph runs."""
     window_of(ticket).stop()

@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing
 from powerbench.core.trace import Floats, Ints
-from powerbench.core.window_table import STILL_OPEN, Claim, MeasuredWindows, RowKind, nested, no_rows, rows_of_numbers
+from powerbench.core.window_table import (
+    STILL_OPEN,
+    MeasuredWindows,
+    RowKind,
+    ShareClaim,
+    nested,
+    no_rows,
+    rows_of_numbers,
+)
 from powerbench.store import checksums
 from powerbench.store.files import read_json_bytes, reading
 from powerbench.store.migrations.format_2 import with_parents_of_today
@@ -43,7 +51,7 @@ class _Line(msgspec.Struct):
     """A line in a file of names. It describes the process, a kind of row, or a unit."""
 
     host: str | None = None
-    claim: Claim = Claim.UNKNOWN
+    claim: ShareClaim = ShareClaim.UNKNOWN
     lacks_units: bool = False
     id: int = 0
     unit: str | None = None
@@ -58,7 +66,7 @@ class _Line(msgspec.Struct):
 
 def read_measured(run: Path, folders: Sequence[LogFolder]) -> MeasuredWindows:
     """Read the windows of every process in some folders of a run, into one table."""
-    reader = _TableReader()
+    reader = _RowCollector()
     for folder in folders:
         with reading(folder.path / FOLDER):
             names = {*folder.sizes, *(file.name for file in (folder.path / FOLDER).glob("[0-9]*-*.*"))}
@@ -77,7 +85,7 @@ class _ProcessRows(NamedTuple):
     end_ns: Ints
 
 
-class _TableReader:
+class _RowCollector:
     """Collects the rows and counts of one process after another."""
 
     def __init__(self) -> None:
@@ -160,7 +168,7 @@ class _TableReader:
 
     def _kinds_by_id(self, lines: Sequence[_Line], folder: LogFolder) -> dict[int, int]:
         """Return the run's index for each kind of row that a process defined."""
-        claim = max((line.claim for line in lines if line.host is not None), default=Claim.UNKNOWN)
+        claim = max((line.claim for line in lines if line.host is not None), default=ShareClaim.UNKNOWN)
         kinds = {}
         for line in lines:
             if line.name is not None:

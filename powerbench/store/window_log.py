@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable, shortened
-from powerbench.core.window_table import Claim
+from powerbench.core.window_table import ShareClaim
 from powerbench.store import checksums
 
 FOLDER, NAMES, RECORDS, FAILED = "measured", ".jsonl", ".bin", ".failed"
@@ -62,11 +62,11 @@ class WindowLog:
         self._kinds: dict[WindowKind, int] = {}
         self._units: dict[str, int | None] = {}
         self._ids = itertools.count(1)
-        self._claim: Claim | None = None
+        self._claim: ShareClaim | None = None
         self._stays_open = True
         self._has_failed = False
 
-    def add_row(self, row: WindowRow, claim: Claim) -> None:
+    def add_row(self, row: WindowRow, claim: ShareClaim) -> None:
         """Store a row, or a later version of one. `claim` is the process's so far."""
         if claim != self._claim:
             self._claim = claim

@@ -1,7 +1,7 @@
 """Shows how well powerbench and Zeus measure phases of 1 to 20 ms that repeat, on GPU 0.
 
-Usage: python scripts/benchmarks/bench_phases.py [--loops NAME ...] [--seconds S] [--zeus-seconds S] [--rounds N]
-       [--keep FOLDER]
+Usage: python scripts/benchmarks/bench_phases.py [--loops NAME ...] [--seconds S] [--recordings N]
+       [--zeus-seconds S] [--rounds N] [--keep FOLDER]
 
 It needs PyTorch, Zeus, and an H100 or H200 that nobody else is using. It takes about six minutes.
 A phase's reference is the energy of a step in which it runs twice, less that of the plain step. The reference comes
@@ -156,11 +156,12 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     for name in arguments.loops:
         phases = getattr(phase_loops, name)("cuda")
         run_steps(partial(plain_step, phases), 1.5)
-        # One recording comes before the reference and one after it, since the chip warms up meanwhile.
+        # One recording comes before the reference and the others after it, since the chip warms up meanwhile.
         recordings = [by_powerbench(phases, arguments.seconds, folder / f"{name}-1")]
         added = references(phases, arguments.rounds, str(device.uuid))
         added.to_csv(folder / f"{name}-references.csv")
-        recordings.append(by_powerbench(phases, arguments.seconds, folder / f"{name}-2"))
+        for number in range(2, arguments.recordings + 1):
+            recordings.append(by_powerbench(phases, arguments.seconds, folder / f"{name}-{number}"))
         # Zeus's waits take a loop off the cap.
         peers = {zeus.name: by_zeus(phases, arguments.zeus_seconds, zeus) for zeus in meters if name != CAPPED}
         covered_here = print_loop(name, added, recordings, peers)
@@ -172,6 +173,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=LOOPS)
     parser.add_argument("--seconds", type=float, default=10, help="how long each recording lasts")
+    parser.add_argument("--recordings", type=int, default=2, help="how many recordings each loop gets")
     parser.add_argument("--zeus-seconds", type=float, default=10, help="how long each of Zeus's two modes gets")
     parser.add_argument("--rounds", type=int, default=5, help="how many blocks of each kind of step make the reference")
     parser.add_argument("--keep", type=Path, help="a folder for the runs and the references")

@@ -2,7 +2,7 @@
 
 Usage: python scripts/benchmarks/bench_recording.py [SECONDS] [KEEP]
 
-It needs PyTorch and GPU 0 to itself, and takes 25 s and four times SECONDS. KEEP is a folder for the runs.
+It needs PyTorch and GPU 0 to itself, and takes 30 s and five times SECONDS. KEEP is a folder for the runs.
 The model is that of examples/train.py.
 """
 
@@ -18,6 +18,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+import phase_loops
 import torch
 from counter_log import CounterLog
 from torch.nn.functional import cross_entropy
@@ -36,7 +37,7 @@ BLOCK_STEPS = 10
 """A block must last well under 0.3 s, or the window after it stands alone, and is polled as a burst."""
 Marker = Callable[[str], AbstractContextManager[object]]
 """Returns the context that a phase of this name runs in."""
-Step = Callable[[Marker], torch.Tensor]
+Step = Callable[[Marker], torch.Tensor | None]
 
 
 class Loop(NamedTuple):
@@ -90,15 +91,20 @@ def sized(make: Callable[[int], Step], size: int) -> Step:
     return min(tried.values(), key=lambda each: abs(each[0] - STEP_S))[1]
 
 
-def reading_loss(step: Step, every: int) -> Step:
-    """Return a step that reads its loss once in so many calls, which waits for the GPU."""
-    numbers = itertools.count(1)
+def reading_loss(step: Step) -> Step:
+    """Return a step that reads its loss, which waits for the GPU."""
+    return lambda marker: step(marker).cpu()
 
-    def step_and_read(marker: Marker) -> torch.Tensor:
-        loss = step(marker)
-        return loss if next(numbers) % every else loss.cpu()
 
-    return step_and_read
+def of_phases(phases: phase_loops.Phases) -> Step:
+    """Return a step that runs some phases in turn."""
+
+    def step(marker: Marker) -> None:
+        for name, phase in phases.items():
+            with marker(name):
+                phase()
+
+    return step
 
 
 @contextmanager
@@ -162,17 +168,23 @@ def print_totals(loops: list[Loop], folder: Path, steps: int = 200) -> None:
         )
 
 
+def make_loops() -> list[Loop]:
+    """Return the loops, from one that the GPU paces to one that the host paces."""
+    # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
+    large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
+    return [
+        Loop("few launches, bound by the GPU", of_phases(phase_loops.mixed(WHERE)), None),
+        Loop("training, bound by the GPU", large, None),
+        Loop("training, bound by the GPU", large, True),
+        Loop("training, reading each loss", reading_loss(large), None),
+        Loop("training, bound by the host", small, None),
+    ]
+
+
 def main(seconds: float, folder: Path) -> None:
     device = find_targets(["0"])[0].device
     print(f"{device.name}, driver {device.sensor.driver}, PyTorch {torch.__version__}")
-    # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
-    large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
-    loops = [
-        Loop("bound by the GPU, reading every 100th loss", reading_loss(large, 100), None),
-        Loop("bound by the GPU, reading every 100th loss", reading_loss(large, 100), True),
-        Loop("bound by the GPU, reading each loss", reading_loss(large, 1), None),
-        Loop("bound by the host", small, None),
-    ]
+    loops = make_loops()
     print_totals(loops, folder)
     for at, loop in enumerate(loops):
         print_slowdown(loop, seconds, folder / f"slowdown-{at}")

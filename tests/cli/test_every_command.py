@@ -5,7 +5,6 @@ CI repeats these under the lowest stated dependencies and on the newest Python, 
 
 import os
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -108,7 +107,7 @@ def test_profile():
 
 
 def test_exec():
-    assert " J" in cli("exec", *SIM, "--", sys.executable, "-c", "").stderr
+    assert " J" in cli("exec", *SIM, "--", "sleep", "0.2").stderr
 
 
 def test_record():

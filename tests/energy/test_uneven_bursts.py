@@ -135,10 +135,10 @@ for wanted in ("sim", ["sim", "cpu"]):
     time.sleep(0.5)
     with powerbench.measure(device=wanted) as window:
         time.sleep(0.001)
-    page, (start_ns, end_ns) = window._window.pages[0], window._window.marks()
+    page, span, card = window._page, window._span(), window._row.samplers[0].card
     window.energy_j
-    waited = time.perf_counter_ns() - end_ns > 0.25e9
-    print(len(page.trace()[2].between(start_ns, end_ns + 3 * 10**8)), waited)
+    waited = time.perf_counter_ns() - span.end_ns > 0.25e9
+    print(len(page.trace(card)[2].between(span.start_ns, span.end_ns + 3 * 10**8)), waited)
 """
     (alone, waited), (beside_cpu, _) = map(str.split, python(code).splitlines())
     assert waited == "True"

@@ -74,6 +74,8 @@ def test_cupy():
 def test_jax():
     code = """
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # Tuning a product of this size takes XLA half a minute.
+    os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
     import jax
     step, state = jax.jit(lambda x: jax.numpy.sin(x @ x)), [jax.numpy.ones((16384, 16384))]
     def launch():
@@ -123,7 +125,7 @@ def test_no_window_breaks_a_capture_in_any_thread():
         stop.set()
         for thread in threads:
             thread.join()
-    assert powerbench.load("run").window_totals.set_index("name")["count"]["request"] > 500
+    assert powerbench.load("run").window_totals.groupby("name")["count"].sum()["request"] > 500
     """
     check(code, "torch")
 
@@ -148,5 +150,6 @@ def test_a_compiled_block_has_a_window_for_each_call_that_holds_its_work(mode):
     totals = powerbench.load("run").window_totals.set_index("name")
     assert list(totals["count"]) == [20, 20], totals["count"]
     assert totals.mean_s["inside"] == approx(totals.mean_s["call"] / 2, rel=0.1), totals.mean_s
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     """
     check(code, "torch")

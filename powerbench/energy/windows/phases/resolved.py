@@ -50,7 +50,7 @@ _MOST_UNEXPLAINED, _STEADY = 0.7, 0.01
 _LEAST_W = 0.001
 
 
-class _Block(NamedTuple):
+class _FittedBlock(NamedTuple):
     """Consecutive pieces that share one fit."""
 
     first: int
@@ -82,7 +82,7 @@ class ResolvedPhases:
         self._can_fit = (self._seconds <= UNFITTED_S) & self._is_sampled()
         self._is_short = self._can_fit & (self._seconds <= self._long_s)
         self.assumes_timings = samples.timings.basis == "assumed"
-        self._blocks: list[_Block] = []
+        self._blocks: list[_FittedBlock] = []
         self._fit_blocks(earlier)
         self._block_of_piece = np.full(len(self._seconds), -1, np.int32)
         for number, block in enumerate(self._blocks):
@@ -174,7 +174,7 @@ class ResolvedPhases:
             if powers is None or is_due or not self._knows(powers, first, end):
                 powers = fit_phases(pieces, samples, is_used, long_s=self._long_s, ceiling_w=self._ceiling_w)
             if not self.assumes_timings or powers.noise_w <= _most_noise_w(samples.power_w[is_used]):
-                self._blocks.append(_Block(first, end, powers))
+                self._blocks.append(_FittedBlock(first, end, powers))
 
     def _calls_for_fit(self, first: int, end: int) -> bool:
         """Whether some pieces hold a short phase that repeats."""
@@ -211,7 +211,7 @@ class ResolvedPhases:
         short_so_far = np.append(0, np.cumsum(self._is_short[low[0] : high[-1] + 1]))
         return np.asarray(short_so_far[high + 1 - low[0]] > short_so_far[low - low[0]])
 
-    def _block_energies_j(self, block: _Block) -> Floats:
+    def _block_energies_j(self, block: _FittedBlock) -> Floats:
         """Return the energy of each piece of a block: its phase's, and what the samples show beyond the fit."""
         powers = block.powers
         around, samples = self._around(block.first, block.end)
