@@ -3,10 +3,11 @@
 Dynamo cannot end a graph at a window that it has seen made, and would leave the whole function uncompiled. So the
 window's marks become operators. This module is imported only while a window is being traced.
 
-Inductor puts work off until its result is needed, which would empty every window. Two things hold a mark in its place:
+Inductor puts work off until its result is needed, which would empty every window. Three things hold a mark in its place:
 
 - It takes the results that nothing has used yet as inputs, so all the work before it is done first.
 - It has an argument named `out`. Inductor moves nothing across an operator that has one.
+- Inductor is told not to gather work into fewer CUDA graphs, which would move it past the marks.
 """
 
 import weakref
@@ -15,6 +16,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch._inductor import config
 from torch._subclasses.fake_tensor import FakeTensor
 
 _ORDER = torch.zeros(1)
@@ -30,6 +32,8 @@ _OPENERS: list[Callable[[int | None], tuple[int, Any]]] = []
 @torch.compiler.assume_constant_result
 def register(open_window: Callable[..., tuple[int, Any]], *arguments: object) -> int:
     """Keep, while tracing, the way to open a window, and return its number."""
+    if hasattr(config.triton, "reorder_for_reducing_graph_partitions"):
+        config.triton.reorder_for_reducing_graph_partitions = False
     _OPENERS.append(lambda parent_number: open_window(*arguments, parent_number))
     return len(_OPENERS) - 1
 

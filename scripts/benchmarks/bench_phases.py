@@ -139,9 +139,9 @@ def print_loop(
     means_j = {f"powerbench {number}": totals.mean_j for number, totals in enumerate(recordings, start=1)} | peers
     errors = (f"{meter} {(found - reference.joules).abs().sum() / step_j:.1%}" for meter, found in means_j.items())
     flags = {flag for totals in recordings for phase_flags in totals["flags"] for flag in phase_flags}
-    print(
-        f"\n{name}: a step of {table.ms.sum():.1f} ms and {step_j:.2f} J. Flags: {', '.join(sorted(flags)) or 'none'}"
-    )
+    step_ms = table.ms.sum()
+    print(f"\n{name}: a step of {step_ms:.1f} ms and {step_j:.2f} J, which is {1000 * step_j / step_ms:.0f} W.")
+    print(f"Flags: {', '.join(sorted(flags)) or 'none'}")
     print(table.assign(**peers).round(3).to_string())
     print(f"The references add up to {reference.joules.sum() / step_j:.1%} of the step.")
     print(f"Absolute errors over the step: {'; '.join(errors)}. {sum(covered)} of {len(covered)} intervals cover.")

@@ -102,10 +102,10 @@ def simulation(device: str) -> Phases:
     matrix = torch.randn(2048, 2048, device=device, dtype=torch.float64)
     return {
         "deposit": lasting(0.002, partial(torch.zeros_like(field).index_add_, 0, cells, forces)),
-        "transform": lasting(0.007, partial(torch.fft.fftn, grid)),
-        "solve": lasting(0.016, partial(torch.mm, matrix, matrix)),
+        "transform": lasting(0.004, partial(torch.fft.fftn, grid)),
+        "solve": lasting(0.005, partial(torch.mm, matrix, matrix)),
         "gather": lasting(0.001, partial(torch.index_select, field, 0, cells)),
-        "sort": lasting(0.004, cells.sort),
+        "sort": lasting(0.016, cells.sort),
     }
 
 

@@ -50,19 +50,28 @@ def test_blocks_hooks_and_decorators_leave_their_code_compiled():
     """)
 
 
-@pytest.mark.parametrize("trains", [False, True])
-def test_inductor_leaves_each_product_on_its_side_of_the_marks(trains):
+@pytest.mark.parametrize(("trains", "cuda_graphs"), [(False, False), (True, False), (False, True)])
+def test_inductor_leaves_each_product_on_its_side_of_the_marks(trains, cuda_graphs):
     check(f"""
-    import re, torch
-    from torch._inductor.utils import run_and_get_code
+    import torch
+    from torch._inductor import config, scheduler
+    from torch._inductor.utils import is_cudagraph_unsafe_op
+    if {cuda_graphs}:
+        # Inductor orders the work as it would on a GPU, where all but the marks can be captured.
+        config.triton.cudagraphs = config.force_disable_caches = True
+        scheduler.Scheduler.should_partition = lambda _, node: "unsafe" if is_cudagraph_unsafe_op(node.node) else None
     def function(x):
         before = x @ x
         with measure(device=0):
             inside = before @ x @ x
         return inside @ x
     x = torch.randn(16, 16, requires_grad={trains})
-    y, (code, *_) = run_and_get_code(torch.compile(function, fullgraph=True), x)
-    calls = re.findall(r"^[^#\\n]*(mm|open_window|close_window)(?:\\.default)?\\(", code, re.MULTILINE)
+    compiled = torch.compile(function, fullgraph=True)
+    compiled(x)
+    with torch.profiler.profile() as trace:
+        y = compiled(x)
+    names = [event.name.split("::")[-1] for event in sorted(trace.events(), key=lambda event: event.time_range.start)]
+    calls = [name for name in names if name in ("mm", "open_window", "close_window")]
     assert calls == ["mm", "open_window", "mm", "mm", "close_window", "mm"], calls
     if x.requires_grad:
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x), torch.autograd.grad(function(x).sum(), x))
