@@ -52,6 +52,25 @@ def test_runs_of_format_2_open_whole():
     assert list(runs["import"].windows.energy_j) == [7375, 13275, 1000, 2000]
 
 
+def test_runs_of_format_3_open_whole():
+    runs = {path.name: powerbench.load(path) for path in (DATA / "format-3").iterdir()}
+    assert {name: (run.complete, run.damage) for name, run in runs.items()} == {
+        "recording": (True, ()),
+        "job": (True, ()),
+        "unfinished": (False, ()),
+    }
+    for name, steps, epochs in (("recording", 40, 1), ("job", 120, 2)):
+        totals = runs[name].window_totals.set_index("path")
+        assert dict(totals["count"]) == {
+            "epoch": epochs,
+            "epoch / checkpoint": epochs,
+            **dict.fromkeys(("epoch / step", "epoch / step / forward", "epoch / step / backward"), steps),
+        }
+        assert totals.count_tokens["epoch / step"] == 512 * steps
+    totals = runs["recording"].window_totals
+    assert list(totals.energy_j / totals.duration_s) == pytest.approx([72] * 5, rel=0.03)
+
+
 def test_readings_with_checksums_are_still_a_plain_arrow_stream():
     table = pa.ipc.open_stream(STORED / "plan" / READINGS).read_all()
     assert table.num_rows == len(powerbench.load(STORED / "plan").readings) > 500
