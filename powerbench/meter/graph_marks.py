@@ -3,7 +3,7 @@
 Dynamo cannot end a graph at a window that it has seen made, and would leave the whole function uncompiled. So the
 window's marks become operators. This module is imported only while a window is being traced.
 
-Inductor puts work off until its result is needed, which would empty every window. Three things hold a mark in its place:
+Inductor puts work off until its result is needed, which would empty every window. Three things hold a mark in place:
 
 - It takes the results that nothing has used yet as inputs, so all the work before it is done first.
 - It has an argument named `out`. Inductor moves nothing across an operator that has one.
