@@ -1,8 +1,11 @@
 """Measure the power and energy of GPU work. What this module exports is the whole Python API."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# The clock takes hold of the real time as it is imported, which must be before a test freezes that.
+from powerbench.core import clock as _clock  # noqa: F401
 from powerbench.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -64,4 +67,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    # freezegun reads every attribute of every module. That would import pandas, which crashes under a frozen clock.
+    if sys._getframe(1).f_globals.get("__name__") == "freezegun.api":
+        return list(globals())
     return [*__all__, "__version__"]

@@ -41,9 +41,13 @@ class Clock(Protocol):
 
 
 class HostClock:
-    """The host's monotonic clock. It uses `perf_counter`, since `monotonic` ticks every 16 ms on Windows."""
+    """The host's monotonic clock. It uses `perf_counter`, since `monotonic` ticks every 16 ms on Windows.
+
+    The class holds the functions of `time` itself, since freezegun replaces those that any module holds.
+    """
 
     now_ns = staticmethod(time.perf_counter_ns)
+    wall_ns = staticmethod(time.time_ns)
 
     def sleep(self, seconds: float) -> None:
         """Block this thread for so many seconds, or not at all if they are negative."""
@@ -72,4 +76,4 @@ class HostClock:
 
 def wall_offset_ns(clock: Clock) -> int:
     """Return wall time minus the time on `clock`. A thread switch only adds to it, so the least of three is kept."""
-    return min(-clock.now_ns() + time.time_ns() for _ in range(3))
+    return min(-clock.now_ns() + HostClock.wall_ns() for _ in range(3))

@@ -1,5 +1,9 @@
 """The `energy_benchmark` fixture. Until a test or an option asks for it, this imports nothing else of powerbench."""
 
+# pytest 6 lacks the names of the types that the annotations use.
+from __future__ import annotations
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import pytest
@@ -25,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def energy_benchmark(request: pytest.FixtureRequest) -> "EnergyBenchmark":
+def energy_benchmark(request: pytest.FixtureRequest) -> EnergyBenchmark:
     """Measures the energy of a call: `energy_benchmark(function, *args, **kwargs)` returns that call's result."""
     from powerbench.pytest_plugin.fixture import EnergyBenchmark
 
@@ -40,7 +44,13 @@ def pytest_configure(config: pytest.Config) -> None:
         _session_results(config)
 
 
-def _session_results(config: pytest.Config) -> "SessionResults":
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Import what the fixture needs before any test runs. pandas cannot be imported under a frozen clock."""
+    if any("energy_benchmark" in getattr(item, "fixturenames", ()) for item in session.items):
+        import_module("powerbench.pytest_plugin.fixture")
+
+
+def _session_results(config: pytest.Config) -> SessionResults:
     """Return the session's results, which are registered as a plugin when they are first needed."""
     from powerbench.pytest_plugin.results import SessionResults
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pytest
 
 from powerbench.api import Run, bench
 from powerbench.core.counts import with_first
 from powerbench.core.errors import PowerbenchError
+from powerbench.pytest_plugin.first_result import FirstResult
 from powerbench.pytest_plugin.results import SessionResults
 from powerbench.usercode.benchmarks import checked_ops
 
@@ -25,6 +26,7 @@ class EnergyBenchmark:
     def __init__(self, results: SessionResults, test: str) -> None:
         self._results = results
         self._test = test
+        results.forget(test)
         self.run: Run | None = None
         self.options: dict[str, Any] = {}
 
@@ -35,22 +37,22 @@ class EnergyBenchmark:
             raise PowerbenchError("energy_benchmark measures once in each test. Give it a dict of variants.")
         variants, counts = checked_ops(function, self.options.get("counts"))
         ops = {name: wraps(op)(partial(op, *args, **kwargs)) for name, op in variants.items()}
-        # A test that raises fails with its own traceback, and a repeated op may overwrite this result.
-        called_once = list(ops.values()) if self._results.is_disabled else list(ops.values())[:1]
-        outputs: list[Any] = [op() for op in called_once]
-        if not self._results.is_disabled:
-            option = self._results.option
-            from_command_line = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
-            options = self.options | {name: value for name, value in from_command_line.items() if value is not None}
-            # Each op now carries its own counts.
-            options["counts"] = None
-            counted = {
-                name or "op": (op, dict(with_first(counts[name], option.powerbench_per))) for name, op in ops.items()
-            }
-            self.run = bench(counted, out=self._results.path_of(self._test), **options)
-            self._results.add(self._test)
-            if self.run.failures:
-                message = "\n".join(f"{name}: {reason}" for name, reason in self.run.failures.items())
-                pytest.fail(message, pytrace=False)
-        result: _T = outputs[0]
-        return result
+        if self._results.is_disabled:
+            outputs: list[Any] = [op() for op in ops.values()]
+            return cast(_T, outputs[0])
+        # A test that raises fails here, with its own traceback.
+        first = FirstResult(next(iter(ops.values()))())
+        option = self._results.option
+        from_command_line = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
+        options = self.options | {name: value for name, value in from_command_line.items() if value is not None}
+        # Each op now carries its own counts.
+        options["counts"] = None
+        counted = {
+            name or "op": (op, dict(with_first(counts[name], option.powerbench_per))) for name, op in ops.items()
+        }
+        self.run = bench(counted, out=self._results.path_of(self._test), **options)
+        self._results.add(self._test)
+        if self.run.failures:
+            message = "\n".join(f"{name}: {reason}" for name, reason in self.run.failures.items())
+            pytest.fail(message, pytrace=False)
+        return cast(_T, first.as_it_was())

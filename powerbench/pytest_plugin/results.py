@@ -1,5 +1,7 @@
 """Keeps a pytest session's runs: it saves them, gates them against saved ones, and sums them up."""
 
+from __future__ import annotations
+
 import shutil
 import tempfile
 import warnings
@@ -70,6 +72,12 @@ class SessionResults:
         """Return the folder that a test's run goes in."""
         return self._folder / folder_name(test)
 
+    def forget(self, test: str) -> None:
+        """Drop what an earlier try of a test measured, since a plugin is running that test again."""
+        self._runs.pop(test, None)
+        self._comparisons.pop(test, None)
+        shutil.rmtree(self.path_of(test), ignore_errors=True)
+
     def add(self, test: str) -> None:
         """Take in the run that a test has just stored, and compare it with its saved one."""
         new = load_run(self.path_of(test))
@@ -106,7 +114,7 @@ class SessionResults:
         if self._limit is not None and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = STATUS[self._overall_verdict()]
 
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         """Print every test's results, their comparisons and the overall verdict at the end of pytest's output."""
         left_out = [printable(saved.test) for saved in self._deliberately_not_run().values()]
         left_out_names = listing(left_out, most=_MOST_LISTED, between="; ", longest=200)

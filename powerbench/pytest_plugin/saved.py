@@ -1,5 +1,7 @@
 """The folder that --powerbench-save makes: a run for each test, with a note of which test it was and how that ended."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 from contextlib import suppress
@@ -56,7 +58,7 @@ def is_left_out_by_path(config: pytest.Config, test: str) -> bool:
         return True
     if any(fnmatch(str(path), str(start_directory / pattern)) for pattern in config.getoption("ignore_glob") or ()):
         return True
-    if config.args_source is not pytest.Config.ArgsSource.ARGS or config.getoption("pyargs"):
+    if not config.getoption("file_or_dir") or config.getoption("pyargs"):
         return False
     return not any(_argument_selects(argument, start_directory, path, inner) for argument in config.args)
 

@@ -41,8 +41,9 @@ def test_the_fixture_measures_prints_saves_and_gates():
 
 
 def test_it_loads_nothing_until_it_is_used_and_can_be_switched_off():
-    done = run_pytest(1e-3, "--powerbench-disable")
-    assert (done.returncode, "2 passed" in done.stdout, "time/op" in done.stdout) == (0, True, False), done.stdout
+    assert run_pytest(1e-3, "-k", "unused").returncode == 0
+    done = run_pytest(1e-3, "-k", "not unused", "--powerbench-disable")
+    assert (done.returncode, "1 passed" in done.stdout, "time/op" in done.stdout) == (0, True, False), done.stdout
 
 
 def test_a_gate_with_nothing_to_compare_with_is_a_usage_error():
