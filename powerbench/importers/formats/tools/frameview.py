@@ -1,24 +1,23 @@
 """NVIDIA FrameView's log of frames. PCAT is a wattmeter between the card and its supply, which few logs have."""
 
+import re
 from dataclasses import replace
 
 from powerbench.core.trace import Channel
 from powerbench.importers.formats.log_format import LogFormat, LogHeader, parse_delimited_header
 from powerbench.importers.text.headings import parse_heading
 
-_SOURCE = " (API)"
+_HEADER = re.compile(r"(?i)^(?=.*\bTimeInSeconds\b).*(Pwr\(W\) \(API\)|PCAT Power Total)")
+_SOURCE = re.compile(r"(?i) \(API\)$")
 """Follows the unit in the headings of what the driver reports."""
 
 
 def _parse_header(line: str) -> LogHeader | None:
     """Parse a line as FrameView's header. Return None for any other line."""
-    is_frameview = "TimeInSeconds" in line and ("Pwr(W) (API)" in line or "PCAT Power Total" in line)
-    header = parse_delimited_header(FORMAT, line) if is_frameview else None
+    header = parse_delimited_header(FORMAT, line) if _HEADER.search(line) else None
     if header is None:
         return None
-    headings = (
-        replace(parse_heading(heading.text.removesuffix(_SOURCE)), text=heading.text) for heading in header.headings
-    )
+    headings = (replace(parse_heading(_SOURCE.sub("", heading.text)), text=heading.text) for heading in header.headings)
     return replace(header, headings=tuple(headings))
 
 

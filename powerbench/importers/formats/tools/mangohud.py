@@ -11,7 +11,7 @@ FORMAT = LogFormat(
     time=("elapsed",),
     time_unit="ns",
     channels={"gpu_core_clock": Channel.SM_MHZ, "gpu_temp": Channel.TEMP_C},
-    header=r"^\W*fps\W+(frametime\W+)?cpu_load\W.*\belapsed\b",
+    header=r"(?i)^(?=.*\bfps\b)(?=.*\bcpu_load\b)(?=.*\bgpu_core_clock\b).*\belapsed\b",
     # The second of those lines has the kilobytes of memory, and then the kernel's version.
     filler=r"os\W+cpu\W+gpu\W+ram\b|[A-Za-z].{0,300}[,;]\d{6,10}[,;]\d+\.\d+\.\d|-+(SYSTEM INFO|FRAME METRICS)-",
     one_device=True,

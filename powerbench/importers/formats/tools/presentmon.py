@@ -11,6 +11,6 @@ FORMAT = LogFormat(
     time=("timeinseconds", "timeinms", "cpustarttime", "cpustarttimeinms", "cpustartqpctime"),
     time_unit="ms",
     channels={"gpufrequency": Channel.SM_MHZ, "gputemperature": Channel.TEMP_C},
-    header=r"(?i)^\W*Application\W+ProcessID\W.*\b(FrameTime|MsBetweenPresents)\b",
+    header=r"(?i)^(?=.*\bApplication\b)(?=.*\bProcessID\b).*\b(FrameTime|MsBetweenPresents)\b",
     one_device=True,
 )
