@@ -68,6 +68,12 @@ class SensorInfo:
     slow_buffer_s: float | None = field(default=None, compare=False)
     """The sample buffer's period, if it was slow when the sensor was opened. On some cards it varies with the load."""
     facts: SensorFacts = SensorFacts()
+    peak_limit_w: float | None = field(default=None, compare=False)
+    """The highest limit that the hardware tells for all that the sensor covers, such as a critical or a turbo limit.
+
+    It serves only to screen readings. Unlike `power_limit_w`, it is not the level at which work is capped, and it may
+    differ a little each time that the sensor is opened.
+    """
 
 
 @dataclass(frozen=True)

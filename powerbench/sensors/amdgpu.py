@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from powerbench.core.clock import Clock
-from powerbench.core.device import Device, SensorInfo, Source
+from powerbench.core.device import Device, SensorFacts, SensorInfo, Source
 from powerbench.core.errors import SensorError, UnsupportedSensorError
 from powerbench.core.trace import Channel
 from powerbench.sensors import rocm, sysfs
 
 _MI250_IDS, _MI300A_IDS = ("0x7408", "0x740c"), ("0x74a0", "0x74b4")
 _CLOCKS = {Channel.SM_MHZ: "freq1_input", Channel.MEMORY_MHZ: "freq2_input"}
+_MOST_CARD_W, _MOST_APU_W = 2000.0, 800.0
+"""These stand for a limit that is not told. An MI355X is rated for 1,400 W, and the largest APU, an MI300A, for 760 W."""
 _APU_NOTE = "This is an APU, so its power includes the CPU's."
 _ASLEEP_NOTE = "The card was asleep at the start, and gives no readings until work wakes it."
 _SHARED_NOTE = "The sensor reads a whole card, whose dies or partitions are listed as GPUs. It is counted once."
@@ -42,12 +44,18 @@ class AmdgpuSensor(sysfs.HwmonSensor):
             vbios=sysfs.text(own_folder / "device" / "vbios_version") or None,
             note=" ".join(notes) or None,
             shared_card=pci if shared else None,
+            facts=SensorFacts(default_limit_w=_MOST_APU_W if _is_apu(card) else _MOST_CARD_W),
+            # A cap can be set below what the card is able to keep to, so its default and its maximum count too.
+            peak_limit_w=sysfs.highest_limit_w(card.glob("power[12]_cap*")) or None,
         )
         status = {
             channel: sysfs.poll(own_folder / name, 1e6)
             for channel, name in _CLOCKS.items()
             if (own_folder / name).exists()
         }
+        if (card / "power1_cap").exists():
+            # A card that is asleep tells its cap only once it wakes.
+            status[Channel.POWER_LIMIT_W] = sysfs.poll(card / "power1_cap", 1e6)
         super().__init__(info, clock, power, status | sysfs.temperature(own_folder))
         if self._read_power() is None:
             self.info = replace(self.info, note=" ".join([*notes, _ASLEEP_NOTE]))

@@ -16,7 +16,7 @@ from powerbench.sensors.gpm import PerformanceMonitor
 from powerbench.sensors.nvml_calls import alone_in, ask, optional, pynvml
 
 # These are NVML's field ids, and the scopes of a field.
-_MEMORY_TEMP, _AVERAGE_POWER, _INSTANT_POWER = 82, 185, 186
+_MEMORY_TEMP, _AVERAGE_POWER, _INSTANT_POWER, _MAX_LIMIT = 82, 185, 186, 188
 _BOARD, _MODULE, _MEMORY = 0, 1, 2
 # These are NVML's numbers for a kind of sample, two clocks and a temperature sensor.
 _POWER_SAMPLES = 0
@@ -209,6 +209,7 @@ class NvmlSensor(Sensor):
             note=note,
             slow_buffer_s=slow_period_s([t_ns for t_ns, _, _ in samples or ()]),
             facts=NVML_FACTS,
+            peak_limit_w=optional(partial(self._read_field, _MAX_LIMIT, _MODULE, 1000)) if whole_module else None,
         )
 
     def _module_draws_more(self) -> bool:

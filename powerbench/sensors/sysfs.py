@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,8 @@ from powerbench.sensors.base import Sensor
 
 Poll = Callable[[], float]
 """A poll reads one value, or raises SensorError."""
+TURBO_FACTOR = 4.0
+"""A chip may draw this many times its sustained limit for many seconds. Intel's 15 W CPUs boost to about 60 W."""
 
 
 def root() -> Path:
@@ -67,6 +69,11 @@ def first_readable(paths: Sequence[Path], per_unit: float) -> Poll | None:
         raise errors[0]
 
     return read if polls else None
+
+
+def highest_limit_w(paths: Iterable[Path]) -> float:
+    """Return the highest of the power limits that some files hold in microwatts, or 0 if none of them tells one."""
+    return max((optional(poll(path, 1e6)) or 0.0 for path in paths), default=0.0)
 
 
 def temperature(folder: Path) -> dict[Channel, Poll]:

@@ -3,8 +3,9 @@
 A card draws `watts`. `lacks` names calls that it does not support, and `refuses` calls that are not permitted.
 Those in `garbles` return text that is not UTF-8, and those in `predates` are not in its driver's library.
 `unreachable` is the error that asking for its handle gives. `reasons` are its clock event reasons, by default idle.
-With `module_watts` it is a GH200, whose counter covers the module. STANDIN_PYNVML=py3 makes this the module of the
-package nvidia-ml-py3, and STANDIN_PYNVML=gone what is left after uninstalling that.
+With `module_watts` it is a GH200, whose counter covers the module, and `module_limit_w` is that module's highest
+limit. STANDIN_PYNVML=py3 makes this the module of the package nvidia-ml-py3, and STANDIN_PYNVML=gone what is left
+after uninstalling that.
 """
 
 import json
@@ -74,6 +75,9 @@ def _fields(card, wanted):
     known = {(185, 0): _milliwatts(card, _tenths()), (186, 0): _milliwatts(card, _tenths()), (185, 2): 30_000}
     if "module_watts" in card:
         known |= dict.fromkeys([(185, 1), (186, 1)], 1000 * card["module_watts"])
+    if "module_limit_w" in card:
+        known = {} if "PowerUsage" in card.get("lacks", ()) else known
+        known[188, 1] = 1000 * card["module_limit_w"]
     return [
         SimpleNamespace(nvmlReturn=0 if key in known else 3, value=SimpleNamespace(uiVal=known.get(key, 0)))
         for key in wanted

@@ -31,9 +31,13 @@ def reported_limit_w(trace: Trace, device: Device | None) -> float | None:
 
 
 def screening_limit_w(trace: Trace, device: Device | None) -> float:
-    """Return the power limit to screen readings against: the one that was reported, or else a stand-in."""
-    if device is None or device.sensor is None or device.sensor.scope == "module":
+    """Return the power limit to screen readings against: the highest that the device told, or else a stand-in."""
+    if device is None or device.sensor is None:
         return ANY_DEVICE_LIMIT_W
-    if device.sensor.scope == "wall":
+    sensor = device.sensor
+    if sensor.scope == "wall":
         return _WALL_LIMIT_W
-    return reported_limit_w(trace, device) or device.sensor.facts.default_limit_w or ANY_DEVICE_LIMIT_W
+    told_w = max(reported_limit_w(trace, device) or 0.0, sensor.peak_limit_w or 0.0)
+    # NVML's default is that of one card, and a module can hold two and a CPU.
+    default_w = None if sensor.scope == "module" and sensor.facts.reads_nvml else sensor.facts.default_limit_w
+    return told_w or default_w or ANY_DEVICE_LIMIT_W
