@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 import pyopencl as cl
 
-from powerbench.core.device import Device
+from powerbench.core.device import USUAL_LANES_PER_UNIT, Device
 
 _DEVICE_UUID_KHR = 0x106A
 _PCI_BUS_INFO_KHR = 0x410F
 _NVIDIA = 0x10DE
-_LANES_PER_UNIT = 64
 
 
 def opencl_devices() -> dict[Device, Any]:
@@ -44,7 +43,7 @@ def opencl_devices() -> dict[Device, Any]:
                 pci=pci,
                 backends=("opencl",),
                 memory_bytes=handle.global_mem_size,
-                lanes=handle.max_compute_units * _LANES_PER_UNIT,
+                lanes=handle.max_compute_units * USUAL_LANES_PER_UNIT,
                 group_limit=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
             )
             handles_by_device.setdefault(device, handle)

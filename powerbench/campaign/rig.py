@@ -12,6 +12,7 @@ from powerbench.core.clock import Clock, HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
 from powerbench.sensors.base import Sensor
+from powerbench.sensors.cards import with_multiprocessors
 from powerbench.sensors.registry import open_sensors
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import SimGpu
@@ -65,6 +66,7 @@ def choose_rig(device: str | None, backend: str | None, sensor: str | None = Non
     backend = backend or next(iter(chosen.backends), "cuda")
     if backend not in chosen.backends:
         raise DeviceError(_missing_backend_message(chosen, backend))
+    chosen = with_multiprocessors(chosen)
     clock = HostClock()
     (opened_sensor,) = open_sensors([chosen], clock, sensor)
     if opened_sensor is not None:

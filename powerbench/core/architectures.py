@@ -1,7 +1,7 @@
-"""The timings of NVIDIA's sensors by architecture and driver, for cards that have not been calibrated.
+"""What NVIDIA's cards have in common by architecture and driver: their lanes, and their sensors' usual timings.
 
-The H100's were measured with `calibrate`. The others are from the survey by Yang, Adamek and Armour (arXiv
-2312.02741), and Kepler's from their recording of a K40m.
+The H100's timings were measured with `calibrate`. The others are from the survey by Yang, Adamek and Armour
+(arXiv 2312.02741), and Kepler's from their recording of a K40m.
 """
 
 import re
@@ -11,8 +11,10 @@ from typing import NamedTuple
 from powerbench.core.device import Device, Source
 from powerbench.core.response import DEFAULT_MODEL, Response, SensorModel
 
-_A100, _HOPPER = 80, 90
+_MAXWELL, _A100, _HOPPER = 50, 80, 90
 """These are compute capabilities."""
+_WITH_64_LANES = (60, 70, 72, 75, _A100)
+"""These are the P100, Volta, Turing and the A100."""
 _INSTANT_DRIVER = 530
 """On this branch of the driver, `power.draw` is instant whatever the architecture."""
 
@@ -63,6 +65,13 @@ def capability(device: Device) -> int | None:
         if re.search(rf"\b({architecture.names})\b", device.name):
             return architecture.capabilities.start
     return None
+
+
+def lanes_per_multiprocessor(compute_capability: int) -> int:
+    """Return the CUDA cores in one multiprocessor of such a card, as NVIDIA's `helper_cuda.h` lists them."""
+    if compute_capability < _MAXWELL:
+        return 192
+    return 64 if compute_capability in _WITH_64_LANES else 128
 
 
 def has_known_timings(device: Device) -> bool:

@@ -76,6 +76,10 @@ class SensorInfo:
     """
 
 
+USUAL_LANES_PER_UNIT = 64
+"""A compute unit whose architecture is not known is taken to have this many lanes."""
+
+
 @dataclass(frozen=True)
 class Device:
     """A GPU, a CPU or an accelerator, with its sensor and the backends that can run work on it."""
@@ -98,6 +102,8 @@ class Device:
     """The number of work items that it computes at once: an NVIDIA card's CUDA cores, and a guess for others."""
     group_limit: int | None = None
     """The largest number of work items in a group."""
+    multiprocessors: int | None = None
+    """The number that CUDA counts on an NVIDIA card or its MIG slice, or None if CUDA was not asked."""
 
     @property
     def is_nvidia(self) -> bool:

@@ -1,6 +1,7 @@
 """Finds the NVIDIA cards that this process may use, and their state, without starting CUDA in it."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -52,6 +53,18 @@ def cuda_indices(cards: Sequence[Device], environment: Mapping[str, str]) -> lis
     uuids = [card.uuid for card in cards]
     seen_by_cuda = [_card_behind(entry, list(cards)).uuid for entry in _ask_cuda(environment) or ()]
     return [uuids.index(uuid) for uuid in seen_by_cuda if uuid in uuids] or in_order
+
+
+def with_multiprocessors(device: Device) -> Device:
+    """Return an NVIDIA card with CUDA's count of its multiprocessors, and any other device as it is.
+
+    The child process that asks sees only this card, so it leaves alone any others that are being measured.
+    """
+    if not device.is_nvidia or device.multiprocessors:
+        return device
+    entries = _ask_cuda({**os.environ, "CUDA_VISIBLE_DEVICES": str(device.uuid)}) or ()
+    counts = {f"GPU-{entry['uuid']}": entry.get("multiprocessors") for entry in entries}
+    return replace(device, multiprocessors=counts.get(str(device.uuid)))
 
 
 def nvml_cards() -> tuple[list[Device], bool]:
@@ -156,4 +169,10 @@ def _card_behind(entry: dict[str, Any], cards: list[Device]) -> Device:
     slices = [replace(card, mig_uuid=uuid, memory_bytes=None) for card in cards if pci and card.pci == pci]
     card = next(iter(same + slices), Device(_UNNAMED, "gpu", uuid, group_limit=_GROUP_LIMIT))
     name = printable(entry["name"]) if card.name == _UNNAMED and entry["name"] else card.name
-    return replace(card, name=name, pci=card.pci or pci, capability=card.capability or entry.get("capability"))
+    return replace(
+        card,
+        name=name,
+        pci=card.pci or pci,
+        capability=card.capability or entry.get("capability"),
+        multiprocessors=entry.get("multiprocessors"),
+    )

@@ -10,19 +10,19 @@ import uuid
 
 MARK = "CUDA devices: "
 """This comes before the JSON, to tell it from any lines that the driver prints."""
-_MAJOR, _MINOR = 75, 76
-"""These are CUDA's attribute numbers for the two parts of a compute capability."""
+_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
+"""These are CUDA's attribute numbers for the count of multiprocessors, and the two parts of a compute capability."""
 
 
 def _devices(library: str) -> list[dict[str, object]]:
-    """Start CUDA, and return each device's name, PCI address, UUID and compute capability, in CUDA's order."""
+    """Start CUDA, and return each device's name, PCI address, UUID, capability and size, in CUDA's order."""
     cuda = ctypes.CDLL(library)
     count = ctypes.c_int()
     if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
         return []
     devices: list[dict[str, object]] = []
     for ordinal in range(count.value):
-        handle, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        handle, major, minor, multiprocessors = (ctypes.c_int() for _ in range(4))
         name, pci, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
         cuda.cuDeviceGet(ctypes.byref(handle), ordinal)
         cuda.cuDeviceGetName(name, len(name), handle)
@@ -31,12 +31,14 @@ def _devices(library: str) -> list[dict[str, object]]:
         (getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid)(identity, handle)
         cuda.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, handle)
         cuda.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, handle)
+        cuda.cuDeviceGetAttribute(ctypes.byref(multiprocessors), _MULTIPROCESSORS, handle)
         devices.append(
             {
                 "name": name.value.decode(errors="replace"),
                 "pci": pci.value.decode(errors="replace"),
                 "uuid": str(uuid.UUID(bytes=identity.raw)),
                 "capability": 10 * major.value + minor.value or None,
+                "multiprocessors": multiprocessors.value or None,
             }
         )
     return devices

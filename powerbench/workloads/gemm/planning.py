@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from powerbench.backends.protocol import sm_counts
 from powerbench.backends.sim import SMS as SIM_SMS
 from powerbench.campaign.plan_schema import evenly_spaced, values
+from powerbench.core.architectures import lanes_per_multiprocessor
 from powerbench.core.cell import BASELINE
-from powerbench.core.device import Device
+from powerbench.core.device import USUAL_LANES_PER_UNIT, Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.setting import Regime
@@ -153,13 +154,16 @@ def _baseline_of_each_op(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
 
 
 def multiprocessors_of(device: Device) -> int:
-    """Return a chip's number of multiprocessors without opening it. It is 0 for a CPU, or if the size is not told."""
+    """Return a chip's number of multiprocessors without opening it. It is 0 for a CPU, or if the size is not told.
+
+    Where CUDA did not count them, as on other makers' GPUs and in older runs, the number follows from the lanes.
+    """
     if device.simulated:
         return SIM_SMS
     if device.kind == "cpu":
         return 0
-    lanes_per_sm = 128 if (device.capability or 0) > 80 else 64
-    return (device.lanes or 0) // lanes_per_sm
+    lanes_per_sm = lanes_per_multiprocessor(device.capability) if device.capability else USUAL_LANES_PER_UNIT
+    return device.multiprocessors or (device.lanes or 0) // lanes_per_sm
 
 
 def _resolve_sms(wanted: Sequence[int | str | None], rig: Rig) -> list[int | None]:
