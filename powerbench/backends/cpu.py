@@ -58,6 +58,10 @@ class CpuBackend:
         """Load a program as a NumPy job on the host."""
         return program.on_host(self._clock)
 
+    def granted_sms(self, sms: int) -> int | None:
+        """Return None, since the host has no multiprocessors to confine work to."""
+        return None
+
     def clear_kernels(self) -> None:
         """Do nothing, since this backend compiles nothing."""
 

@@ -39,6 +39,10 @@ class CudaBackend(KernelBackend):
         handle = self._stream if confined is None else confined
         return CudaStream(handle, self._side, self.clock, stirrer=stirrer, is_confined=confined is not None)
 
+    def granted_sms(self, sms: int) -> int | None:
+        """Return how many multiprocessors a stream gets that asks for `sms`, or None if it cannot be confined."""
+        return self._confined_streams.granted_sms(sms)
+
     def library(self, open_library: Callable[[], AnyClosable]) -> AnyClosable:
         """Return this context's one handle of a library, opening it on the first call. It closes with the backend."""
         if open_library not in self._libraries:

@@ -17,18 +17,18 @@ class ConfinedStreams:
         self._device = device
         self._contexts_and_streams: dict[int, tuple[Any, Any]] = {}
 
+    def granted_sms(self, sms: int) -> int | None:
+        """Return how many multiprocessors `stream(sms)` runs on, or None if the driver cannot confine a stream."""
+        partition = self._partition(sms)
+        return None if partition is None else int(partition.sm.smCount)
+
     def stream(self, sms: int) -> Any | None:
         """Return a stream on `sms` multiprocessors, which the driver may round up, or None if it cannot confine one."""
         if sms not in self._contexts_and_streams:
-            if call(driver.cuDriverGetVersion) < _FIRST_DRIVER:
+            partition = self._partition(sms)
+            if partition is None:
                 return None
-            kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
-            failed, whole = driver.cuDeviceGetDevResource(self._device, kind)
-            if not failed:
-                failed, parts, *_ = driver.cuDevSmResourceSplitByCount(1, whole, 0, sms)
-            if failed:
-                return None
-            description = call(driver.cuDevResourceGenerateDesc, [parts[0]], 1)
+            description = call(driver.cuDevResourceGenerateDesc, [partition], 1)
             flag = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
             context = call(driver.cuGreenCtxCreate, description, self._device, flag)
             flag = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
@@ -40,3 +40,16 @@ class ConfinedStreams:
         for context, stream in self._contexts_and_streams.values():
             driver.cuStreamDestroy(stream)
             driver.cuGreenCtxDestroy(context)
+
+    def _partition(self, sms: int) -> Any | None:
+        """Return the driver's description of a part with at least `sms` multiprocessors, or None if it makes none.
+
+        This reserves nothing: only a green context does.
+        """
+        if call(driver.cuDriverGetVersion) < _FIRST_DRIVER:
+            return None
+        failed, whole = driver.cuDeviceGetDevResource(self._device, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        if failed:
+            return None
+        failed, parts, count, _ = driver.cuDevSmResourceSplitByCount(1, whole, 0, sms)
+        return None if failed or not count else parts[0]

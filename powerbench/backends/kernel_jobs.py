@@ -179,6 +179,10 @@ class KernelBackend(ABC):
         """Load a program as a kernel on the device, and return the job that runs it."""
         return program.on_device(self)
 
+    def granted_sms(self, sms: int) -> int | None:
+        """Return how many multiprocessors a stream gets that asks for `sms`, or None if it cannot be confined."""
+        return None
+
     def clear_kernels(self) -> None:
         """Forget the compiled kernels, so that the next job compiles its own anew."""
         self._functions.clear()

@@ -34,5 +34,8 @@ class Backend(Closable, Protocol):
     def load(self, program: Program[AnyJob]) -> AnyJob:
         """Load a program on the device, and return the job that runs it."""
 
+    def granted_sms(self, sms: int) -> int | None:
+        """Return how many multiprocessors a stream gets that asks for `sms`, or None if it cannot be confined."""
+
     def clear_kernels(self) -> None:
         """Have the next job compile its kernel anew."""

@@ -37,7 +37,7 @@ AnyClosable = TypeVar("AnyClosable", bound=Closable)
 
 
 def sm_counts(multiprocessors: int) -> Sequence[int]:
-    """Return the numbers of multiprocessors that an op can be confined to: steps of 8, or of 2 on a small chip."""
+    """Return the sizes of part to ask for: steps of 8, or of 2 on a small chip. A driver may round up."""
     step = 8 if multiprocessors > 40 else 2
     return range(step, multiprocessors, step)
 

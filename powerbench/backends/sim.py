@@ -14,6 +14,7 @@ from powerbench.sim.gpu import SimGpu
 
 SMS = 132
 """The simulated GPU has as many multiprocessors as an H100."""
+_SM_STEP = 8
 _COMPILE_S = 0.05
 _LEAST_OP_S = 2e-5
 _LEAST_COPY_S = 1e-4
@@ -71,6 +72,10 @@ class SimBackend:
     def load(self, program: Program[AnyJob]) -> AnyJob:
         """Load a program as a job on the simulated GPU."""
         return program.on_sim(self._gpu)
+
+    def granted_sms(self, sms: int) -> int | None:
+        """Return the multiprocessors that an op gets which asks for `sms`: as on an H100, the next multiple of 8."""
+        return min(sms + -sms % _SM_STEP, SMS)
 
     def clear_kernels(self) -> None:
         """Do nothing, since this backend compiles nothing."""

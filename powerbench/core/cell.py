@@ -148,6 +148,10 @@ class Cell(Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=T
         """Return the sentences that a reader of the cell's results must see first."""
         return []
 
+    def as_run(self, axes: Axes) -> "Cell":
+        """Return the cell to name a result by, given the result's axes. It differs if the device granted another op."""
+        return self
+
     def label(self, numbered: bool = False) -> str:
         """Return the cell's name in a table. With `numbered`, a cell of a sweep goes by experiment and parameter."""
         axes = self.axes()

@@ -32,7 +32,9 @@ class Setting:
     regime: Regime
     """This is `full` also where `uncapped` was asked for and no part of the chip would do."""
     sms: int | None
-    """The multiprocessors that the op runs on, or None for the whole chip."""
+    """The multiprocessors that the op was granted, or None for the whole chip."""
     period_s: float | None = None
     """The period with which power oscillates at the cap."""
     probes: tuple[Probe, ...] = ()
+    sms_hint: int | None = None
+    """The multiprocessors that its library is asked to keep to, where the driver cannot confine it to any."""

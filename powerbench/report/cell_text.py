@@ -25,7 +25,7 @@ def cells_table(cells: Sequence[CellResult], is_study: bool) -> text.Table:
     if sm_counts_differ and _label_and_sms_suffice(cells, sm_counts, is_study):
         names = [cell.cell.label(is_study) for cell in cells]
     else:
-        names = cell_names([cell.cell for cell in cells], is_study)
+        names = cell_names([cell.cell_as_run for cell in cells], is_study)
     metrics = ("power", "time/op", "ops/s", "energy/op", "adjusted", "effect", "above idle")
     header = ("", "SMs", *metrics, "MHz", "°C", "flags")
     rows = [

@@ -73,7 +73,7 @@ def _incomplete_notice(result: RunResult, plan: Plan) -> list[str]:
 def _legend(result: RunResult) -> str:
     """Write the paragraph that explains the table of cells: what an op is, what ± means, and what idle is."""
     cells = common_cells(result)
-    timed = [cell.cell for cell in cells if cell.time_per_op_s and cell.cell.op_label()]
+    timed = [cell.cell_as_run for cell in cells if cell.time_per_op_s and cell.cell.op_label()]
     ops = dict.fromkeys(f"{analysis_of(cell).op_phrase} {cell.op_label()}" for cell in timed)
     notes = [f"An op is {', or '.join(ops)}."] if 0 < len(ops) <= _MOST_OPS_EXPLAINED else []
     if result.manifest.devices[0].sensor is not None and result.cells:

@@ -92,7 +92,7 @@ def _cell_subjects(result: RunResult) -> dict[int, Subject]:
     """Make a subject to compare from each cell of a planned run, by the cell's index in the plan."""
     trials_by_cell = by_cell(result.trials)
     subjects = {}
-    names = cell_names([cell.cell for cell in result.cells.values()], bool(result.experiments))
+    names = cell_names([cell.cell_as_run for cell in result.cells.values()], bool(result.experiments))
     for name, (index, cell) in zip(names, result.cells.items(), strict=True):
         trials = trials_by_cell[index]
         energies = [trial.energy for trial in trials]

@@ -88,6 +88,11 @@ class CellResult(Axes):
     """The values of the axes that the user made up, by their columns' names."""
 
     @property
+    def cell_as_run(self) -> Cell:
+        """The cell to name this result by. `cell` is what the plan asked for."""
+        return self.cell.as_run(self)
+
+    @property
     def costs(self) -> dict[str, UnitCost]:
         """The cost of each unit of work that the cell counts."""
         return {

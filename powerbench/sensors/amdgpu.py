@@ -15,7 +15,7 @@ from powerbench.sensors import rocm, sysfs
 _MI250_IDS, _MI300A_IDS = ("0x7408", "0x740c"), ("0x74a0", "0x74b4")
 _CLOCKS = {Channel.SM_MHZ: "freq1_input", Channel.MEMORY_MHZ: "freq2_input"}
 _MOST_CARD_W, _MOST_APU_W = 2000.0, 800.0
-"""These stand for a limit that is not told. An MI355X is rated for 1,400 W, and the largest APU, an MI300A, for 760 W."""
+"""These stand for a limit that is not told. An MI355X is rated for 1,400 W, and an MI300A, an APU, for 760 W."""
 _APU_NOTE = "This is an APU, so its power includes the CPU's."
 _ASLEEP_NOTE = "The card was asleep at the start, and gives no readings until work wakes it."
 _SHARED_NOTE = "The sensor reads a whole card, whose dies or partitions are listed as GPUs. It is counted once."

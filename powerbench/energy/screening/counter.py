@@ -14,7 +14,7 @@ from powerbench.energy.screening.screen import ScreenedTrace
 _HOLD_S, _HOLD_PERIODS = 0.8, 5
 """Even an idle card draws power, so a counter that stands still for longer than both of these is frozen."""
 _LONGEST_EXCURSION_S = 5.0
-"""A rise and a fall may undo each other if they are this close. A long window is totalled this far behind the sensor."""
+"""A rise and a fall this close may undo each other. A long window is totalled this far behind the newest reading."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def usable_counter(screened: ScreenedTrace, period_s: float) -> CounterReadings:
 def _rises_that_falls_undo(t_s: Floats, rise_j: Floats) -> Bools:
     """Return which of the steps between a counter's readings are the rising half of a leap or a dip that returns.
 
-    That half is the nearest rise to a fall that is at least as large. The fall shows it to be false, whatever the limit.
+    That half is the nearest rise to a fall that is at least as large. The fall shows it false under any limit.
     """
     undone = np.zeros(len(rise_j), bool)
     for fall in np.flatnonzero(rise_j < 0).tolist():

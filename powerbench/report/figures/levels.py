@@ -118,7 +118,8 @@ def _bars_by_name(run: LoadedRun, bar_of: Callable[[CellResult], _Bar]) -> dict[
     sweep_sizes = Counter((cell.cell.tag, cell.experiment) for cell in cells if cell.parameter is not None)
     listed = [cell for cell in cells if sweep_sizes[cell.cell.tag, cell.experiment] < LEAST_SWEEP_CELLS][:_MOST_ROWS]
     listed_cells = [cell.cell for cell in listed]
-    bars = dict(zip(cell_names(listed_cells, short=True), map(bar_of, listed), strict=True))
+    names = cell_names([cell.cell_as_run for cell in listed], short=True)
+    bars = dict(zip(names, map(bar_of, listed), strict=True))
     unlisted = {cell.cell.tag: analysis_of(cell.cell).title for cell in cells if cell.cell not in listed_cells}
     for tag, title in unlisted.items():
         of_workload = [bar_of(cell) for cell in cells if cell.cell.tag == tag]

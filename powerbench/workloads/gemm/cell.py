@@ -154,6 +154,11 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
             op_name=op.short_name,
         )
 
+    def as_run(self, axes: Axes) -> "GemmCell":
+        if self.sms is None:
+            return self
+        return msgspec.structs.replace(self, sms=axes.sms, regime=self.regime if axes.sms else "full")
+
     def notes(self) -> list[str]:
         return [file.conversion for file in (self.a_file, self.b_file) if file and file.conversion]
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from powerbench.backends.program import Backend
 from powerbench.backends.protocol import sm_counts
 from powerbench.campaign.drive import BATCH_S, Feed, size_batch
 from powerbench.campaign.lengths import USUAL_CAP_PERIOD_S, measure_cap_period_s
@@ -21,7 +22,7 @@ from powerbench.core.setting import Probe, Setting
 from powerbench.core.trace import Channel
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import recent_values
-from powerbench.workloads.gemm.cell import SAME_CLOCK_SHARE, GemmCell
+from powerbench.workloads.gemm.cell import SAME_CLOCK_SHARE, GemmCell, GemmOp
 from powerbench.workloads.gemm.work import Gemm
 
 _LONGEST_PROBE_S = 3.0
@@ -50,13 +51,42 @@ def find_setting(pipeline: Pipeline, cells: Sequence[GemmCell]) -> Setting:
     """
     op = cells[0].op
     sensor = pipeline.rig.device.sensor
-    if sensor is None or op.sms is not None:
-        return Setting(op.stored(), op.regime, op.sms)
+    if op.sms is not None:
+        return _setting_on_part(pipeline.backend, op, op.sms)
+    if sensor is None:
+        return Setting(op.stored(), op.regime, sms=None)
     pipeline.tell(f"probing {op.label}", None)
     search = _SettingSearch(pipeline, cells)
     if op.regime == "full":
         return search.full_setting()
-    return search.uncapped_setting(pipeline.backend.multiprocessors, sensor.power_limit_w)
+    return search.uncapped_setting(sensor.power_limit_w)
+
+
+def _granted_sms(backend: Backend, op: GemmOp, sms: int) -> int | None:
+    """Return how many multiprocessors an op gets when it asks for `sms`, or None if it cannot be confined."""
+    if sms >= backend.multiprocessors:
+        return backend.multiprocessors
+    # Our own kernel needs no driver to confine it: it launches one group for each multiprocessor.
+    return backend.granted_sms(sms) if op.engine.kernel == "cublas" else sms
+
+
+def _setting_on_part(backend: Backend, op: GemmOp, sms: int, probes: tuple[Probe, ...] = ()) -> Setting:
+    """Return the setting of an op that asks for `sms` multiprocessors, with the number that it is granted."""
+    granted = _granted_sms(backend, op, sms)
+    return Setting(
+        op.stored(),
+        regime="uncapped",
+        sms=None if granted == backend.multiprocessors else granted,
+        probes=probes,
+        sms_hint=sms if granted is None else None,
+    )
+
+
+def _sizes_to_probe(backend: Backend, op: GemmOp) -> list[int]:
+    """Return the different sizes of part that an op is granted, or else can hint at, and last the whole chip's."""
+    asked = sm_counts(backend.multiprocessors)
+    granted = {size for sms in asked if (size := _granted_sms(backend, op, sms))}
+    return sorted({*(granted or asked), backend.multiprocessors})
 
 
 def cap_period_s(setting: Setting, limit_w: float | None) -> float | None:
@@ -104,14 +134,14 @@ class _SettingSearch:
                 period_s = known_period_s or measure_cap_period_s(load)
         return Setting(self._op.stored(), regime="full", sms=None, period_s=period_s, probes=tuple(self._probes))
 
-    def uncapped_setting(self, multiprocessors: int, limit_w: float | None) -> Setting:
+    def uncapped_setting(self, limit_w: float | None) -> Setting:
         """Search for the largest part of the chip on which the highest-power input stays well below the power limit.
 
         The setting is one step smaller than that part, since the card will warm up. If even the smallest part fails
         and the whole chip is limited, the setting is that of the full regime.
         """
         most_w = _MOST_LIMIT_SHARE * (limit_w or math.inf)
-        sizes = [*sm_counts(multiprocessors), multiprocessors]
+        sizes = _sizes_to_probe(self._pipeline.backend, self._op)
         parts = [*sizes[:-1], None]
         # The search starts at about an eighth of the chip.
         index = (len(sizes) - 1) // 8
@@ -134,8 +164,8 @@ class _SettingSearch:
             index -= 1
         if index < 0 and probe_on(None, seconds=0.0).limited:
             return self.full_setting()
-        sms = None if index < 0 or parts[index] is None else parts[max(index - 1, 0)]
-        return Setting(self._op.stored(), regime="uncapped", sms=sms, probes=tuple(self._probes))
+        sms = sizes[-1] if index < 0 or parts[index] is None else sizes[max(index - 1, 0)]
+        return _setting_on_part(self._pipeline.backend, self._op, sms, tuple(self._probes))
 
     def _most_toggling_cells(self) -> list[GemmCell]:
         """Return the two cells whose bits toggle most along k, as judged on small matrices.

@@ -43,6 +43,12 @@ def summary(result: RunResult, cells: Sequence[CellResult]) -> Summary:
         setting = op.setting(result.manifest.settings)
         if setting and setting.probes:
             controls.append(_power_limit_sentence(op, setting))
+    if hints := sorted({setting.sms_hint for setting in result.manifest.settings if setting.sms_hint}):
+        findings.append(
+            f"The driver did not confine a GEMM to {listing(map(str, hints))} multiprocessors (SMs). cuBLAS got that "
+            "number only as a hint, and may have used all of them. Confining takes driver 555 or later, and a part "
+            "that the chip can be split into."
+        )
 
     regimes = (f"{cell.regime} on {cell.sms} SMs" if cell.sms else cell.regime for cell in cells)
     facts = {
@@ -82,7 +88,7 @@ def _listed_effects(cells: Sequence[CellResult]) -> str:
     """List each cell's change in energy in words, in the plan's order or, if they are many, the largest first."""
     cells_per_experiment = Counter(cell.experiment for cell in cells)
     size_by_phrase = {}
-    for name, cell in zip(cell_names([row.cell for row in cells], short=True), cells, strict=True):
+    for name, cell in zip(cell_names([row.cell_as_run for row in cells], short=True), cells, strict=True):
         effect = cell.effect or 0.0
         is_clear = abs(effect) > (half_width(cell.effect_ci) or 0.0)
         amount = f"{abs(effect):.0%} {'less' if effect < 0 else 'more'}" if is_clear else "no clear change"

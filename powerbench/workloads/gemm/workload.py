@@ -51,7 +51,9 @@ class GemmWorkload(Workload[GemmCell]):
                 writer.add_setting(setting)
             m, n, k = op.shape
             storage = FORMATS[op.engine.dtype].storage
-            blank = Gemm(np.zeros((m, k), storage), np.zeros((n, k), storage), op.engine, setting.sms)
+            blank = Gemm(
+                np.zeros((m, k), storage), np.zeros((n, k), storage), op.engine, setting.sms or setting.sms_hint
+            )
             with closing(pipeline.backend.load(blank)) as job:
                 blank.prove(job)
 
@@ -59,6 +61,6 @@ class GemmWorkload(Workload[GemmCell]):
         cell = cast(GemmCell, pipeline.plan.cells[planned.cell])
         setting = cell.op.setting(pipeline.session.writer.manifest.settings)
         assert setting is not None
-        job = pipeline.load(planned, replace(work, sms=setting.sms))
+        job = pipeline.load(planned, replace(work, sms=setting.sms or setting.sms_hint))
         period_s = cap_period_s(setting, pipeline.rig.device.power_limit_w)
         pipeline.play(planned, work, job, period_s=period_s, phased=pipeline.plan.phases)
