@@ -68,6 +68,16 @@ class SensorInfo:
     slow_buffer_s: float | None = field(default=None, compare=False)
     """The sample buffer's period, if it was slow when the sensor was opened. On some cards it varies with the load."""
     facts: SensorFacts = SensorFacts()
+    peak_limit_w: float | None = field(default=None, compare=False)
+    """The highest limit that the hardware tells for all that the sensor covers, such as a critical or a turbo limit.
+
+    It serves only to screen readings. Unlike `power_limit_w`, it is not the level at which work is capped, and it may
+    differ a little each time that the sensor is opened.
+    """
+
+
+USUAL_LANES_PER_UNIT = 64
+"""A compute unit whose architecture is not known is taken to have this many lanes."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,8 @@ class Device:
     """The number of work items that it computes at once: an NVIDIA card's CUDA cores, and a guess for others."""
     group_limit: int | None = None
     """The largest number of work items in a group."""
+    multiprocessors: int | None = None
+    """The number that CUDA counts on an NVIDIA card or its MIG slice, or None if CUDA was not asked."""
 
     @property
     def is_nvidia(self) -> bool:
