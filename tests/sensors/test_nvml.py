@@ -120,7 +120,7 @@ from powerbench.sensors.nvml import NvmlSensor
 card = Device("card", "gpu", "GPU-11111111-aaaa-bbbb-cccc-dddddddddddd")
 sensor, wall = NvmlSensor(card, HostClock()), time.time_ns
 seen = sensor.read(Source.BUFFER)
-time.time_ns = lambda: wall() - 3600 * 10**9
+time.time_ns = HostClock.wall_ns = lambda: wall() - 3600 * 10**9
 for _ in range(3):
     time.sleep(0.1)
     seen += sensor.read(Source.BUFFER)
