@@ -259,7 +259,6 @@ def bench(
     from powerbench.benchmarking import preparing
 
     options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate, per)
-    # An op may change the working directory.
     wanted, folder = None if device is None else str(device), Path(out).absolute() if out else None
     if resume:
         prepared = preparing.prepare_again(ops, counts, wanted, folder)

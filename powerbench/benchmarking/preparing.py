@@ -24,6 +24,7 @@ from powerbench.campaign.session import Progress, Session
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing, printable
 from powerbench.core.plan import Plan
+from powerbench.core.process_state import ProcessState
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.stats.stopping import LEAST_TRIALS
 from powerbench.store.calibrations import model_for
@@ -33,6 +34,7 @@ from powerbench.store.stored_run import StoredRun
 from powerbench.usercode.benchmarks import Benchmark, checked_name, checked_ops
 from powerbench.usercode.devices import named_device, order_seed
 from powerbench.usercode.files import load_benchmarks, source_of
+from powerbench.usercode.sources import changed_code, imported_code
 
 _LONGEST_S = 86_400.0
 _MOST_ROUNDS = 1000
@@ -40,13 +42,18 @@ _MOST_TRIALS = 100_000
 Tell = Callable[[str], None]
 
 
+@dataclasses.dataclass(frozen=True)
 class _PreparedBench(Prepared):
     """A run of `bench`, whose plan has as many rounds as could fit in its time."""
+
+    user_state: ProcessState
+    """The working directory and the command line, as the user's set-ups left them."""
 
     def _measure(self, session: Session, progress: Progress, chores: Chores) -> None:
         """Have the user's ops take their turns, in rounds, on the session's device."""
         rig = session.keep_open(cast(BenchRig, self.rig))
-        Rounds(session, rig.ops, progress).run()
+        with self.user_state.entered():
+            Rounds(session, rig.ops, progress).run()
 
     @property
     def footprint(self) -> Footprint:
@@ -123,7 +130,8 @@ def prepare(
     if out is not None:
         check_unused(out)
     named = None if device is None else named_device(device)
-    with closed_on_failure(Variants(benchmarks(), options, tell)) as variants:
+    user_state = ProcessState()
+    with user_state.entered(), closed_on_failure(Variants(benchmarks(), options, tell)) as variants:
         variants.prepare()
         rig = rig_of(variants, named)
     model = model_for(rig.device)
@@ -133,9 +141,17 @@ def prepare(
     rounds = max(min(rounds_in_time, _MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_TRIALS)
     seed = order_seed(rig.device)
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
-    failures = tuple(variants.failures)
-    manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), plan, rig.backend, failures=failures)
-    return _PreparedBench(rig, plan, manifest, out)
+    manifest = Manifest(
+        format=FORMAT_VERSION,
+        kind="plan",
+        devices=(rig.device,),
+        models=(model,),
+        plan=plan,
+        backend=rig.backend,
+        failures=tuple(variants.failures),
+        code=imported_code() if options.file else (),
+    )
+    return _PreparedBench(rig, plan, manifest, out, user_state)
 
 
 def prepare_again(subject: object, counts: object, device: str | None, out: Path | None) -> Prepared:
@@ -153,10 +169,12 @@ def prepare_resumed(stored: StoredRun, benchmarks: Sequence[Benchmark] | None, d
     """Return a stopped run, ready to go on. Without `benchmarks`, they are loaded from the file that it began with."""
     manifest = stored.manifest
     assert manifest.plan is not None
-    rig = _set_up_again(manifest, benchmarks, device or choice_of(manifest.devices[0]))
+    user_state = ProcessState()
+    with user_state.entered():
+        rig = _set_up_again(manifest, benchmarks, device or choice_of(manifest.devices[0]))
     with closed_on_failure(rig):
         refuse_another_rig(stored.path, manifest, rig)
-    return _PreparedBench(rig, manifest.plan, manifest, stored.path)
+    return _PreparedBench(rig, manifest.plan, manifest, stored.path, user_state)
 
 
 def _set_up_again(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> BenchRig:
@@ -170,6 +188,11 @@ def _set_up_again(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, de
         if _sha256_of(Path(options.file)) != options.sha256:
             raise PowerbenchError(f"{printable(options.file)} has changed since the run began. Start a new run.")
         benchmarks = load_benchmarks(Path(options.file), options.keywords)
+        if changed := changed_code(manifest.code):
+            raise PowerbenchError(
+                f"code that {printable(options.file)} imports has changed since the run began: "
+                f"{printable(listing(changed))}. Start a new run."
+            )
     failed = {failure.label for failure in manifest.failures}
     options = replace(options, check=False)
     with closed_on_failure(Variants(benchmarks, options, tell=lambda _: None, left_out=failed)) as variants:

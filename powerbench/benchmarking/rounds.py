@@ -18,6 +18,7 @@ from powerbench.campaign.session import Progress, Session
 from powerbench.campaign.turns import Turn, Turns
 from powerbench.core.clock import NS
 from powerbench.core.energy import Energy
+from powerbench.core.process_state import own_path
 from powerbench.core.run import Outcome
 from powerbench.results.derive import derive
 from powerbench.stats.stopping import LEAST_TRIALS, PILOT_TRIALS
@@ -154,7 +155,8 @@ class Rounds:
         if rounds > coming_round >= PILOT_TRIALS and not self._is_pilot_done:
             self._is_pilot_done = True
             session.checker.store()
-            rounds = min(rounds, precision.rounds_needed(derive(open_run(session.writer.path)).trials))
+            pilot = derive(open_run(own_path(session.writer.path)))
+            rounds = min(rounds, precision.rounds_needed(pilot.trials))
         rounds_begun = max((trial.round + 1 for trial in session.writer.trials), default=0)
         rounds = max(rounds, LEAST_TRIALS, coming_round, rounds_begun)
         if rounds < plan.rounds:

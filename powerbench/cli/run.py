@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -24,6 +24,7 @@ from powerbench.cli.common import (
 from powerbench.cli.report import PAGE_NAME, write_report
 from powerbench.cli.show import print_result
 from powerbench.core.errors import PowerbenchError
+from powerbench.core.process_state import ProcessState
 
 if TYPE_CHECKING:
     from powerbench.campaign.prepare import Prepared
@@ -82,8 +83,8 @@ def run(
 
 @contextmanager
 def shielded_from_user_code() -> Iterator[None]:
-    """Send what the user's code prints to stderr, and restore the working directory after it."""
-    with redirect_stdout(sys.stderr), chdir("."):
+    """Send what the user's code prints to stderr, and restore the working directory and `sys.argv` after it."""
+    with redirect_stdout(sys.stderr), ProcessState().entered():
         yield
 
 

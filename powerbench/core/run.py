@@ -83,6 +83,16 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class ImportedCode:
+    """The checksum of a module or an installed package that was imported when a run began."""
+
+    name: str
+    sha256: str
+    file: str | None = None
+    """This is None for an installed package."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The stored description of a run: what it measures, on which devices, and how their sensors respond."""
 
@@ -103,6 +113,8 @@ class Manifest:
     imported: Imported | None = None
     task: JobTask | None = None
     failures: tuple[Failure, ...] = ()
+    code: tuple[ImportedCode, ...] = ()
+    """For a file of benchmarks: what a resumed run must find unchanged."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
+from powerbench.core.process_state import own_path
 
 MANIFEST = "manifest.json"
 TRIALS = "trials.jsonl"
@@ -112,11 +113,12 @@ def dated_path(name: str) -> Path:
 def new_directory(wanted: Path | None, name: str) -> Path:
     """Make a run's directory: `wanted`, which must be new or empty, or else a dated one under runs/."""
     if wanted is not None:
+        wanted = own_path(wanted)
         check_unused(wanted)
         with writing(wanted):
             wanted.mkdir(parents=True, exist_ok=True)
         return wanted
-    dated = dated_path(name)
+    dated = own_path(dated_path(name))
     paths = (dated if number == 1 else Path(f"{dated}-{number}") for number in count(1))
     with writing(dated.parent):
         dated.parent.mkdir(exist_ok=True)

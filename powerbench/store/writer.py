@@ -1,7 +1,6 @@
 """Writes a run directory so that it opens whenever the writer is stopped."""
 
 import platform
-import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -13,6 +12,7 @@ from typing import Any
 from powerbench.core.clock import NS, Clock, wall_offset_ns
 from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
+from powerbench.core.process_state import own_state
 from powerbench.core.run import Invocation, Manifest, Trial, Window
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
@@ -226,14 +226,15 @@ def _resume_shift_ns(stored: StoredRun, now_ns: int, offset_ns: int) -> int:
 
 def this_invocation(start_ns: int, offset_ns: int) -> Invocation:
     """Describe this process for a manifest: its host, its packages' versions and, for a command, its arguments."""
-    program = Path(sys.argv[0] if sys.argv else "")
+    argv = own_state().argv
+    program = Path(argv[0] if argv else "")
     program_name = program.parent.name if program.stem == "__main__" else program.stem
     return Invocation(
         start_ns=start_ns,
         wall_offset_ns=offset_ns,
         host=platform.node(),
         versions=_versions(),
-        arguments=tuple(map(printable, sys.argv[1:])) if program_name == "powerbench" else None,
+        arguments=tuple(map(printable, argv[1:])) if program_name == "powerbench" else None,
     )
 
 

@@ -3,8 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -58,21 +57,35 @@ def source_of(path: Path) -> bytes:
 def _import_file(path: Path) -> ModuleType:
     """Run a Python file as `python FILE` would, but not as `__main__`, and return it as a module.
 
-    It stays imported, since compilers look its source up.
+    It stays imported, since compilers look its source up. It takes over `sys.argv`, so the caller enters a
+    `ProcessState` first.
     """
     source = source_of(path)
     file = str(path.resolve())
-    name = f"powerbench_file_{path.stem.replace('.', '_')}"
-    spec = spec_from_loader(name, SourceFileLoader(name, file))
-    assert spec is not None
-    module = module_from_spec(spec)
-    sys.modules[name] = module
     folder = str(Path(file).parent)
-    if folder not in sys.path:
+    if sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
+    sys.argv = [str(path)]
+    module = _new_module(file)
     try:
         # Cached bytecode misses an edit that keeps the file's size within one second.
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise PowerbenchError(f"{printable(str(path))} did not load:\n{described(error)}") from error
+    return module
+
+
+def _new_module(file: str) -> ModuleType:
+    """Add an empty module for a file to `sys.modules`, under a name by which worker processes can import it.
+
+    That is the file's own name, if importing that leads to the file. Otherwise it takes the place of the main module,
+    which `multiprocessing` runs in each worker under the name `__mp_main__`.
+    """
+    name = Path(file).stem
+    spec = None if "." in name or name in sys.modules else find_spec(name)
+    if spec is not None and spec.origin == file:
+        module = sys.modules[name] = module_from_spec(spec)
+    else:
+        module = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
+        module.__file__ = file
     return module

@@ -5,6 +5,7 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError, benchmark
+from powerbench.core.process_state import ProcessState
 from powerbench.usercode.files import load_benchmarks
 
 TWO = """
@@ -25,7 +26,8 @@ if __name__ == "__main__":
 
 def loaded(text, *keywords, encoding="utf-8"):
     Path("kernels.py").write_text(text, encoding)
-    return load_benchmarks(Path("kernels.py"), keywords)
+    with ProcessState().entered():
+        return load_benchmarks(Path("kernels.py"), keywords)
 
 
 def test_a_file_gives_its_benchmarks_in_order_and_each_case_its_ops():
