@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from powerbench.usercode.jax_queue import has_jax_started
+
 
 def wait_for_libraries() -> None:
     """Wait for the work that PyTorch, CuPy and JAX have queued."""
@@ -69,6 +71,5 @@ def _cupy_has_context(cupy: Any) -> bool:
 
 
 def _jax_arrays() -> list[Any]:
-    """Return JAX's live arrays, which are all that it offers to wait for. Asking must not be what starts JAX."""
-    has_started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", None)
-    return sys.modules["jax"].live_arrays() if has_started is not None and has_started() else []
+    """Return JAX's live arrays, which are all that it offers to wait for."""
+    return sys.modules["jax"].live_arrays() if has_jax_started() else []

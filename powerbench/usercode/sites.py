@@ -11,6 +11,7 @@ from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.usercode.arrays import arrays_in, library_of, of_type
 from powerbench.usercode.cuda_context import CudaContext, context_handle, l2_bytes
+from powerbench.usercode.jax_queue import has_jax_started, jax_fence
 
 _STREAM_HANDLES = {
     "torch.cuda:Stream": "cuda_stream",
@@ -79,7 +80,8 @@ class Sites:
             return _cuda_site(context, held, self.clock)
         if gpus:
             return Site(self.clock, backend=gpu.kind, wait=partial(_wait_through_library, gpu))
-        return Site(self.clock)
+        # An op may keep all its arrays out of sight, and still use JAX.
+        return _jax_site(None, self.clock) if has_jax_started() else Site(self.clock)
 
     def wait(self) -> None:
         """Wait for every CUDA context in use. Raise DeviceError if a kernel has broken one."""
@@ -130,12 +132,19 @@ def _card_of(context: CudaContext) -> Device:
 
 
 def _jax_site(context: CudaContext | None, clock: Clock) -> Site:
-    """Return the site of an op of JAX's. It is waited for by its output, since JAX launches from threads of its own."""
+    """Return the site of an op of JAX's. The host times it, since JAX launches on streams of its own."""
     jax = sys.modules["jax"]
-    if jax.default_backend() == "cpu":
-        return Site(clock, wait=jax.block_until_ready)
-    device = None if context is None else _card_of(context)
-    return Site(clock, backend="jax", device=device, wait=jax.block_until_ready)
+    is_on_cpu = jax.default_backend() == "cpu"
+    wait_for_device = jax_fence() if is_on_cpu or context is None else context.wait
+
+    def wait(output: object) -> None:
+        """Wait for the output, which raises if its computation failed, and then for all other work."""
+        jax.block_until_ready(output)
+        wait_for_device()
+
+    if is_on_cpu:
+        return Site(clock, wait=wait)
+    return Site(clock, backend="jax", device=None if context is None else _card_of(context), wait=wait)
 
 
 def _cuda_site(context: CudaContext, held: Sequence[Any], clock: Clock) -> Site:

@@ -13,6 +13,11 @@ from tests.support import ROOT, cli_json
         ("numpy", ["trace_of_product/product", "trace_of_product/diagonal"] * 2),
         pytest.param("opencl", ["polynomial/separate", "polynomial/fused"], marks=pytest.mark.opencl),
         pytest.param(
+            "jax",
+            ["gated/eager", "gated/jit"] * 2,
+            marks=pytest.mark.skipif(find_spec("jax") is None, reason="no JAX"),
+        ),
+        pytest.param(
             "torch",
             ["attention/written out", "attention/fused"] * 2,
             marks=pytest.mark.skipif(find_spec("torch") is None, reason="no PyTorch"),
@@ -25,4 +30,4 @@ def test_an_examples_variants_agree_and_are_measured(example, names):
     assert ([cell["name"] for cell in run["cells"]], run["failures"]) == (names, [])
     for cell in run["cells"]:
         assert cell["energy_per_op_j"] == pytest.approx(cell["power_w"] * cell["time_per_op_s"], rel=0.05)
-        assert "inputs-change" not in cell["flags"]
+        assert not {"inputs-change", "works-once", "no-work-seen"} & set(cell["flags"])
