@@ -6,9 +6,11 @@ from typing import cast
 
 from powerbench.benchmarking import columns, precision, text
 from powerbench.benchmarking.cell import BenchCell
+from powerbench.core.cell import Cell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
 from powerbench.results.analysis import Analysis, Derived
+from powerbench.results.cells import by_cell
 from powerbench.results.charts import PlotGroup
 from powerbench.results.records import CellResult, LoadedRun, RunResult, TrialResult
 from powerbench.results.summary import Summary
@@ -23,10 +25,13 @@ class BenchAnalysis(Analysis):
 
     def flags(self, trials: Sequence[TrialResult], manifest: Manifest) -> Iterator[tuple[TrialResult, Flag]]:
         imprecise = precision.short_of_precision(trials)
+        idle = _cells_that_idled(trials)
         for trial in trials:
             yield from ((trial, flag) for flag in cast(BenchCell, trial.cell).flags)
             if trial.cell in imprecise:
                 yield trial, Flag.PRECISION_NOT_REACHED
+            if trial.cell in idle:
+                yield trial, Flag.NO_WORK_SEEN
 
     def derive(
         self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
@@ -44,6 +49,15 @@ class BenchAnalysis(Analysis):
         swept = families(runs, self)
         of_patterns = [*sweep_group("patterns", "Input patterns", swept, "op"), *bits_group(swept, "op")]
         return [figures.contests_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
+
+
+def _cells_that_idled(trials: Sequence[TrialResult]) -> set[Cell]:
+    """Return the cells in most of whose trials the GPU did no work, among the trials for which its sensor can tell."""
+    return {
+        of_cell[0].cell
+        for of_cell in by_cell(trials).values()
+        if sum(trial.energy.idled is True for trial in of_cell) > sum(trial.energy.idled is False for trial in of_cell)
+    }
 
 
 def _renamed_for_ops(group: PlotGroup) -> PlotGroup:

@@ -42,6 +42,7 @@ def with_comparisons(results: Sequence[CellResult], trials: Sequence[TrialResult
         energy = paired.change(rounds.energy_j, baseline.per(unit).energy_j if baseline else {})
         time = paired.change(rounds.time_s, baseline.per(unit).time_s if baseline else {})
         others = [by_label[rival.label()].per(unit) for rival in rivals if rival != cell]
+        others = [other for other in others if other.time_s]
         is_beaten = any(_beats(other, rounds) for other in others)
         columns: dict[str, Any] = {
             "name": cell.name,

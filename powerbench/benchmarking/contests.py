@@ -6,6 +6,7 @@ from typing import cast
 
 from powerbench.benchmarking.cell import BenchCell
 from powerbench.core.counts import UnitCost, chosen_unit
+from powerbench.core.flags import WORK_MISSING
 from powerbench.results.records import CellResult
 
 
@@ -52,7 +53,7 @@ def contests(results: Sequence[CellResult], wanted_unit: str | None) -> list[Con
     groups: dict[tuple[str, str | None], list[CellResult]] = {}
     for result in results:
         cell = result.cell
-        if isinstance(cell, BenchCell) and cell.counts:
+        if isinstance(cell, BenchCell) and cell.counts and WORK_MISSING.isdisjoint(result.flags):
             first_variant = cells.get(cell.first, cell)
             groups.setdefault((first_variant.benchmark, cell.pattern), []).append(result)
     rankable = []

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from powerbench.benchmarking.cell import BenchCell
+from powerbench.core.flags import WORK_MISSING
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval
@@ -40,12 +41,16 @@ class CellRounds:
 
 
 def rounds_by_label(trials: Sequence[TrialResult]) -> dict[str, CellRounds]:
-    """Return the energy and time in each round of every cell of `bench` among some trials, by the cell's label."""
+    """Return the energy and time in each round of every cell of `bench` among some trials, by the cell's label.
+
+    A cell whose work is missing has no rounds, and so it has no effect, beats none, and is no other's baseline.
+    """
     rounds = {}
     for of_cell in by_cell(trials).values():
         cell = of_cell[0].cell
         if isinstance(cell, BenchCell):
-            rounds[cell.label()] = CellRounds(cell, _energies_j(of_cell), _times_s(of_cell))
+            valid = [trial for trial in of_cell if WORK_MISSING.isdisjoint(trial.energy.flags)]
+            rounds[cell.label()] = CellRounds(cell, _energies_j(valid), _times_s(valid))
     return rounds
 
 

@@ -18,6 +18,8 @@ class Flag(StrEnum):
     WAITS_FOR_PYTHON = "waits-for-python"
     INPUTS_IN_CACHE = "inputs-in-cache"
     INPUTS_CHANGE = "inputs-change"
+    WORKS_ONCE = "works-once"
+    NO_WORK_SEEN = "no-work-seen"
     UNEXPLAINED = "unexplained"
     NOT_REPLAYED = "not-replayed"
     STEP_VARIES = "step-varies"
@@ -77,6 +79,10 @@ _ADVICE = {
     "use they come from memory, have a @powerbench.benchmark function make them, and add --rotate (rotate=True).",
     Flag.INPUTS_CHANGE: "An array of the op's keeps changing as it or another op repeats, so the figure is not of "
     "the inputs that you gave, and they may have become zeros or infinities. Write to another array.",
+    Flag.WORKS_ONCE: "The op's repeats skip work that its first call did, as those of a cached function or a sort in "
+    "place do, so it is compared with nothing. Call the function under the cache, or work on a copy of the input.",
+    Flag.NO_WORK_SEEN: "The op left the GPU idle, or returned an object with no result in it, so it is compared with "
+    "nothing. Have it finish its work and return the result. For work on the CPU, name the device cpu.",
     Flag.UNEXPLAINED: "The profile's parts differ from the step by over 5%, so its rows are rough. Look for work that "
     "was not replayed, for kernels that PyTorch does not dispatch, and for a step at the power limit.",
     Flag.NOT_REPLAYED: "Some operators were not replayed, and their time and energy are in no row but the unexplained. "
@@ -135,6 +141,8 @@ _ADVICE = {
     Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
     Flag.DAMAGED: "A file of the run has changed since it was written. Copy the run again, if you have another copy.",
 }
+WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN})
+"""A value with one of these is not the cost of the op's work, so no change to it or from it counts."""
 _ORDER = tuple(Flag)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from powerbench.core.counts import require_counted
 from powerbench.core.errors import PowerbenchError
-from powerbench.core.flags import Flag, in_order
+from powerbench.core.flags import WORK_MISSING, Flag, in_order
 from powerbench.core.formats import listing
 from powerbench.report.differences import Difference, differing_facts
 from powerbench.report.subjects import WHOLE, Pace, Subject, has_comparable_cells, subjects_of
@@ -213,7 +213,9 @@ def _standard_errors(pair: _SubjectPair, typical_scatter: Mapping[str, float]) -
 def _compared_row(pair: _SubjectPair, changes: Mapping[str, Change]) -> Compared:
     """Make the comparison's row for a pair of subjects: what ran, the change in each metric, and both sides' flags."""
     axes: Mapping[str, Any] = pair.a.cell.columns() if pair.a.cell else {}
-    energies = [*pair.a.energies, *pair.b.energies]
+    flags = in_order(flag for energy in (*pair.a.energies, *pair.b.energies) for flag in energy.flags)
+    if WORK_MISSING.intersection(flags):
+        changes = {metric: replace(change, verdict="unresolved") for metric, change in changes.items()}
     return Compared(
         name=pair.a.name,
         workload=axes.get("workload"),
@@ -225,7 +227,7 @@ def _compared_row(pair: _SubjectPair, changes: Mapping[str, Change]) -> Compared
         power=changes.get("power"),
         time=changes.get("time"),
         energy=changes.get("energy"),
-        flags=in_order(flag for energy in energies for flag in energy.flags),
+        flags=flags,
         unlike=pair.unlike,
         in_whole=pair.a.in_whole and pair.b.in_whole,
         aside=pair.a.aside and pair.b.aside,

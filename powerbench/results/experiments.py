@@ -7,7 +7,7 @@ import numpy as np
 
 from powerbench.core.bits import METRICS
 from powerbench.core.cell import Axes
-from powerbench.core.flags import in_order
+from powerbench.core.flags import WORK_MISSING, in_order
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Floats
 from powerbench.results import adjustment, cells
@@ -39,7 +39,8 @@ def compare_cells(settings: Sequence[Setting], trials: Sequence[TrialResult]) ->
     """
     families: dict[Hashable, list[TrialResult]] = {}
     for result in sorted(trials, key=lambda result: result.trial.cell):
-        if result.energy.power_w is not None and result.cell.traits.family is not None:
+        is_comparable = result.energy.power_w is not None and WORK_MISSING.isdisjoint(result.energy.flags)
+        if is_comparable and result.cell.traits.family is not None:
             families.setdefault((result.cell.tag, result.cell.traits.family), []).append(result)
     compared = ComparedCells(trials=[])
     adjusted_by_step = {}
