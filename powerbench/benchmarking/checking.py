@@ -56,7 +56,7 @@ class OutputCheck:
         candidates = [array for array in held if arrays.is_writable(array) and arrays.length(array) in sizes]
         saved = []
         for array in candidates[:_MOST_SAVED]:
-            with suppress(TypeError, ValueError, RuntimeError, AttributeError):
+            with suppress(*arrays.COPY_ERRORS):
                 saved.append((array, arrays.on_host(array)))
         return saved
 

@@ -29,6 +29,8 @@ _PACKED_FP4 = "float4_e2m1fn_x2"
 _MOST_OBJECTS = 20_000
 """The search through what an op refers to ends once it has found so many objects."""
 _SAMPLE_SIZE = 4096
+COPY_ERRORS = (TypeError, ValueError, RuntimeError, AttributeError)
+"""What a library raises for an array that it cannot copy to or from NumPy."""
 
 
 def _loaded_types(*names: str) -> tuple[type, ...]:
@@ -94,7 +96,8 @@ def size_bytes(array: Any) -> int:
 
 def length(array: Any) -> int:
     """Return the number of an array's elements."""
-    return math.prod(array.shape)
+    # A nested tensor's shape is not all numbers.
+    return int(array.numel()) if library_of(array) == "torch" else math.prod(array.shape)
 
 
 def on_host(array: Any) -> NDArray[Any]:
@@ -119,11 +122,21 @@ def _tensor_to_numpy(array: Any) -> NDArray[Any]:
     # PyTorch hands NumPy neither bf16 nor narrower types, so the bits go over as bytes.
     words = tensor.view(torch.uint8) if tensor.dtype.itemsize == 1 else tensor
     packed = torch.empty(words.numel(), dtype=words.dtype, device="cpu").copy_(words.reshape(-1))
-    octets: NDArray[Any] = packed.view(torch.uint8).numpy()
+    raw: NDArray[Any] = packed.view(torch.uint8).numpy()
     if type_name == _PACKED_FP4:
-        pairs = np.stack((octets & 0xF, octets >> 4), axis=-1).view(numpy_type("float4_e2m1fn"))
+        pairs = np.stack((raw & 0xF, raw >> 4), axis=-1).view(numpy_type("float4_e2m1fn"))
         return pairs.reshape(*tensor.shape[:-1], -1)
-    return octets.view(numpy_type(type_name)).reshape(tuple(tensor.shape))
+    return raw.view(numpy_type(type_name)).reshape(tuple(tensor.shape))
+
+
+def octets(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return the bytes of a NumPy array, with a row for each element."""
+    return np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
+
+
+def has_same_bits(values: NDArray[Any], others: NDArray[Any]) -> bool:
+    """Return whether two NumPy arrays hold the same bits, by which a NaN equals itself."""
+    return np.array_equal(octets(values), octets(others))
 
 
 def is_writable(array: Any) -> bool:
@@ -144,10 +157,10 @@ def overwrite(array: Any, values: NDArray[Any]) -> None:
     library = library_of(array)
     if library == "torch":
         torch = sys.modules["torch"]
-        octets = torch.from_numpy(values.reshape(-1).view(np.uint8))
+        raw = torch.from_numpy(values.reshape(-1).view(np.uint8))
         # This mode may write to any tensor, also to one that was made in it.
         with torch.inference_mode(array.is_inference()):
-            array.detach().copy_(octets.view(array.dtype).reshape(array.shape))
+            array.detach().copy_(raw.view(array.dtype).reshape(array.shape))
     elif library == "numpy":
         array[...] = values
     else:
@@ -171,8 +184,8 @@ def address(array: Any) -> object:
         case "numpy":
             return array.ctypes.data
         case "torch":
-            # Sparse tensors, and subclasses that wrap others, have no memory of their own.
-            with suppress(RuntimeError):
+            # Sparse tensors, lazy modules' parameters and subclasses that wrap others have no memory of their own.
+            with suppress(RuntimeError, ValueError):
                 return array.data_ptr() or id(array)
         case "cupy":
             return array.data.ptr

@@ -60,6 +60,12 @@ class OpJob:
         self.batch = 1, 0.0
         """The ops of one batch, and their seconds."""
 
+    @property
+    def call_s(self) -> float:
+        """The seconds that one call takes among many."""
+        batch_ops, batch_s = self.batch
+        return batch_s / batch_ops
+
     def submit(self, ops: int) -> Callable[[], Span]:
         """Queue so many calls of the op, and return a function that waits for them and tells when they ran.
 
@@ -194,8 +200,7 @@ class SimOpJob(SimJob):
         if cost:
             self._usual_op_s, added_w = cost
         else:
-            batch_ops, batch_s = job.batch
-            self._usual_op_s = batch_s / batch_ops
+            self._usual_op_s = job.call_s
             added_w = _SIM_BASE_W + gpu.spec.toggle_w * toggles / 2
         super().__init__(gpu, self._usual_op_s, added_w, output=np.empty(0))
         ops = max(round(BATCH_S / self._usual_op_s), 1)

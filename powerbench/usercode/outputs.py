@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
-from powerbench.usercode.arrays import library_of, on_host
+from powerbench.usercode.arrays import COPY_ERRORS, library_of, on_host
 
 _DEEPEST = 20
 """Deeper nesting is taken for an object that holds itself."""
@@ -29,9 +29,14 @@ class Output(NamedTuple):
     """The places and types of the other parts."""
 
 
+def leaves_of(output: object) -> list[Any]:
+    """Return the innermost parts of what an op returned, of whatever type."""
+    return [part for _, part in _leaves("output", output)]
+
+
 def parts_of(output: object) -> list[Any]:
     """Return the arrays in what an op returned, as their libraries hold them."""
-    return [part for _, part in _leaves("output", output) if library_of(part)]
+    return list(filter(library_of, leaves_of(output)))
 
 
 def copy_output(output: object) -> Output:
@@ -87,7 +92,7 @@ def _as_array(part: Any) -> NDArray[Any] | None:
         return None
     try:
         values = on_host(part)
-    except (TypeError, ValueError, RuntimeError, AttributeError):
+    except COPY_ERRORS:
         # Its library cannot hand it to NumPy, as with a nested tensor or a type that NumPy lacks.
         return None
     return None if values.dtype.kind == "O" else values
