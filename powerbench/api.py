@@ -227,6 +227,7 @@ def bench(
     check: bool | float = False,
     graph: bool = False,
     rotate: bool = False,
+    isolate: bool = False,
     resume: bool = False,
 ) -> Run:
     """Measure the time and energy of your own callables, which take turns on the device.
@@ -243,6 +244,7 @@ def bench(
         check: Whether each variant must return what its baseline does. A number is the tolerance, as a share.
         graph: Whether to replay each op in a CUDA graph, which leaves out the time that Python takes.
         rotate: Whether to take several copies of a benchmark's inputs in turn, so that they are not in the cache.
+        isolate: Whether to set each cell up alone for each trial, even if memory and `torch.compile` do not need it.
         resume: Whether to finish the stopped run in `out`.
 
     Returns:
@@ -258,7 +260,7 @@ def bench(
     """
     from powerbench.benchmarking import preparing
 
-    options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate, per)
+    options = preparing.checked_options(precision, max_s, check, baseline, graph, rotate, per, isolate)
     wanted, folder = None if device is None else str(device), Path(out).absolute() if out else None
     if resume:
         prepared = preparing.prepare_again(ops, counts, wanted, folder)

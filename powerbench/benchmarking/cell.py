@@ -15,6 +15,12 @@ from powerbench.usercode.benchmarks import PATTERN, Value, labelled
 from powerbench.usercode.sweeps import experiment_of
 
 Values = tuple[tuple[str, Value], ...]
+Isolation = Literal["asked", "memory", "compiler"]
+ISOLATION_CAUSES: dict[Isolation, str] = {
+    "asked": "that was asked for",
+    "memory": "the set-ups do not fit in memory together",
+    "compiler": "torch.compile would otherwise give one cell a graph that another shaped",
+}
 _DEFAULT_BASE_S = 10
 _DEFAULT_S_PER_CELL = 2.5
 """Without `max_s`, a run may take the base time, and this much more for each cell."""
@@ -28,6 +34,7 @@ class BenchOptions(Struct, frozen=True, kw_only=True):
     check: bool | float = False
     graph: bool = False
     rotate: bool = False
+    isolate: bool = False
     baseline: str | None = None
     per: str | None = None
     file: str | None = None
@@ -55,6 +62,8 @@ class BenchCell(Cell, frozen=True, tag="own"):
     timing: Literal["events", "graph", "host"] = "host"
     copies: int = 1
     """The sets of inputs that it takes in turn."""
+    isolation: Isolation | None = None
+    """Why it is set up alone for each trial, or None if all the run's cells stay set up together."""
     paced_by_host: bool = False
     checked: bool = False
     """Whether its output was compared with its baseline's."""
@@ -66,6 +75,11 @@ class BenchCell(Cell, frozen=True, tag="own"):
     def name(self) -> str:
         """The benchmark's and the variant's names, as in `matmul/fused`, without the values of the axes."""
         return printable("/".join(filter(None, (self.benchmark, self.variant))))
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """The names by which the user can make it the baseline: its variant's, its benchmark's, and the two joined."""
+        return self.variant, self.benchmark, self.name
 
     @property
     def pattern(self) -> str | None:

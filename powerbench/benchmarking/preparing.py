@@ -65,7 +65,7 @@ class _PreparedBench(Prepared):
 
 
 def checked_options(
-    precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool, per: Any
+    precision: Any, max_s: Any, check: Any, baseline: Any, graph: bool, rotate: bool, per: Any, isolate: bool
 ) -> BenchOptions:
     """Return the options of `bench` as a record. Raise PowerbenchError for one of the wrong type or out of range."""
     if not _is_positive_below(precision, 1):
@@ -82,6 +82,7 @@ def checked_options(
         per=None if per is None else checked_name(per),
         graph=bool(graph),
         rotate=bool(rotate),
+        isolate=bool(isolate),
     )
 
 
@@ -180,7 +181,8 @@ def prepare_resumed(stored: StoredRun, benchmarks: Sequence[Benchmark] | None, d
 def _set_up_again(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, device: str | None) -> BenchRig:
     """Set a stored run's ops up again, and return their rig. Raise PowerbenchError if they are not the same ops."""
     assert manifest.plan is not None
-    options = next(cell.options for cell in manifest.plan.cells if isinstance(cell, BenchCell))
+    first = cast(BenchCell, manifest.plan.cells[0])
+    options = first.options
     named = None if device is None else named_device(device)
     if benchmarks is None:
         if options.file is None:
@@ -194,9 +196,13 @@ def _set_up_again(manifest: Manifest, benchmarks: Sequence[Benchmark] | None, de
                 f"{printable(listing(changed))}. Start a new run."
             )
     failed = {failure.label for failure in manifest.failures}
-    options = replace(options, check=False)
+    options = replace(options, check=False, isolate=first.isolation is not None)
     with closed_on_failure(Variants(benchmarks, options, tell=lambda _: None, left_out=failed)) as variants:
         variants.prepare()
+        if variants.isolation and not first.isolation:
+            raise PowerbenchError(
+                "the run began with all cells set up together, which no longer works. Start a new run."
+            )
         wanted = {cell.label() for cell in manifest.plan.cells} - failed
         mismatched = wanted ^ {variant.cell.label() for variant in variants.ready}
         if mismatched:

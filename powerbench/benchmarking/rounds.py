@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from powerbench.benchmarking import precision
 from powerbench.benchmarking.cell import BenchCell
-from powerbench.benchmarking.rigs import OpRaisedError, ReadyOp
+from powerbench.benchmarking.rigs import IsolatedOp, OpRaisedError, ReadyOp
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, USUAL_CAP_PERIOD_S, Lengths
 from powerbench.campaign.order import trial_order
 from powerbench.campaign.session import Progress, Session
@@ -39,7 +39,7 @@ _MOST_FOR_CAP_PERIOD = 1 / 3
 class Rounds:
     """Measures the user's ops in shuffled rounds, for one run of `bench`. `ops` are by their cells' labels."""
 
-    def __init__(self, session: Session, ops: Mapping[str, ReadyOp], progress: Progress) -> None:
+    def __init__(self, session: Session, ops: Mapping[str, ReadyOp | IsolatedOp], progress: Progress) -> None:
         self._session = session
         self._turns = Turns(session)
         self._progress = progress
@@ -89,7 +89,12 @@ class Rounds:
     def _choose_lengths(self) -> None:
         """Probe each op, and store in the plan how long a turn must be, and how many rounds then fit in the time."""
         plan = self._session.plan
-        lengths = self._probe_below_cap(self._lengths) if self._session.target.sensor else self._lengths
+        lengths = self._lengths
+        if self._session.target.sensor and self._cells[0].isolation:
+            # A probe would cost another set-up of each op, so the lengths are those that suit any op.
+            lengths = lengths.after_pause().at_cap(USUAL_CAP_PERIOD_S)
+        elif self._session.target.sensor:
+            lengths = self._probe_below_cap(lengths)
         rounds_in_time = max(self._rounds_left(lengths) + bool(self._first_round), LEAST_TRIALS)
         self._session.revise(
             replace(plan, settle_s=lengths.settle_s, count_s=lengths.count_s, rounds=min(rounds_in_time, plan.rounds))
@@ -132,7 +137,7 @@ class Rounds:
         """Measure the period at which power oscillates while one op holds it at the cap, or return the usual one."""
         period_s = None
         with self._recording_failure(index):
-            period_s = self._turns.cap_period_s(self._ops[index], _MOST_FOR_CAP_PERIOD * self._left_s)
+            period_s = self._turns.cap_period_s(cast(ReadyOp, self._ops[index]), _MOST_FOR_CAP_PERIOD * self._left_s)
         return period_s or USUAL_CAP_PERIOD_S
 
     def _probes(self, lengths: Lengths) -> Iterator[tuple[int, Turn]]:
@@ -164,13 +169,13 @@ class Rounds:
 
     def _rounds_left(self, lengths: Lengths) -> int:
         """Return how many more rounds of turns with these lengths fit before the time limit."""
-        round_s = sum(sum(self._turns.batches(op, lengths)) * op.batch[1] for op in self._ops.values())
+        round_s = sum(op.turn_s(self._turns, lengths) for op in self._ops.values())
         return int(self._left_s / round_s) if round_s else 0
 
     def _take_turn(self, index: int, lengths: Lengths) -> Turn | None:
         """Run the op with this index for one turn, and return when it ran. Return None if the op raised."""
         with self._recording_failure(index):
-            return self._turns.take(self._ops[index], lengths)
+            return self._ops[index].take_turn(self._turns, lengths)
         return None
 
     @contextmanager

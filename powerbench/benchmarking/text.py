@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from powerbench.benchmarking.cell import BenchCell
+from powerbench.benchmarking.cell import ISOLATION_CAUSES, BenchCell
 from powerbench.benchmarking.contests import Contest, contests
+from powerbench.core.flags import WORK_MISSING
 from powerbench.core.formats import half_width, listing, quantity, shortened, wide_change
 from powerbench.report import text
 from powerbench.results.records import CellResult
@@ -19,18 +20,23 @@ def summary(cells: Sequence[CellResult], per: str | None) -> Summary:
     """Sum up a run of `bench` as findings, a table and notes on its method. `per` is the unit of work to go by."""
     bench_cells = [result.cell for result in cells if isinstance(result.cell, BenchCell)]
     # Within a sweep of patterns, the table of experiments tells the effects.
-    compared = [result for result in cells if result.own["against"] and result.parameter is None]
+    compared = [result for result in cells if result.own["time_effect"] is not None and result.parameter is None]
     ranked = [contest for contest in contests(cells, per) if contest.entries[0].parameter is None]
     findings = [_winners_sentence(contest) for contest in ranked[:_MOST_SENTENCES]]
     if len(compared) <= _MOST_SENTENCES:
         findings += [_change_sentence(result) for result in compared]
+    missing_work = [result for result in cells if WORK_MISSING.intersection(result.flags)]
     if not findings:
-        counted = [result for result in cells if result.own["per"]][:_MOST_SENTENCES]
+        counted = [result for result in cells if result.own["per"] and result not in missing_work][:_MOST_SENTENCES]
         findings = [f"{result.cell.label()} does {result.costs[result.own['per']].describe()}." for result in counted]
+    if missing_work:
+        labels = listing((result.cell.label() for result in missing_work), most=3, between="; ")
+        findings.append(f"NOT COMPARED, since their work did not run in the calls that were measured: {labels}.")
     facts = {
         "timed by": listing(dict.fromkeys(_TIMINGS[cell.timing] for cell in bench_cells), between="; "),
         "inputs": "rotated" if any(cell.copies > 1 for cell in bench_cells) else "reused",
         "CUDA graphs": "used" if any(cell.timing == "graph" for cell in bench_cells) else "not used",
+        "set-ups": "isolated" if bench_cells[0].isolation else "together",
     }
     section = Section("Benchmarks", text="", table=table(cells))
     return Summary(
@@ -131,6 +137,8 @@ def _method_notes(bench_cells: Sequence[BenchCell], cells: Sequence[CellResult])
             )
     elif len({cell.benchmark for cell in bench_cells}) > 1:
         sentences.append("To set these benchmarks against one of them, name it as the baseline.")
+    if isolation := bench_cells[0].isolation:
+        sentences.append(f"Each cell was set up alone for each of its trials, since {ISOLATION_CAUSES[isolation]}.")
     if any(result.own["pareto"] for result in cells):
         unbeaten = [result for result in cells if result.own["pareto"]]
         units = listing(dict.fromkeys(result.own["per"] or "op" for result in unbeaten), between=" or ")

@@ -36,6 +36,9 @@ def bench(
     rotate: Annotated[
         bool, Option("--rotate", help="Take turns through copies of the inputs, so none stay in L2.")
     ] = False,
+    isolate: Annotated[
+        bool, Option("--isolate", help="Set each cell up alone. Default: only if memory or torch.compile needs it.")
+    ] = False,
     per: PerOption = None,
     report: shared.Report = True,
     as_json: JsonOption = False,
@@ -45,7 +48,7 @@ def bench(
 
     check_or_tolerance = check if tolerance is None else tolerance
     options = checked_options(
-        percentage("--precision", precision), max_s, check_or_tolerance, baseline, graph, rotate, per
+        percentage("--precision", precision), max_s, check_or_tolerance, baseline, graph, rotate, per, isolate
     )
     with shielded_from_user_code():
         prepared = prepare_file(file, keywords or (), options, device, out, lambda label: note(f"Setting up {label}"))

@@ -14,7 +14,7 @@ import pytest
 
 import powerbench
 from powerbench import PowerbenchError
-from powerbench.benchmarking import paired, variants
+from powerbench.benchmarking import paired, variant
 from powerbench.benchmarking.analysis import BenchAnalysis
 from powerbench.results.loading import load_run
 from powerbench.sim.gpu import AWAKE_W
@@ -190,7 +190,7 @@ def test_inputs_that_change_are_flagged_in_every_op_that_holds_them_and_outputs_
 
 
 def test_an_op_that_is_too_slow_to_repeat_is_refused_after_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr(variants, "LONGEST_CALL_S", 0.05)
+    monkeypatch.setattr(variant, "LONGEST_CALL_S", 0.05)
     with pytest.raises(PowerbenchError, match=r"^no op can be measured. op failed: one call takes over 0.05 s"):
         bench(lambda: threading.Event().wait(0.3), max_s=0.1)
     assert "Ctrl-C stops it" in caplog.text

@@ -9,7 +9,8 @@ import pytest
 import powerbench
 from powerbench import PowerbenchError
 from powerbench.benchmarking import rigs
-from powerbench.core.device import Device
+from powerbench.core.device import Device, Source
+from powerbench.core.trace import Channel
 from powerbench.sim.clock import SimClock
 from powerbench.sim.gpu import AWAKE_W, SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device
@@ -100,3 +101,49 @@ def test_ops_are_not_read_on_a_card_that_they_do_not_use(driver):
 
 def test_the_l2_of_a_card_is_found_by_its_address(driver):
     assert (cuda_context.l2_bytes(cuda_driver.PCI), cuda_context.l2_bytes("0000:01:00.0")) == (50 << 20, None)
+
+
+def test_isolated_cells_have_their_true_costs_in_a_graph_too(driver):
+    @powerbench.benchmark(ms=[1, 2])
+    def kernel(ms):
+        return on_current_stream(driver, Array(8), ms / 1000, host_s=1e-5)
+
+    for graph in (False, True):
+        cells = powerbench.bench(kernel, max_s=1, graph=graph, isolate=True).cells
+        assert list(cells.timing) == ["graph" if graph else "events"] * 2
+        assert list(cells.energy_per_op_j) == pytest.approx([(AWAKE_W + 200) * ms / 1000 for ms in (1, 2)], rel=0.01)
+    assert driver.events == {}
+
+
+class WithActivity(SimSensor):
+    """Tells the share of the time in which the chip worked, ten times a second, as NVML does from Hopper on."""
+
+    def __init__(self, gpu):
+        super().__init__(gpu)
+        self.info = replace(self.info, sources=(*self.info.sources, Source.ACTIVITY))
+        self.last_s = gpu.now_s()
+
+    def read(self, source):
+        gpu, now_s = self._gpu, self._gpu.now_s()
+        if source is not Source.ACTIVITY or now_s < self.last_s + 0.1:
+            return super().read(source)
+        mean_w = (gpu.energy_j(now_s) - gpu.energy_j(self.last_s)) / (now_s - self.last_s)
+        self.last_s = now_s
+        return [(gpu.to_ns(now_s), Channel.SM_ACTIVE, max(mean_w - AWAKE_W, 0) / 200)]
+
+
+def test_an_op_that_leaves_the_gpu_idle_is_no_saving_and_one_that_uses_it_little_is(driver, monkeypatch):
+    monkeypatch.setattr(rigs, "open_sensors", lambda *_: [WithActivity(driver.gpu)])
+    ops = {
+        "kernel": partial(driver.launch, 1e-3, 200),
+        "on the host": partial(driver.gpu.clock.sleep, 5e-4),
+        "small kernel": partial(driver.launch, 5e-6, 200, host_s=5e-4),
+    }
+    cells = powerbench.bench(ops, max_s=4).cells
+    assert ["no-work-seen" in flags for flags in cells["flags"]] == [False, True, False]
+    assert (list(cells.effect.isna()), list(cells.pareto)) == ([True, True, False], [False, None, True])
+
+
+def test_an_op_that_is_quicker_than_any_launch_is_flagged_on_any_gpu(driver):
+    cells = powerbench.bench(partial(driver.gpu.clock.stall, 9e-7), max_s=0.1).cells
+    assert "no-work-seen" in cells["flags"][0]

@@ -57,4 +57,5 @@ def modules(driver):
         get_current_stream=lambda device_id=-1: current[-1],
         runtime=SimpleNamespace(is_hip=False),
     )
-    return {"cupy": SimpleNamespace(ndarray=Array, cuda=cuda), "cupy.cuda": cuda}
+    pool = SimpleNamespace(free_all_blocks=lambda: None)
+    return {"cupy": SimpleNamespace(ndarray=Array, cuda=cuda, get_default_memory_pool=lambda: pool), "cupy.cuda": cuda}
