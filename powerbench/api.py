@@ -81,6 +81,11 @@ class Run:
         return tables.window_totals(self._result)
 
     @cached_property
+    def label_totals(self) -> pd.DataFrame:
+        """For a history that was imported with `--by`: the energy of each pod, job or other value of its labels."""
+        return tables.label_totals(self._result)
+
+    @cached_property
     def readings(self) -> pd.DataFrame:
         """A row for each raw reading: `device`, `t_s`, `channel` and `value`."""
         return tables.readings(self._stored)

@@ -32,6 +32,7 @@ class ExportTable(StrEnum):
     EXPERIMENTS = "experiments"
     WINDOWS = "windows"
     WINDOW_TOTALS = "window_totals"
+    LABEL_TOTALS = "label_totals"
     TRACES = "traces"
     OPERATORS = "operators"
     SHAPES = "shapes"
@@ -133,7 +134,7 @@ def _exported_files(
 
 
 def _main_table(run: "LoadedRun") -> ExportTable:
-    """Return the table to export when there is room for one: a recording's windows, a profile's operators, or cells."""
+    """Return the table to export when there is room for one: totals by label, windows, operators, or cells."""
     if not run.stored.manifest.plan:
-        return ExportTable.WINDOWS
+        return ExportTable.LABEL_TOTALS if run.result.label_totals else ExportTable.WINDOWS
     return ExportTable.OPERATORS if run.result.cells_of("profile") else ExportTable.CELLS

@@ -49,6 +49,8 @@ class Flag(StrEnum):
     LOGS_JOINED = "logs-joined"
     LINES_SKIPPED = "lines-skipped"
     POWER_LOST = "power-lost"
+    OUTSIDE_LOG = "outside-log"
+    SLOW_READINGS = "slow-readings"
     DAMAGED = "damaged"
 
     @property
@@ -123,8 +125,8 @@ _ADVICE = {
     Flag.WINDOW_TOO_SHORT: "The sensor cannot resolve a window this short, so its figure is rough. "
     "Repeat the work in one window, as `measure().repeat()` does.",
     Flag.PRECISION_NOT_REACHED: "Time ran out before the interval was as tight as was asked. Raise max_s.",
-    Flag.NO_TIMES: "The log does not tell the time of its rows. For a duration, and for energy where it has no "
-    "counter, import it with --interval, such as --interval 1s.",
+    Flag.NO_TIMES: "The log has no timestamps that tell its rows apart. For a duration, and for energy where it has "
+    "no counter, import it with --interval, such as --interval 1s.",
     Flag.INTERVAL_ASSUMED: "The rows were taken to be --interval apart. Real rows come later than asked, dcgmi's by "
     "up to half, so log a timestamp or the energy counter.",
     Flag.COARSE_TIMES: "Several rows share each timestamp, and were spread evenly over it. Import the log as it was "
@@ -132,6 +134,9 @@ _ADVICE = {
     Flag.LOGS_JOINED: "The log pauses or starts again. Each stretch is counted, and the time between them is not.",
     Flag.POWER_LOST: "The log has no power of this GPU for part of its time, which is not counted. The notes say how "
     "long.",
+    Flag.OUTSIDE_LOG: "The mark reaches beyond the log, so it has no energy. The notes say where the log ends.",
+    Flag.SLOW_READINGS: "The energy is from scrapes of power, which miss what lies between them. The interval allows "
+    "for that, unless the load repeats in step with them. Collect DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION too.",
     Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
     Flag.DAMAGED: "A file of the run has changed since it was written. Copy the run again, if you have another copy.",
 }

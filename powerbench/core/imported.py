@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from powerbench.core.energy import Energy
 
@@ -10,6 +10,8 @@ Timing = Literal["timestamps", "coarse", "interval", "rows"]
 """This tells where the times of a log's readings come from. With `rows` they only count rows, a second for each."""
 Scope = Literal["chip", "board", "module", "wall"]
 """This is the hardware that a log's power covers."""
+STALE_S = 300.0
+"""Prometheus repeats the last sample of a series for up to this long."""
 _COVERS: dict[Scope | None, str] = {
     "chip": "It covers the chip, and not the rest of its board.",
     "board": "It covers the board, with its memory.",
@@ -48,6 +50,18 @@ class Part:
     """How much older than NVML's own readings the rows are, on average, because the tool relays them."""
     column_averaged: bool | None = None
     """Whether the power column is a moving average, as opposed to instant power. None if its heading does not tell."""
+    scraped: bool = False
+    """Whether it is a monitoring system's history, whose readings are far apart and of unknown age."""
+
+
+class LabelSpan(NamedTuple):
+    """A time in which a GPU's series had one value of a label, such as a pod's name. It is empty if they had none."""
+
+    name: str
+    device: int
+    start_ns: int
+    end_ns: int
+    on_mig_instance: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,9 @@ class Imported:
     parts: tuple[Part, ...]
     skipped_lines: int = 0
     notes: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """The labels that a history is totalled by."""
+    label_spans: tuple[LabelSpan, ...] = ()
 
     @property
     def power_notes(self) -> list[str]:

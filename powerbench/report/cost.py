@@ -45,17 +45,17 @@ class Rates:
         if energy_j is None:
             return [] if self == NO_RATES else ["There is no cost, since a device has no figure."]
         cost = self.document(energy_j)
-        total = f"{opening} that is {_three_digits(cost['energy_kwh'])} kWh"
+        total = f"{opening} that is {three_digits(cost['energy_kwh'])} kWh"
         if self == NO_RATES:
             return [f"{total}."] if cost["energy_kwh"] >= _LARGE_KWH else []
         if self.pue:
-            total += f", or {_three_digits(cost['facility_kwh'])} kWh at a PUE of {self.pue:g}"
+            total += f", or {three_digits(cost['facility_kwh'])} kWh at a PUE of {self.pue:g}"
         sentences = [f"{total}."]
         if self.price_per_kwh is not None:
-            sentences.append(f"It costs {_three_digits(cost['money'])}, at {self.price_per_kwh:g} a kWh.")
+            sentences.append(f"It costs {three_digits(cost['money'])}, at {self.price_per_kwh:g} a kWh.")
         if self.co2e_g_per_kwh is not None:
             co2e_g = cost["co2e_g"]
-            mass = f"{_three_digits(co2e_g / 1000)} kg" if co2e_g >= 1000 else f"{_three_digits(co2e_g)} g"
+            mass = f"{three_digits(co2e_g / 1000)} kg" if co2e_g >= 1000 else f"{three_digits(co2e_g)} g"
             sentences.append(f"It emits {mass} of CO₂e, at {self.co2e_g_per_kwh:g} g a kWh.")
         return [*sentences, "This covers the measured devices alone."]
 
@@ -97,7 +97,7 @@ def _checked_rate(option: str, option_value: float | None, least: float, most: f
     return value
 
 
-def _three_digits(value: float) -> str:
+def three_digits(value: float) -> str:
     """Write a number with at least three significant digits, and never with an exponent."""
     if not value > 0:
         return "0"

@@ -11,7 +11,7 @@ from powerbench.core.energy import CONDITIONS, Energy
 from powerbench.core.imported import LoggedEnergy
 from powerbench.core.response import SensorModel
 from powerbench.energy.windows import in_parallel, in_series
-from powerbench.report import idle_gpus, job_text
+from powerbench.report import history_text, idle_gpus, job_text
 from powerbench.report.columns import OP_COLUMNS, with_standard_axes
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
@@ -99,6 +99,8 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
     if (imported := manifest.imported) is not None:
         logs = [{key: value for key, value in vars(part).items() if not key.endswith("_ns")} for part in imported.parts]
         document |= {"skipped_lines": imported.skipped_lines, "notes": imported.notes, "logs": logs}
+        if imported.labels:
+            document |= {"labels": imported.labels, "label_totals": history_text.label_documents(result, rates)}
     return document
 
 

@@ -19,6 +19,7 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "experiments": lambda run: tables.experiments(run.result),
     "windows": lambda run: tables.windows(run.result),
     "window_totals": lambda run: tables.window_totals(run.result),
+    "label_totals": lambda run: tables.label_totals(run.result),
     "traces": lambda run: tables.readings(run.stored).assign(simulated=run.simulated),
     "operators": lambda run: tables.workload_table(run.result, "operators"),
     "shapes": lambda run: tables.workload_table(run.result, "shapes"),

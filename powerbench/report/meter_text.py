@@ -9,7 +9,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.formats import describe_energy, half_width, joules, printable, quantity
 from powerbench.core.imported import LoggedEnergy
 from powerbench.energy.windows import in_parallel
-from powerbench.report import documents, idle_gpus, job_text, text
+from powerbench.report import documents, history_text, idle_gpus, job_text, text
 from powerbench.report.cost import Rates
 from powerbench.report.summaries import failure_notes
 from powerbench.results.recordings import command_of
@@ -76,7 +76,13 @@ def render_recording(result: RunResult, rates: Rates) -> str:
     """Write a recording for the terminal. That of a command opens with what `exec` printed."""
     energies = [*result.totals, *(energy for *_, energy in result.marked())]
     energies += [total.energy for total in result.window_totals]
-    tables = windows_table(result), job_text.nodes_table(result), job_text.window_totals_table(result, indented=True)
+    energies += [total.energy for total in result.label_totals]
+    tables = (
+        history_text.labels_table(result, rates),
+        windows_table(result),
+        job_text.nodes_table(result),
+        job_text.window_totals_table(result, indented=True),
+    )
     executed = command_of(result)
     if executed is None:
         overview = _Overview(
@@ -97,7 +103,7 @@ def render_recording(result: RunResult, rates: Rates) -> str:
         *(text.table(*table) for table in tables if table.rows),
         _method_legend(energies),
         text.paragraph(" ".join(overview.cost)),
-        text.import_notes(result.manifest),
+        text.import_notes(result.manifest) + text.paragraphs(history_text.omission_notes(result), "  "),
         text.advice(flag for energy in energies for flag in energy.flags),
     )
 

@@ -7,7 +7,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, joules, quantity, shortened
 from powerbench.core.plan import Plan
 from powerbench.energy.windows import in_parallel
-from powerbench.report import idle_gpus, job_text
+from powerbench.report import history_text, idle_gpus, job_text
 from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.recordings import command_of
 from powerbench.results.records import CellResult, CommandResult, RunResult
@@ -56,7 +56,8 @@ def findings(result: RunResult) -> list[str]:
     """Return the sentences that state a run's main results, with which its page opens."""
     if result.manifest.plan is None:
         totals = _total_findings(result) + idle_gpus.sentences(result)
-        return job_text.unit_findings(result) + totals + _costliest_window_finding(result)
+        answers = history_text.findings(result) + job_text.unit_findings(result)
+        return answers + totals + _costliest_window_finding(result)
     summary = summary_of(result)
     sentences = summary.findings
     if result.manifest.devices[0].sensor is None:
@@ -75,6 +76,7 @@ def flag_counts(result: RunResult) -> list[tuple[Flag, str]]:
     else:
         energies = [*result.totals, *(energy for *_, energy in result.marked())]
     energies += [total.energy for total in result.window_totals]
+    energies += [total.energy for total in result.label_totals]
     counts = Counter(flag for energy in energies for flag in energy.flags)
     noun = "trials" if result.trials else "figures"
     return [(flag, f"{counts[flag]} of {len(energies)} {noun}") for flag in in_order(counts)]

@@ -16,7 +16,7 @@ from powerbench.core.device import Device
 from powerbench.core.energy import Energy
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import FIRST_COLUMN, Channel
-from powerbench.report import documents
+from powerbench.report import documents, history_text
 from powerbench.report.columns import AXIS_COLUMNS, PI_COLUMNS, with_standard_axes
 from powerbench.results.records import CELL_FIGURES, ExperimentResult, MeasuredResult, RunResult, figure_names
 from powerbench.store.stored_run import StoredRun
@@ -42,6 +42,17 @@ _WINDOW_TOTAL_COLUMNS = (
     "mean_ci_j",
     "mean_s",
     "mean_power_w",
+    "method",
+    "flags",
+)
+_LABEL_TOTAL_COLUMNS = (
+    "name",
+    "devices",
+    "gpu_time_s",
+    "energy_j",
+    "energy_ci_j",
+    "energy_kwh",
+    "run_share",
     "method",
     "flags",
 )
@@ -167,6 +178,12 @@ def window_totals(result: RunResult) -> pd.DataFrame:
     rows = [documents.window_total(total) | {"path": " / ".join(total.path)} for total in totals]
     work_columns = unit_columns(cost for total in totals for cost in total.costs.values())
     return _typed_frame(result, rows, (*_WINDOW_TOTAL_COLUMNS, *work_columns)).astype({"run_share": "float64"})
+
+
+def label_totals(result: RunResult) -> pd.DataFrame:
+    """Return a row for each value of the labels that a history was imported by. The rest has no name."""
+    rows = [row | {"devices": ",".join(row["devices"])} for row in history_text.label_documents(result)]
+    return _typed_frame(result, rows, _LABEL_TOTAL_COLUMNS).astype({"run_share": "float64", "energy_kwh": "float64"})
 
 
 def workload_table(result: RunResult, key: str) -> pd.DataFrame:

@@ -11,13 +11,14 @@ from powerbench.core.run import Trial, Window
 from powerbench.core.trace import Channel, Floats
 from powerbench.core.window_table import MeasuredWindows, RowKind, are_peers, nested
 from powerbench.energy.windows import SETTLED_WITHIN, DeviceWindows, LogEstimator
+from powerbench.results.label_totals import label_totals
 from powerbench.results.records import RunResult, TrialResult, WindowResult
 from powerbench.results.window_sums import WindowSums
 from powerbench.store.stored_run import StoredRun
 
 _FEWEST_ROWS_TO_SETTLE = 4
 """Each half of a trial needs two rows for its mean."""
-_OUTSIDE_THE_LOGS = LoggedEnergy(0.0, flags=(Flag.SENSOR_GAP,))
+_OUTSIDE_THE_LOGS = LoggedEnergy(0.0, flags=(Flag.OUTSIDE_LOG,))
 
 
 def imported_trials(stored: StoredRun, plan: Plan, imported: Imported) -> list[TrialResult]:
@@ -43,7 +44,13 @@ def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
 
     wall_s = max(total.duration_s for total in totals)
     return RunResult(
-        stored.path, stored.manifest, wall_s or None, totals=totals, windows=tuple(windows), measured=measured
+        stored.path,
+        stored.manifest,
+        wall_s or None,
+        totals=totals,
+        windows=tuple(windows),
+        measured=measured,
+        label_totals=label_totals(stored, imported, gpus),
     )
 
 

@@ -185,6 +185,19 @@ class WindowTotal:
 
 
 @dataclass(frozen=True)
+class LabelTotal:
+    """The energy of one value of a label in a monitoring history, such as one pod's."""
+
+    name: str | None
+    """None stands for the time in which GPUs had no such label."""
+    devices: tuple[str, ...]
+    gpu_s: float
+    """The time for which it held each of those GPUs, summed over them."""
+    energy: Energy
+    """Its share of their energy, which is all of it unless other values held a GPU at the same time."""
+
+
+@dataclass(frozen=True)
 class MeasuredResult:
     """The energy of a program's windows, both summed by name and for each window. Unknown joules are NaN."""
 
@@ -217,6 +230,8 @@ class RunResult:
     damage: tuple[str, ...] = ()
     """A sentence for each of the run's files that is damaged."""
     measured: MeasuredResult | None = None
+    label_totals: tuple[LabelTotal, ...] = ()
+    """For a history that was imported with --by, costliest first."""
     nodes: dict[str, Energy] = field(default_factory=dict)
     """For a job of several parts: each node's total."""
     missing: Missing = field(default_factory=Missing)

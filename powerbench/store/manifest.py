@@ -86,6 +86,10 @@ def _check_consistent(path: Path, manifest: Manifest) -> None:
     """Raise a PowerbenchError if a manifest holds what no writer would have stored."""
     if manifest.imported is not None and not manifest.imported.parts:
         raise PowerbenchError(f"{path} is damaged: it names no log")
+    if manifest.imported is not None and manifest.imported.label_spans:
+        is_history = len(manifest.imported.parts) == 1 and manifest.imported.parts[0].scraped
+        if not is_history or any(not 0 <= span.device < len(manifest.ids) for span in manifest.imported.label_spans):
+            raise PowerbenchError(f"{path} is damaged: it has labels of a GPU with no history")
     if manifest.plan is not None and manifest.plan.trials > _MOST_TRIALS:
         raise PowerbenchError(f"{path} is damaged: its plan has {manifest.plan.trials:,} trials")
     device_count = len(manifest.ids) if manifest.plan is None else 1

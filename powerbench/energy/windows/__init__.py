@@ -10,6 +10,7 @@ from powerbench.energy.windows.oscillation import oscillation_period_s
 from powerbench.energy.windows.phases.fit import PhasePowers
 from powerbench.energy.windows.phases.resolved import UNFITTED_S
 from powerbench.energy.windows.settling import SETTLED_WITHIN, is_far_below_cap, is_settled
+from powerbench.energy.windows.shares import shares_j
 from powerbench.energy.windows.totals import in_parallel, in_series, mean_conditions, worst_timings_and_tolerance
 
 __all__ = [
@@ -33,5 +34,6 @@ __all__ = [
     "most_processes",
     "oscillation_period_s",
     "recent_values",
+    "shares_j",
     "worst_timings_and_tolerance",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from powerbench.report import job_text, meter_text, plan_text, study_text, summaries
+from powerbench.report import history_text, job_text, meter_text, plan_text, study_text, summaries
 from powerbench.report.cell_text import cells_table, has_sweeps
 from powerbench.report.facts import run_facts
 from powerbench.report.pages.rendering import render
@@ -65,7 +65,7 @@ def _reader_notes(result: RunResult) -> list[str]:
     if manifest.plan is not None:
         notes += [plan_text.IMPORTED_STUDY] if manifest.imported else first_few(summaries.plan_notes(manifest.plan))
     if manifest.imported is not None:
-        notes += [*manifest.imported.power_notes, *manifest.imported.notes]
+        notes += [*manifest.imported.power_notes, *manifest.imported.notes, *history_text.omission_notes(result)]
     notes += first_few(summaries.failure_notes(result)) + job_text.attempt_notes(result)
     notes += job_text.omission_notes(result)
     if not result.complete and not (result.damage or result.missing.tasks or manifest.failures):
@@ -77,6 +77,7 @@ def _tables_by_caption(result: RunResult) -> dict[str, Table]:
     """Return the tables that a page shows for a run, by their captions. Those with no rows are left out."""
     if result.manifest.plan is None:
         tables = {
+            "Totals by label": history_text.labels_table(result),
             "Windows": meter_text.windows_table(result),
             "Nodes": job_text.nodes_table(result),
             "Windows by name": job_text.window_totals_table(result, indented=False),

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from powerbench.core.device import Device
+from powerbench.core.energy import AnyEnergy, Energy
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.imported import LoggedEnergy, Part
 from powerbench.core.response import Response
@@ -17,6 +18,7 @@ from powerbench.energy.timeline.point_samples import PointSamples
 from powerbench.energy.windows.accumulator import EnergyCurve, RunningTotal
 from powerbench.energy.windows.logs.marks import MarkedLog
 from powerbench.energy.windows.logs.plain import mean_of_rows, whole_log_energy
+from powerbench.energy.windows.logs.scraped import ScrapedLog
 from powerbench.energy.windows.logs.sums import sum_over_logs
 
 
@@ -30,7 +32,10 @@ class LogEstimator:
         self._screened.faults.setdefault(Channel.LOGGED_W, []).append(frozen_rows(self._screened))
         self._parts = parts
         self._starts_ns = [part.start_ns for part in parts]
-        self._marked_logs = {part: MarkedLog(self._screened, part, device) for part in parts}
+        self._marked_logs = {
+            part: ScrapedLog(self._screened, part) if part.scraped else MarkedLog(self._screened, part, device)
+            for part in parts
+        }
         self.curve: EnergyCurve | None = None
         """As with an `Accumulator`: the times at which the sums of marks need the running total."""
         self.trace = self._screened.trace
@@ -38,7 +43,9 @@ class LogEstimator:
 
     def part_energy(self, part: Part) -> LoggedEnergy:
         """Return the energy from the first row to the last of one log file, or of its rows under one kind of header."""
-        return self._with_sensor(whole_log_energy(self._screened, part).energy, part.start_ns, part.end_ns)
+        log = self._marked_logs[part]
+        energy = log.whole_energy() if isinstance(log, ScrapedLog) else whole_log_energy(self._screened, part).energy
+        return self._with_sensor(energy, part.start_ns, part.end_ns)
 
     def total_energy(self, part_energies: Sequence[LoggedEnergy]) -> LoggedEnergy:
         """Return the sum of what `part_energy` gave for every part."""
@@ -52,6 +59,12 @@ class LogEstimator:
         """Return the energy of a mark, in the part that its middle lies in."""
         marked_log = self._marked_logs[self.part_at((start_ns + end_ns) // 2)]
         return self._with_sensor(marked_log.energy(start_ns, end_ns), start_ns, end_ns)
+
+    def scraped_energy(self, starts_ns: Ints, ends_ns: Ints) -> Energy:
+        """Return the energy in some spans of a monitoring history, as far as its readings cover them."""
+        log = self._marked_logs[self.part_at(int(starts_ns[0]))]
+        assert isinstance(log, ScrapedLog)
+        return self._with_sensor(log.energy_in(starts_ns, ends_ns), int(starts_ns.min()), int(ends_ns.max()))
 
     def open(self, start_ns: int, end_ns: int) -> RunningTotal:
         """Return a window whose `energy` can be asked for. Unlike an `Accumulator`, this has all its rows already."""
@@ -90,7 +103,7 @@ class LogEstimator:
         """Return a window's mean, least and peak power, with no energy, so that the rows need no times."""
         return self._with_sensor(mean_of_rows(self.trace, start_ns, end_ns), start_ns, end_ns)
 
-    def _with_sensor(self, energy: LoggedEnergy, start_ns: int, end_ns: int) -> LoggedEnergy:
+    def _with_sensor(self, energy: AnyEnergy, start_ns: int, end_ns: int) -> AnyEnergy:
         """Add the sensor's tolerance, and the flags of the window's faulty readings."""
         for channel in (Channel.LOGGED_W, Channel.COUNTER_J):
             faults = self._screened.fault_flags(channel, start_ns, end_ns)

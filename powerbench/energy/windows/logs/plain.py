@@ -79,12 +79,12 @@ def plain_mark_energy(screened: ScreenedTrace, part: Part, start_ns: int, end_ns
     """
     window = LogWindow.of(screened, part, start_ns, end_ns)
     if window is None:
-        return LoggedEnergy(duration_s=0.0, flags=(Flag.SENSOR_GAP,))
+        return LoggedEnergy(duration_s=0.0, flags=(uncovered_flag(part, start_ns, end_ns),))
     duration_s = (end_ns - start_ns) / NS
     energy = replace(_described(window, part), duration_s=duration_s, left_out_s=0.0)
     uncovered_s = duration_s - window.covered_s
     if uncovered_s > min(_OVERHANG_ROWS * window.usual_row_s, _OVERHANG_SHARE * duration_s):
-        return replace(energy, left_out_s=uncovered_s).flagged(Flag.SENSOR_GAP)
+        return replace(energy, left_out_s=uncovered_s).flagged(uncovered_flag(part, start_ns, end_ns))
     if energy.samples < _FEW_ROWS or duration_s < _SHORTEST_MARK_S:
         energy = energy.flagged(Flag.WINDOW_TOO_SHORT)
 
@@ -102,6 +102,11 @@ def plain_mark_energy(screened: ScreenedTrace, part: Part, start_ns: int, end_ns
         if unseen_s > duration_s / 2:
             integral = None
     return _with_joules(energy, window, part, counted=None, integral=integral, unseen_s=unseen_s).energy
+
+
+def uncovered_flag(part: Part, start_ns: int, end_ns: int) -> Flag:
+    """Return why a log does not cover a mark: the mark reaches beyond it, or readings are missing inside it."""
+    return Flag.OUTSIDE_LOG if start_ns < part.start_ns or end_ns > part.end_ns else Flag.SENSOR_GAP
 
 
 def _described(window: LogWindow, part: Part) -> LoggedEnergy:
