@@ -15,7 +15,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 _PROGRAMS = {
     "chromium": ["chromium"],
-    "prometheus": ["promtool", "prometheus-node-exporter"],
+    "prometheus": ["prometheus", "promtool", "prometheus-node-exporter"],
     "slurm": ["slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"],
 }
 

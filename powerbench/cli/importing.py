@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 from typer.core import TyperCommand
 
 from powerbench.cli import plan_options as shared
@@ -57,7 +57,7 @@ class ImportCommand(TyperCommand):
 
 
 def import_(
-    path: Annotated[Path, Argument(help="A log, a folder of logs, or - for the standard input.")],
+    path: Annotated[Path | None, Argument(help="A log, a folder of logs, or - for the standard input.")] = None,
     out: shared.Out = None,
     marks: Annotated[Path | None, Option(help="A CSV file of name, start and end. Each gets its energy.")] = None,
     interval: Annotated[str | None, Option(help="The time between rows with no timestamp: 100ms, or 1s.")] = None,
@@ -79,13 +79,32 @@ def import_(
     date_order: Annotated[DateOrder | None, Option(help="How to read 1/2/2024.")] = None,
     decimal: Annotated[DecimalMark | None, Option(help="How to read 1,234.")] = None,
     timezone: Annotated[str | None, Option(help="The zone of the log or the marks, whichever tells none.")] = None,
+    prometheus: Annotated[
+        str | None, Option(metavar="URL", help="Read dcgm-exporter's history from this server, in place of a log.")
+    ] = None,
+    start: Annotated[str | None, Option(help="With --prometheus: now-7d, or 2026-03-02T00:00Z.")] = None,
+    end: Annotated[str | None, Option(help="With --prometheus: a time as for --start. Default: now.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="LABELS", help="Total a history by labels: hpc_job, or namespace,pod.")
+    ] = None,
+    select: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=VALUE", help="Only a history's GPUs that have this label. * stands for any text."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Turn a power log, or a folder of them, into a run."""
+    """Turn power logs, or a Prometheus server's history, into a run."""
     # Every command loads this module, so the slow imports wait until here.
     with _quick_start():
+        from powerbench.cli.import_history import parse_labels, parse_selection, server_range
         from powerbench.core.formats import printable
-        from powerbench.importers import SECONDS_PER_UNIT, WATTS_PER_UNIT, ImportOptions, import_logs
+        from powerbench.importers import (
+            SECONDS_PER_UNIT,
+            WATTS_PER_UNIT,
+            ImportOptions,
+            import_from_server,
+            import_logs,
+        )
         from powerbench.results.derive import derive
         from powerbench.store.reader import open_run
 
@@ -103,10 +122,20 @@ def import_(
         day_first=None if date_order is None else date_order is DateOrder.DMY,
         decimal_comma=None if decimal is None else decimal is DecimalMark.COMMA,
         timezone=None if timezone is None else _parse_timezone(timezone),
+        by=parse_labels(by),
+        select=tuple(map(parse_selection, select or ())),
     )
+    if (path is None) == (prometheus is None):
+        raise BadParameter("import takes either a log, or a server's address as --prometheus")
+    if prometheus is None and (start, end) != (None, None):
+        raise PowerbenchError("a log is imported whole. Leave out --start and --end.")
     unwind_on_termination()
     try:
-        stored = import_logs(path, marks, options, out)
+        if path is None:
+            server = server_range(prometheus or "", start, end, options.timezone)
+            stored = import_from_server(server, marks, options, out)
+        else:
+            stored = import_logs(path, marks, options, out)
     except KeyboardInterrupt as interrupt:
         note("powerbench: stopped, and nothing was stored")
         raise Exit(status_of(interrupt)) from None

@@ -5,23 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from pathlib import Path
 
 from powerbench.core.errors import LogError
 from powerbench.importers.formats.log_format import LogFormat, LogHeader, make_header, parse_delimited_header
 from powerbench.importers.formats.records import records_as_table
 from powerbench.importers.formats.tools import TOOL_FORMATS
+from powerbench.importers.guessing.job_tables import check_not_sacct
 from powerbench.importers.guessing.power import looks_like_power
 from powerbench.importers.guessing.script_lines import SCRIPT_LINES
 from powerbench.importers.guessing.script_table import SCRIPT_TABLE
 from powerbench.importers.guessing.unknown_header import GuessedHeader, guess_header, guess_later_header
 from powerbench.importers.text.headings import Heading, is_units_row
-from powerbench.importers.text.lines import LineChunk, LogLine, read_chunks, with_plain_characters
+from powerbench.importers.text.lines import LineChunk, LogLine, with_plain_characters
 from powerbench.importers.times.prefixes import is_timestamp, without_prefix
 
 FORMATS = (*TOOL_FORMATS, SCRIPT_TABLE, SCRIPT_LINES)
 """A log is of the first format that recognises it."""
-FORMAT_NAMES = tuple(log_format.name for log_format in FORMATS if not log_format.refusal)
+HISTORY_FORMAT = "dcgm-exporter"
+"""Its files hold labelled series and are no tables, so they are recognised before any of the others."""
+FORMAT_NAMES = (HISTORY_FORMAT, *(log_format.name for log_format in FORMATS if not log_format.refusal))
 LINES_SEARCHED = 2000
 """Rows may come before their header, and a job may print pages of its own before its log."""
 _LINES_GUESSED_FROM = 100
@@ -60,13 +62,10 @@ class DetectedLog:
         return None if self.user_headings else guess_later_header(line, self.first_header)
 
 
-def detect_log(path: Path, user_headings: tuple[str, ...]) -> DetectedLog:
-    """Open a log and find its format from its first lines. `user_headings` are those of --columns."""
+def detect_log(chunks: Iterator[LineChunk], user_headings: tuple[str, ...]) -> DetectedLog:
+    """Find a log's format from its first lines. `user_headings` are those of --columns."""
     user_headings = tuple(map(with_plain_characters, user_headings))
-    chunks = read_chunks(path)
-    first_chunk = next(chunks, None)
-    if first_chunk is None:
-        raise LogError("it is empty")
+    first_chunk = next(chunks)
     chunks = chain([first_chunk], chunks)
     lines = list(islice(first_chunk, LINES_SEARCHED))
 
@@ -78,6 +77,7 @@ def detect_log(path: Path, user_headings: tuple[str, ...]) -> DetectedLog:
     if log_format and (log_format is not SCRIPT_LINES or (not user_headings and _are_labelled_readings(lines))):
         header, chunks = records_as_table(log_format, chunks, is_power=partial(_may_hold_power, log_format))
         return DetectedLog(chunks, header, is_from_records=True)
+    check_not_sacct(lines)
     header, header_line = _guess_header(lines, user_headings)
     if header_line is None:
         return DetectedLog(chunks, replace(header, is_named_by_user=bool(user_headings)), user_headings)

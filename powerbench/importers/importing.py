@@ -5,13 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from powerbench.core.errors import LogError
+from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.run import FORMAT_VERSION, Manifest, Trial, Window
-from powerbench.importers.marks.placing import place_marks
-from powerbench.importers.marks.reading import read_marks
-from powerbench.importers.options import ImportOptions
+from powerbench.importers.marks.placing import describe_overhangs, place_marks
+from powerbench.importers.marks.reading import MarksFile, read_marks
+from powerbench.importers.options import ImportOptions, ServerRange
 from powerbench.importers.readings.files import list_files, read_file, read_files
+from powerbench.importers.readings.history.part import check_options
 from powerbench.importers.storing.collection import LogCollection
 from powerbench.importers.storing.devices import identify_devices
 from powerbench.store.files import MANIFEST, check_unused, new_directory
@@ -44,10 +46,47 @@ def import_logs(source: Path, marks_path: Path | None, options: ImportOptions, o
         logs.add_file(read_file(source, logs.source, options))
     if plan and marks:
         raise LogError(f"{source} is in the study's layout, where each file is a trial. Leave out --marks.")
+    logs.finish_history(options)
     if not logs.parts:
-        raise LogError(" ".join([f"{source} holds no log that can be read.", *logs.provenance().notes]))
+        raise LogError(" ".join([f"{source} holds no log that can be read.", *logs.notes.sentences([])]))
+    return _write_run(logs, plan, trials or _place(marks, logs, options), out)
+
+
+def import_from_server(server: ServerRange, marks_path: Path | None, options: ImportOptions, out: Path | None) -> Path:
+    """Store dcgm-exporter's history on a Prometheus server as a run, and return the run's directory.
+
+    Args:
+        server: The server, and the time to import. A token is taken from `POWERBENCH_PROMETHEUS_TOKEN`.
+        marks_path: A CSV file of named start and end times, which become the run's windows.
+        options: The GPUs to keep, and the labels to total by.
+        out: The directory to store the run in, or None for a new one in the usual place.
+
+    Raises:
+        LogError: The server cannot be read, or has no such history.
+    """
+    # Only this way in needs an HTTP client, which is slow to load.
+    from powerbench.importers.readings.history.server import check_url, fetch_history
+
+    check_url(server.url)
+    check_options(options)
+    if out is not None:
+        check_unused(out)
+    marks = read_marks(marks_path, options.day_first) if marks_path else None
+    logs = LogCollection(server.url)
+    try:
+        logs.add_history(server.url, fetch_history(server, options))
+    except LogError as error:
+        raise LogError(printable(f"{server.url}: {error}")) from None
+    logs.finish_history(options)
+    return _write_run(logs, None, _place(marks, logs, options), out)
+
+
+def _place(marks: MarksFile | None, logs: LogCollection, options: ImportOptions) -> list[Window]:
+    """Return the marks as windows on the logs' clock, and note those that reach beyond the logs."""
     windows = place_marks(marks, logs.parts, options.timezone) if marks else []
-    return _write_run(logs, plan, trials or windows, out)
+    for description in describe_overhangs(windows, logs.parts):
+        logs.notes.add("Marks that reach outside the log", description)
+    return windows
 
 
 def _read_folder(folder: Path, logs: LogCollection, options: ImportOptions) -> tuple[Plan | None, list[Trial]]:
@@ -87,7 +126,7 @@ def _write_run(
         (DEFAULT_MODEL,) * len(devices),
         plan=plan,
         ids=ids,
-        imported=logs.provenance(),
+        imported=logs.provenance(index_of),
     )
     existed = out is not None and out.exists()
     path = new_directory(out, "import")

@@ -31,3 +31,16 @@ class ImportOptions:
     decimal_comma: bool | None = None
     timezone: tzinfo | None = None
     """The zone of the log or of the marks, whichever states none."""
+    by: tuple[str, ...] = ()
+    """The labels by whose values a history's energy is totalled."""
+    select: tuple[tuple[str, str], ...] = ()
+    """Labels and their values, in which `*` is any text. Only the GPUs that have such a series are kept."""
+
+
+@dataclass(frozen=True)
+class ServerRange:
+    """A Prometheus server, and the time to import from it in seconds since 1970."""
+
+    url: str
+    start_s: float
+    end_s: float

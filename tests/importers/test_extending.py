@@ -11,6 +11,7 @@ from powerbench.core.errors import LogError
 from powerbench.core.trace import Channel
 from powerbench.importers import detection
 from powerbench.importers.formats.log_format import LogFormat
+from powerbench.importers.text.lines import read_chunks
 from tests.importers.tool_logs import WATTS, log_text
 from tests.log_files import dcgmi_log, dmon_log, query_log
 from tests.support import ROOT
@@ -113,7 +114,8 @@ def test_a_tools_own_columns_are_never_guessed(imported, add_format):
 @pytest.mark.parametrize("log", [query_log(WATTS), dmon_log(WATTS), dcgmi_log(WATTS)], ids=["query", "dmon", "dcgmi"])
 def test_nvidias_tables_leave_no_column_to_guess(tmp_path, log):
     (tmp_path / "log").write_text(log)
-    assert detection.detect_log(tmp_path / "log", ()).first_header.script_columns == {}
+    chunks = read_chunks(tmp_path / "log", is_document=lambda start: False)
+    assert detection.detect_log(chunks, ()).first_header.script_columns == {}
 
 
 @pytest.mark.parametrize(("name", "reads_nvml", "skipped_lines"), [("nvidia-smi next", False, 1), ("acme", True, 0)])

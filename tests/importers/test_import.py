@@ -68,7 +68,10 @@ def test_marks_add_up_and_get_no_figure_outside_the_log(imported):
     result = imported(STEPS, "a,0,20.2\nb,20.2,40\npartly,30,50\nafter,100,110\nblink,5,5.1\n")
     a, b, partly, after, blink = result["windows"]
     assert a["energy_j"] + b["energy_j"] == pytest.approx(result["devices"][0]["energy_j"])
-    assert [(each["energy_j"], each["flags"]) for each in (partly, after)] == [(None, ("sensor-gap",))] * 2
+    assert [(each["energy_j"], each["flags"]) for each in (partly, after)] == [(None, ("outside-log",))] * 2
+    assert result["notes"] == (
+        "Marks that reach outside the log: 2. The first is partly, which ends at 50 s, though the log ends at 40 s",
+    )
     assert (blink["energy_j"], blink["flags"]) == (pytest.approx(10), ("window-too-short",))
     (counted,) = imported(dcgmi_log([200.0] * 90), "a,1,6\n", interval_s=0.1)["windows"]
     assert (counted["energy_j"], counted["method"]) == (pytest.approx(1000), "counter")

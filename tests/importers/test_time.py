@@ -205,3 +205,17 @@ def test_a_mean_of_rows_that_is_not_the_mean_over_time_is_pointed_out(imported):
 def test_the_waits_between_bunches_of_rows_are_no_pauses(imported):
     times_s = [15 * (at // 2) + at % 2 / 1000 for at in range(40)]
     assert account(imported(log_of(times_s, ["N/A", "200 W"] * 20))) == pytest.approx((285, 57_000, 0))
+
+
+def test_a_note_counts_each_place_where_the_clock_goes_back_once(imported):
+    rows = "".join(f"{1_772_618_400 + second},{gpu},100\n" for second in range(30) for gpu in (0, 1))
+    assert "start another log: 3. " in imported("time,gpu,power_w\n" + 4 * rows)["notes"][0]
+
+
+def test_a_clock_that_never_moves_is_not_said_to_be_missing(imported):
+    assert imported("time,power_w\n" + 6 * "2026-03-04 13:32:39,100\n")["notes"][0].startswith("Its clock never moves")
+
+
+def test_lines_with_a_time_after_an_at_sign_and_a_limit_before_the_unit(imported):
+    result = imported("".join(f"[14-03-2021 @ 13:32:1{second}] > Power: 100/250 W\n" for second in range(6)))
+    assert (result["devices"][0]["energy_j"], result["notes"]) == (500, ())

@@ -34,6 +34,9 @@ def test_what_was_released_is_still_there(name):
     if name.startswith("python-api"):
         # By default a window no longer waits. An explicit `sync=` keeps its meaning: see tests/meter/test_marks.py.
         released["measure"]["parameters"]["sync"]["default"] = ANY
+    if name.startswith("command-line"):
+        # `import --prometheus` takes no path.
+        released["commands"]["import"]["arguments"]["0"]["required"] = ANY
     if name == "show-2-import":
         # A log's marks have gained their sums.
         released["window_totals"] = ANY

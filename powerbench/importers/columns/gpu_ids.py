@@ -14,6 +14,8 @@ MOST_GPUS = 255
 """A run stores a reading's device in one byte."""
 MOST_GPUS_PER_HOST = 16
 ABSENT_ID = re.compile(r"-?|N/A|\[.*\]")
+BLANKED_UUID = re.compile(r"(GPU-)?[0xX-]+")
+"""A UUID that has been blanked out is the same on every GPU."""
 ROW_COUNTER_WORDS = ("index", "idx", "id")
 """A column with one of these headings may number the rows, and not the GPUs."""
 _INDEX = re.compile(r"(?:(?P<entity>[A-Za-z-]+) +)?(?P<number>\d{1,5})(?:\.0+)?(?P<link> +LINK +\d+)?", re.ASCII)

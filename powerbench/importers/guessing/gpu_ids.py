@@ -34,6 +34,11 @@ def guess_id_columns(sample: TableSample) -> list[IdColumn]:
     return [IdColumn(kind, column) for column, kind in kinds.items() if kind]
 
 
+def names_a_gpu(text: str) -> bool:
+    """Return whether a field is a GPU's model, or a name such as `gpu0`."""
+    return bool(_GPU_MODEL.match(text) or re.fullmatch(r"(?i)(gpu|card|cuda|device|nvidia)?[ _:]?\d+", text))
+
+
 def check_index_is_no_load(heading: Heading, gpus: Collection[GpuId]) -> None:
     """Refuse a column headed `gpu` that began like an index, and whose later rows look like a load."""
     if heading.words == "gpu" and not _could_be_indices({gpu.local_label for gpu in gpus}):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from powerbench.importers.columns.power import (
     unknown_unit_message,
 )
 from powerbench.importers.columns.sample import TableSample
+from powerbench.importers.guessing.clock import looks_like_clock
 from powerbench.importers.text.headings import Heading, list_headings
 from powerbench.importers.text.units import WATTS_PER_UNIT
 
@@ -31,6 +33,11 @@ _NO_READING_WORDS = (
 _OTHER_PART_WORDS = (
     r"cpu|ram|dram|mem|memory|hbm|vram|fan|disk|battery|ane|(?<!gpu )soc|rapl|pkg|cluster|core|cores|rail|pin|slot"
 )
+_OTHER_DEVICE_WORDS = "cpu|ram|dram|mem|memory|hbm|vram|fan|disk|battery|ane|rapl"
+_OTHER_QUANTITY_WORDS = (
+    "time|date|stamp|ts|t|elapsed|duration|step|epoch|iter|iteration|index|idx|id|uuid|name|host|hostname|node|rank|"
+    "temp|temperature|clock|clocks|freq|frequency|load|loss|accuracy|speed|pstate|unit|job|start|end"
+)
 _WHOLE_MACHINE_WORDS = "total|sum|all|system|node|host|combined"
 _BARE_GPU = re.compile(r"(gpu|card|cuda|device) \d+")
 _HIGHEST_LOAD = 100
@@ -44,6 +51,11 @@ def looks_like_power(heading: Heading) -> bool:
     is_named_so = heading.has_word(_POWER_WORDS) or _BARE_GPU.fullmatch(heading.words) is not None
     is_power = heading.unit in WATTS_PER_UNIT or (is_named_so and heading.unit is None)
     return is_power and not heading.has_word(_NO_READING_WORDS)
+
+
+def may_be_gpu_power(heading: Heading) -> bool:
+    """Return whether a heading stands for readings of power, and does not say that they are another device's."""
+    return looks_like_power(heading) and not heading.has_word(_OTHER_DEVICE_WORDS)
 
 
 def guess_power_columns(sample: TableSample) -> list[int]:
@@ -81,18 +93,33 @@ def _is_ruled_out(sample: TableSample, heading: Heading) -> bool:
     return may_be_width and any(other.unit == "h" and other.words == heading.words for other in sample.headings)
 
 
-def explain_missing_power(headings: Sequence[Heading]) -> str:
-    """Return why a table with these headings has no power column, and which option would name one."""
+def explain_missing_power(headings: Sequence[Heading], noun: str = "column") -> str:
+    """Return why none of a table's columns, or of a long table's metrics, is taken as a GPU's power.
+
+    The option that names one is suggested only for those whose heading does not say that they are something else.
+    """
     for heading in headings:
         is_reading = heading.has_word(_POWER_WORDS) and not heading.has_word(_NO_READING_WORDS)
         if is_reading and heading.unit and heading.unit not in WATTS_PER_UNIT:
             return unknown_unit_message(heading)
-    powers = list_headings(filter(looks_like_power, headings))
-    if powers:
-        return f"none of its columns of power is plainly a GPU's. Give --power-column with one of: {powers}"
-    return (
-        f"it has no column of power by a known name. Log one, or give --power-column. It has: {list_headings(headings)}"
-    )
+    candidates = list_headings(filter(may_be_gpu_power, headings))
+    if candidates:
+        return f"none of its {noun}s of power is plainly a GPU's. Give --power-column with one of: {candidates}"
+    is_unusable = [heading.unit in WATTS_PER_UNIT or heading.has_word(_POWER_WORDS) for heading in headings]
+    unusable = list_headings(compress(headings, is_unusable))
+    unknown = list_headings(filter(_may_be_anything, headings))
+    if unusable:
+        message = f"its only {noun}s of power are not readings of a GPU's, by their names: {unusable}"
+    else:
+        message = f"it has no {noun} of power by a known name. It has: {list_headings(headings)}"
+    return f"{message}. If a GPU's power is in {unknown}, name that with --power-column." if unknown else message
+
+
+def _may_be_anything(heading: Heading) -> bool:
+    """Return whether a heading says nothing that rules out a GPU's power."""
+    words = f"{_NO_READING_WORDS}|{_OTHER_DEVICE_WORDS}|{_OTHER_QUANTITY_WORDS}"
+    is_other = heading.has_word(words) or looks_like_clock(heading) or re.fullmatch(GPU_WORDS, heading.words)
+    return heading.unit is None and not is_other
 
 
 def check_not_a_load(powers: Sequence[PowerColumn], power_w: Floats) -> None:

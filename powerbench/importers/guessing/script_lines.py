@@ -21,6 +21,8 @@ _GPU_NAME = re.compile(r"(?ai)\b(?:gpu|device|card|cuda)[ _#\[]{0,2}(\d{1,3})(?!
 _UNNAMED_WATTS = re.compile(r"^ *[:=](?= *[\d.]+ ?m?W\b)")
 """The start of what follows a GPU's name in `GPU 0: 200 W`."""
 _UNFINISHED_VALUE = re.compile(r"[:=] *[\d.,]+( ?[muk])?$")
+_OVER_LIMIT = re.compile(r"(?<=\d) ?/ ?[\d.]+(?= ?m?W\b)")
+"""The limit in `100/250 W`, whose unit is that of the reading too."""
 _LONGEST_LINE = 2000
 
 
@@ -53,7 +55,7 @@ def _values_with_power(lines: Iterable[LogLine]) -> Iterator[tuple[int, Record]]
         if line.may_be_cut or len(line.text) > _LONGEST_LINE:
             # The last value may have lost digits, or its unit.
             text = _UNFINISHED_VALUE.sub("", text)
-        prefix, text = split_prefix(text)
+        prefix, text = split_prefix(_OVER_LIMIT.sub("", text))
         by_gpu = _named_values(text) if ":" in text or "=" in text else [{}]
         with_power = [values for values in by_gpu if any(_is_power(name, value) for name, value in values.items())]
         timestamp = prefix or time_above

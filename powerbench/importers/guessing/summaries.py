@@ -1,12 +1,11 @@
 """Refuses a script's table whose rows each sum up a whole run, and so are no readings."""
 
 import re
-from collections.abc import Sequence
 
 from powerbench.core.errors import LogError
-from powerbench.importers.columns.power import PowerColumn
 from powerbench.importers.columns.sample import TableSample
 from powerbench.importers.guessing.clock import looks_like_clock, runs_like_a_clock
+from powerbench.importers.guessing.power import guess_power_columns, looks_like_power
 from powerbench.importers.text.headings import Heading, list_headings
 from powerbench.importers.text.units import UNITS_PER_JOULE
 
@@ -18,14 +17,14 @@ _ROWS_PER_TOTAL = 4
 """A column that is filled in under one of so many rows holds totals of the rows around it."""
 
 
-def check_not_summaries(sample: TableSample, powers: Sequence[PowerColumn]) -> None:
+def check_not_summaries(sample: TableSample) -> None:
     """Refuse a table whose headings show that it has a row for each run."""
     clocks = {
         column: heading
         for column, heading in enumerate(sample.headings)
         if looks_like_clock(heading) and not heading.has_word("start")
     }
-    evidence = _summary_headings(sample, powers, _has_running_clock(sample, clocks))
+    evidence = _summary_headings(sample, _has_running_clock(sample, clocks))
     has_dates = re.search(r"\d:\d\d|\b1\d{9}", sample.lines[0].text)
     setting = _swept_setting(sample)
     if not evidence and setting and clocks and not has_dates:
@@ -34,7 +33,7 @@ def check_not_summaries(sample: TableSample, powers: Sequence[PowerColumn]) -> N
     if evidence:
         raise LogError(
             "it is a table of summaries, with a row for each run, and no log of readings: "
-            f"it has {list_headings(evidence)}. If its rows are readings, give --power-column."
+            f"it has {list_headings(evidence)}."
         )
 
 
@@ -48,13 +47,15 @@ def _has_running_clock(sample: TableSample, clocks: dict[int, Heading]) -> bool:
     )
 
 
-def _summary_headings(sample: TableSample, powers: Sequence[PowerColumn], has_clock: bool) -> list[Heading]:
+def _summary_headings(sample: TableSample, has_clock: bool) -> list[Heading]:
     """Return the headings of an energy, a mean power and a duration that mark rows as summaries, if there are any."""
     headings = [heading for column, heading in enumerate(sample.headings) if _describes_one_row(sample, column)]
     energies = [
         heading for heading in headings if heading.has_word("energy|emissions") or heading.unit in UNITS_PER_JOULE
     ]
-    means = [power.heading for power in powers if power.heading.has_word("avg|average|mean|median")]
+    powers = [sample.headings[column] for column in guess_power_columns(sample)]
+    powers = powers or list(filter(looks_like_power, sample.headings))
+    means = [heading for heading in powers if heading.has_word("avg|average|mean|median")]
     durations = [heading for heading in headings if heading.has_word("duration|(end|stop|finish) time|time (end|stop)")]
     if not has_clock:
         durations += [heading for heading in headings if heading.has_word("time|elapsed|latency")]

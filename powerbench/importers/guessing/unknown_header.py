@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 from powerbench.core.errors import LogError
 from powerbench.importers.formats.log_format import LogHeader, parse_delimited_header
+from powerbench.importers.guessing.gpu_ids import names_a_gpu
 from powerbench.importers.guessing.headerless import header_from_fields, header_from_names
 from powerbench.importers.guessing.power import looks_like_power
 from powerbench.importers.guessing.script_table import SCRIPT_TABLE, possible_headers
-from powerbench.importers.text.fields import is_numeric, split_fields
-from powerbench.importers.text.headings import is_units_row
+from powerbench.importers.text.fields import DELIMITERS, is_numeric, split_fields
+from powerbench.importers.text.headings import is_units_row, parse_heading
 from powerbench.importers.text.lines import LogLine
 from powerbench.importers.times.prefixes import is_timestamp, without_prefix
 
 _ROWS_SAMPLED = 40
 """Enough rows for 16 GPUs to come twice."""
+_MOST_HEADING_WORDS = 5
 _LINES_UNDER_HEADER = 8
 """Enough lines under a possible header to outvote a few that are no rows."""
 
@@ -31,6 +33,8 @@ class GuessedHeader(NamedTuple):
 
 def guess_header(lines: Sequence[LogLine], headings: tuple[str, ...]) -> GuessedHeader:
     """Return the first line that heads rows of its width, or else a header from `headings` or the rows' own fields."""
+    # A rule of dashes under a header is neither a header nor a row.
+    lines = [line for line in lines if any(map(str.isalnum, line.text))]
     rows = [line for line in lines if re.search(r"\d|N/A", line.text)][:_ROWS_SAMPLED]
     for position, line in enumerate(lines):
         header = _header_above(line.text, [below.text for below in lines[position + 1 :][:_LINES_UNDER_HEADER]])
@@ -41,13 +45,36 @@ def guess_header(lines: Sequence[LogLine], headings: tuple[str, ...]) -> Guessed
             with suppress(LogError):
                 return GuessedHeader(header_from_fields([row for row in rows if row.text != line.text]), None)
         return GuessedHeader(header, line.text)
-    return GuessedHeader(header_from_names(rows, headings) if headings else header_from_fields(rows), None)
+    if headings:
+        return GuessedHeader(header_from_names(rows, headings), None)
+    try:
+        return GuessedHeader(header_from_fields(rows), None)
+    except LogError:
+        _check_no_unread_header(lines)
+        raise
 
 
 def guess_later_header(line: str, first: LogHeader) -> LogHeader | None:
     """Return the header that a line is, if it has its power under the same heading as the script's first header."""
     later = parse_delimited_header(SCRIPT_TABLE, line[:20_000]) if first.delimiter else None
     return later if later and any(map(looks_like_power, set(later.headings) & set(first.headings))) else None
+
+
+def _check_no_unread_header(lines: Sequence[LogLine]) -> None:
+    """Refuse lines that have no usable header, and yet name power in a field. Naming their columns may misread them."""
+    for line in lines:
+        fields = split_fields(line.text, max(DELIMITERS, key=line.text.count))
+        names = [field for field in fields if field[:1].isalpha() and len(field.split()) <= _MOST_HEADING_WORDS]
+        if len(fields) > 1 and any(_names_power(name) for name in names):
+            raise LogError(
+                f"line {line.number} names power, but is not a header that fits the rows below it: "
+                f"{' '.join(line.text[:2000].split())[:100]}. Make it one, with a heading and its unit for each column."
+            )
+
+
+def _names_power(field: str) -> bool:
+    """Return whether a field is a heading of power, and not a GPU's name."""
+    return looks_like_power(parse_heading(field)) and not names_a_gpu(field)
 
 
 def _header_above(line: str, below: list[str]) -> LogHeader | None:

@@ -1,6 +1,7 @@
 """Places marks on the clock of a run's logs."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from itertools import product
 
@@ -43,6 +44,21 @@ def place_marks(marks: MarksFile, parts: Sequence[LogPart], zone: tzinfo | None)
         Window(name, start_ns, max(end_ns, start_ns + 1))
         for name, start_ns, end_ns in zip(marks.names, *edges_ns.tolist(), strict=True)
     ]
+
+
+def describe_overhangs(windows: Sequence[Window], parts: Sequence[LogPart]) -> Iterator[str]:
+    """Yield words for each mark that starts before its log or ends after it, with times from the log's first row."""
+    starts_ns = [part.stored.start_ns for part in parts]
+    for window in windows:
+        if window.end_ns < 0:
+            yield f"{window.name}, which lies in no log"
+            continue
+        part = parts[max(bisect_right(starts_ns, window.end_ns) - 1, 0)]
+        start_s, end_s = ((t_ns - part.stored.start_ns) / NS for t_ns in (window.start_ns, window.end_ns))
+        if end_s > part.length_s:
+            yield f"{window.name}, which ends at {end_s:,.10g} s, though the log ends at {part.length_s:,.10g} s"
+        elif start_s < 0:
+            yield f"{window.name}, which starts {-start_s:,.10g} s before the log does"
 
 
 def _edges_since_first_row(marks: MarksFile, part: LogPart, zone: tzinfo | None) -> list[Floats]:

@@ -1,5 +1,6 @@
 """Divides a table's rows among its GPUs."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -52,27 +53,37 @@ def rows_by_gpu(
         if count and options.gpus is not None:
             return _deal_in_turn(by_gpu, count, first_damaged_line) if options.gpus == count else by_gpu
         if count:
-            raise _gpus_in_turn_error(layout, rows.line_numbers[positions[:count]], count, alternating)
+            is_sure = count_gpus(positions, is_identified=True) == count
+            raise _gpus_in_turn_error(layout, rows.line_numbers[positions[:count]], alternating, is_sure=is_sure)
         late_count = count_gpus(positions[-_LAST_ROWS:], is_identified=True)
         if late_count and not is_identified and len(positions) > _LAST_ROWS:
             raise LogError(
                 f"its last rows, up to line {rows.line_numbers[positions[-1]]}, look like {late_count} GPUs in turn, "
-                "though its first do not. Split it, or give --gpu-column, or --gpus 1 if they are one GPU's."
+                "though its first do not. Split it, or give --gpu-column."
             )
     return by_gpu
 
 
-def _gpus_in_turn_error(layout: TableLayout, lines: Ints, count: int, column: AlternatingColumn | None) -> LogError:
-    """Return the refusal of lines that look like several GPUs in turn, with the options that would settle it."""
-    cures = ""
+def _gpus_in_turn_error(
+    layout: TableLayout, lines: Ints, column: AlternatingColumn | None, *, is_sure: bool
+) -> LogError:
+    """Return the refusal of a line for each of several GPUs in turn, with the options that would settle it.
+
+    `is_sure` says that both their times and their power show this, so reading them as one GPU's is not suggested.
+    """
+    count = len(lines)
+    cures = []
     if column and column.period == count:
         known = [layout.header.headings[id_.column].text for id_ in layout.ids if id_.kind not in ("name", "driver")]
-        cures += f"--gpu-column {','.join([*known, column.heading])}, "
+        cures.append(f"--gpu-column {shlex.quote(','.join([*known, column.heading]))}")
     if column is None or column.is_regular:
-        cures += f"--gpus {count}, "
+        cures.append(f"--gpus {count}")
+    if not is_sure or not cures:
+        cures.append("--gpus 1 if they are one GPU's")
+    options = ", or ".join(filter(None, (", ".join(cures[:-1]), cures[-1])))
     return LogError(
         f"lines {lines[0]} to {lines[-1]} look like {count} GPUs in turn, and no known column tells them apart. "
-        f"Give {cures}or --gpus 1 if they are one GPU's."
+        f"Give {options}."
     )
 
 

@@ -45,8 +45,7 @@ def find_left_out_time(
             channels[Channel.PAUSED_S] = np.append(np.nan, paused_s)
             where = _describe_pause(times, lines, row=int(is_paused.argmax()) + 1)
             left_out.append(LeftOutTime(gpu, Channel.PAUSED_S, float(paused_s[is_paused].sum()), where))
-        if times.went_back.any():
-            left_out.append(LeftOutTime(gpu, Channel.PAUSED_S, None, f"on line {lines[1:][times.went_back][0]}"))
+        left_out += [LeftOutTime(gpu, Channel.PAUSED_S, None, f"on line {line}") for line in lines[1:][times.went_back]]
     if has_power.any() and times.timing != "rows":
         lost_s, ends_hole = _find_lost_power(times, has_power, log_span_s)
         restarts = restarts | ends_hole[1:]

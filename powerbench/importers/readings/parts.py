@@ -1,7 +1,8 @@
 """Turns one table of a log into each GPU's timed readings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from powerbench.importers.tables.rows import ChannelValues, TableRows
 from powerbench.importers.tables.table import LogTable
 from powerbench.importers.times.stamps import EARLIEST_DATE_S, ClockKind
 
-_LONGEST_SPAN_S = 1e9
+LONGEST_SPAN_S = 1e9
 _FALLS_PER_RISE = 10
 """A table whose clock falls so much more often than it rises was sorted with the newest row first."""
 _MISLEADING_SHARE, _LEAST_STEPS = 0.1, 10
@@ -40,6 +41,16 @@ class GpuReadings:
     channels: ChannelValues
     has_power: bool
     """Whether any row has a power or an energy count."""
+
+
+class HeldTime(NamedTuple):
+    """A time since a history's start in which a GPU had one value of a label, or none if the name is empty."""
+
+    name: str
+    gpu: GpuId
+    start_ns: int
+    end_ns: int
+    on_mig_instance: bool
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class LogPart:
     """How many rows of MIG slices were left out."""
     left_out: list[LeftOutTime]
     notes: list[str]
+    held: list[HeldTime] = field(default_factory=list)
 
     @property
     def length_s(self) -> float:
@@ -89,7 +101,7 @@ def read_part(file_name: str, log: ParsedLog, table: LogTable, options: ImportOp
 
     start_s = min(float(row_times.t_s[0]) for row_times in times.values())
     end_s = max(float(row_times.t_s[-1]) for row_times in times.values())
-    if end_s - start_s > _LONGEST_SPAN_S:
+    if end_s - start_s > LONGEST_SPAN_S:
         raise LogError("it spans over 30 years, which is the limit")
     scope = layout.powers[0].scope if layout.powers else None
     gpus = {}
@@ -102,6 +114,8 @@ def read_part(file_name: str, log: ParsedLog, table: LogTable, options: ImportOp
     notes = describe_assumptions(layout, options)
     if layout.powers and any(_mean_misleads(gpu_rows[gpu].channels[Channel.LOGGED_W], times[gpu]) for gpu in times):
         notes.append(_UNEVEN_NOTE)
+    if t_s is not None and not np.ptp(t_s) and any(len(rows) > 1 for rows in gpu_rows.values()):
+        notes.append("Its clock never moves: every row has the same timestamp.")
 
     timings = [row_times.timing for row_times in times.values()]
     is_stamped = all(row_times.is_stamped for row_times in times.values())
@@ -114,7 +128,7 @@ def read_part(file_name: str, log: ParsedLog, table: LogTable, options: ImportOp
         timing="coarse" if "coarse" in timings else timings[0],
         start_ns=0,
         end_ns=max(int(readings.t_ns[-1]) for readings in gpus.values()),
-        started=_iso_date(start_s, clock_kind) if is_stamped and not other_order_s else None,
+        started=iso_date(start_s, clock_kind) if is_stamped and not other_order_s else None,
         damaged=log.skipped.first_among_rows is not None,
         scope=scope,
         delay_s=layout.header.format.delay_s,
@@ -206,7 +220,7 @@ def _mean_misleads(power_w: Floats, times: RowTimes) -> bool:
     return bool(abs((steps_s * step_means_w).sum() - plain_j) > _MISLEADING_SHARE * plain_j)
 
 
-def _iso_date(time_s: float, clock_kind: ClockKind | None) -> str | None:
+def iso_date(time_s: float, clock_kind: ClockKind | None) -> str | None:
     """Return a time in ISO 8601, with its zone if that is known. Return None if its clock tells no date or no year."""
     if clock_kind not in ("utc", "local") or time_s <= EARLIEST_DATE_S:
         return None

@@ -1,6 +1,5 @@
 """Works out which GPUs of different logs are the same device."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,11 +7,8 @@ from typing import NamedTuple
 from powerbench.core.device import Device, SensorInfo
 from powerbench.core.errors import LogError
 from powerbench.core.formats import printable
-from powerbench.importers.columns.gpu_ids import MOST_GPUS, GpuId
+from powerbench.importers.columns.gpu_ids import BLANKED_UUID, MOST_GPUS, GpuId
 from powerbench.importers.readings.parts import LogPart
-
-_BLANKED_UUID = re.compile(r"(GPU-)?[0xX-]+")
-"""A UUID that has been blanked out is the same on every GPU."""
 
 
 class ImportedDevices(NamedTuple):
@@ -52,7 +48,7 @@ def _device_ids(gpus: list[GpuId]) -> dict[GpuId, str]:
             uuids_by_label[ids[gpu]].add(gpu.uuid)
     label_by_uuid = {gpu.uuid: ids[gpu] for gpu in gpus if gpu.index and uuids_by_label[ids[gpu]] == {gpu.uuid}}
     for gpu in gpus:
-        if gpu.uuid and not _BLANKED_UUID.fullmatch(gpu.uuid):
+        if gpu.uuid and not BLANKED_UUID.fullmatch(gpu.uuid):
             ids[gpu] = label_by_uuid.get(gpu.uuid, gpu.uuid)
 
     # The power of a chip, of its board and at the wall are never one device's.

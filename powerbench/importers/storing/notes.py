@@ -50,10 +50,14 @@ class ImportNotes:
             self.add("Rows of MIG slices left out, since they repeat their card's power", f"in {file.name}", mig_rows)
         if file.tables_without_power:
             self.add("Tables left out, since they tell no power", f"in {file.name}", file.tables_without_power)
+        setbacks = [time for part in file.parts for time in part.left_out if time.seconds is None]
+        if setbacks:
+            # Each GPU's rows show the same places.
+            places = max(Counter(time.gpu for time in setbacks).values())
+            kind = "Places where the clock goes back, which are taken to start another log"
+            self.add(kind, where + setbacks[0].where, places)
         for time in chain(*(part.left_out for part in file.parts), _pauses_between(file.parts)):
-            if time.seconds is None:
-                self.add("Places where the clock goes back, which are taken to start another log", where + time.where)
-            else:
+            if time.seconds is not None:
                 self._left_out_s[_CAUSES[time.cause]][time.gpu] += time.seconds
                 self._examples.setdefault(_CAUSES[time.cause], where + time.where)
 

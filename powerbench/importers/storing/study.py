@@ -125,6 +125,8 @@ def _plan_order(file: StudyFile) -> tuple[object, ...]:
 
 def _steady_interval_ns(log: LogFile) -> tuple[int, int]:
     """Return the times of a trial's first and last rows at the level of its second half. Refuse several GPUs."""
+    if log.history is not None:
+        raise LogError(f"{log.name}: it is a monitoring history, and no trial's log")
     gpus = log.parts[0].gpus
     if len(log.parts) > 1 or len(gpus) > 1:
         labels = ", ".join(gpu.label for gpu in gpus)

@@ -15,6 +15,7 @@ from powerbench.importers.columns.gpu_ids import IdColumn, host_column
 from powerbench.importers.columns.power import PowerColumn
 from powerbench.importers.columns.sample import TableSample
 from powerbench.importers.formats.log_format import LogHeader
+from powerbench.importers.guessing.job_tables import check_not_jobs
 from powerbench.importers.guessing.script_table import SCRIPT_TABLE
 from powerbench.importers.guessing.summaries import check_not_summaries
 from powerbench.importers.options import ImportOptions
@@ -71,13 +72,16 @@ def find_layout(
         misfit = f"{_describe_widths(header, rows[0], width)}. {_NAME_THE_COLUMNS}"
         return TableLayout(sample, prefix=prefix, misfit=misfit)
 
+    if header.format is SCRIPT_TABLE:
+        # These come first, so that no refusal suggests an option that would make a log of such a table.
+        check_not_jobs(sample)
+        if not options.power_column:
+            check_not_summaries(sample)
     powers = find_power(sample, options)
     power_columns = {power.column for power in powers}
     ids = find_ids(sample, power_columns, options)
     if len(sample.headings) < len(header.headings):
         _check_spare_headings(header, sample, powers, ids)
-    if header.format is SCRIPT_TABLE and not options.power_column:
-        check_not_summaries(sample, powers)
     clock = find_clock(sample, power_columns | {column for _, column in ids}, options)
     timestamp_line = None
     if clock is None and options.time_column is None:

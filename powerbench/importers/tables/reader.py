@@ -4,13 +4,12 @@ import math
 import re
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
 from powerbench.core.errors import LogError
 from powerbench.core.trace import Bools, Ints
-from powerbench.importers.detection import LINES_SEARCHED, DetectedLog, detect_log, is_filler
+from powerbench.importers.detection import LINES_SEARCHED, DetectedLog, is_filler
 from powerbench.importers.formats.log_format import LogHeader
 from powerbench.importers.options import ImportOptions
 from powerbench.importers.tables.layout import find_layout
@@ -40,9 +39,8 @@ class ParsedLog:
     skipped: SkippedLines
 
 
-def read_log(path: Path, options: ImportOptions) -> ParsedLog:
+def read_log(log: DetectedLog, options: ImportOptions) -> ParsedLog:
     """Read a log in any known format. Refuse one that has no rows, or whose power cannot be in its unit."""
-    log = detect_log(path, options.columns)
     reader = _TableReader(log, options)
     for chunk in log.chunks:
         reader.add(chunk)

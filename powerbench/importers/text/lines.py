@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,8 @@ from powerbench.core.text import encoding_of
 from powerbench.core.trace import Ints
 from powerbench.importers.text.arrays import Strings, string_array
 
+LARGEST_DOCUMENT = 128 << 20
+"""Parsing JSON takes over ten times its size in memory."""
 _LONGEST_LINE = 1_000_000
 _MOST_LINES = 100_000_000
 _MOST_EXPANSION, _ALWAYS_UNZIPPED_BYTES = 100, 500_000_000
@@ -75,13 +77,19 @@ class LineChunk:
         return replace(self, texts=self.texts.take(positions), numbers=self.numbers[positions])
 
 
-def read_chunks(path: Path) -> Iterator[LineChunk]:
-    """Yield the lines of a file, or of the standard input for `-`, unzipped and decoded."""
+def read_chunks(path: Path, is_document: Callable[[str], bool]) -> Iterator[LineChunk]:
+    """Yield the lines of a file, or of the standard input for `-`, unzipped and decoded.
+
+    A file whose start `is_document` accepts is yielded whole, as one line.
+    """
     try:
         with ExitStack() as exits:
             file = _open_text(path, exits)
             first_number = 1
             while text := file.read(_CHUNK_SIZE) + file.readline(_LONGEST_LINE + 1):
+                if first_number == 1 and is_document(text.removeprefix("\ufeff")):
+                    yield _as_one_line(text + file.read(LARGEST_DOCUMENT))
+                    return
                 lines = _split_lines(text, first_number)
                 ended = lines.texts[:-1]
                 last = lines.texts[-1:]
@@ -100,6 +108,13 @@ def with_plain_characters(text: str) -> str:
     for character, plain in _PLAIN_CHARACTERS.items():
         text = text.replace(character, plain)
     return text
+
+
+def _as_one_line(text: str) -> LineChunk:
+    """Return a whole document as a single line, and refuse one that is too large."""
+    if len(text) > LARGEST_DOCUMENT:
+        raise LogError(f"it is over {LARGEST_DOCUMENT >> 20} MiB, which is the limit for one reply. Save it in parts.")
+    return LineChunk(string_array([text.replace("\ufeff", "")]), np.array([1]))
 
 
 def _split_lines(text: str, first_number: int) -> LineChunk:

@@ -19,7 +19,7 @@ def _compile_prefix(decimal_mark: str) -> re.Pattern[str]:
     """Compile the pattern of any prefix whose fraction of a second follows `decimal_mark`."""
     time_of_day = rf"\d{{1,2}}:\d\d(?::\d\d)?(?:{decimal_mark}\d+)?(?:\s?[AP]M\b)?"
     # `date` starts with the weekday, and puts the year last.
-    date_and_time = rf"(?:(?:{DATE}),?[\sT_]+)?{time_of_day}(?:{_ZONE})?(?(weekday)(?:\s\d{{4}}\b)?)"
+    date_and_time = rf"(?:(?:{DATE}),?[\sT_@]+)?{time_of_day}(?:{_ZONE})?(?(weekday)(?:\s\d{{4}}\b)?)"
     return re.compile(rf"{_OPENING}(?P<stamp>{date_and_time}|{_UNIX_TIME}){_CLOSING}", re.ASCII)
 
 
