@@ -20,8 +20,8 @@ def test_the_command_and_the_build_take_the_packages_version():
     assert settings["tool"]["hatch"]["version"]["path"] == "powerbench/core/version.py"
 
 
-def test_the_version_loads_no_other_module_of_ours_and_no_metadata():
+def test_the_version_loads_only_the_clock_and_no_metadata():
     code = "import sys; before = set(sys.modules); import powerbench; powerbench.__version__; "
     loaded = python(code + "print(*set(sys.modules) - before)").split()
     ours_or_metadata = {name for name in loaded if name.startswith(("powerbench.", "importlib.metadata"))}
-    assert ours_or_metadata == {"powerbench.core", "powerbench.core.version"}
+    assert ours_or_metadata == {"powerbench.core", "powerbench.core.clock", "powerbench.core.version"}

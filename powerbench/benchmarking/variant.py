@@ -13,7 +13,7 @@ from powerbench.benchmarking.checking import FirstCall
 from powerbench.core.bits import Bits
 from powerbench.core.flags import Flag, in_order
 from powerbench.usercode import arrays, inputs
-from powerbench.usercode.benchmarks import PATTERN, Case, Op
+from powerbench.usercode.benchmarks import PATTERN, Case, Op, WatchedOp
 from powerbench.usercode.deferred import refuse_deferred_work
 from powerbench.usercode.jobs import OpJob
 from powerbench.usercode.outputs import parts_of
@@ -98,6 +98,8 @@ class Variant:
         not_returned = [array for array in self.held if arrays.address(array) not in output_addresses]
         self.input_arrays = not_returned or self.held
         self.bits = inputs.bits_of(self.input_arrays) if PATTERN in self.case.arguments else None
+        if isinstance(self.op, WatchedOp):
+            self.op.tell_first_output(output)
         return output
 
     def warm_up(self) -> None:

@@ -1,7 +1,7 @@
 """The `energy_benchmark` fixture, which measures one call in a test."""
 
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import pytest
@@ -11,7 +11,7 @@ from powerbench.core.counts import with_first
 from powerbench.core.errors import PowerbenchError
 from powerbench.pytest_plugin.first_result import FirstResult
 from powerbench.pytest_plugin.results import SessionResults
-from powerbench.usercode.benchmarks import checked_ops
+from powerbench.usercode.benchmarks import WatchedOp, checked_ops
 
 _T = TypeVar("_T")
 _Variant = Callable[..., _T] | tuple[Callable[..., _T], Mapping[str, float]]
@@ -36,12 +36,14 @@ class EnergyBenchmark:
         if self.run is not None:
             raise PowerbenchError("energy_benchmark measures once in each test. Give it a dict of variants.")
         variants, counts = checked_ops(function, self.options.get("counts"))
-        ops = {name: wraps(op)(partial(op, *args, **kwargs)) for name, op in variants.items()}
+        ops = {name: wraps(op)(WatchedOp(op, *args, **kwargs)) for name, op in variants.items()}
         if self._results.is_disabled:
             outputs: list[Any] = [op() for op in ops.values()]
             return cast(_T, outputs[0])
-        # A test that raises fails here, with its own traceback.
-        first = FirstResult(next(iter(ops.values()))())
+        # `bench` makes the first call, since only that shows an op which works just once.
+        first: list[FirstResult[_T]] = []
+        watched = cast(WatchedOp, next(iter(ops.values())))
+        watched.listener = lambda output: first.append(FirstResult(output))
         option = self._results.option
         from_command_line = {"device": option.powerbench_device, "max_s": option.powerbench_max_s}
         options = self.options | {name: value for name, value in from_command_line.items() if value is not None}
@@ -50,9 +52,15 @@ class EnergyBenchmark:
         counted = {
             name or "op": (op, dict(with_first(counts[name], option.powerbench_per))) for name, op in ops.items()
         }
-        self.run = bench(counted, out=self._results.path_of(self._test), **options)
+        try:
+            self.run = bench(counted, out=self._results.path_of(self._test), **options)
+        except PowerbenchError as error:
+            if first or error.__cause__ is None:
+                raise
+            # A function that raises fails its test with its own error, as it does when nothing is measured.
+            raise error.__cause__ from None
         self._results.add(self._test)
         if self.run.failures:
             message = "\n".join(f"{name}: {reason}" for name, reason in self.run.failures.items())
             pytest.fail(message, pytrace=False)
-        return cast(_T, first.as_it_was())
+        return first[0].as_it_was()

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from itertools import islice, product
 from numbers import Integral, Real
 from typing import Any, NamedTuple, overload
@@ -30,6 +30,18 @@ class Ops(NamedTuple):
     """The ops by name, with the baseline first. A lone op has the name ""."""
     counts: dict[str, dict[str, float]]
     """For each variant: the work of one op, by unit."""
+
+
+class WatchedOp(partial[object]):
+    """A function with its arguments, whose caller wants to know what its very first call returns."""
+
+    listener: Callable[[Any], None] | None = None
+
+    def tell_first_output(self, output: object) -> None:
+        """Give the listener an output, and then let go of it, so that what it keeps is not taken for the op's own."""
+        listener, self.listener = self.listener, None
+        if listener is not None:
+            listener(output)
 
 
 class Benchmark:

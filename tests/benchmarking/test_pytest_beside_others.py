@@ -81,6 +81,18 @@ def test_in_place(energy_benchmark):
 """)
 
 
+def test_the_fixture_shows_an_op_that_works_once_and_passes_on_its_error():
+    passes("""
+import numpy as np, pytest
+def test_sort(energy_benchmark):
+    energy_benchmark(np.random.default_rng(0).random(300_000).sort, kind="stable")
+    assert "works-once" in energy_benchmark.run.cells["flags"][0]
+def test_error(energy_benchmark):
+    with pytest.raises(ZeroDivisionError):
+        energy_benchmark(divmod, 1, 0)
+""")
+
+
 def test_a_result_is_copied_only_if_it_has_changed():
     class Sums:
         def __init__(self):

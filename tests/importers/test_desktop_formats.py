@@ -62,6 +62,8 @@ LOGS = {
     "FrameView with a meter": (frameview(lambda w: f"{w},0.3,{w - 20},{w - 5},{w - 4},NA"), "FrameView", "board"),
     "FrameView on AMD": (frameview(lambda w: f"NA,0.3,NA,NA,NA,{w}"), "FrameView", None),
     "PresentMon 2": (presentmon("CPUStartTime", 1000), "PresentMon", None),
+    "PresentMon, in seconds": (presentmon("CPUStartTime", 1), "PresentMon", None),
+    "PresentMon, with a wrong heading": (presentmon("TimeInSeconds", 1000, "MsBetweenPresents"), "PresentMon", None),
     "PresentMon's beta": (presentmon("TimeInSeconds", 1, "msBetweenPresents", "GPUPower[W]"), "PresentMon", None),
     "Afterburner": (AFTERBURNER, "MSI Afterburner", None),
     "Afterburner, by name": (afterburner(SENSORS, lambda w: (61, 9, w, 0, 45), by_name=True), "MSI Afterburner", None),

@@ -19,6 +19,8 @@ _RECENT_DATES_S = (1.3e9, 2e9)
 """A count from 2011 to 2033 looks like the date of a log."""
 _FASTEST_STEP_S = 0.002
 """Scripts do not poll a GPU faster than this."""
+_MOST_PACE_RATIO = 10
+"""A clock's steps may differ so much from the rows' lengths, since several programs' frames can take turns."""
 _LONGEST_STEP_DAYS = 0.0009
 """A spreadsheet's days move by less than this a row, which is 78 s. Seconds move by at least a millisecond."""
 
@@ -95,7 +97,7 @@ def _describe_count(
     log_format = sample.header.format
     stamps = sample.joined_fields(columns)
     counts = sampled_counts(sample, columns)
-    unit = options.time_unit or heading.unit or unit_suffix(stamps)
+    unit = options.time_unit or _unit_by_steps(sample, counts) or heading.unit or unit_suffix(stamps)
     if unit is None and log_format.time_unit and log_format.is_time(heading.name):
         # A script may have rewritten the tool's seconds since 1970 as milliseconds.
         is_finer_date = seen.kind == "utc" and (seen.unit_s or 0) < SECONDS_PER_UNIT[log_format.time_unit]
@@ -116,6 +118,18 @@ def _describe_count(
         )
     is_spreadsheet_date = seen.kind == "local" and usual_step(counts) < _LONGEST_STEP_DAYS
     return ClockColumns(columns, seen, is_unit_known=is_spreadsheet_date)
+
+
+def _unit_by_steps(sample: TableSample, counts: Floats) -> str | None:
+    """Return `s` or `ms`, if the format has a column of each row's length and the clock keeps pace with it in one."""
+    names = sample.header.names
+    for name in filter(names.__contains__, sample.header.format.step_ms):
+        steps_ms = sampled_counts(sample, (names.index(name),))
+        pace = usual_step(counts) / np.median(steps_ms) if steps_ms.any() and np.median(steps_ms) > 0 else 0.0
+        for unit, counts_per_ms in (("s", 0.001), ("ms", 1.0)):
+            if 1 / _MOST_PACE_RATIO < pace / counts_per_ms < _MOST_PACE_RATIO:
+                return unit
+    return None
 
 
 def _is_date_in_larger_unit(counts: Floats, seen: TimeFormat, stated_unit_s: float) -> bool:

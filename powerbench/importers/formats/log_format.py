@@ -42,6 +42,8 @@ class LogFormat:
     """Its columns of time, best first. `date,time` names two that together tell the time."""
     time_unit: str | None = None
     """The unit of those columns, if they count time in plain numbers."""
+    step_ms: tuple[str, ...] = ()
+    """Its columns of the milliseconds from one row to the next. They settle whether a clock counts those or seconds."""
     ids: Mapping[str, IdKind] = field(default_factory=dict)
     """Its columns that describe a row's GPU."""
     channels: Mapping[str, Channel] = field(default_factory=dict)

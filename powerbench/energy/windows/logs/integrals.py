@@ -7,6 +7,7 @@ import numpy as np
 
 from powerbench.core.clock import NS
 from powerbench.core.energy import Energy
+from powerbench.core.response import NVML_AVERAGE_S
 from powerbench.core.trace import Floats
 from powerbench.energy.arrays import dot
 from powerbench.energy.windows.logs.rows import LogWindow, joined_pairs
@@ -56,6 +57,7 @@ def power_integral(window: LogWindow, duration_s: float, *, is_mark: bool) -> En
 
     # A step may lie anywhere between its two rows.
     variance = _UNIFORM_VARIANCE * float(np.square(np.diff(power.values) * widths_s).sum())
+    variance += _unseen_variance(power.values, widths_s)
     variance += (_LEAST_SIGMA * energy_j) ** 2
     if is_mark:
         for mark_s in (0.0, end_s):
@@ -63,6 +65,17 @@ def power_integral(window: LogWindow, duration_s: float, *, is_mark: bool) -> En
     else:
         variance += (_LAG_SIGMA_S * (power_w[-1] - power_w[0])) ** 2
     return Energy(duration_s, energy_j * (duration_s / window.covered_s), math.sqrt(variance), TRAPEZOID_METHOD)
+
+
+def _unseen_variance(power_w: Floats, widths_s: Floats) -> float:
+    """Return the variance of the energy that a slow log misses, where power varies between its rows.
+
+    Rows that scatter make each change undo the last, so minus the mean product of the two is their variance. Ramps and
+    single steps add nothing to that. A row tells the power of at most a second.
+    """
+    changes_w = np.diff(power_w)
+    shorter_s = np.minimum(widths_s[1:], widths_s[:-1])
+    return max(dot(-changes_w[1:] * changes_w[:-1], shorter_s * (shorter_s - NVML_AVERAGE_S).clip(0)), 0.0)
 
 
 def counter_rise_over_log(window: LogWindow, duration_s: float) -> Energy | None:

@@ -26,6 +26,7 @@ FORMAT = LogFormat(
     # What AMD's driver reports is the chip's power on some cards, and the board's on others.
     power={"pcat power total": "board", "nv pwr": "board", "amdpwr": None, "gpuonlypwr": "chip"},
     time=("timeinseconds",),
+    time_unit="s",
     channels={"gpu0clk": Channel.SM_MHZ, "gpu0temp": Channel.TEMP_C},
     header=_parse_header,
     one_device=True,

@@ -10,6 +10,8 @@ FORMAT = LogFormat(
     power_unit="w",
     time=("timeinseconds", "timeinms", "cpustarttime", "cpustarttimeinms", "cpustartqpctime"),
     time_unit="ms",
+    # The unit of a column of time is not the same in every version.
+    step_ms=("msbetweenpresents", "frametime"),
     channels={"gpufrequency": Channel.SM_MHZ, "gputemperature": Channel.TEMP_C},
     header=r"(?i)^(?=.*\bApplication\b)(?=.*\bProcessID\b).*\b(FrameTime|MsBetweenPresents)\b",
     one_device=True,
