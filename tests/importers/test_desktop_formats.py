@@ -131,6 +131,11 @@ def test_afterburners_power_is_never_taken_for_watts_unless_it_says_so(imported,
         imported(log, **options)
 
 
+def test_a_log_of_zeros_is_no_energy(imported):
+    with pytest.raises(LogError, match="gpu_power is 0 in every row"):
+        imported(log_text(lambda _, __, at: f"60,16.6,12,45,99,60,61,2100,0,7.4,{at * 10**9}", MANGOHUD))
+
+
 def test_a_plists_samples_are_timed_by_their_lengths(imported):
     (gpu,) = imported(plist(lambda w: {"gpu": {"gpu_energy": 130 * w}}, step_s=0.13))["devices"]
     assert (gpu["duration_s"], gpu["energy_j"]) == pytest.approx((11 * 0.13, JOULES * 0.13))

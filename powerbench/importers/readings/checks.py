@@ -24,6 +24,12 @@ def check_assumptions(table: LogTable, t_s: Floats | None, power_w: Floats | Non
     header = table.layout.header
     if power_w is not None:
         peak_w = np.fmax.reduce(power_w)
+        # NVML's zeros are screened later, where a counter may still give the energy.
+        if peak_w == 0 and not any(power.is_nvml for power in layout.powers):
+            raise LogError(
+                f"its column {list_headings(power.heading for power in layout.powers)} is 0 in every row, "
+                "which is what tools write where they cannot read the power"
+            )
         if 0 < peak_w < _LEAST_PEAK_W:
             raise LogError(
                 f"its column {list_headings(power.heading for power in layout.powers)} would be at most "
