@@ -4,6 +4,7 @@ from typing import Any
 
 from powerbench.profiler.copies import copied_bytes
 from powerbench.profiler.operators import is_plain
+from powerbench.profiler.torch_internals import storage_id
 
 
 class L2Model:
@@ -22,7 +23,7 @@ class L2Model:
         """Note that tensors are read or written, and return how many of their bytes were not in the cache."""
         missed_bytes = 0
         for tensor in filter(is_plain, tensors):
-            storage = tensor.untyped_storage()._cdata
+            storage = storage_id(tensor.untyped_storage())
             tensor_bytes = copied_bytes([tensor])
             if self._touched_bytes - self._last_touch.get(storage, 0) > self.size_bytes:
                 missed_bytes += tensor_bytes

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
@@ -15,6 +14,7 @@ from powerbench.profiler.cell import Phase, Shape
 from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
+from powerbench.profiler.torch_internals import tree_leaves
 from powerbench.profiler.watching import Call
 from powerbench.usercode.errors import failure_of
 

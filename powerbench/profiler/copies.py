@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from powerbench.profiler.operators import is_plain
+from powerbench.profiler.torch_internals import storage_id, tree_flatten, tree_unflatten
 
 _ALIGNMENT = 256
 """Libraries choose kernels by the alignment of an address, so a copy keeps it."""
@@ -80,7 +80,7 @@ class ArgumentsCopy:
             return leaf
         if not _has_byte_range(leaf):
             return self._copy_tensor(leaf)
-        key = leaf.untyped_storage()._cdata
+        key = storage_id(leaf.untyped_storage())
         offset = leaf.storage_offset() - ranges[key].start // leaf.element_size()
         return _View(key, leaf.dtype, offset, tuple(leaf.shape), leaf.stride())
 
@@ -105,8 +105,8 @@ def _byte_ranges(leaves: list[Any]) -> dict[int, _ByteRange]:
         last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         start = first * tensor.element_size() // _ALIGNMENT * _ALIGNMENT
         end = (last + 1) * tensor.element_size()
-        so_far = ranges.get(storage._cdata, _ByteRange(storage, start, end))
-        ranges[storage._cdata] = _ByteRange(storage, min(start, so_far.start), max(end, so_far.end))
+        so_far = ranges.get(storage_id(storage), _ByteRange(storage, start, end))
+        ranges[storage_id(storage)] = _ByteRange(storage, min(start, so_far.start), max(end, so_far.end))
     return ranges
 
 

@@ -7,11 +7,18 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._higher_order_ops import effects
-from torch.utils._pytree import tree_leaves
 
 from powerbench.core.formats import printable
 from powerbench.profiler.kinds import OTHER, kind_of
+from powerbench.profiler.torch_internals import (
+    has_declared_effect,
+    is_higher_order,
+    is_zero_tensor,
+    overload_name,
+    schema_of,
+    storage_id,
+    tree_leaves,
+)
 
 OUTSIDE_EFFECTS = "it has effects outside its tensors"
 _NO_WORK = re.compile(
@@ -45,21 +52,21 @@ class Operator:
 @cache
 def operator_of(function: Any) -> Operator:
     """Describe a function that PyTorch dispatches: its name, its kind, and whether it writes or can be replayed."""
-    if isinstance(function, torch._ops.HigherOrderOperator):
+    if is_higher_order(function):
         return Operator(f"higher_order.{function.name()}", OTHER, function, not_replayed="it runs other functions")
     name = printable(str(function.overloadpacket))
-    schema = function._schema
+    schema = schema_of(function)
     does_work = not _NO_WORK.fullmatch(name) and torch.Tag.inplace_view not in function.tags
     is_pointwise = torch.Tag.pointwise in function.tags
     out_of_place = None
     if function.namespace == "aten" and name.endswith("_") and (is_pointwise or "_foreach_" in name):
         overloads = getattr(torch.ops.aten, name.removeprefix("aten.").removesuffix("_"), None)
-        out_of_place = getattr(overloads, function._overloadname, None)
+        out_of_place = getattr(overloads, overload_name(function), None)
     has_effects = (
         _COLLECTIVE.fullmatch(name)
         or not (schema.returns or schema.is_mutable)
         or any("__torch__" in str(argument.type) for argument in schema.arguments)
-        or _has_declared_effect(function)
+        or has_declared_effect(function)
     )
     return Operator(
         name=name,
@@ -79,23 +86,15 @@ def tensors_in(*values: object) -> list[Any]:
 
 def is_plain(tensor: Any) -> bool:
     """Whether a tensor's numbers are just the bytes of its storage, unlike a sparse, nested or quantized one's."""
-    special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg() or is_zero_tensor(tensor)
     return tensor.layout == torch.strided and not special
 
 
 def returned_only_views(inputs: list[Any], output: object) -> bool:
     """Whether a call that writes to no argument returned nothing but its inputs' memory, or empty tensors."""
-    input_storages = {tensor.untyped_storage()._cdata for tensor in inputs if is_plain(tensor)}
+    input_storages = {storage_id(tensor.untyped_storage()) for tensor in inputs if is_plain(tensor)}
     outputs = tensors_in(output)
     return bool(outputs) and all(
-        is_plain(tensor) and (not tensor.numel() or tensor.untyped_storage()._cdata in input_storages)
+        is_plain(tensor) and (not tensor.numel() or storage_id(tensor.untyped_storage()) in input_storages)
         for tensor in outputs
     )
-
-
-def _has_declared_effect(function: Any) -> bool:
-    """Whether an operator is registered with PyTorch as having a side effect."""
-    # Before PyTorch 2.10, effects were kept in a table.
-    if hasattr(effects, "_get_effect"):
-        return function.namespace != "aten" and effects._get_effect(function) is not None
-    return function in effects.SIDE_EFFECTS

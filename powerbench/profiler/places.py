@@ -9,15 +9,20 @@ from collections import Counter
 from types import FrameType
 from typing import Any
 
-import torch
-
 from powerbench.core.formats import printable
 from powerbench.profiler.cell import Phase
+from powerbench.profiler.torch_internals import (
+    BACKWARD_CALL,
+    COMPILED_WRAPPER_ATTRIBUTE,
+    MODULE_CALL,
+    accumulated_tensor,
+    current_autograd_node,
+    next_node_number,
+    node_number,
+)
 
 NO_MODULE = "(no module)"
 OPTIMIZER = "(optimizer)"
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
-_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _OPTIMIZER_MODULES = ("torch.optim.", "torch.nn.utils.clip_grad", "torch.amp.grad_scaler")
 """Operators that are called from these Python modules belong to the optimizer."""
 
@@ -48,12 +53,12 @@ class ModuleTracker:
         modules, in_optimizer = _read_stack()
         names = [self._name_of(called) for called in reversed(modules)]
         module = names[-1] if names else None
-        node = torch._C._current_autograd_node()
+        node = current_autograd_node()
         if node is not None:
             # A module on the stack is computing its forward again, for a checkpoint.
             module = module or self._module_of_node(node)
         # An operator's node is made just before it runs, and takes the next number.
-        newest = torch.autograd._get_sequence_nr() - 1
+        newest = next_node_number() - 1
         if newest > (self._node_numbers[-1] if self._node_numbers else -1):
             self._node_numbers.append(newest)
             self._node_modules.append(module or NO_MODULE)
@@ -63,9 +68,9 @@ class ModuleTracker:
 
     def _module_of_node(self, node: Any) -> str:
         """Name the module whose forward pass made an autograd node, or whose parameter gets its gradient."""
-        if isinstance(node, torch._C._functions.AccumulateGrad):
-            return self._names.get(id(node.variable), (NO_MODULE,))[0]
-        number = node._sequence_nr()
+        if (parameter := accumulated_tensor(node)) is not None:
+            return self._names.get(id(parameter), (NO_MODULE,))[0]
+        number = node_number(node)
         index = bisect_left(self._node_numbers, number)
         is_of_this_step = index < len(self._node_numbers) and number >= self._node_numbers[0]
         return self._node_modules[index] if is_of_this_step else NO_MODULE
@@ -73,11 +78,11 @@ class ModuleTracker:
     def _name_of(self, module: Any) -> str:
         """Return a module's name. One not seen before is taken as outermost, and all inside it are named too."""
         if id(module) not in self._names:
-            root = type(getattr(module, "_orig_mod", module)).__name__
+            root = type(getattr(module, COMPILED_WRAPPER_ATTRIBUTE, module)).__name__
             self._root_counts[root] += 1
             root += f"#{self._root_counts[root]}" if self._root_counts[root] > 1 else ""
             for path, submodule in module.named_modules(prefix=root):
-                name = printable(path.replace("._orig_mod", ""))
+                name = printable(path.replace(f".{COMPILED_WRAPPER_ATTRIBUTE}", ""))
                 for owned in (submodule, *submodule.parameters(recurse=False)):
                     self._names.setdefault(id(owned), (name, owned))
         return self._names[id(module)][0]
@@ -91,8 +96,8 @@ def _read_stack() -> tuple[list[Any], bool]:
     modules = []
     in_optimizer = False
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code is not _BACKWARD:
-        if frame.f_code is _MODULE_CALL:
+    while frame is not None and frame.f_code is not BACKWARD_CALL:
+        if frame.f_code is MODULE_CALL:
             modules.append(frame.f_locals["self"])
         elif str(frame.f_globals.get("__name__")).startswith(_OPTIMIZER_MODULES) and frame.f_code.co_name != "scale":
             in_optimizer = True

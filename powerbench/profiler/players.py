@@ -15,6 +15,7 @@ from powerbench.campaign.rig import SensedDevice
 from powerbench.campaign.turns import BatchedJob
 from powerbench.profiler.replay import GroupReplay, steps_of
 from powerbench.profiler.state import UserStep
+from powerbench.profiler.torch_internals import spin
 from powerbench.usercode.graphs import captured
 from powerbench.usercode.jobs import OpJob
 from powerbench.usercode.sites import Site
@@ -144,9 +145,9 @@ class CudaPlayer(Player):
         Its length need not be exact: results take it from the replay's own time.
         """
         if not self._cycles_per_s:
-            spin = self._job(partial(torch.cuda._sleep, _CALIBRATION_CYCLES))
-            self._cycles_per_s = _CALIBRATION_CYCLES / _time_op_s(spin, ops=1)
-        return partial(torch.cuda._sleep, round(seconds * self._cycles_per_s))
+            calibration = self._job(partial(spin, _CALIBRATION_CYCLES))
+            self._cycles_per_s = _CALIBRATION_CYCLES / _time_op_s(calibration, ops=1)
+        return partial(spin, round(seconds * self._cycles_per_s))
 
 
 def free_host_bytes() -> float:

@@ -20,6 +20,8 @@ from powerbench.profiler.measuring import ProfileTrials
 from powerbench.profiler.players import CudaPlayer, Player
 from powerbench.profiler.simulated import SimPlayer
 from powerbench.profiler.state import UserStep
+from powerbench.profiler.torch_internals import wait_for_gpus
+from powerbench.profiler.versions import require_watchable_step
 from powerbench.profiler.watching import watch
 from powerbench.sensors.registry import open_sensors
 from powerbench.store.files import new_directory
@@ -48,6 +50,7 @@ def store_profile(
         raise PowerbenchError(f"model is a torch.nn.Module, not a {type(model).__name__}")
     if calls is None and _has_several_ranks():
         raise PowerbenchError("every rank must call the step equally often. Give each the same `calls` (--calls).")
+    require_watchable_step()
     step = UserStep(function)
     first_capture = Capture()
     start_directory = Path.cwd()
@@ -55,6 +58,8 @@ def store_profile(
         exits.enter_context(step.handling_ctrl_c())
         tell("Warming up")
         call_s = _warm_up(step)
+        # The step itself may have called `torch.compile`.
+        require_watchable_step()
         simulated = SimPlayer() if named_device is not None and named_device.simulated else None
         watch(step, model, simulated.also_costing(first_capture) if simulated else first_capture)
         player = _choose_player(first_capture, simulated, named_device, exits)
@@ -86,9 +91,7 @@ def _warm_up(step: UserStep) -> float:
                 f"the step returns a {type(output).__name__}, whose work has not run. Give the function that does it."
             )
         del output
-        if torch.cuda.is_initialized():
-            for ordinal in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
-                torch.cuda.synchronize(ordinal)
+        wait_for_gpus()
         calls_s.append(time.perf_counter() - began_s)
     return max(min(calls_s), 1e-6)
 

@@ -39,6 +39,9 @@ class ProfileRequest:
 
     def of_step(self, step: object, model: object = None, counts: object = None, name: str = "profile") -> Path:
         """Profile a step, or a benchmark that sets one up, and return the run's folder."""
+        from powerbench.profiler.versions import require_supported_version
+
+        require_supported_version()
         from powerbench.profiler.profiling import store_profile
 
         if isinstance(step, Benchmark):

@@ -5,17 +5,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
-from unittest.mock import patch
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.profiler.cell import Phase
 from powerbench.profiler.kinds import COMPILED, OTHER
-from powerbench.profiler.operators import OUTSIDE_EFFECTS, Operator, operator_of, returned_only_views, tensors_in
+from powerbench.profiler.operators import (
+    OUTSIDE_EFFECTS,
+    Operator,
+    is_plain,
+    operator_of,
+    returned_only_views,
+    tensors_in,
+)
 from powerbench.profiler.places import ModuleTracker
+from powerbench.profiler.torch_internals import INDUCTOR_GRAPH, DispatchMode, is_composite
 
 _NOT_DISPATCHED = "PyTorch does not dispatch it"
 
@@ -55,18 +61,17 @@ def watch(step: Callable[[], object], model: object, observer: Observer) -> None
         for module, class_name, method, describe in _UNDISPATCHED_METHODS:
             owner = getattr(sys.modules.get(module), class_name, None)
             if owner is not None:
-                watched = watcher.as_operator(getattr(owner, method), describe)
-                exits.enter_context(patch.object(owner, method, watched))
+                original = getattr(owner, method)
+                exits.callback(setattr, owner, method, original)
+                setattr(owner, method, watcher.as_operator(original, describe))
         with watcher:
             step()
     if watcher.error is not None:
         raise watcher.error
 
 
-class _Watcher(TorchDispatchMode):  # type: ignore[misc]
+class _Watcher(DispatchMode):
     """A PyTorch dispatch mode that shows each operator, with its module and phase, to an observer."""
-
-    supports_higher_order_operators = True
 
     def __init__(self, tracker: ModuleTracker, observer: Observer) -> None:
         super().__init__()
@@ -78,17 +83,10 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         """Whether a part of the running operator had effects outside its tensors."""
         self.error: PowerbenchError | None = None
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Tell PyTorch to keep compiled code compiled while it is watched. It would otherwise run uncompiled."""
-        return True
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Run an operator that PyTorch dispatches, and show it to the observer."""
-        if any(tensor_type is not torch.Tensor for tensor_type in types):
-            # A subclass turns its operators into those of plain tensors, which come back here.
-            return NotImplemented
-        kwargs = kwargs or {}
+    def dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Run an operator that PyTorch dispatches, and show it, or the operators it is made of, to the observer."""
+        if not self._is_inside and _is_made_of_others(function, tensors_in(args, kwargs)):
+            return self.dispatch_parts(function, args, kwargs)
         return self._run_observed(lambda: operator_of(function), lambda: function(*args, **kwargs), args, kwargs)
 
     def as_operator(self, method: Callable[..., Any], describe: Callable[[Any], Operator]) -> Callable[..., Any]:
@@ -145,6 +143,14 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
                 self.error.__cause__ = error
 
 
+def _is_made_of_others(function: Any, inputs: list[Any]) -> bool:
+    """Whether a call only makes other calls, as one of `linear` or `conv2d` does.
+
+    Autograd takes such calls apart before they are dispatched. Under `inference_mode` they arrive whole.
+    """
+    return is_composite(function, {tensor.device.type for tensor in inputs}) and all(map(is_plain, inputs))
+
+
 def _compiled_operator(graph: Any) -> Operator:
     """Describe a graph that Inductor compiled as one operator.
 
@@ -167,7 +173,7 @@ def _cuda_graph_operator(graph: Any) -> Operator:
 
 
 _UNDISPATCHED_METHODS = (
-    ("torch._inductor.output_code", "CompiledFxGraph", "__call__", _compiled_operator),
+    (*INDUCTOR_GRAPH, "__call__", _compiled_operator),
     ("triton.runtime.jit", "JITFunction", "run", _triton_operator),
     ("torch.cuda.graphs", "CUDAGraph", "replay", _cuda_graph_operator),
 )
