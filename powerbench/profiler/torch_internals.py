@@ -5,6 +5,7 @@ Names are looked up as this module is imported, so a version that lacks one is r
 
 import pkgutil
 import sys
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -30,6 +31,10 @@ tree_unflatten = _find("torch.utils._pytree:tree_unflatten")
 is_zero_tensor = _find("torch:Tensor._is_zerotensor")
 current_autograd_node = _find("torch._C:_current_autograd_node")
 next_node_number = _find("torch.autograd:_get_sequence_nr")
+weak_tensor = _find("torch.utils.weak:TensorWeakRef")
+"""Makes a function that returns a tensor, or None once that has been freed."""
+plain_tensor_methods = _find("torch._C:DisableTorchFunction")
+"""Makes a context in which no subclass and no mode overrides the methods of tensors."""
 MODULE_CALL: CodeType = _find("torch.nn:Module._call_impl.__code__")
 """The code that is on Python's stack, with the module as `self`, while a module runs."""
 BACKWARD_CALL: CodeType = _find("torch.autograd.graph:_engine_run_backward.__code__")
@@ -40,14 +45,23 @@ INDUCTOR_GRAPH = "torch._inductor.output_code", "CompiledFxGraph"
 """The module and the class of a region that Inductor has compiled."""
 
 _TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
+_PLAIN_DISPATCH = _find("torch:Tensor.__torch_dispatch__")
 _HigherOrderOperator = _find("torch._ops:HigherOrderOperator")
 _AccumulateGrad = _find("torch._C:_functions.AccumulateGrad")
+_CustomNode = _find("torch._C:_FunctionBase")
+_StorageWeakRef = _find("torch.multiprocessing.reductions:StorageWeakRef")
+_storage_of_weak_pointer = _find("torch:UntypedStorage._new_with_weak_ptr")
 _effects = _find("torch._higher_order_ops.effects")
 _has_kernel = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _is_in_dispatcher = _find("torch._C:_dispatch_has_kernel")
 _COMPOSITE = _find("torch._C:DispatchKey.CompositeImplicitAutograd")
 _DEVICE_KEYS = {"cpu": _find("torch._C:DispatchKey.CPU"), "cuda": _find("torch._C:DispatchKey.CUDA")}
 for _name in (
+    "torch:Tensor._backward_hooks",
+    "torch:Tensor._indices",
+    "torch:Tensor._post_accumulate_grad_hooks",
+    "torch:Tensor._values",
+    "torch:Tensor._version",
     "torch:UntypedStorage._cdata",
     "torch.cuda:_sleep",
     "torch:ops.aten.add.Tensor._op_dk",
@@ -68,8 +82,8 @@ class DispatchMode(_TorchDispatchMode):  # type: ignore[misc, valid-type]
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(tensor_type is not torch.Tensor for tensor_type in types):
-            # A subclass turns its operators into those of plain tensors, which come back here.
+        if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
+            # Such a subclass turns its operators into those of plain tensors, which come back here.
             return NotImplemented
         return self.dispatch(function, args, kwargs or {})
 
@@ -116,6 +130,11 @@ def has_declared_effect(function: Any) -> bool:
     return function in _effects.SIDE_EFFECTS
 
 
+def is_autograd_node(kind: type) -> bool:
+    """Whether a class is that of a node in an autograd graph. PyTorch's own have no common base."""
+    return issubclass(kind, _CustomNode) or (kind.__module__ == "builtins" and hasattr(kind, "next_functions"))
+
+
 def node_number(node: Any) -> int:
     """Return the sequence number of an autograd node, which rises in the order in which a thread makes them."""
     return int(node._sequence_nr())
@@ -129,6 +148,35 @@ def accumulated_tensor(node: Any) -> Any:
 def storage_id(storage: Any) -> int:
     """Return a number that is the same for all the tensors of one storage, and differs between living storages."""
     return int(storage._cdata)
+
+
+def weak_storage(storage: Any) -> Callable[[], Any]:
+    """Return a function that gives a storage, or None once its memory has been freed."""
+    reference = _StorageWeakRef(storage)
+    return lambda: _storage_of_weak_pointer(reference.cdata)
+
+
+def version_of(tensor: Any) -> int | None:
+    """Return a number that rises when a tensor is written to. A tensor of `inference_mode` has none."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+def hooks_of(tensor: Any) -> list[object]:
+    """Return the collections of a tensor's backward hooks. An optimizer may take its step in one."""
+    return [tensor._backward_hooks, tensor._post_accumulate_grad_hooks]
+
+
+def dense_parts(tensor: Any) -> list[Any]:
+    """Return the dense tensors that hold a tensor's values: itself, or the indices and values of a sparse one."""
+    if tensor.layout == torch.strided:
+        return [tensor.values() if tensor.is_nested else tensor]
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return []
 
 
 def spin(cycles: int) -> None:
