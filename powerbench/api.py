@@ -117,6 +117,11 @@ class Profile(Run):
         """A row for each module in each phase, and those for waiting and the power limit."""
         return tables.workload_table(self._result, "modules")
 
+    @cached_property
+    def phases(self) -> pd.DataFrame:
+        """A row for each phase, such as a window that the step opens, and those for waiting and the power limit."""
+        return tables.workload_table(self._result, "phases")
+
     @property
     def step_energy_j(self) -> float | None:
         """The joules of one step, as it really ran."""
@@ -288,11 +293,12 @@ def profile(
     """Find which operators and modules spend the energy of a PyTorch step.
 
     Args:
-        step: A function of no arguments. It is called many times, and nothing else touches its tensors.
+        step: A function of no arguments. It is called many times, and then its tensors, optimizers, schedulers and
+            random generators are put back as they were. The `measure` windows that it opens become its phases.
         model: The module whose submodules name the rows.
         device: An index from `powerbench devices`, a UUID, a PCI address or "sim". The default is the one in use.
         out: The run's folder, which must be new or empty. The default is a dated one under runs/.
-        calls: The calls in each of the step's 12 turns, after 9 to warm up and trace it. By default they fill half a
+        calls: The calls in each of the step's 12 batches, after 9 to warm up and trace it. By default they fill half a
             second, or whole periods of the power's oscillation for a step that reaches the power limit.
         counts: The work of one step, such as {"tokens": 512}.
         per: The unit of work that the tables go by. The default is the first one counted.

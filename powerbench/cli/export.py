@@ -36,6 +36,7 @@ class ExportTable(StrEnum):
     OPERATORS = "operators"
     SHAPES = "shapes"
     MODULES = "modules"
+    PHASES = "phases"
 
 
 _SUFFIXES = {

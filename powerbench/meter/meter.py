@@ -16,6 +16,7 @@ from typing import Any
 from powerbench.core.clock import NS, Clock, HostClock
 from powerbench.core.device import Device
 from powerbench.core.flags import Flag, in_order
+from powerbench.core.step_windows import StepWindows
 from powerbench.core.trace import Reading
 from powerbench.meter.cuda_queue import CudaQueue
 from powerbench.meter.device_sampler import DeviceSampler
@@ -23,7 +24,7 @@ from powerbench.meter.gpu_work import GpuWork
 from powerbench.meter.history import PAGE_NS, Page
 from powerbench.meter.nesting import Nesting
 from powerbench.meter.recordings import NOTICE_S, Recordings
-from powerbench.meter.row import Row
+from powerbench.meter.row import UNNAMED, Row
 from powerbench.meter.targets import ALL, CURRENT, Target, find_targets, own_gpus, visibility
 from powerbench.sensors.sampler import Sampler, Sink, pause_all
 
@@ -88,6 +89,10 @@ class Meter:
 
     def open(self, row: Row, sync: Sync) -> Page:
         """Mark a window's start, and return the first page that its results need."""
+        step_windows = StepWindows.of_caller()
+        row.is_profiled = step_windows is not None
+        while not row.is_profiled and row.parent is not None and row.parent.is_profiled:
+            row.parent = row.parent.parent
         for sampler in row.samplers:
             sampler.open_window(is_alone=len(row.samplers) == 1)
         try:
@@ -97,6 +102,9 @@ class Meter:
                 sampler.close_window(self.clock.now_ns())
             raise
         self.nesting.push(row)
+        # A compiled region is profiled whole, so a window inside one cannot divide it.
+        if step_windows is not None and Flag.COMPILED not in row.flags:
+            step_windows.add(UNNAMED if row.name is None else row.name, row)
         return self._previous_page
 
     def close(self, row: Row, sync: Sync) -> None:
@@ -109,7 +117,12 @@ class Meter:
                     self._note_end(row, ())
 
     def count(self, row: Row, amounts: Mapping[str, float]) -> None:
-        """Add to the work that a window has counted. It may have closed."""
+        """Add to the work that a window has counted. It may have closed.
+
+        The calls that `profile` makes are not the program's work, and count only in the windows that they open.
+        """
+        if not row.is_profiled and StepWindows.of_caller() is not None:
+            return
         with self.lock:
             before = row.counts or {}
             row.counts = {**before, **{unit: before.get(unit, 0) + amount for unit, amount in amounts.items()}}
@@ -220,7 +233,7 @@ class Meter:
         if any(len(queue.marks) > _MOST_MARKS_DUE for queue in queues):
             self.collect_marks()
         row.number = next(self._numbers)
-        row.logs = self._recordings.current()
+        row.logs = () if row.is_profiled else self._recordings.current()
         self.unfinished.add(row)
         row.start_ns = self.clock.now_ns()
         self._queue_marks(row, queues, is_end=False)

@@ -39,6 +39,8 @@ class Row:
     """The runs that it is stored in."""
     is_stored: bool = False
     """Whether those have a version of it."""
+    is_profiled: bool = False
+    """Whether a step opened it while `profile` was calling that step. No run stores such a window."""
 
     @property
     def is_complete(self) -> bool:

@@ -60,7 +60,7 @@ def _breakdown_of_run(result: RunResult) -> Breakdown | None:
 
 def _parts_to_compare(breakdown: Breakdown) -> list[ResultPart]:
     """Return the step, and each operator in each phase, as the results that `compare` sets against another run's."""
-    operators = breakdown.totals_by(lambda piece: [printable(f"{piece.shape.operator}, {piece.shape.phase}")])
+    operators = breakdown.totals_by(lambda piece: [printable(f"{piece.shape.operator}, {piece.phase}")])
     return [
         ResultPart(
             name=name,

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -11,7 +12,7 @@ from powerbench.core.counts import UnitCost, chosen_unit, unit_columns
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
 from powerbench.core.run import Manifest
-from powerbench.profiler.cell import ProfileCell, Shape
+from powerbench.profiler.cell import PHASES, ProfileCell, Shape
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval, mean_interval
@@ -56,13 +57,20 @@ class _MeasuredCell:
 
 
 class ModuleCalls(NamedTuple):
-    """The calls that one module made of one operator and shape. It is the smallest piece of a breakdown."""
+    """The calls that one module made of one operator and shape in one phase. It is a breakdown's smallest piece."""
 
     shape: Shape
     module: str
     calls: int
     cell: int | None
     """The index of the cell that replayed them, or None if they were not replayed."""
+    phases: tuple[str, ...]
+    """The phases that they lie in, the outermost first. Each is named by its whole path, as `decode / sample` is."""
+
+    @property
+    def phase(self) -> str:
+        """The innermost phase that they lie in."""
+        return self.phases[-1]
 
 
 @dataclass
@@ -93,16 +101,15 @@ class Breakdown:
         step_index = self._index_by_role["step"]
         step = self._cells[step_index]
         self.step_calls = step.cell.step_calls
+        self.restores_state = step.cell.restores_state
         self.step_mhz = step.sm_mhz
         self.counts = dict(step.cell.counts)
         self.unit = chosen_unit(self.counts, per)
         """The unit of work that the text and the plot go by, if the step counts any."""
-        self.pieces = [
-            ModuleCalls(shape, printable(module), calls, index if cell.role == "replay" else None)
-            for index, cell in cells.items()
-            for shape in cell.shapes
-            for module, calls in shape.calls
-        ]
+        self.pieces = _pieces_of(cells)
+        self.phases = sorted({piece.phases[0] for piece in self.pieces}, key=phase_order)
+        """The outermost phases."""
+        self.has_windows = any(piece.phases != (piece.shape.phase,) for piece in self.pieces)
         self.not_replayed = step.cell.shapes
         self.step = self._with_energy(Amount(time_s=step.op_s), {step_index: 1.0})
         self.operators = self.total(self.pieces)
@@ -294,10 +301,35 @@ class Breakdown:
         return amount
 
 
+def _pieces_of(cells: Mapping[int, ProfileCell]) -> list[ModuleCalls]:
+    """Return the calls of some cells, each in its phase: its window, or else forward, backward or the optimizer.
+
+    A window around all of the step tells nothing apart, and is left out.
+    """
+    placed = [
+        (ModuleCalls(shape, printable(module), calls, index if cell.role == "replay" else None, (shape.phase,)), path)
+        for index, cell in cells.items()
+        for shape in cell.shapes
+        for (module, calls), path in zip(shape.calls, shape.windows or [()] * len(shape.calls), strict=True)
+    ]
+    names_by_depth = zip(*{path for _, path in placed}, strict=False)
+    around_all = len(list(takewhile(lambda names: len(set(names)) == 1, names_by_depth)))
+    pieces = []
+    for piece, path in placed:
+        phases = tuple(accumulate(map(printable, path[around_all:]), lambda outer, name: f"{outer} / {name}"))
+        pieces.append(piece._replace(phases=phases) if phases else piece)
+    return pieces
+
+
 def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
     """Split a profiled step into its parts, or return None if the run was stopped before each cell had a trial."""
     has_every_cell = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
     return Breakdown(trials, per) if has_every_cell else None
+
+
+def phase_order(phase: str) -> tuple[int, str]:
+    """Return the key that orders a step's windows by name, and after them forward, backward and the optimizer."""
+    return PHASES.index(phase) if phase in PHASES else -1, phase
 
 
 def with_parents(module: str) -> list[str]:

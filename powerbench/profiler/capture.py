@@ -10,7 +10,7 @@ import torch
 
 from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
-from powerbench.profiler.cell import Phase, Shape
+from powerbench.profiler.cell import Phase, Shape, WindowPath
 from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
@@ -44,8 +44,8 @@ class CallGroup:
     output_bytes: int = 0
     cold_bytes: int = 0
     """The bytes of all its calls' inputs that later work had pushed out of the cache."""
-    modules: Counter[str] = field(default_factory=Counter)
-    """How many of the calls each module made."""
+    places: Counter[tuple[str, WindowPath]] = field(default_factory=Counter)
+    """How many of the calls each module made, inside each path of the step's windows."""
     devices: set[Any] = field(default_factory=set)
     copies: list[ArgumentsCopy] = field(default_factory=list)
     time_s: float | None = None
@@ -58,7 +58,7 @@ class CallGroup:
     @property
     def count(self) -> int:
         """How many of these calls one step makes."""
-        return self.modules.total()
+        return self.places.total()
 
     @property
     def total_s(self) -> float:
@@ -91,12 +91,14 @@ class CallGroup:
 
     def to_shape(self) -> Shape:
         """Return the record of this group that a run stores, which has its counts and time but no tensors."""
+        windows = tuple(path for _, path in self.places)
         return Shape(
             operator=self.operator.name,
             shape=self.shape,
             phase=self.phase,
             kind=self.operator.kind,
-            calls=tuple(self.modules.items()),
+            calls=tuple((module, count) for (module, _), count in self.places.items()),
+            windows=windows if any(windows) else (),
             time_s=self.time_s,
             not_replayed=self.not_replayed,
         )
@@ -111,7 +113,7 @@ class Capture:
     """Observes one call of a step, and sorts its operators' calls into groups.
 
     Given an `earlier` one, which tells how many calls to expect, it copies calls from all over each group. Copies
-    beyond `room_bytes` go to the host, up to `host_bytes`.
+    beyond `room_bytes` go to the host, up to `host_bytes`. `open_windows` tells which windows a call is in.
     """
 
     def __init__(
@@ -120,7 +122,9 @@ class Capture:
         room_bytes: float = 0,
         host_bytes: float = 0,
         cache_bytes: float = math.inf,
+        open_windows: Callable[[], WindowPath] = tuple,
     ) -> None:
+        self._open_windows = open_windows
         self._groups: dict[Hashable, CallGroup] = {}
         self._earlier = earlier
         self._room_bytes = room_bytes
@@ -146,7 +150,7 @@ class Capture:
                 self._copy_arguments(call, group)
             except (RuntimeError, MemoryError) as error:
                 group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
-        group.modules[call.module] += 1
+        group.places[call.module, self._open_windows()] += 1
         group.cold_bytes += self._cache.touch(inputs)
         input_devices = {tensor.device for tensor in inputs}
         group.devices |= input_devices

@@ -14,6 +14,8 @@ from powerbench.core.setting import Setting
 
 Phase = Literal["forward", "backward", "optimizer"]
 PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
+WindowPath = tuple[str, ...]
+"""The names of the `measure` windows that a step has open, the outermost first."""
 
 
 class Shape(Struct, frozen=True, kw_only=True):
@@ -25,10 +27,16 @@ class Shape(Struct, frozen=True, kw_only=True):
     kind: str
     calls: tuple[tuple[str, Annotated[int, Meta(gt=0)]], ...]
     """How many calls each module made."""
+    windows: tuple[WindowPath, ...] = ()
+    """The windows that each entry of `calls` was made in. It is empty if none was made in any."""
     time_s: Annotated[float, Meta(gt=0)] | None = None
     """The time of one call, replayed with no pause."""
     not_replayed: str | None = None
     """Why it was not replayed, and so has no values."""
+
+    def __post_init__(self) -> None:
+        if self.windows and len(self.windows) != len(self.calls):
+            raise ValueError("a shape's windows do not match its calls")
 
     @property
     def count(self) -> int:
@@ -58,6 +66,8 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     """Cells of one part take turns, so the card is as warm for each. Part 0 is the step's."""
     step_calls: int | None = None
     """For the step: how often it was called in all."""
+    restores_state: bool = False
+    """For the step: whether the profile put back what its calls changed. Earlier releases did not."""
     counts: Counts = ()
     """For the step: the work of one call."""
     paced_by_host: bool = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle
 from string import digits
 from typing import NamedTuple, cast
 
@@ -15,9 +16,9 @@ from powerbench.profiler.breakdown import (
     Amount,
     Breakdown,
     ModuleCalls,
+    phase_order,
     with_parents,
 )
-from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded_names
 from powerbench.report.figures.panels import prefixed
 from powerbench.results.charts import COLOURS, Panel, PlotGroup
@@ -28,8 +29,8 @@ _NARROWEST_SHARE = 0.002
 _MOST_LEVELS = 12
 _LETTER_WIDTH_IN = 0.062
 _PHASE_COLOURS: dict[str, str] = {"forward": COLOURS[5], "backward": COLOURS[4], "optimizer": COLOURS[2]}
+_WINDOW_COLOURS = COLOURS[0], COLOURS[1], COLOURS[3]
 _GREY = COLOURS[6]
-_BOTTOM_ROW = (*PHASES, WAITING, UNEXPLAINED)
 _Path = tuple[str, ...]
 """The names of the bars under a bar, from the bottom up, and then its own."""
 
@@ -78,7 +79,7 @@ def _lay_out_bars(breakdown: Breakdown) -> list[_Bar]:
 
     def paths_of(piece: ModuleCalls) -> list[_Path]:
         """Return the bars that some calls add to: their phase's, their module's, and those of its parents."""
-        phase = piece.shape.phase
+        phase = piece.phase
         return [(phase,), *((phase, *name.split(".")) for name in with_parents(shown_names[piece.module]))]
 
     def size_of(amount: Amount) -> float:
@@ -91,20 +92,23 @@ def _lay_out_bars(breakdown: Breakdown) -> list[_Bar]:
     least_size = _NARROWEST_SHARE * size_of(breakdown.step)
     bars = []
     next_child_starts: dict[_Path, float] = {(): 0.0}
-    for path in sorted(sizes, key=_sort_key):
+    phases = sorted({piece.phase for piece in breakdown.pieces}, key=phase_order)
+    colours = dict(zip(phases, cycle(_WINDOW_COLOURS))) | _PHASE_COLOURS
+    bottom_row = [*phases, WAITING, UNEXPLAINED]
+    for path in sorted(sizes, key=lambda path: (bottom_row.index(path[0]), list(map(_name_order, path)))):
         parent = path[:-1]
         if sizes[path] > least_size and len(path) <= _MOST_LEVELS and parent in next_child_starts:
             start = next_child_starts[parent]
             next_child_starts[path] = start
             next_child_starts[parent] += sizes[path]
-            colour = _PHASE_COLOURS.get(path[0], _GREY)
+            colour = colours.get(path[0], _GREY)
             bars.append(_Bar(name=path[-1], depth=len(parent), start=start, size=sizes[path], colour=colour))
     return bars
 
 
-def _sort_key(path: _Path) -> tuple[int, list[tuple[int, str]]]:
-    """Return the key that orders bars by phase and then by name, with layer 2 before layer 10."""
-    return _BOTTOM_ROW.index(path[0]), [(len(name) - len(name.lstrip(digits)), name) for name in path]
+def _name_order(name: str) -> tuple[int, str]:
+    """Return the key that orders bars by name, with layer 2 before layer 10."""
+    return len(name) - len(name.lstrip(digits)), name
 
 
 def _draw_flame(bars: Sequence[_Bar], metric: str, unit: str, figure: FigureBase) -> None:

@@ -26,11 +26,12 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.profiler.capture import CallGroup, Capture, total_s
 from powerbench.profiler.cell import ProfileCell
-from powerbench.profiler.players import Player, free_host_bytes
+from powerbench.profiler.host_memory import free_host_bytes
+from powerbench.profiler.players import Player
 from powerbench.profiler.pools import Pool, pool_groups, split_into_parts
 from powerbench.profiler.replay import GroupReplay
 from powerbench.profiler.stand_ins import stand_ins
-from powerbench.profiler.state import UserStep
+from powerbench.profiler.user_step import UserStep
 from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
 from powerbench.usercode.devices import order_seed
@@ -72,7 +73,7 @@ class ProfileTrials:
         settle_s, count_s = self._lengths
         pause = [ProfileCell(role="pause", name="pauses alone")] if player.pauses else []
         cells = (
-            ProfileCell(role="step", name="the step", counts=counts),
+            ProfileCell(role="step", name="the step", counts=counts, restores_state=True),
             *pause,
             ProfileCell(role="idle", name="idle"),
         )
@@ -139,11 +140,12 @@ class ProfileTrials:
             room_bytes=_MEMORY_SHARE * player.free_bytes(),
             host_bytes=_MEMORY_SHARE * free_host_bytes(),
             cache_bytes=player.cache_bytes,
+            open_windows=step.windows.path,
         )
         watch(step, model, capture)
         flags = () if capture.calls_on(device) == earlier.calls_on(device) else (Flag.STEP_VARIES,)
         groups = capture.groups_on(device)
-        with step.keeping_generators(device), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
             self._tell(f"Timing {sum(group.count for group in groups):,} operators, of {len(groups):,} shapes")
             player.release()
             for group in groups:

@@ -22,7 +22,7 @@ from powerbench.profiler.torch_internals import (
 
 OUTSIDE_EFFECTS = "it has effects outside its tensors"
 _NO_WORK = re.compile(
-    r"(profiler|prim)\..*|aten\.((new_)?empty(_like|_strided|_permuted)?|record_stream|is_.*|sym_.*|_assert_.*|set_"
+    r"(powerbench|profiler|prim)\..*|aten\.((new_)?empty(_like|_strided|_permuted)?|record_stream|is_.*|sym_.*|_assert_.*|set_"
     r"|resize_|_has_.*|_fused_sdp_choice|_linalg_check_errors|_conj|_neg_view|_indices|_values)"
     r"|inductor\._(reinterpret_tensor|alloc_from_pool)"
 )

@@ -2,20 +2,18 @@
 
 import gc
 import math
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from powerbench.campaign.rig import SensedDevice
 from powerbench.campaign.turns import BatchedJob
+from powerbench.profiler.host_memory import free_host_bytes
 from powerbench.profiler.replay import GroupReplay, steps_of
-from powerbench.profiler.state import UserStep
 from powerbench.profiler.torch_internals import spin
+from powerbench.profiler.user_step import UserStep
 from powerbench.usercode.graphs import captured
 from powerbench.usercode.jobs import OpJob
 from powerbench.usercode.sites import Site
@@ -50,7 +48,7 @@ class Player:
     def step_job(self, step: UserStep, calls: int | None, call_s: float, batch_s: float) -> BatchedJob:
         """Return a job that calls the user's step. A batch is `calls` calls, or else as many as fill `batch_s`."""
         job = self._job(step)
-        calls = calls or math.ceil(batch_s / call_s)
+        calls = step.calls_in_batch = calls or math.ceil(batch_s / call_s)
         job.batch = calls, calls * call_s
         return job
 
@@ -148,14 +146,6 @@ class CudaPlayer(Player):
             calibration = self._job(partial(spin, _CALIBRATION_CYCLES))
             self._cycles_per_s = _CALIBRATION_CYCLES / _time_op_s(calibration, ops=1)
         return partial(spin, round(seconds * self._cycles_per_s))
-
-
-def free_host_bytes() -> float:
-    """Return how much of the host's memory is available, or infinity where the system does not tell."""
-    with suppress(OSError):
-        if match := re.search(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text(encoding="ascii")):
-            return 1024.0 * int(match[1])
-    return math.inf
 
 
 def _call_all(calls: Sequence[Callable[[], object]]) -> None:

@@ -19,8 +19,9 @@ from powerbench.profiler.capture import Capture
 from powerbench.profiler.measuring import ProfileTrials
 from powerbench.profiler.players import CudaPlayer, Player
 from powerbench.profiler.simulated import SimPlayer
-from powerbench.profiler.state import UserStep
+from powerbench.profiler.snapshot import restoring_state
 from powerbench.profiler.torch_internals import wait_for_gpus
+from powerbench.profiler.user_step import UserStep
 from powerbench.profiler.versions import require_watchable_step
 from powerbench.profiler.watching import watch
 from powerbench.sensors.registry import open_sensors
@@ -44,18 +45,22 @@ def store_profile(
 ) -> Path:
     """Measure a step and its operators into a new run, and return its folder. What the step raises comes through.
 
-    `named_device` is the device that the user asked for, if any, and `tell` is told of each stage.
+    The step's state ends as it began. `named_device` is the device that the user asked for, if any, and `tell` is told
+    of each stage.
     """
     if model is not None and not isinstance(model, torch.nn.Module):
         raise PowerbenchError(f"model is a torch.nn.Module, not a {type(model).__name__}")
     if calls is None and _has_several_ranks():
         raise PowerbenchError("every rank must call the step equally often. Give each the same `calls` (--calls).")
     require_watchable_step()
-    step = UserStep(function)
+    step = UserStep(function, calls)
     first_capture = Capture()
     start_directory = Path.cwd()
     with ExitStack() as exits:
         exits.enter_context(step.handling_ctrl_c())
+        tell("Saving the step's state")
+        exits.enter_context(restoring_state(step, model))
+        exits.enter_context(step.windows.collecting())
         tell("Warming up")
         call_s = _warm_up(step)
         # The step itself may have called `torch.compile`.

@@ -18,7 +18,7 @@ from powerbench.profiler.kinds import ARITHMETIC
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.players import Player
 from powerbench.profiler.replay import GroupReplay
-from powerbench.profiler.state import UserStep
+from powerbench.profiler.user_step import UserStep
 from powerbench.profiler.watching import Call, Observer
 from powerbench.sim.gpu import SimGpu
 from powerbench.usercode.devices import sim_in_use

@@ -54,7 +54,7 @@ def _scaled_to_time(groups: Sequence[CallGroup], wanted_s: float) -> Iterator[Ca
     left_s = total_s(groups)
     for group in sorted(groups, key=lambda group: -(group.time_s or 0.0)):
         count = max(round(group.count * wanted_s / left_s), 1)
-        scaled = replace(group, modules=Counter({"": count}), cold_bytes=group.cold_bytes * count // group.count)
+        scaled = replace(group, places=Counter({("", ()): count}), cold_bytes=group.cold_bytes * count // group.count)
         yield scaled
         wanted_s -= scaled.total_s
         left_s -= group.total_s

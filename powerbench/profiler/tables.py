@@ -23,9 +23,9 @@ _TOTAL_KEYS = (
 
 
 def document(breakdown: Breakdown | None) -> dict[str, Any]:
-    """Return a profile's keys of --json: the step's totals and three tables. With no breakdown they are all empty."""
+    """Return a profile's keys of --json: the step's totals and four tables. With no breakdown they are all empty."""
     if breakdown is None:
-        return dict.fromkeys(_TOTAL_KEYS) | {"operators": [], "shapes": [], "modules": []}
+        return dict.fromkeys(_TOTAL_KEYS) | {"operators": [], "shapes": [], "modules": [], "phases": []}
     return {
         "per": breakdown.unit,
         **unit_columns(breakdown.costs(breakdown.step).values()),
@@ -42,12 +42,13 @@ def document(breakdown: Breakdown | None) -> dict[str, Any]:
         "operators": _operator_rows(breakdown),
         "shapes": _shape_rows(breakdown),
         "modules": _module_rows(breakdown),
+        "phases": _phase_rows(breakdown),
     }
 
 
 def _operator_key(piece: ModuleCalls) -> tuple[str, str, str]:
     """Return the name, phase and kind of the operator that some calls are of."""
-    return printable(piece.shape.operator), piece.shape.phase, piece.shape.kind
+    return printable(piece.shape.operator), piece.phase, piece.shape.kind
 
 
 def _operator_rows(breakdown: Breakdown) -> list[Row]:
@@ -69,17 +70,31 @@ def _module_rows(breakdown: Breakdown) -> list[Row]:
 
     A module's values are of its own operators. The `total_` columns have those of the modules inside it too.
     """
-    exclusive = breakdown.totals_by(lambda piece: [(piece.module, piece.shape.phase)])
-    inclusive = breakdown.totals_by(lambda piece: [(name, piece.shape.phase) for name in with_parents(piece.module)])
+    exclusive = breakdown.totals_by(lambda piece: [(piece.module, piece.phase)])
+    inclusive = breakdown.totals_by(lambda piece: [(name, piece.phase) for name in with_parents(piece.module)])
+    return _nested_table(breakdown, ("name", "phase"), exclusive, inclusive)
+
+
+def _phase_rows(breakdown: Breakdown) -> list[Row]:
+    """Return the table of a step's time and energy by phase. The `total_` columns include the phases inside one."""
+    exclusive = breakdown.totals_by(lambda piece: [(piece.phase,)])
+    inclusive = breakdown.totals_by(lambda piece: [(name,) for name in piece.phases])
+    return _nested_table(breakdown, ("name",), exclusive, inclusive)
+
+
+def _nested_table(
+    breakdown: Breakdown, key_columns: tuple[str, ...], exclusive: dict[Any, Amount], inclusive: dict[Any, Amount]
+) -> list[Row]:
+    """Return a table of things that hold one another, from their amounts without and with what is inside them."""
     no_operators = Amount(calls=0, time_s=0.0, energy_j=None if breakdown.step.energy_j is None else 0.0)
     rows = {
         key: breakdown.row(exclusive.get(key, no_operators)) | _total_columns(total) for key, total in inclusive.items()
     }
-    return _finished_table(breakdown, ("name", "phase"), rows, with_totals=True)
+    return _finished_table(breakdown, key_columns, rows, with_totals=True)
 
 
 def _total_columns(total: Amount) -> Row:
-    """Return the columns that hold a module's time and energy together with those of the modules inside it."""
+    """Return the columns that hold the time and energy of a module or a phase, with those of all inside it."""
     return {"total_time_s": total.time_s, "total_energy_j": total.energy_j}
 
 

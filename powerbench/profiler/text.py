@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, listing, quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, Amount, Breakdown, with_parents
-from powerbench.profiler.cell import PHASES
 from powerbench.profiler.folding import folded_names
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
@@ -14,6 +13,7 @@ from powerbench.results.summary import Section, Summary
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
 _MOST_ROWS = 15
 _MOST_SHAPE_ROWS = 10
+_MOST_PHASE_COLUMNS = 5
 _LEAST_SHARE_SHOWN = 0.005
 """A smaller share would be written as 0%."""
 _NOTABLE_SHARE = 0.1
@@ -23,7 +23,7 @@ _NOTABLE_CLOCK_DIFFERENCE = 0.02
 
 
 def summary(breakdown: Breakdown) -> Summary:
-    """Sum up a profile: its findings, its tables of operators, shapes and modules, and how it was measured."""
+    """Sum up a profile: its findings, its tables, and how it was measured."""
     columns = ("phase", "calls", "time", "power", "energy", f"energy/{breakdown.unit}", "share", "pooled", "flags")
     operators = text.Table(("operator", *columns), _operator_rows(breakdown), left=(0, 1, 9))
     shapes = text.Table(("costliest shapes", *columns), _shape_rows(breakdown), left=(0, 1, 9))
@@ -32,25 +32,44 @@ def summary(breakdown: Breakdown) -> Summary:
         Section("Costliest shapes", text="", table=shapes),
         Section("Costliest modules", text="", table=_modules_table(breakdown)),
     ]
+    if breakdown.has_windows:
+        phases = text.Table(("phase", "", *columns[1:]), _phase_rows(breakdown), left=(0, 1, 9))
+        sections.insert(0, Section("Phases", text="", table=phases))
     findings = _cost_findings(breakdown) + _share_findings(breakdown) + _caveats(breakdown)
     return Summary(findings, sections=sections, controls=[_method_note(breakdown)])
 
 
 def _operator_rows(breakdown: Breakdown) -> list[Sequence[str]]:
     """Return text rows for the costliest operators, the others together, what belongs to none, and the whole step."""
-    totals = breakdown.totals_by(lambda piece: [(piece.shape.operator, piece.shape.phase)])
+    totals = breakdown.totals_by(lambda piece: [(piece.shape.operator, piece.phase)])
     rows = [_text_row(breakdown, name, phase, amount) for (name, phase), amount in list(totals.items())[:_MOST_ROWS]]
     unlisted = set(list(totals)[_MOST_ROWS:])
     if unlisted:
-        pieces = [piece for piece in breakdown.pieces if (piece.shape.operator, piece.shape.phase) in unlisted]
+        pieces = [piece for piece in breakdown.pieces if (piece.shape.operator, piece.phase) in unlisted]
         rows.append(_text_row(breakdown, f"{len(unlisted)} more", "", breakdown.total(pieces)))
-    last_rows = breakdown.other_rows | {UNEXPLAINED: breakdown.unexplained, "the step, as it ran": breakdown.step}
-    return rows + [_text_row(breakdown, name, "", amount) for name, amount in last_rows.items()]
+    return rows + _closing_rows(breakdown)
+
+
+def _phase_rows(breakdown: Breakdown) -> list[Sequence[str]]:
+    """Return text rows for the costliest phases, the others together, what belongs to none, and the whole step."""
+    totals = breakdown.totals_by(lambda piece: [piece.phase])
+    rows = [_text_row(breakdown, name, "", amount) for name, amount in list(totals.items())[:_MOST_ROWS]]
+    unlisted = set(list(totals)[_MOST_ROWS:])
+    if unlisted:
+        pieces = [piece for piece in breakdown.pieces if piece.phase in unlisted]
+        rows.append(_text_row(breakdown, f"{len(unlisted)} more", "", breakdown.total(pieces)))
+    return rows + _closing_rows(breakdown)
+
+
+def _closing_rows(breakdown: Breakdown) -> list[Sequence[str]]:
+    """Return text rows for what belongs to no operator, and for the whole step."""
+    amounts = breakdown.other_rows | {UNEXPLAINED: breakdown.unexplained, "the step, as it ran": breakdown.step}
+    return [_text_row(breakdown, name, "", amount) for name, amount in amounts.items()]
 
 
 def _shape_rows(breakdown: Breakdown) -> list[Sequence[str]]:
     """Return text rows for the costliest pairs of an operator and a shape."""
-    totals = breakdown.totals_by(lambda piece: [(f"{piece.shape.operator} {piece.shape.shape}", piece.shape.phase)])
+    totals = breakdown.totals_by(lambda piece: [(f"{piece.shape.operator} {piece.shape.shape}", piece.phase)])
     costliest = list(totals.items())[:_MOST_SHAPE_ROWS]
     return [_text_row(breakdown, name, phase, amount) for (name, phase), amount in costliest]
 
@@ -59,7 +78,7 @@ def _text_row(breakdown: Breakdown, name: str, phase: str, amount: Amount) -> Se
     """Write an amount as a row of the table of operators or of shapes: its calls, time, power, energy and share."""
     return (
         shortened(name, 60),
-        phase,
+        shortened(phase, 30),
         "" if amount.calls is None else f"{amount.calls:,}",
         quantity(amount.time_s if abs(amount.time_s or 0.0) > 1e-12 else None, "s"),
         quantity(breakdown.row(amount)["power_w"], "W"),
@@ -76,8 +95,10 @@ def _modules_table(breakdown: Breakdown) -> text.Table:
     shown_names = folded_names(breakdown.pieces)
     totals = breakdown.totals_by(lambda piece: with_parents(shown_names[piece.module]))
     by_phase = breakdown.totals_by(
-        lambda piece: [(name, piece.shape.phase) for name in with_parents(shown_names[piece.module])]
+        lambda piece: [(name, piece.phases[0]) for name in with_parents(shown_names[piece.module])]
     )
+
+    phases = breakdown.phases if len(breakdown.phases) <= _MOST_PHASE_COLUMNS else []
 
     def energy_or_time(amount: Amount) -> str:
         """Write an amount's energy, or with no sensor its time, with no interval."""
@@ -86,7 +107,7 @@ def _modules_table(breakdown: Breakdown) -> text.Table:
     rows = [
         (
             shortened(name, 60),
-            *(energy_or_time(by_phase.get((name, phase), Amount())) for phase in PHASES),
+            *(energy_or_time(by_phase.get((name, phase), Amount())) for phase in phases),
             energy_or_time(total) if total.energy_j is None else _energy_text(total),
             _unit_energy_text(breakdown, total),
             _percent(breakdown.share(total)),
@@ -94,8 +115,8 @@ def _modules_table(breakdown: Breakdown) -> text.Table:
         )
         for name, total in list(totals.items())[:_MOST_ROWS]
     ]
-    header = ("costliest modules, with those inside", *PHASES, "in all", f"energy/{breakdown.unit}", "share", "flags")
-    return text.Table(header, rows, left=(0, 7))
+    header = ("costliest modules, with those inside", *phases, "in all", f"energy/{breakdown.unit}", "share", "flags")
+    return text.Table(header, rows, left=(0, len(header) - 1))
 
 
 def _cost_findings(breakdown: Breakdown) -> list[str]:
@@ -118,8 +139,12 @@ def _cost_findings(breakdown: Breakdown) -> list[str]:
 
 
 def _share_findings(breakdown: Breakdown) -> list[str]:
-    """Say how the step splits by kind of operator, with advice where copies, the optimizer or waiting take much."""
+    """Say how the step splits by phase and by kind, with advice where copies, the optimizer or waiting take much."""
     sentences = []
+    if breakdown.has_windows:
+        by_phase = breakdown.totals_by(lambda piece: piece.phases[:1])
+        listed = [f"{shortened(name, 30)} {_percent(breakdown.share(amount))}" for name, amount in by_phase.items()]
+        sentences.append(f"By phase, without the waiting between its operators: {listing(listed, most=9)}.")
     by_kind = breakdown.totals_by(lambda piece: [piece.shape.kind])
     shares = {kind: breakdown.share(amount) or 0.0 for kind, amount in by_kind.items()}
     if listed := [f"{kind} {share:.0%}" for kind, share in shares.items() if share >= _LEAST_SHARE_SHOWN]:
@@ -167,6 +192,11 @@ def _caveats(breakdown: Breakdown) -> list[str]:
 def _method_note(breakdown: Breakdown) -> str:
     """Write the paragraph that says how a profile was measured, and what its intervals leave out."""
     called = f"The step was called {breakdown.step_calls:,} times. " if breakdown.step_calls else ""
+    if breakdown.restores_state:
+        called += (
+            "Its tensors, optimizers, schedulers and random generators were put back. A data loader's place, a plain "
+            "counter, and what it logged or saved were not. "
+        )
     if breakdown.step.energy_j is None:
         return f"{called}Operators were replayed on copies of their inputs. With no energy, shares are of time."
     return (

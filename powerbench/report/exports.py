@@ -23,6 +23,7 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "operators": lambda run: tables.workload_table(run.result, "operators"),
     "shapes": lambda run: tables.workload_table(run.result, "shapes"),
     "modules": lambda run: tables.workload_table(run.result, "modules"),
+    "phases": lambda run: tables.workload_table(run.result, "phases"),
 }
 MOST_MARKDOWN_ROWS = 200_000
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001

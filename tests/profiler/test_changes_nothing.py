@@ -1,4 +1,4 @@
-"""After `profile`, a model is bit for bit as plain calls of its step would have left it."""
+"""After `profile`, a model is bit for bit as it was before, however the profile ended."""
 
 import random
 import signal
@@ -10,6 +10,9 @@ import pytest
 import powerbench
 
 torch = pytest.importorskip("torch")
+
+from powerbench.profiler.byte_store import ByteStore  # noqa: E402
+
 PLAIN_CALLS = 21
 
 
@@ -18,13 +21,13 @@ def jitter(x: torch.Tensor, counter: torch.Tensor) -> torch.Tensor:
     """It draws from every default generator. Were its counter to run on in a replay, it would index out of bounds."""
     counter += 1
     x = x + x[counter]
-    if _in_replays and _training[0].calls == PLAIN_CALLS:
+    if _in_replays and _calls[0] == PLAIN_CALLS:
         _in_replays.pop()()
     return x + torch.rand(1) * random.random() * np.random.random()
 
 
-_in_replays, _training = [], []
-"""What the operator's next replays do, the last first; and the newest Training."""
+_in_replays, _calls = [], [0]
+"""What the operator's next replays do, the last first; and the finished calls of the newest Training's step."""
 
 
 class Training:
@@ -36,8 +39,8 @@ class Training:
         self.model = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout())
         self.optimizer = torch.optim.Adam(self.model.parameters(), foreach=True)
         self.generator, self.counter = torch.Generator().manual_seed(1), torch.tensor(0)
-        self.calls, self._midway = 0, midway
-        _training[:] = [self]
+        self._midway = midway
+        _calls[0] = 0
 
     def step(self):
         x = jitter(torch.randn(PLAIN_CALLS + 1, 2, 8, generator=self.generator), self.counter)
@@ -45,27 +48,24 @@ class Training:
         with torch.autocast("cpu", torch.bfloat16):
             loss = self.model(x).float().square().mean()
         loss.backward()
-        self._midway(self.calls + 1)
+        self._midway(_calls[0] + 1)
         self.optimizer.step()
-        self.calls += 1
+        _calls[0] += 1
 
     def state(self):
         tensors = [*self.model.state_dict().values(), *(each.grad for each in self.model.parameters())]
         tensors += [value for each in self.optimizer.state.values() for value in each.values()]
         tensors += [self.counter, self.generator.get_state(), torch.get_rng_state()]
         return (
-            [each.numpy().tobytes() for each in tensors],
+            [each if each is None else each.numpy().tobytes() for each in tensors],
             random.getstate(),
             np.random.get_state()[1].tobytes(),
             np.random.get_state()[2],
         )
 
 
-def after_plain_calls(calls):
-    training = Training()
-    for _ in range(calls):
-        training.step()
-    return training.state()
+def untouched():
+    return Training().state()
 
 
 def ctrl_c():
@@ -76,14 +76,15 @@ def fail():
     raise RuntimeError("not again")
 
 
-def test_only_the_documented_calls_have_any_effect():
+def test_the_documented_calls_are_made_and_have_no_effect():
     training = Training()
     profile = powerbench.profile(training.step, model=training.model, device="sim", calls=1)
-    assert training.calls == profile.step_calls == 9 + 12 * 1
-    assert training.state() == after_plain_calls(PLAIN_CALLS)
+    assert _calls[0] == profile.step_calls == 9 + 12 * 1
+    assert training.state() == untouched()
     rows = profile.operators.set_index("name")
     assert rows.energy_j["powerbench_tests.jitter"] > 0
     assert not profile.operators.energy_j.isna().any()
+    assert "were put back. A data loader's place" in " ".join(str(profile).split())
     assert "Sequential.1" in set(profile.modules.query("phase == 'backward'").name)
 
 
@@ -92,7 +93,8 @@ def test_ctrl_c_lets_the_step_end(call, tmp_path):
     handler, training = signal.getsignal(signal.SIGINT), Training(lambda at: at == call and ctrl_c())
     with pytest.raises(KeyboardInterrupt):
         powerbench.profile(training.step, device="sim", calls=1, out=tmp_path / "run")
-    assert training.state() == after_plain_calls(call)
+    assert _calls[0] == call
+    assert training.state() == untouched()
     assert signal.getsignal(signal.SIGINT) is handler
     if call > 4:
         assert not (stopped := powerbench.load(tmp_path / "run")).complete
@@ -104,14 +106,14 @@ def test_ctrl_c_in_a_replay_puts_the_generators_back():
     _in_replays[:] = [ctrl_c, lambda: None]
     with pytest.raises(KeyboardInterrupt):
         powerbench.profile(training.step, device="sim", calls=1)
-    assert training.state() == after_plain_calls(PLAIN_CALLS)
+    assert training.state() == untouched()
 
 
 def test_a_replay_that_fails_is_a_named_row():
     training = Training()
     _in_replays[:] = [fail, lambda: None]
     profile = powerbench.profile(training.step, device="sim", calls=1)
-    assert training.state() == after_plain_calls(PLAIN_CALLS)
+    assert training.state() == untouched()
     row = profile.operators.set_index("name").loc["powerbench_tests.jitter"]
     assert (row.calls, np.isnan(row.energy_j), row["flags"]) == (1, True, ("not-replayed",))
     assert "not again" in " ".join(str(profile).split())
@@ -121,10 +123,7 @@ def test_an_error_of_the_step_comes_through_and_leaves_nothing_watching():
     training = Training(lambda at: at == PLAIN_CALLS and fail())
     with pytest.raises(RuntimeError, match="not again"):
         powerbench.profile(training.step, device="sim", calls=1)
-    found, plain = training.state(), Training(lambda at: at == PLAIN_CALLS and fail())
-    with pytest.raises(RuntimeError, match="not again"):
-        [plain.step() for _ in range(PLAIN_CALLS)]
-    assert found == plain.state()
+    assert training.state() == untouched()
     assert (torch._C._len_torch_dispatch_stack(), torch.is_grad_enabled()) == (0, True)
 
 
@@ -132,7 +131,59 @@ def test_a_second_ctrl_c_stops_a_step_at_once():
     training = Training(lambda _: (ctrl_c(), ctrl_c()))
     with pytest.raises(KeyboardInterrupt):
         powerbench.profile(training.step, device="sim")
-    assert training.calls == 0
+    assert _calls[0] == 0
+    assert training.state() == untouched()
+
+
+def test_no_ctrl_c_cuts_the_restoring_short(monkeypatch):
+    training, write_back = Training(), ByteStore.write_back
+    monkeypatch.setattr(ByteStore, "write_back", lambda *arguments: (ctrl_c(), ctrl_c(), write_back(*arguments)))
+    with pytest.raises(KeyboardInterrupt):
+        powerbench.profile(training.step, device="sim", calls=1)
+    assert training.state() == untouched()
+
+
+def test_a_refusal_after_the_first_calls_leaves_the_model_as_it_was():
+    training = Training()
+    with pytest.raises(powerbench.PowerbenchError, match="returns a function"):
+        powerbench.profile(lambda: training.step() or fail, device="sim")
+    assert _calls[0] == 1
+    assert training.state() == untouched()
+
+
+def test_with_little_memory_the_copies_go_to_a_file(monkeypatch):
+    monkeypatch.setattr("powerbench.profiler.byte_store.free_host_bytes", lambda: 0)
+    monkeypatch.setattr("powerbench.profiler.byte_store._CHUNK_BYTES", 10)
+    training = Training()
+    powerbench.profile(training.step, device="sim", calls=1)
+    assert training.state() == untouched()
+
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "w+b"))  # noqa: SIM115
+    with pytest.raises(powerbench.PowerbenchError, match=r"No space left.*Set TMPDIR"):
+        powerbench.profile(training.step, device="sim", calls=1)
+    assert _calls[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("batches", "calls", "cure"),
+    [
+        (2, None, "after 2 calls, and this profile needs batches for at least 21. Give"),
+        (20, 1, "after 20 calls, and this profile needs batches for 21. Give"),
+        (30, 5, r"after 30 calls, and this profile needs batches for 69. With calls=1 \(--calls 1\) it needs 21"),
+    ],
+)
+def test_a_loader_that_runs_out_is_told_how_many_batches_are_needed(batches, calls, cure):
+    model, loader = torch.nn.BatchNorm1d(4), torch.utils.data.DataLoader(torch.randn(2 * batches, 4), batch_size=2)
+    stream = iter(loader)
+    with pytest.raises(powerbench.PowerbenchError, match=cure):
+        powerbench.profile(lambda: model(next(stream)), device="sim", calls=calls)
+    assert model.num_batches_tracked == 0
+
+
+def test_as_many_batches_as_it_asks_for_are_enough():
+    stream = iter(torch.utils.data.DataLoader(torch.randn(69, 4)))
+    powerbench.profile(lambda: next(stream).exp(), device="sim", calls=5)
+    assert next(stream, None) is None
 
 
 def test_operators_with_outside_effects_are_never_replayed(tmp_path):

@@ -57,36 +57,97 @@ def test_graphs_keep_the_host_out_of_an_operators_figure(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_a_profile_changes_nothing():
+@pytest.mark.parametrize("earlier_calls", [0, 2])
+def test_on_a_gpu_a_profile_changes_nothing(earlier_calls):
     """In a process of its own, so that no context outlives it."""
-    code = """
+    code = f"""
 import powerbench, torch
 from torch import nn
-torch.backends.cudnn.deterministic = True
+torch.manual_seed(0)
+model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64), nn.ReLU(True), nn.Dropout()).cuda()
+optimizer, x = torch.optim.AdamW(model.parameters(), fused=True), torch.randn(64, 64, 64, 64).pin_memory()
+scaler = torch.amp.GradScaler(init_scale=4.0, growth_interval=50)
 
-def state(run):
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64), nn.ReLU(True), nn.Dropout()).cuda()
-    optimizer, x = torch.optim.AdamW(model.parameters(), fused=True), torch.randn(64, 64, 64, 64).pin_memory()
+def step():
+    optimizer.zero_grad()
+    with torch.autocast("cuda", torch.float16):
+        loss = model(x.to("cuda", non_blocking=True)).float().square().mean()
+    scaler.scale(loss).backward(), scaler.step(optimizer), scaler.update(), loss.item()
 
-    def step():
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(x.to("cuda", non_blocking=True)).float().square().mean()
-        loss.backward(), optimizer.step(), loss.item()
-
-    result = run(step)
+def state():
     moments = [value for each in optimizer.state.values() for value in each.values()]
-    gradients = [each.grad for each in model.parameters()]
-    return result, [*model.state_dict().values(), *gradients, *moments, torch.cuda.get_rng_state()]
+    kept = [*model.state_dict().values(), *moments]
+    gradients = [each.grad for each in model.parameters() if each.grad is not None]
+    values = [each.tolist() for each in (*kept, *gradients, torch.cuda.get_rng_state())]
+    return values, [each.data_ptr() for each in kept], scaler.state_dict()
 
-profile, after = state(lambda step: powerbench.profile(step, calls=20))
-_, plain = state(lambda step: [step() for _ in range(profile.step_calls)])
-assert all(map(torch.equal, after, plain))
+for _ in range({earlier_calls}):
+    step()
+before = state()
+profile = powerbench.profile(step, calls=20)
+assert state() == before
 assert profile.operators.query("name != '(waiting)'").energy_j.gt(0).all(), str(profile)
 print(profile.step_calls)
 """
     assert python(code) == str(9 + 12 * 20)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_saving_the_state_takes_none_of_its_memory():
+    code = """
+import torch
+from powerbench.profiler.snapshot import restoring_state
+from powerbench.profiler.user_step import UserStep
+weight = torch.nn.Parameter(torch.ones(1 << 26, device="cuda"))
+
+def step():
+    weight.grad = None
+    weight.grad = torch.full_like(weight, weight[0].item())
+    weight.data.add_(weight.grad)
+
+step()
+torch.cuda.reset_peak_memory_stats()
+with restoring_state(UserStep(step, None), None):
+    step()
+print(torch.cuda.max_memory_allocated() // weight.nbytes, weight[-1].item(), weight.grad[-1].item())
+"""
+    assert python(code) == "2 2.0 1.0"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_what_a_cuda_graph_writes_is_put_back():
+    code = """
+import powerbench, torch
+hidden, x, graph = torch.zeros(1 << 20, device="cuda"), torch.ones(1 << 24, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    hidden.add_(1)
+powerbench.profile(lambda: (x.exp(), graph.replay()), calls=20)
+print(hidden.max().item())
+"""
+    assert python(code) == "0.0"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_windows_are_phases_and_stay_out_of_a_recording():
+    code = """
+import powerbench, torch
+from powerbench import measure
+x = torch.randn(2048, 2048, device="cuda", requires_grad=True)
+x.register_hook(measure("hook")(lambda gradient: gradient * 2))
+
+def step():
+    with measure("product"):
+        y = x @ x
+    y.sum().backward()
+
+with powerbench.recording() as path, measure("job"):
+    step()
+    profile = powerbench.profile(step, calls=20)
+totals = powerbench.load(path).window_totals
+assert dict(zip(totals.name, totals["count"])) == {"job": 1, "product": 1, "hook": 1}, totals
+print(*sorted(profile.phases.query("calls > 0 and energy_j > 0").name))
+"""
+    assert python(code) == "backward forward hook product"
 
 
 @pytest.mark.gpu

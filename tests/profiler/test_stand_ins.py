@@ -11,7 +11,8 @@ from powerbench.profiler.stand_ins import stand_ins
 
 def group(name, kind, calls, time_s, needs_bytes):
     operator = SimpleNamespace(name=name, kind=kind, writes=False)
-    return CallGroup(operator, "", "forward", 0, 1e9, needs_bytes // 2, modules=Counter({"": calls}), time_s=time_s)
+    places = Counter({("", ()): calls})
+    return CallGroup(operator, "", "forward", 0, 1e9, needs_bytes // 2, places=places, time_s=time_s)
 
 
 STEP = [
