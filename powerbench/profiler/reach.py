@@ -1,4 +1,4 @@
-"""Finds the objects that a step can reach, without calling it or any other code of the user's."""
+"""Finds the objects that a step can reach, without calling it."""
 
 import gc
 import queue
@@ -20,8 +20,8 @@ _ATOM_IDS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes
 _LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "pandas", "powerbench", "scipy", "torch"})
 """The globals and the classes of these packages hold nothing of a user's, and are not searched."""
 _DEAD_END_TYPES = (CodeType, FrameType, ModuleType, queue.Queue, queue.SimpleQueue, threading.Thread)
-_DEAD_END_MODULES = ("powerbench.", "torch.utils.data.")
-"""What belongs to a data loader or to another thread moves on by itself, and so cannot be put back."""
+_DEAD_END_MODULES = ("powerbench.meter.", "torch.utils.data.")
+"""What belongs to a data loader, to the meter or to another thread moves on by itself, and cannot be put back."""
 
 
 class GlobalVariable(NamedTuple):
@@ -43,6 +43,9 @@ def reachable_from(*roots: object) -> list[Any]:
             continue
         if id(kind) not in dead_ends:
             dead_ends[id(kind)] = _is_dead_end(kind)
+            if issubclass(kind, torch.cuda.CUDAGraph):
+                # A graph does not tell which memory it writes.
+                pending += [tensor for tensor in living(torch.Tensor) if tensor.is_cuda]
         if not dead_ends[id(kind)]:
             found[id(value)] = value
             pending += [held for held in _led_to(value) if id(type(held)) not in _ATOM_IDS]
@@ -87,7 +90,7 @@ def is_plain_gradient(gradient: Any) -> bool:
 
 def _is_dead_end(kind: type) -> bool:
     """Whether the search leaves out the instances of a class."""
-    return kind is not GlobalVariable and (issubclass(kind, _DEAD_END_TYPES) or is_defined_in(kind, _DEAD_END_MODULES))
+    return issubclass(kind, _DEAD_END_TYPES) or is_defined_in(kind, _DEAD_END_MODULES)
 
 
 def _led_to(value: Any) -> list[object]:
@@ -108,9 +111,6 @@ def _led_to(value: Any) -> list[object]:
     held = gc.get_referents(value)
     if issubclass(kind, torch.jit.ScriptModule):
         held += [*value.parameters(), *value.buffers()]
-    elif issubclass(kind, torch.cuda.CUDAGraph):
-        # A graph does not tell which memory it writes.
-        held += [tensor for tensor in living(torch.Tensor) if tensor.is_cuda]
     elif kind is weakref.ref:
         held.append(value())
     return held

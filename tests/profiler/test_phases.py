@@ -90,6 +90,17 @@ def test_windows_around_the_profile_and_in_other_threads_are_no_phases():
         assert phases_of(step) == {"forward": 2}
 
 
+def test_a_run_whose_windows_do_not_match_its_calls_is_refused():
+    x = torch.ones(64)
+    profile = powerbench.profile(measure("step")(x.exp), device="sim")
+    manifest = json.loads((file := profile.path / "manifest.json").read_text(encoding="utf-8"))
+    (shape,) = (shape for cell in manifest["plan"]["cells"] if cell["role"] == "replay" for shape in cell["shapes"])
+    shape["windows"] *= 2
+    file.write_text(json.dumps(manifest), encoding="utf-8")
+    with pytest.raises(powerbench.PowerbenchError, match="windows do not match its calls"):
+        powerbench.load(profile.path)
+
+
 def test_a_recording_holds_what_it_would_without_the_profile():
     check("""
     import torch
@@ -103,11 +114,16 @@ def test_a_recording_holds_what_it_would_without_the_profile():
                 (thread := threading.Thread(target=beside.pop())).start(), thread.join()
         assert window.counts == {"tokens": 5}
         return window
+    def backward_elsewhere():
+        "As PyTorch runs it on a GPU."
+        (y := x.clone().requires_grad_()).register_hook(measure("hook", device=0)(lambda gradient: gradient))
+        (thread := threading.Thread(target=y.sum().backward)).start(), thread.join()
     beside = []
     with powerbench.recording("run", device=0), measure("job", device=0) as job:
         step()
         beside.append(measure("beside", device=0)(lambda: None))
         powerbench.profile(lambda: step().duration_s, device="sim")
+        powerbench.profile(backward_elsewhere, device="sim")
         with raises(ZeroDivisionError):
             powerbench.profile(lambda: step().energy_j / 0, device="sim")
         step()
