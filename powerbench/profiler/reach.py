@@ -109,7 +109,8 @@ def _led_to(value: Any) -> list[object]:
         with suppress(RuntimeError):
             return [accumulated_tensor(value), *(node for node, _ in value.next_functions)]
     held = gc.get_referents(value)
-    if issubclass(kind, torch.jit.ScriptModule):
+    if issubclass(kind, torch.nn.Module) and is_defined_in(kind, ("torch.jit.",)):
+        # TorchScript keeps its tensors outside Python.
         held += [*value.parameters(), *value.buffers()]
     elif kind is weakref.ref:
         held.append(value())

@@ -238,6 +238,8 @@ def globals_of_another_module():
 
 @habit
 def scripted_model():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
     model = torch.jit.script(net())
     return lambda: (loss_of(model).item(), [buffer.tolist() for buffer in model.buffers()])
 
