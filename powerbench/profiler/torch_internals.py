@@ -46,6 +46,8 @@ INDUCTOR_GRAPH = "torch._inductor.output_code", "CompiledFxGraph"
 
 _TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 _PLAIN_DISPATCH = _find("torch:Tensor.__torch_dispatch__")
+_active_mode = _find("torch._C:_get_dispatch_mode")
+_FAKE_MODE = _find("torch._C:_TorchDispatchModeKey.FAKE")
 _HigherOrderOperator = _find("torch._ops:HigherOrderOperator")
 _AccumulateGrad = _find("torch._C:_functions.AccumulateGrad")
 _CustomNode = _find("torch._C:_FunctionBase")
@@ -82,6 +84,9 @@ class DispatchMode(_TorchDispatchMode):  # type: ignore[misc, valid-type]
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _active_mode(_FAKE_MODE) is not None:
+            # No work is done: something, such as DTensor, is only finding out the shape of a result.
+            return function(*args, **(kwargs or {}))
         if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
             # Such a subclass turns its operators into those of plain tensors, which come back here.
             return NotImplemented

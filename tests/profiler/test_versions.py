@@ -82,6 +82,18 @@ def test_only_the_adapter_uses_private_names():
     assert [file.name for file in files if private.search(file.read_text(encoding="utf-8"))] == ["torch_internals.py"]
 
 
+def test_operators_on_fake_tensors_are_no_work():
+    from torch._subclasses import FakeTensorMode
+
+    def step():
+        with FakeTensorMode():
+            shape = torch.ones(64).sin().shape
+        torch.ones(shape).exp()
+
+    rows = powerbench.profile(step, device="sim").operators.dropna(subset="calls")
+    assert dict(zip(rows.name, rows.calls, strict=True)) == {"aten.ones": 1, "aten.exp": 1}
+
+
 def test_inference_mode_has_the_rows_of_no_grad():
     nn = torch.nn
     layers = nn.Conv1d(2, 8, 3), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(30, 16), nn.LayerNorm(16), nn.Flatten()
