@@ -37,6 +37,7 @@ class ExportTable(StrEnum):
     OPERATORS = "operators"
     SHAPES = "shapes"
     MODULES = "modules"
+    PHASES = "phases"
 
 
 _SUFFIXES = {
