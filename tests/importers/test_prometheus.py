@@ -8,8 +8,9 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
-import httpx
 import numpy as np
 import pytest
 
@@ -41,6 +42,11 @@ def cluster():
     ]
 
 
+def fetch(url):
+    with build_opener(ProxyHandler({})).open(url) as response:
+        return response.read().decode()
+
+
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
     """The address of a server that holds `cluster`, and loads too few samples to give one GPU's at once."""
@@ -54,8 +60,8 @@ def prometheus(tmp_path_factory):
     options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--query.max-samples=10000"]
 
     def is_ready():
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://{address}/-/ready", trust_env=False).is_success
+        with suppress(OSError):
+            return fetch(f"http://{address}/-/ready")
 
     with subprocess.Popen(["prometheus", *options, f"--web.listen-address={address}"], cwd=folder) as server:
         try:
@@ -108,7 +114,7 @@ def test_time_that_the_server_does_not_hold_is_said_to_be_left_out(prometheus):
 @pytest.mark.parametrize("metrics", [POWER, ENERGY, f"{POWER}|{ENERGY}"])
 def test_a_range_querys_stale_points_are_given_to_no_job(prometheus, imported, metrics):
     query = {"query": f'{{__name__=~"{metrics}",Hostname="a"}}', "start": START, "end": START + HOURS_4, "step": 10}
-    saved = httpx.get(f"{prometheus}/api/v1/query_range", params=query).text
+    saved = fetch(f"{prometheus}/api/v1/query_range?{urlencode(query)}")
     ended = next(series for series in json.loads(saved)["data"]["result"] if series["metric"].get("hpc_job") == "101")
     assert ended["values"][-1][0] > START + 7400
     result = imported(saved, by=("hpc_job",))

@@ -4,14 +4,19 @@ It asks for the samples as they were scraped, with range selectors. `query_range
 last value for five minutes, and stop at 11,000 points.
 """
 
+import gzip
 import json
 import os
 import re
+import zlib
 from base64 import b64encode
 from collections.abc import Iterable
+from http import HTTPStatus
+from http.client import HTTPException
 from typing import Any
+from urllib import request
+from urllib.parse import quote, urlencode, urlsplit
 
-import httpx
 import msgspec
 
 from powerbench.core.errors import LogError
@@ -24,7 +29,7 @@ from powerbench.importers.text.lines import LARGEST_DOCUMENT
 TOKEN_VARIABLE, USER_VARIABLE = "POWERBENCH_PROMETHEUS_TOKEN", "POWERBENCH_PROMETHEUS_USER"
 _PAGE_MS, _SHORTEST_PAGE_MS = 86_400_000, 60_000
 """A request is for a day of one GPU. It is halved while the server finds it too large, down to a minute."""
-_TIMEOUT = httpx.Timeout(150.0, connect=10.0)
+_TIMEOUT_S = 150.0
 """Prometheus itself gives up on a query after two minutes."""
 _TOO_LARGE = re.compile(r"too many samples|exceed|limit")
 """These are in the errors with which Prometheus and the stores that speak its API refuse a query for its size."""
@@ -37,16 +42,17 @@ class _TooLargeError(LogError):
 
 def check_url(url: str) -> None:
     """Refuse an address that is not a server's, or that could hold a secret. A run stores its command line."""
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
     if re.search("[@?#]", url):
         raise LogError(
             "the server's address has a user, a password or a query in it, which the run would store. "
             f"Put a token or a password in {TOKEN_VARIABLE}, and a user in {USER_VARIABLE}."
         )
-    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 80) < 65_536:
+    try:
+        parsed = urlsplit(url)
+        is_valid = parsed.scheme in ("http", "https") and bool(parsed.hostname) and parsed.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
         raise LogError("the server's address must be one such as http://localhost:9090")
 
 
@@ -54,37 +60,35 @@ def fetch_history(server: ServerRange, options: ImportOptions) -> MetricHistory:
     """Return all the series of each GPU that the options choose, over a range of time."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     history = MetricHistory(span_s=(server.start_s, server.end_s))
-    with _open_client(server.url, token) as client:
-        api = _Api(client, token, history)
-        chosen = _selector((name, "=~", wildcard_regex(text)) for name, text in options.select)
-        found = api.get("series", {"match[]": chosen, "start": f"{server.start_s:.3f}", "end": f"{server.end_s:.3f}"})
-        label_sets = [label_set(labels) for labels in converted(found, list[dict[str, str]])]
-        if not label_sets:
-            raise LogError(f"it has no series {chosen} in that time")
-        for labels in chosen_gpus(label_sets, options).values():
-            # All of the GPU's series are needed, to know who shared it.
-            selector = _selector((name, "=", value) for name, value in identifying_labels(labels))
-            api.add_samples(selector, round(server.start_s * 1000), round(server.end_s * 1000))
+    api = _Api(server.url, token, history)
+    chosen = _selector((name, "=~", wildcard_regex(text)) for name, text in options.select)
+    found = api.get("series", {"match[]": chosen, "start": f"{server.start_s:.3f}", "end": f"{server.end_s:.3f}"})
+    label_sets = [label_set(labels) for labels in converted(found, list[dict[str, str]])]
+    if not label_sets:
+        raise LogError(f"it has no series {chosen} in that time")
+    for labels in chosen_gpus(label_sets, options).values():
+        # All of the GPU's series are needed, to know who shared it.
+        selector = _selector((name, "=", value) for name, value in identifying_labels(labels))
+        api.add_samples(selector, round(server.start_s * 1000), round(server.end_s * 1000))
     history.check_has_readings()
     return history
 
 
-def _open_client(url: str, token: str) -> httpx.Client:
-    """Return a client that sends the token to this server alone, since it follows no redirect."""
+def _authorization(token: str) -> str:
+    """Return the header that sends a token, or a user's password."""
     if not (token.isascii() and token.isprintable()):
         raise LogError(f"{TOKEN_VARIABLE} has a character that no token has, such as a line break")
     user = os.environ.get(USER_VARIABLE, "").strip()
-    authorization = f"Basic {b64encode(os.fsencode(f'{user}:{token}')).decode()}" if user else f"Bearer {token}"
-    try:
-        return httpx.Client(
-            base_url=f"{url.rstrip('/')}/api/v1/",
-            headers={"Authorization": authorization} if token else {},
-            timeout=_TIMEOUT,
-            follow_redirects=False,
-        )
-    except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
-        # The error's own text may hold a proxy's password.
-        raise LogError(f"the environment's proxy or certificates cannot be used ({type(error).__name__})") from None
+    return f"Basic {b64encode(os.fsencode(f'{user}:{token}')).decode()}" if user else f"Bearer {token}"
+
+
+def _opener() -> request.OpenerDirector:
+    """Return a client that follows no redirect, so that a token goes to one server alone, and returns any status."""
+    # Not httpx, which installs a plugin of anyio's that stops every session of pytest 6.
+    opener = request.OpenerDirector()
+    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(), request.UnknownHandler()):
+        opener.add_handler(handler)
+    return opener
 
 
 def _selector(matchers: Iterable[tuple[str, str, str]]) -> str:
@@ -100,8 +104,10 @@ def _selector(matchers: Iterable[tuple[str, str, str]]) -> str:
 class _Api:
     """A server's HTTP API, whose answers go into a history."""
 
-    def __init__(self, client: httpx.Client, token: str, history: MetricHistory) -> None:
-        self._client = client
+    def __init__(self, url: str, token: str, history: MetricHistory) -> None:
+        self._address = f"{quote(url.rstrip('/'), safe=':/[]%')}/api/v1"
+        self._opener = _opener()
+        self._headers = {"Accept-Encoding": "gzip"} | ({"Authorization": _authorization(token)} if token else {})
         self._token = token
         self._history = history
         self._page_ms = _PAGE_MS
@@ -121,21 +127,25 @@ class _Api:
 
     def get(self, endpoint: str, parameters: dict[str, str]) -> Any:
         """Return the data that an endpoint answers with, or refuse with the cause of its failure."""
+        query = request.Request(f"{self._address}/{endpoint}?{urlencode(parameters)}", headers=self._headers)
         try:
-            with self._client.stream("GET", endpoint, params=parameters) as response:
-                _check_status(response)
-                body = bytearray()
-                for block in response.iter_bytes():
-                    body += block
-                    if len(body) > LARGEST_DOCUMENT:
-                        raise _TooLargeError(f"an answer is over {LARGEST_DOCUMENT >> 20} MiB, which is the limit")
-        except httpx.HTTPError as error:
-            raise LogError(f"it did not answer: {self._without_token(str(error)) or type(error).__name__}") from None
+            with self._opener.open(query, timeout=_TIMEOUT_S) as response:
+                _check_status(response.status)
+                content = gzip.open(response) if response.headers["Content-Encoding"] == "gzip" else response  # noqa: SIM115
+                body = content.read(LARGEST_DOCUMENT + 1)
+        except (OSError, HTTPException, EOFError, zlib.error) as error:
+            cause = self._without_token(str(getattr(error, "reason", error))) or type(error).__name__
+            raise LogError(f"it did not answer: {cause}") from None
+        except ValueError:
+            # The error's own text may hold a proxy's password.
+            raise LogError("its address, or the environment's proxy, cannot be used") from None
+        if len(body) > LARGEST_DOCUMENT:
+            raise _TooLargeError(f"an answer is over {LARGEST_DOCUMENT >> 20} MiB, which is the limit")
         try:
             reply = msgspec.json.decode(body, type=Reply)
         except (ValueError, RecursionError):
             raise LogError(
-                f"it answered with status {response.status_code}, and not as Prometheus does. "
+                f"it answered with status {response.status}, and not as Prometheus does. "
                 "Its address is what comes before /api/v1."
             ) from None
         reply.error = self._without_token(reply.error)
@@ -146,18 +156,18 @@ class _Api:
 
     def _without_token(self, text: str) -> str:
         """Return a server's words without the token, which it may have echoed in either form."""
-        authorization = self._client.headers.get("Authorization", "")
+        authorization = self._headers.get("Authorization", "")
         for secret in (authorization.partition(" ")[2], self._token):
             text = text.replace(secret, "***") if secret else text
         return text
 
 
-def _check_status(response: httpx.Response) -> None:
+def _check_status(status: int) -> None:
     """Refuse an answer that denies access or redirects. Where it redirects to may hold a secret, and is not told."""
-    if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         raise LogError(
-            f"it denied access, with status {response.status_code}. Put a valid token in {TOKEN_VARIABLE}, "
+            f"it denied access, with status {status}. Put a valid token in {TOKEN_VARIABLE}, "
             f"or a password there and a user in {USER_VARIABLE}."
         )
-    if response.is_redirect:
+    if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
         raise LogError("it redirects, which is not followed, so that no token goes elsewhere. Give its final address.")
