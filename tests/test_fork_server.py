@@ -6,7 +6,11 @@ import pytest
 
 from tests.support import DATA, NO_GPU, cli
 
-SURROUNDINGS = "import os; print(os.getcwd(), sorted(os.environ.items()), os.listdir('/dev/fd'), input()[-3:])"
+SURROUNDINGS = """
+import os
+del os.environ["POWERBENCH_MARKS"]  # It names a new file each time.
+print(os.getcwd(), sorted(os.environ.items()), os.listdir('/dev/fd'), input()[-3:])
+"""
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,15 @@ HARNESS_FAILURE = 125
 """The exit status when powerbench itself fails. `env` and `timeout` use it too, since commands rarely do."""
 
 
+def _print_include_folder(asked: bool) -> None:
+    """Print the folder of the C header for marks and exit, if --include-dir was given."""
+    if asked:
+        from powerbench.marks import INCLUDE_FOLDER
+
+        print(INCLUDE_FOLDER)
+        raise typer.Exit
+
+
 def execute(
     command: Annotated[list[str], typer.Argument(help="The command and its arguments, after --.")],
     device: DevicesOption = None,
@@ -36,17 +45,27 @@ def execute(
     price: PriceOption = None,
     carbon_intensity: CarbonOption = None,
     pue: PueOption = None,
+    include_dir: Annotated[
+        bool,
+        typer.Option(
+            "--include-dir",
+            help="Print the folder of powerbench_marks.h, with which C and CUDA programs mark their phases.",
+            callback=_print_include_folder,
+            is_eager=True,
+        ),
+    ] = False,
 ) -> None:
     """Measure any command's GPU energy: powerbench exec -- CMD."""
     from powerbench.core.clock import HostClock
     from powerbench.meter.child import CannotStartError, Launcher, environment_of, exit_like
     from powerbench.meter.command import measure_command
+    from powerbench.meter.command_marks import CommandMarks
     from powerbench.meter.launchers import ranks_may_share_gpus, this_task
     from powerbench.meter.recorder import Recorder
     from powerbench.meter.targets import find_targets, with_cpu
-    from powerbench.report import documents
+    from powerbench.report import marked_command
     from powerbench.report.cost import rates
-    from powerbench.report.meter_text import early_stop, render_command
+    from powerbench.report.meter_text import early_stop
     from powerbench.results.records import CommandResult
     from powerbench.store.files import writing
     from powerbench.store.job_folder import claim_place
@@ -67,10 +86,13 @@ def execute(
         place = claim_place(save, "exec", this_task()) if save else None
         path = place.folder if place and not place.failure else None
         task = place.task if place else None
-        with launcher.passing_signals(), Recorder(targets, HostClock(), path, command, task) as recorder:
-            if place and not recorder.began_storing:
-                note(f"powerbench: nothing is recorded: {place.failure or recorder.storage_failure}")
-            idle, finished = measure_command(recorder, launcher, runs, flags)
+        recorder = Recorder(targets, HostClock(), path, command, task)
+        with CommandMarks(recorder) as marks:
+            with launcher.passing_signals(), recorder:
+                if place and not recorder.began_storing:
+                    note(f"powerbench: nothing is recorded: {place.failure or recorder.storage_failure}")
+                idle, finished = measure_command(recorder, launcher, marks, runs, flags)
+            marked = marks.result()
     except PowerbenchError as error:
         note(f"powerbench: {error}")
         raise typer.Exit(error.status if isinstance(error, CannotStartError) else HARNESS_FAILURE) from None
@@ -82,12 +104,14 @@ def execute(
     devices = {target.id: target.device for target in targets}
     saved = save if recorder.began_storing else None
     result = CommandResult(tuple(command), devices, tuple(idle), tuple(finished), saved, recorder.failures)
-    document = partial(documents.command, result, cost_rates)
-    report = json_or_text(as_json, document, partial(render_command, result, cost_rates))
+    document = partial(marked_command.document, result, marked, cost_rates)
+    report = json_or_text(as_json, document, partial(marked_command.render, result, marked, cost_rates))
     cut_short = len(finished) < runs
     if (out is not None or as_json) and cut_short and finished[-1].failure is None:
         note(f"powerbench: {early_stop(result)}")
     report_failure = _write_report(report, out)
+    for left_out in marked.notes if out is not None and report_failure is None else ():
+        note(f"powerbench: {left_out}")
     for reason in recorder.sensor_failures:
         note(f"powerbench: the sampler died: {reason}")
     if recorder.began_storing and recorder.storage_failure is not None:

@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
@@ -47,11 +47,11 @@ class Launcher:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def run(self) -> int:
+    def run(self, environment: Mapping[str, str]) -> int:
         """Run it once, and give its exit status, or minus the number of the signal that ended it."""
         self._starting = True
         try:
-            self._child = subprocess.Popen(self._command, close_fds=False)
+            self._child = subprocess.Popen(self._command, close_fds=False, env=environment)
         except OSError as error:
             raise CannotStartError(self._command[0], error) from error
         finally:

@@ -9,6 +9,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.flags import Flag
 from powerbench.core.run import FAILED_SUFFIX, IDLE_BEFORE, Failure
 from powerbench.meter.child import Launcher
+from powerbench.meter.command_marks import CommandMarks
 from powerbench.meter.recorder import Recorder
 from powerbench.meter.stdin import RepeatedStdin
 from powerbench.results.records import CommandRun
@@ -21,7 +22,7 @@ _PIPE_WAS_READ = (
 
 
 def measure_command(
-    recorder: Recorder, launcher: Launcher, runs: int, flags: Sequence[Flag]
+    recorder: Recorder, launcher: Launcher, marks: CommandMarks, runs: int, flags: Sequence[Flag]
 ) -> tuple[list[Energy], list[CommandRun]]:
     """Run a command up to `runs` times. Return each device's idle second before it, and the runs, with `flags`.
 
@@ -37,17 +38,21 @@ def measure_command(
         elif done and not stdin.rewind():
             recorder.fail(_failure(label, _PIPE_WAS_READ))
         else:
-            run = _run_once(recorder, launcher, label, is_first=not done)
+            run = _run_once(recorder, launcher, marks, label, is_first=not done)
             energies = (energy.flagged(*flags) for energy in map(_with_foreign, run.energies, idle))
             done.append(replace(run, energies=tuple(energies)))
     return idle, done
 
 
-def _run_once(recorder: Recorder, launcher: Launcher, label: str, is_first: bool) -> CommandRun:
-    start_ns = recorder.clock.now_ns()
-    window = recorder.open(start_ns)
-    status = launcher.run()
-    end_ns = recorder.clock.now_ns()
+def _run_once(recorder: Recorder, launcher: Launcher, marks: CommandMarks, label: str, is_first: bool) -> CommandRun:
+    with marks.watcher() as watcher:
+        environment = watcher.environment
+        start_ns = watcher.begin()
+        window = recorder.open(start_ns)
+        status = launcher.run(environment)
+        end_ns = watcher.end()
+        # A backlog of marks may take longer to read than the recorder keeps its readings for.
+        recorder.end(window, end_ns)
     failure = None
     if status:
         failure = _failure(label, f"exit status {status}" if status > 0 else f"ended by signal {-status}", status)

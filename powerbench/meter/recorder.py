@@ -40,8 +40,20 @@ class Recorder:
     ) -> None:
         self.targets = targets
         self.clock = clock
-        self._path, self._task, self._sampling = path, task, sampling or self._own_sampler
-        self._command = None if command is None else tuple(map(printable, command))
+        self._path, self._sampling = path, sampling or self._own_sampler
+        self.manifest = Manifest(
+            format=FORMAT_VERSION,
+            kind="recording",
+            devices=tuple(target.device for target in targets),
+            models=tuple(target.model for target in targets),
+            ids=tuple(target.id for target in targets),
+            command=None if command is None else tuple(map(printable, command)),
+            task=task,
+        )
+        self.windows: list[Window] = []
+        """The windows that it has closed, whether or not they could be stored."""
+        self.also_keep: Callable[[int, list[Reading]], None] | None = None
+        """Is given each target's index and new readings, by one thread at a time."""
         self._lock = threading.Lock()
         self._accumulators = [Accumulator(target.device, target.model) for target in targets]
         self._waiting: list[list[Reading]] = [[] for _ in targets]
@@ -82,6 +94,11 @@ class Recorder:
         return self._writer is not None
 
     @property
+    def folder(self) -> Path | None:
+        """The folder of the run that is being stored, if one is."""
+        return self._path
+
+    @property
     def all_sensors_lost(self) -> SensorError | None:
         failures = [sampler.failure for sampler in self._samplers]
         return SensorError(f"the sampler died: {failures[0]}") if failures and all(failures) else None
@@ -94,12 +111,16 @@ class Recorder:
         with self._lock:
             return [each.open(start_ns) for each in self._accumulators]
 
-    def close(self, window: list[RunningTotal], name: str, start_ns: int, end_ns: int) -> list[Energy]:
-        """Close a window and give its energy, once the sensors have reported its end."""
+    def end(self, window: list[RunningTotal], end_ns: int) -> None:
+        """Have a window count no reading past its end, however much later it is closed."""
         self._last_end_ns = end_ns
         with self._lock:
             for total in window:
                 total.end_ns = end_ns
+
+    def close(self, window: list[RunningTotal], name: str, start_ns: int, end_ns: int) -> list[Energy]:
+        """Close a window and give its energy, once the sensors have reported its end."""
+        self.end(window, end_ns)
         self.catch_up(end_ns)
         self.store_window(name, start_ns, end_ns)
         return self.so_far(window, end_ns)
@@ -110,7 +131,9 @@ class Recorder:
         self._store(lambda writer: writer.revise(failures=self.failures))
 
     def store_window(self, name: str, start_ns: int, end_ns: int) -> None:
-        self._store(lambda writer: writer.add_mark(Window(name, start_ns, end_ns)))
+        window = Window(name, start_ns, end_ns)
+        self.windows.append(window)
+        self._store(lambda writer: writer.add_mark(window))
 
     def catch_up(self, until_ns: int) -> None:
         self.clock.sleep((until_ns - self.clock.now_ns()) / NS + max(target.tail_s for target in self.targets))
@@ -133,17 +156,8 @@ class Recorder:
         # PyArrow takes long to import, and `exec` seldom needs it.
         from powerbench.store.writer import RunWriter
 
-        manifest = Manifest(
-            format=FORMAT_VERSION,
-            kind="recording",
-            devices=tuple(target.device for target in self.targets),
-            models=tuple(target.model for target in self.targets),
-            ids=tuple(target.id for target in self.targets),
-            command=self._command,
-            task=self._task,
-        )
         try:
-            self._writer = RunWriter(path, manifest, self.clock)
+            self._writer = RunWriter(path, self.manifest, self.clock)
         except DiskError as error:
             self.storage_failure = error
             self._path = None
@@ -157,6 +171,8 @@ class Recorder:
     def _keep(self, index: int, readings: list[Reading]) -> None:
         self._store(lambda writer: writer.add_readings(index, readings))
         with self._lock:
+            if self.also_keep is not None:
+                self.also_keep(index, readings)
             self._waiting[index] += readings
             if len(self._waiting[index]) > _FLUSH_READINGS:
                 self._flush()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from powerbench.core.flags import Flag
-from powerbench.core.formats import listing
+from powerbench.core.formats import listing, printable
 from powerbench.core.trace import Floats, Ints
 from powerbench.core.window_table import (
     STILL_OPEN,
@@ -27,6 +27,7 @@ from powerbench.store.files import read_json_bytes, reading
 from powerbench.store.migrations.format_2 import with_parents_of_today
 from powerbench.store.window_log import FAILED, FOLDER, MOST_UNITS, NAMES, RECORDS
 
+_MOST_NOTES = 10
 _RECORD = np.dtype(
     [("id", "<u4"), ("number", "<i8"), ("parent", "<i8"), ("start", "<i8"), ("end", "<i8"), ("crc", "<u4")]
 )
@@ -48,11 +49,12 @@ class LogFolder(NamedTuple):
 
 
 class _Line(msgspec.Struct):
-    """A line in a file of names. It describes the process, a kind of row, or a unit."""
+    """A line in a file of names. It describes the process, a kind of row or a unit, or holds a note."""
 
     host: str | None = None
     claim: ShareClaim = ShareClaim.UNKNOWN
     lacks_units: bool = False
+    note: str | None = None
     id: int = 0
     unit: str | None = None
     name: str | None = None
@@ -97,6 +99,7 @@ class _RowCollector:
         self._outside_count = 0
         self._other_hosts: set[str] = set()
         self._lacks_units = False
+        self._notes: dict[str, None] = {}
 
     def add(self, folder: LogFolder, stem: Path) -> bool:
         """Add one process's windows, and return whether they are all there."""
@@ -107,6 +110,7 @@ class _RowCollector:
             self._other_hosts |= hosts
             return True
         self._lacks_units |= any(line.lacks_units for line in lines)
+        self._notes |= dict.fromkeys(printable(line.note) for line in lines if line.note)
         kinds = self._kinds_by_id(lines, folder)
         units = {line.id: line.unit for line in lines if line.unit is not None}
         is_row = np.isin(records["id"], list(kinds))
@@ -130,7 +134,9 @@ class _RowCollector:
             rows, amounts = map(np.concatenate, zip(*pieces, strict=True))
             rows, places = np.unique(rows, return_inverse=True)
             counts[unit] = rows, np.bincount(places, amounts).astype(np.float64)
-        notes = []
+        notes = list(self._notes)[:_MOST_NOTES]
+        if len(self._notes) > _MOST_NOTES:
+            notes.append(f"There are {len(self._notes) - _MOST_NOTES:,} more notes on marks that are left out.")
         if self._outside_count:
             notes.append(f"Windows that ended after the last readings are left out: {self._outside_count:,}.")
         if self._other_hosts:

@@ -87,6 +87,10 @@ class WindowLog:
                 records += _with_checksum(_COUNT.pack(unit_id, number, 0, 0, amount))
         self._write(RECORDS, records)
 
+    def add_note(self, note: str) -> None:
+        """Store a sentence that says what is left out, such as a line of marks that could not be read."""
+        self._write_line({"note": note})
+
     def close(self) -> None:
         """Close the files. Whatever still comes, such as a late count, opens them for a moment."""
         self._stays_open = False
