@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta, tzinfo
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +15,7 @@ from typer.core import TyperCommand
 from powerbench.cli import plan_options as shared
 from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termination
 from powerbench.cli.show import print_result
+from powerbench.cli.timezones import parse_timezone
 from powerbench.core.errors import PowerbenchError
 
 _LIKELY_MILLISECONDS = 100
@@ -121,7 +121,7 @@ def import_(
         device=device,
         day_first=None if date_order is None else date_order is DateOrder.DMY,
         decimal_comma=None if decimal is None else decimal is DecimalMark.COMMA,
-        timezone=None if timezone is None else _parse_timezone(timezone),
+        timezone=None if timezone is None else parse_timezone(timezone),
         by=parse_labels(by),
         select=tuple(map(parse_selection, select or ())),
     )
@@ -183,20 +183,3 @@ def _parse_interval_s(text: str) -> float:
     if unit is None and seconds >= _LIKELY_MILLISECONDS:
         raise PowerbenchError(f"--interval {number} needs its unit: {number}ms, as dcgmi counts, or {number}s")
     return seconds
-
-
-def _parse_timezone(text: str) -> tzinfo:
-    """Return the zone that --timezone names. An abbreviation such as CST is refused, since it may stand for several."""
-    from dateutil import tz
-
-    offset = re.fullmatch(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?", text)
-    if offset:
-        sign, hours, minutes = offset.groups(default="0")
-        ahead = timedelta(hours=int(hours), minutes=int(minutes))
-        return tz.tzoffset(None, -ahead if sign == "-" else ahead)
-    zone = tz.gettz(text) if re.fullmatch(r"UTC|[A-Za-z]+(/[\w+-]+)+", text) else None
-    if zone is None:
-        raise PowerbenchError(
-            f"--timezone takes UTC, an offset such as +01:00, or a name such as Europe/Paris, not {text!r}"
-        )
-    return zone

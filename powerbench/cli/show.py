@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from powerbench.cli.common import CarbonOption, JsonOption, PerOption, PriceOption, PueOption, json_or_text
+from powerbench.cli.timezones import parse_timezone
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
@@ -21,6 +22,12 @@ def show(
     carbon_intensity: CarbonOption = None,
     pue: PueOption = None,
     per: PerOption = None,
+    marks: Annotated[
+        Path | None, typer.Option(help="Lay marks on a recording: a CSV file of name, start and end, or timed lines.")
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="The zone of marks whose times have none: UTC, +01:00 or Europe/Paris.")
+    ] = None,
 ) -> None:
     """Print a stored run, with no GPU."""
     from powerbench.core.counts import require_counted
@@ -32,6 +39,13 @@ def show(
 
     has_several_runs = is_crossover(run)
     stored_runs = open_crossover(run) if has_several_runs else [open_run(run)]
+    if marks is not None:
+        from powerbench.importers.marks.laying import with_marks
+
+        zone = None if timezone is None else parse_timezone(timezone)
+        stored_runs = [with_marks(stored, marks, zone) for stored in stored_runs]
+    elif timezone is not None:
+        raise PowerbenchError("--timezone is the zone of the times in --marks, which was not given")
     runs = [derive(stored, per) for stored in stored_runs]
     require_counted(per, runs[0].units)
     if runs[0].manifest.plan is None:

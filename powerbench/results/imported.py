@@ -38,7 +38,7 @@ def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
     if len(parts) > 1:
         for part, energies in zip(parts, zip(*energies_by_gpu, strict=True), strict=True):
             windows.append(WindowResult(Window(part.file, part.start_ns, part.end_ns), energies))
-    sums = WindowSums(stored, _marks_table(stored.windows, len(gpus)), gpus)
+    sums = WindowSums(stored, marks_table(stored.windows, len(gpus)), gpus)
     measured = sums.result(totals)
     windows += [_mark_result(gpus, sums.on_devices, mark) for mark in stored.windows]
 
@@ -54,7 +54,7 @@ def imported_recording(stored: StoredRun, imported: Imported) -> RunResult:
     )
 
 
-def _marks_table(marks: Sequence[Window], device_count: int) -> MeasuredWindows:
+def marks_table(marks: Sequence[Window], device_count: int) -> MeasuredWindows:
     """Return the marks that lie in a log as a table of windows. A mark lies in any of another name that spans it."""
     marks = sorted((mark for mark in marks if mark.end_ns >= 0), key=lambda mark: (mark.start_ns, -mark.end_ns))
     parents = []

@@ -52,9 +52,12 @@ class MarksFile:
     """The starts and the ends in two rows, for each order of day and month that they can be read in."""
 
 
-def read_marks(path: Path, day_first: bool | None) -> MarksFile:
-    """Read a file of marks, and refuse one in which any mark is incomplete or does not end after it starts."""
-    rows, columns = _find_table(path, _read_rows(path))
+def read_marks(path: Path, day_first: bool | None, data: bytes | None = None) -> MarksFile:
+    """Read a file of marks, and refuse one in which any mark is incomplete or does not end after it starts.
+
+    `data` is the file's content, if it has been read already.
+    """
+    rows, columns = _find_table(path, _read_rows(path, marks_bytes(path) if data is None else data))
     if not 0 < len(rows) <= _MOST_MARKS:
         raise LogError(f"{path} must have 1 to {_MOST_MARKS:,} rows of a name, a start and an end")
     for row in rows:
@@ -91,8 +94,8 @@ def read_marks(path: Path, day_first: bool | None) -> MarksFile:
     return MarksFile(path, names, first_line=rows[0].line_number, clock_kind=start_format.kind, edges_s=valid)
 
 
-def _read_rows(path: Path) -> list[_MarkRow]:
-    """Return the rows of a CSV file that are not empty."""
+def marks_bytes(path: Path) -> bytes:
+    """Return the content of a file of marks, and refuse one that is over the limit."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
@@ -100,6 +103,11 @@ def _read_rows(path: Path) -> list[_MarkRow]:
         raise LogError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > _MOST_BYTES:
         raise LogError(f"{path} is over 16 MiB, which is the limit for marks")
+    return data
+
+
+def _read_rows(path: Path, data: bytes) -> list[_MarkRow]:
+    """Return the rows of a CSV file that are not empty."""
     lines = io.StringIO(decode(data), newline="").readlines()
     delimiter = max(DELIMITERS, key=lambda mark: sum(line.count(mark) >= 2 for line in lines[:_LINES_SAMPLED]))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
