@@ -16,7 +16,7 @@ from powerbench.benchmarking.rigs import BenchRig, rig_of
 from powerbench.benchmarking.rounds import Rounds
 from powerbench.benchmarking.variants import Variants
 from powerbench.campaign.footprint import Footprint
-from powerbench.campaign.lengths import default_lengths
+from powerbench.campaign.lengths import Lengths, default_lengths
 from powerbench.campaign.prepare import Prepared, refuse_another_rig
 from powerbench.campaign.rig import choice_of
 from powerbench.campaign.runner import Chores
@@ -37,8 +37,8 @@ from powerbench.usercode.files import load_benchmarks, source_of
 from powerbench.usercode.sources import changed_code, imported_code
 
 _LONGEST_S = 86_400.0
-_MOST_ROUNDS = 1000
-_MOST_TRIALS = 100_000
+MOST_ROUNDS = 1000
+MOST_TRIALS = 100_000
 Tell = Callable[[str], None]
 
 
@@ -138,8 +138,7 @@ def prepare(
     model = model_for(rig.device)
     cells = tuple(variant.cell for variant in variants.ready)
     settle_s, count_s = default_lengths(rig.device, model, short=True)
-    rounds_in_time = math.ceil(options.time_limit_s(len(cells)) / len(cells) / (settle_s + count_s))
-    rounds = max(min(rounds_in_time, _MOST_ROUNDS, _MOST_TRIALS // len(cells)), LEAST_TRIALS)
+    rounds = most_rounds(options, len(cells), Lengths(settle_s, count_s))
     seed = order_seed(rig.device)
     plan = Plan(name=name, seed=seed, rounds=rounds, settle_s=settle_s, count_s=count_s, cells=cells)
     manifest = Manifest(
@@ -155,12 +154,20 @@ def prepare(
     return _PreparedBench(rig, plan, manifest, out, user_state)
 
 
+def most_rounds(options: BenchOptions, cell_count: int, lengths: Lengths) -> int:
+    """Return the rounds that a plan begins with: as many as could fit in its time, with turns of these lengths."""
+    rounds_in_time = math.ceil(options.time_limit_s(cell_count) / cell_count / sum(lengths))
+    return max(min(rounds_in_time, MOST_ROUNDS, MOST_TRIALS // cell_count), LEAST_TRIALS)
+
+
 def prepare_again(subject: object, counts: object, device: str | None, out: Path | None) -> Prepared:
     """Return the stopped run in `out`, ready to go on with a program's callables and the options that it began with."""
     if out is None:
         raise PowerbenchError("name the run to resume, as `out`")
     stored = open_run(out)
     first = None if stored.manifest.plan is None else stored.manifest.plan.cells[0]
+    if first is not None and first.tag == "command":
+        raise PowerbenchError(f"{out} is a run of commands. Finish it with `powerbench run --resume`.")
     if not isinstance(first, BenchCell):
         raise PowerbenchError(f"{out} is not a run of `bench`")
     return prepare_resumed(stored, benchmarks_of(subject, counts, first.options), device)

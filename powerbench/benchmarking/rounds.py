@@ -1,21 +1,22 @@
 """Has the user's ops take turns, for as many rounds as their precision needs and their time allows."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import cast
+from typing import Protocol, cast
 
 from msgspec.structs import replace
 
 from powerbench.benchmarking import precision
 from powerbench.benchmarking.cell import BenchCell
-from powerbench.benchmarking.rigs import IsolatedOp, OpRaisedError, ReadyOp
+from powerbench.benchmarking.rigs import OpRaisedError, ReadyOp
 from powerbench.campaign.lengths import SETTLE_AFTER_PAUSE_S, USUAL_CAP_PERIOD_S, Lengths
 from powerbench.campaign.order import trial_order
 from powerbench.campaign.session import Progress, Session
 from powerbench.campaign.turns import Turn, Turns
+from powerbench.core.bits import Bits
 from powerbench.core.clock import NS
 from powerbench.core.energy import Energy
 from powerbench.core.process_state import own_path
@@ -36,10 +37,28 @@ _MOST_FOR_CAP_PERIOD = 1 / 3
 """The share of the time left that may go to measuring the period of power at the cap."""
 
 
+class TurnTaker(Protocol):
+    """Something of the user's that can be measured in turns: an op, or a command."""
+
+    @property
+    def bits(self) -> Bits | None:
+        """The bit metrics of its inputs, if it has a pattern."""
+
+    @property
+    def wait(self) -> Callable[[], None]:
+        """Waits for all the work that it has queued."""
+
+    def take_turn(self, turns: Turns, lengths: Lengths, /) -> Turn:
+        """Run for one turn. Raise OpRaisedError if the user's code fails."""
+
+    def turn_s(self, turns: Turns, lengths: Lengths, /) -> float:
+        """Return about how long a turn takes."""
+
+
 class Rounds:
     """Measures the user's ops in shuffled rounds, for one run of `bench`. `ops` are by their cells' labels."""
 
-    def __init__(self, session: Session, ops: Mapping[str, ReadyOp | IsolatedOp], progress: Progress) -> None:
+    def __init__(self, session: Session, ops: Mapping[str, TurnTaker], progress: Progress) -> None:
         self._session = session
         self._turns = Turns(session)
         self._progress = progress
@@ -49,8 +68,7 @@ class Rounds:
         """The ops that have not failed, by their cells' indices."""
         # SciPy takes long to load, and would otherwise do so while the device waits after the pilot.
         import_module("scipy.special")
-        limit_s = self._cells[0].options.time_limit_s(len(self._cells))
-        self._deadline_ns = session.clock.now_ns() + round(limit_s * NS)
+        self._start_time_limit()
         self._is_pilot_done = False
         self._first_round: dict[int, Turn] = {}
         """The probes that were as good as trials, and serve as the first round, by their cells' indices."""
@@ -76,6 +94,11 @@ class Rounds:
                 session.add(turn.trial(planned), partial(Outcome, bits=self._ops[planned.cell].bits))
         self._turns.finish()
 
+    def _start_time_limit(self) -> None:
+        """Count the run's time limit from now."""
+        limit_s = self._cells[0].options.time_limit_s(len(self._cells))
+        self._deadline_ns = self._session.clock.now_ns() + round(limit_s * NS)
+
     @property
     def _lengths(self) -> Lengths:
         """How long each turn settles and is measured, by the plan as it now stands."""
@@ -89,16 +112,20 @@ class Rounds:
     def _choose_lengths(self) -> None:
         """Probe each op, and store in the plan how long a turn must be, and how many rounds then fit in the time."""
         plan = self._session.plan
-        lengths = self._lengths
-        if self._session.target.sensor and self._cells[0].isolation:
-            # A probe would cost another set-up of each op, so the lengths are those that suit any op.
-            lengths = lengths.after_pause().at_cap(USUAL_CAP_PERIOD_S)
-        elif self._session.target.sensor:
-            lengths = self._probe_below_cap(lengths)
+        lengths = self._suitable_lengths()
         rounds_in_time = max(self._rounds_left(lengths) + bool(self._first_round), LEAST_TRIALS)
         self._session.revise(
             replace(plan, settle_s=lengths.settle_s, count_s=lengths.count_s, rounds=min(rounds_in_time, plan.rounds))
         )
+
+    def _suitable_lengths(self) -> Lengths:
+        """Return the lengths of turn that the ops need."""
+        if not self._session.target.sensor:
+            return self._lengths
+        if self._cells[0].isolation:
+            # A probe would cost another set-up of each op, so the lengths are those that suit any op.
+            return self._lengths.after_pause().at_cap(USUAL_CAP_PERIOD_S)
+        return self._probe_below_cap(self._lengths)
 
     def _probe_below_cap(self, lengths: Lengths) -> Lengths:
         """Give each op a short turn, and return the lengths of turn that they need.
