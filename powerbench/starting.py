@@ -40,11 +40,15 @@ def prepare(
     workload = plan.cells[0].tag
     if workload == "profile":
         raise PowerbenchError("a profile cannot be resumed, since its tensors are gone. Profile the step again.")
-    is_of_bench = workload == "own"
+    is_of_bench = workload in ("own", "command")
     if not is_of_bench:
         return prepare_resumed(stored, source, device, backend, change, sensor)
     if source is not None:
         raise PowerbenchError(f"{out} is a run of `bench`, which has no plan to name. Give its folder alone.")
+    if workload == "command":
+        from powerbench.benchmarking.commands.preparing import prepare_resumed as prepare_commands
+
+        return prepare_commands(stored, device)
     from powerbench.benchmarking import preparing
 
     return preparing.prepare_resumed(stored, None, device)

@@ -80,7 +80,7 @@ app.command(context_settings={"help_option_names": ["--help"]})(bench4gpu.bench4
 app.command()(gemm.gemm)
 app.command()(predict.predict)
 app.add_typer(model.app, name="model")
-app.command()(bench.bench)
+app.command(cls=bench.BenchCommand)(bench.bench)
 app.command()(profile.profile)
 # Options that follow the measured command's name are that command's.
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)

@@ -16,7 +16,7 @@ PROVENANCE = ("started", "command", "plan", "imported from")
 """These say which run it is, and not how it was measured."""
 HARDWARE = ("device", "UUID", "power limit", "sensor")
 """Runs that differ in these differ by more than their intervals allow for."""
-HOW_OPS_RUN = ("inputs", "CUDA graphs", "set-ups")
+HOW_OPS_RUN = ("inputs", "CUDA graphs", "set-ups", "measured part")
 """The same holds for these options of `bench`."""
 
 

@@ -49,6 +49,10 @@ PLUGINS = {
         cell="powerbench.benchmarking.cell:BenchCell",
         analysis="powerbench.benchmarking.analysis:BenchAnalysis",
     ),
+    "command": Plugin(
+        cell="powerbench.benchmarking.commands.cell:CommandCell",
+        analysis="powerbench.benchmarking.commands.analysis:CommandAnalysis",
+    ),
     "profile": Plugin(
         cell="powerbench.profiler.cell:ProfileCell",
         analysis="powerbench.profiler.analysis:ProfileAnalysis",

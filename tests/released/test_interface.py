@@ -37,6 +37,9 @@ def test_what_was_released_is_still_there(name):
     if name.startswith("command-line"):
         # `import --prometheus` takes no path.
         released["commands"]["import"]["arguments"]["0"]["required"] = ANY
+    if name == "command-line-2":
+        # `bench --command` takes no file.
+        released["commands"]["bench"]["arguments"]["0"]["required"] = ANY
     if name == "show-2-import":
         # A log's marks have gained their sums.
         released["window_totals"] = ANY

@@ -1,0 +1,1 @@
+"""Sets shell commands against one another, as `bench --command` does."""
