@@ -56,17 +56,25 @@ class DeviceSampler:
         if is_alone and self._poller is not None and (sampler := self._sampler) is not None:
             self._poller.opened(sampler)
 
+    def note_end_mark(self) -> None:
+        """Take note that a window's end was marked just now. The GPU may reach that mark much later."""
+        if self._poller is not None:
+            self._poller.marked()
+
     def close_window(self, end_ns: int) -> None:
         """Take note that a window ended at this time."""
         self._remove_user(end_ns)
         if self._poller is not None:
             self._poller.closed(end_ns)
 
+    def due_ns(self, start_ns: int, end_ns: int) -> int:
+        """Return the time up to which readings bear on a window."""
+        due_ns = end_ns + round(self.target.tail_s * NS)
+        return due_ns if self._poller is None else max(due_ns, self._poller.done_ns(start_ns, end_ns))
+
     def catch_up(self, start_ns: int, end_ns: int) -> int:
         """Wait until the sensor has reported a window, and return the time up to which readings bear on it."""
-        due_ns = end_ns + round(self.target.tail_s * NS)
-        if self._poller is not None:
-            due_ns = max(due_ns, self._poller.done_ns(start_ns, end_ns))
+        due_ns = self.due_ns(start_ns, end_ns)
         if self.read_ns < due_ns and (sampler := self._sampler) is not None:
             self._clock.sleep((due_ns - self._clock.now_ns()) / NS)
             sampler.refresh()

@@ -96,6 +96,18 @@ class Measurement(LiveWindow):
         return repeat(run, lengths, tail_s, precision, max_s, any(target.device.simulated for target in targets))
 
     @property
+    def ready(self) -> bool:
+        """Whether its results can be read without waiting for the GPU or the sensor. Asking never waits."""
+        row = self._own_row()
+        if self._results is not None:
+            return True
+        if row is None or row.is_open or row.pid != METER.pid:
+            return False
+        METER.collect_marks()
+        now_ns = METER.clock.now_ns()
+        return row.is_complete and all(sampler.due_ns(row.start_ns, row.end_ns) <= now_ns for sampler in row.samplers)
+
+    @property
     def devices(self) -> dict[str, Energy]:
         """Each GPU's own figures, by its index in `powerbench devices`."""
         return dict(self._measured().energies)

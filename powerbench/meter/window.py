@@ -150,6 +150,8 @@ class LiveWindow:
             raise PowerbenchError("this measurement is not open")
         if row.pid == METER.pid:
             METER.close(row, self._settings.sync)
+            for sampler in row.samplers:
+                sampler.note_end_mark()
         else:
             row.is_open, row.marks_due, row.end_ns = False, 0, METER.clock.now_ns()
 

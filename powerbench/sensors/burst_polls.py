@@ -40,6 +40,10 @@ class BurstPoller:
             self._rapid_until_ns = self._until_ns = self._mark_ns + round(LONGEST_POLLED_S * NS)
             self._clock.repeat(lambda: self._poll(sampler))
 
+    def marked(self) -> None:
+        """Note that a mark is set now, so that a window which follows it at once is not taken to stand alone."""
+        self._mark_ns = self._clock.now_ns()
+
     def closed(self, end_ns: int) -> None:
         """Note that a window has closed. After a burst, polls go on until the counter has shown idle power too."""
         self._mark_ns = max(self._mark_ns, end_ns)

@@ -8,6 +8,7 @@ import pytest
 import powerbench
 from powerbench import Flag, measure
 from powerbench.meter.meter import METER
+from powerbench.sensors.burst_polls import BurstPoller
 from powerbench.sim.gpu import AWAKE_W
 from tests.standins.cuda_driver import BLOCKING, NON_BLOCKING
 
@@ -110,7 +111,8 @@ def test_a_window_during_a_capture_leaves_it_whole_and_is_flagged(driver, monkey
     torch, cupy, bindings = fake_torch(driver), fake_cupy(driver), fake_bindings(driver)
     for name, module in {"torch": torch, "cupy": cupy, "cuda.bindings.driver": bindings}.items():
         monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.delitem(sys.modules, "cuda.bindings.runtime", raising=False)
+    for name in ("cuda.bindings.runtime", "torch._dynamo"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
     if not is_first_window:
         measure().start().stop()
     cupy_stream = cupy.cuda.Stream()
@@ -148,3 +150,31 @@ def test_events_are_used_again(driver):
         with measure():
             driver.launch(0.001, 100, host_s=0.001)
     assert (len(driver.events) < 1000, len(METER.unfinished) < 500) == (True, True)
+
+
+def test_a_window_is_ready_once_reading_it_would_not_wait(driver):
+    with measure() as window:
+        driver.launch(1.0, 400)
+        assert not window.ready
+    clock = driver.gpu.clock
+    clock.sleep(1.0)
+    assert not window.ready, "the GPU has reached the end, but the sensor has not reported it"
+    while not window.ready:
+        clock.sleep(0.01)
+    asked_ns = clock.now_ns()
+    assert (window.power_w, clock.now_ns()) == (pytest.approx(AWAKE_W + 400, rel=0.02), asked_ns)
+
+
+def test_a_window_that_follows_a_long_one_at_once_is_not_polled_as_a_burst(driver, monkeypatch):
+    with measure():
+        driver.launch(2.0, 400)
+        driver.gpu.clock.sleep(1.0)
+    polls = []
+    monkeypatch.setattr(BurstPoller, "_poll", lambda *_: polls.append(1))
+    with measure():
+        driver.gpu.clock.sleep(2.0)
+    assert not polls
+    driver.gpu.clock.sleep(1.0)
+    with measure():
+        driver.gpu.clock.sleep(0.05)
+    assert polls
