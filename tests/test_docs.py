@@ -49,6 +49,8 @@ def test_a_page_opens_with_an_example_that_runs(page):
     assert language in ("sh", "python")
     if "import torch" in code and not find_spec("torch"):
         pytest.skip("the example needs PyTorch")
+    if "import lightning" in code and not find_spec("lightning"):
+        pytest.skip("the example needs Lightning")
     for path in set(re.findall(r"\b(?:results|examples)/[\w.-]+", code)):
         Path(path).parent.mkdir(exist_ok=True)
         (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, path)

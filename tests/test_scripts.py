@@ -24,7 +24,7 @@ for script in sorted(folder.glob("*.py")):
         print(error.name.partition(".")[0])
 """
 """Loads each script of a folder with the path that `python SCRIPT` gives it, and prints the packages that it lacks."""
-OPTIONAL_PACKAGES = {"codecarbon", "cuda", "cupy", "kernel_tuner", "torch", "zeus"}
+OPTIONAL_PACKAGES = {"codecarbon", "cuda", "cupy", "kernel_tuner", "lightning", "torch", "transformers", "zeus"}
 
 
 @pytest.mark.parametrize("folder", ["benchmarks", "tools"])
