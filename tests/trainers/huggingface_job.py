@@ -16,7 +16,8 @@ def new_trainer(callback, on_batch, on_checkpoint=lambda: None, **arguments):
 
     class SlowToSave(Trainer):
         def _save(self, *args, **kwargs):
-            on_checkpoint()
+            if self.args.should_save:
+                on_checkpoint()
             super()._save(*args, **kwargs)
 
     torch.manual_seed(0)
@@ -50,6 +51,8 @@ if __name__ == "__main__":
         max_steps=24,
         save_strategy="steps",
         save_steps=10,
+        # Its collective would hold the other rank in the checkpoint's window, whatever the callback does.
+        average_tokens_across_devices=False,
     )
     metrics = trainer.train().metrics
     if trainer.is_world_process_zero():
