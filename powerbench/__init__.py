@@ -1,4 +1,7 @@
-"""Measure the power and energy of GPU work. What this module exports is the whole Python API."""
+"""Measure the power and energy of GPU work.
+
+The whole Python API is what this module exports, and the callbacks in `huggingface` and `lightning`.
+"""
 
 import sys
 from importlib import import_module
