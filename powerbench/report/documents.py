@@ -143,10 +143,10 @@ def _reference(reference: ReferenceResult) -> Document:
 
 
 def _dataclasses_as_dicts(detail: Any) -> Any:
-    """Turn the dataclasses in a list or a tuple into dicts. Anything else is returned as it is."""
-    if not isinstance(detail, list | tuple):
-        return detail
-    return [asdict(item) if is_dataclass(item) and not isinstance(item, type) else item for item in detail]
+    """Turn a dataclass, or those in a list or a tuple, into dicts. Anything else is returned as it is."""
+    if isinstance(detail, list | tuple):
+        return list(map(_dataclasses_as_dicts, detail))
+    return asdict(detail) if is_dataclass(detail) and not isinstance(detail, type) else detail
 
 
 def window_total(total: WindowTotal) -> Document:
