@@ -40,11 +40,15 @@ def prepare(
     workload = plan.cells[0].tag
     if workload == "profile":
         raise PowerbenchError("a profile cannot be resumed, since its tensors are gone. Profile the step again.")
-    is_of_bench = workload == "own"
-    if not is_of_bench:
+    command = {"own": "bench", "llm": "llm"}.get(workload)
+    if command is None:
         return prepare_resumed(stored, source, device, backend, change, sensor)
     if source is not None:
-        raise PowerbenchError(f"{out} is a run of `bench`, which has no plan to name. Give its folder alone.")
+        raise PowerbenchError(f"{out} is a run of `{command}`, which has no plan to name. Give its folder alone.")
+    if command == "llm":
+        from powerbench.llm.preparing import prepare_rest
+
+        return prepare_rest(stored, [device] if device else [])
     from powerbench.benchmarking import preparing
 
     return preparing.prepare_resumed(stored, None, device)

@@ -20,9 +20,13 @@ _RETRY_S = 0.5
 
 
 class Monitor:
-    """Samples a run's sensor. On a device with none it reads nothing, and never waits."""
+    """Samples a run's sensor. On a device with none it reads nothing, and never waits.
 
-    def __init__(self, rig: SensedDevice, model: SensorModel, writer: RunWriter, keep_s: float) -> None:
+    `index` is the device's place among those of the run.
+    """
+
+    def __init__(self, rig: SensedDevice, model: SensorModel, writer: RunWriter, keep_s: float, index: int = 0) -> None:
+        self._index = index
         self._rig = rig
         self._model = model
         self._writer = writer
@@ -68,7 +72,7 @@ class Monitor:
 
     def _record(self, readings: list[Reading]) -> None:
         """Write new readings to the run, and add them to the recent ones, of which the oldest are dropped."""
-        self._writer.add_readings(0, readings)
+        self._writer.add_readings(self._index, readings)
         self._recent += readings
         oldest_ns = self._rig.clock.now_ns() - self._keep_ns
         while self._recent and self._recent[0][0] < oldest_ns:

@@ -22,6 +22,7 @@ from powerbench.cli import (
     gemm,
     history,
     importing,
+    llm,
     model,
     pi,
     predict,
@@ -39,7 +40,7 @@ from powerbench.core.errors import PowerbenchError
 COMMANDS_BY_JOB = {
     "Measure what a GPU's work costs": ("run", "pi", "crossover", "bench4gpu"),
     "Study how energy follows a GEMM's inputs": ("gemm", "predict", "model"),
-    "Measure your own kernels and programs": ("bench", "profile", "exec", "record"),
+    "Measure your own kernels and programs": ("bench", "profile", "llm", "exec", "record"),
     "Read and compare runs": ("show", "report", "compare", "export", "import"),
     "Find GPUs that are unwell": ("check", "fleet", "history"),
     "Set up": ("devices", "doctor", "calibrate"),
@@ -82,6 +83,7 @@ app.command()(predict.predict)
 app.add_typer(model.app, name="model")
 app.command()(bench.bench)
 app.command()(profile.profile)
+app.command()(llm.llm)
 # Options that follow the measured command's name are that command's.
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 app.command()(record.record)

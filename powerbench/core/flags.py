@@ -24,6 +24,12 @@ class Flag(StrEnum):
     NOT_REPLAYED = "not-replayed"
     STEP_VARIES = "step-varies"
     REPLAY_DRIFTS = "replay-drifts"
+    REQUESTS_FAILED = "requests-failed"
+    GPU_UNUSED = "gpu-unused"
+    SERVER_WANDERS = "server-wanders"
+    OVERLOADED = "overloaded"
+    OTHER_TRAFFIC = "other-traffic"
+    CLIENT_LAGS = "client-lags"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
@@ -93,6 +99,18 @@ _ADVICE = {
     "the whole is a mean. Give it the same batch each time, and reset any cache that it grows.",
     Flag.REPLAY_DRIFTS: "An operator that works in place ran its copies to zeros or infinities as it repeated, and may "
     "draw less on those than in the step.",
+    Flag.REQUESTS_FAILED: "Over 5% of the level's requests failed, so it has no figure. The findings say how they "
+    "failed.",
+    Flag.GPU_UNUSED: "Power did not rise above idle under load, so the server seems to run elsewhere, and only its "
+    "timings are given. To measure a device anyway, name it with --device.",
+    Flag.SERVER_WANDERS: "The server's throughput varied by over 10% between trials of one level. Raise --duration, "
+    "and look for a cause in the server's settings or on its host.",
+    Flag.OVERLOADED: "Requests arrived faster than the server answered them, so latency grows for as long as the load "
+    "lasts. Use a lower rate.",
+    Flag.OTHER_TRAFFIC: "The server generated tokens for someone else, whose energy is included. Repeat on a server "
+    "that nobody else uses.",
+    Flag.CLIENT_LAGS: "powerbench read the answers late, so latencies are too long and the load may be too light. Free "
+    "a CPU core, or have the server put more tokens in each chunk.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
@@ -146,7 +164,9 @@ _ADVICE = {
     Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
     Flag.DAMAGED: "A file of the run has changed since it was written. Copy the run again, if you have another copy.",
 }
-WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN})
+ENERGY_WITHHELD = frozenset({Flag.REQUESTS_FAILED, Flag.GPU_UNUSED})
+"""A trial with one of these is given no energy, since what the sensor read is not the cost of the work asked for."""
+WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN, Flag.REQUESTS_FAILED})
 """A value with one of these is not the cost of the op's work, so no change to it or from it counts."""
 _ORDER = tuple(Flag)
 

@@ -8,6 +8,7 @@ from powerbench.core.bits import Bits
 from powerbench.core.device import Device
 from powerbench.core.imported import Imported
 from powerbench.core.plan import Plan
+from powerbench.core.request import Request
 from powerbench.core.response import SensorModel
 from powerbench.core.setting import Setting
 
@@ -107,7 +108,7 @@ class Manifest:
     backend: str | None = None
     device_was_default: bool = False
     ids: tuple[str, ...] = ()
-    """For a recording, each device's index in `powerbench devices`."""
+    """For a recording, each device's index in `powerbench devices`. For a plan on several, each one's UUID."""
     command: tuple[str, ...] | None = None
     settings: tuple[Setting, ...] = ()
     imported: Imported | None = None
@@ -156,6 +157,8 @@ class Trial(Outcome):
     repeat: int = 0
     """Tells apart the trials of a cell that runs several times in a round."""
     phases: Phases | None = None
+    requests: tuple[Request, ...] | None = None
+    """For a trial of a server: every request that ended in it, with those before and after its measurement."""
 
     @property
     def step(self) -> tuple[int, int, int]:

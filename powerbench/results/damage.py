@@ -45,12 +45,15 @@ def trials_after_damage(damage: Damage, trials: list[TrialResult]) -> list[Trial
     """Return the trials, with the energy removed from any whose readings are lost."""
     if not damage.notes:
         return trials
-    return [
-        replace(
-            result, energy=energy_after_damage(damage, result.energy, 0, result.trial.start_ns, result.trial.end_ns)
-        )
-        for result in trials
-    ]
+    for device in {0, *(span.device for span in damage.lost)}:
+        trials = [
+            replace(
+                result,
+                energy=energy_after_damage(damage, result.energy, device, result.trial.start_ns, result.trial.end_ns),
+            )
+            for result in trials
+        ]
+    return trials
 
 
 def recording_after_damage(damage: Damage, result: RunResult) -> RunResult:

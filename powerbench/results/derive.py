@@ -53,10 +53,10 @@ def _derive_plan(stored: StoredRun, plan: Plan, per: str | None) -> RunResult:
     """Return the results of a run of a plan: its trials, cells and experiments, and what each workload adds."""
     manifest = stored.manifest
     if manifest.imported is None:
-        (trace,) = stored.traces()
+        estimators = list(map(Estimator, stored.traces(), manifest.models, manifest.devices))
         failed_cells = {failure.cell for failure in manifest.failures}
         marks = [trial for trial in stored.trials if trial.cell not in failed_cells]
-        trials = trial_results(Estimator(trace, manifest.models[0], manifest.devices[0]), manifest, plan, marks)
+        trials = trial_results(estimators, manifest, plan, marks)
     else:
         trials = imported_trials(stored, plan, manifest.imported)
     compared = compare_cells(manifest.settings, trials_after_damage(stored.damage, trials))
@@ -102,7 +102,7 @@ def _has_every_trial(stored: StoredRun, plan: Plan) -> bool:
     due = {step for step in plan.steps() if step[0] == 0 or not isinstance(plan.cells[step[1]], UnknownCell)}
     failed_cells = {failure.cell for failure in stored.manifest.failures}
     due = {step for step in due if step[1] not in failed_cells}
-    return due <= {trial.step for trial in stored.trials if not stored.damage.touches(0, trial.start_ns, trial.end_ns)}
+    return due <= {trial.step for trial in stored.trials if not stored.damage.touches_any(trial.start_ns, trial.end_ns)}
 
 
 def _derive_recording(stored: StoredRun) -> RunResult:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from powerbench.core.cell import Cell
-from powerbench.core.flags import Flag, in_order
+from powerbench.core.energy import Energy
+from powerbench.core.flags import ENERGY_WITHHELD, Flag, in_order
 from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest, Trial
 from powerbench.energy.estimator import Estimator
-from powerbench.energy.windows import is_settled
+from powerbench.energy.windows import in_parallel, is_settled
 from powerbench.results.analysis import analyses_of, analysis_of
 from powerbench.results.records import TrialResult
 
@@ -16,22 +17,28 @@ _LEAST_BUSY_SHARE = 0.98
 """A GPU that ran ops for less of a trial than this waited for the host, and the trial is flagged."""
 
 
-def trial_results(estimator: Estimator, manifest: Manifest, plan: Plan, trials: Sequence[Trial]) -> list[TrialResult]:
-    """Return each trial's energy, with both the common flags and those of its workload."""
-    results = {trial.step: _trial_result(estimator, manifest, plan.cells[trial.cell], trial) for trial in trials}
+def trial_results(
+    estimators: Sequence[Estimator], manifest: Manifest, plan: Plan, trials: Sequence[Trial]
+) -> list[TrialResult]:
+    """Return each trial's energy on all the run's devices together, with the common flags and its workload's."""
+    results = {trial.step: _trial_result(estimators, manifest, plan.cells[trial.cell], trial) for trial in trials}
     for analysis in analyses_of(plan.cells):
         workload_trials = [result for result in results.values() if analysis_of(result.cell) is analysis]
         for flagged, flag in analysis.flags(workload_trials, manifest):
             step = flagged.trial.step
-            results[step] = replace(flagged, energy=results[step].energy.flagged(flag))
+            energy = results[step].energy.flagged(flag)
+            if flag in ENERGY_WITHHELD:
+                energy = Energy(energy.duration_s, flags=energy.flags)
+            results[step] = replace(flagged, energy=energy)
     return list(results.values())
 
 
-def _trial_result(estimator: Estimator, manifest: Manifest, cell: Cell, trial: Trial) -> TrialResult:
+def _trial_result(estimators: Sequence[Estimator], manifest: Manifest, cell: Cell, trial: Trial) -> TrialResult:
     """Return one trial's energy, flagged if power had not settled, the GPU waited, or the output was not finite."""
-    energy = estimator.energy(trial.start_ns, trial.end_ns, own_processes=1 if cell.traits.holds_context else 0)
+    own_processes = 1 if cell.traits.holds_context else 0
+    energy = in_parallel([estimator.energy(trial.start_ns, trial.end_ns, own_processes) for estimator in estimators])
     flags = set(energy.flags)
-    if not is_settled(estimator, cell, trial.start_ns, trial.end_ns):
+    if not all(is_settled(estimator, cell, trial.start_ns, trial.end_ns) for estimator in estimators):
         flags.add(Flag.NOT_SETTLED)
     least_busy_ns = _LEAST_BUSY_SHARE * (trial.end_ns - trial.start_ns)
     if trial.ops and manifest.devices[0].kind != "cpu" and trial.busy_ns < least_busy_ns:

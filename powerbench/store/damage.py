@@ -32,6 +32,10 @@ class Damage:
         """Whether a window's values would rest on readings that are missing."""
         return any(span.device == device and span.start_ns < end_ns and start_ns < span.end_ns for span in self.lost)
 
+    def touches_any(self, start_ns: int, end_ns: int) -> bool:
+        """Whether the values of a trial, which covers all of its run's devices, would rest on missing readings."""
+        return any(self.touches(span.device, start_ns, end_ns) for span in self.lost)
+
     def spared(self, device: int, start_ns: int, end_ns: int) -> Iterator[tuple[int, int]]:
         """Yield the start and end of each part of a window that has lost no readings."""
         for span in sorted(span for span in self.lost if span.device == device):

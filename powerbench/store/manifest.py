@@ -92,7 +92,7 @@ def _check_consistent(path: Path, manifest: Manifest) -> None:
             raise PowerbenchError(f"{path} is damaged: it has labels of a GPU with no history")
     if manifest.plan is not None and manifest.plan.trials > _MOST_TRIALS:
         raise PowerbenchError(f"{path} is damaged: its plan has {manifest.plan.trials:,} trials")
-    device_count = len(manifest.ids) if manifest.plan is None else 1
+    device_count = len(manifest.ids) if manifest.plan is None or manifest.ids else 1
     if not manifest.stretches or not 0 < len(manifest.devices) == len(manifest.models) == device_count:
         raise PowerbenchError(f"{path} is damaged: it lacks a device, a sensor model or a stretch")
 

@@ -207,7 +207,7 @@ def _trials_to_keep(stored: StoredRun) -> list[tuple[Trial, int]]:
     return [
         (trial, batches_before)
         for trial, batches_before in zip(stored.trials, stored.batches_before, strict=True)
-        if not stored.damage.touches(0, trial.start_ns, trial.end_ns)
+        if not stored.damage.touches_any(trial.start_ns, trial.end_ns)
     ]
 
 

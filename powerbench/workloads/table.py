@@ -14,7 +14,7 @@ class Plugin(NamedTuple):
 
     cell: str
     workload: str | None = None
-    """A `campaign.workload.Workload`. `bench` and `profile` have none, since no plan can name them."""
+    """A `campaign.workload.Workload`. `bench`, `profile` and `llm` have none, since no plan can name them."""
     analysis: str | None = None
     """A `results.analysis.Analysis`. Without one, the cells get the common columns, findings and plots."""
 
@@ -52,6 +52,10 @@ PLUGINS = {
     "profile": Plugin(
         cell="powerbench.profiler.cell:ProfileCell",
         analysis="powerbench.profiler.analysis:ProfileAnalysis",
+    ),
+    "llm": Plugin(
+        cell="powerbench.llm.cell:LlmCell",
+        analysis="powerbench.llm.analysis:LlmAnalysis",
     ),
 }
 """A tag is also the name of a plan's tables. A plan's cells are in this order, and their seeds depend on it."""

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from powerbench.cli.main import COMMANDS_BY_JOB
+from tests.standins.llm_server import serving
 from tests.support import DATA, NO_GPU, POWERBENCH, ROOT, cli, cli_json, environment
 
 SIM = ("--device", "sim")
@@ -104,6 +105,12 @@ def test_profile():
         assert "aten" in cli("profile", "step.py", *SIM, "--calls", 2, "--no-report").stdout
     else:
         assert "torch" in cli("profile", "step.py", *SIM, status=1).stderr.lower()
+
+
+def test_llm():
+    with serving() as server:
+        result = cli_json("llm", server.url, "--concurrency", 2, "--output-tokens", 8, "--duration", 0.2, *BRIEFLY)
+    assert result["cells"][1]["j_per_output_tokens"] > 0
 
 
 def test_exec():

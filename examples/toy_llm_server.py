@@ -1,0 +1,41 @@
+"""A toy OpenAI-style server, with which to try `powerbench llm` where there is no model. Its tokens are words.
+
+Usage: python examples/toy_llm_server.py PORT
+"""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOKEN_S = 0.005
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.start("application/json")
+        self.wfile.write(json.dumps({"data": [{"id": "toy"}]}).encode())
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        prompt_tokens = sum(len(message["content"].split()) for message in request["messages"])
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": request["max_tokens"]}
+        with suppress(ConnectionError):
+            self.start("text/event-stream")
+            for _ in range(request["max_tokens"]):
+                time.sleep(TOKEN_S)
+                self.send_event({"choices": [{"delta": {"content": " word"}}]})
+            self.send_event({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": usage})
+
+    def start(self, content_type):
+        self.send_response(200)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+
+    def send_event(self, chunk):
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+
+if __name__ == "__main__":
+    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

@@ -1,0 +1,1 @@
+"""`llm`: what a token costs on an OpenAI-style server, at each level of load."""

@@ -1,0 +1,80 @@
+"""Asks a server a few questions before a run: its model, its dialect, and how it counts the tokens of a prompt."""
+
+import socket
+from contextlib import suppress
+
+import httpx
+from msgspec.structs import replace
+
+from powerbench.core.clock import HostClock
+from powerbench.core.errors import PowerbenchError
+from powerbench.core.formats import listing
+from powerbench.llm.cell import LlmOptions, ServerFacts
+from powerbench.llm.client import Answer, Client, get, model_names
+from powerbench.llm.prompts import random_words, words_for
+from powerbench.llm.secret import safe_text
+
+_PROBE_WORDS = (8, 72)
+"""Two prompts of so many words tell the tokens of a word apart from those of the template."""
+_PROBE_TOKENS = 4
+_LEAST_WORDS = 8
+"""With so many random words, two prompts are alike once in about 10^16 pairs."""
+
+
+def is_local(url: str) -> bool:
+    """Whether a URL's host is this machine, which shows in that a socket can be bound to its address."""
+    with suppress(OSError, UnicodeError):
+        for family, kind, _, _, address in socket.getaddrinfo(httpx.URL(url).host, 0, type=socket.SOCK_STREAM):
+            with suppress(OSError), socket.socket(family, kind) as probe:
+                probe.bind(address)
+                return True
+    return False
+
+
+async def probe(options: LlmOptions) -> ServerFacts:
+    """Return the facts of a server. Raise PowerbenchError if it cannot be measured as asked."""
+    server = ServerFacts(model=await _model(options), is_local=is_local(options.url))
+    few_words, many_words = _PROBE_WORDS
+    first = await _ask(options, server, few_words)
+    if first.failure == "refused" and "ignore_eos" in first.message:
+        server = replace(server, takes_ignore_eos=False)
+        first = await _ask(options, server, few_words)
+    few_tokens = _prompt_tokens(options, first)
+    if options.input_tokens is None:
+        return server
+    many_tokens = _prompt_tokens(options, await _ask(options, server, many_words))
+    if many_tokens <= few_tokens:
+        raise PowerbenchError("the server counted no more tokens for a longer prompt, so its usage cannot be trusted")
+    tokens_per_word = (many_tokens - few_tokens) / (many_words - few_words)
+    server = replace(server, tokens_per_word=tokens_per_word, template_tokens=few_tokens - few_words * tokens_per_word)
+    if words_for(options.input_tokens, server) < _LEAST_WORDS:
+        raise PowerbenchError(f"--input-tokens must be at least {few_tokens} here, to hold the server's template")
+    return server
+
+
+async def _model(options: LlmOptions) -> str:
+    """Return the model that the user named, or else the server's only one."""
+    if options.model is not None:
+        await get(f"{options.url}/models")
+        return options.model
+    names = await model_names(options.url)
+    if len(names) != 1:
+        raise PowerbenchError(
+            f"choose a model with --model. The server has: {listing(map(safe_text, names)) or 'none'}."
+        )
+    return names[0]
+
+
+async def _ask(options: LlmOptions, server: ServerFacts, words: int) -> Answer:
+    """Return the server's brief answer to a prompt of so many words."""
+    async with Client(options, server, HostClock()) as client:
+        answer = Answer(client.clock.now_ns())
+        await client.ask(random_words(words, _PROBE_TOKENS), answer)
+    return answer
+
+
+def _prompt_tokens(options: LlmOptions, answer: Answer) -> int:
+    """Return the tokens that the server counted in a probe's prompt. Raise PowerbenchError if the probe failed."""
+    if answer.failure not in (None, "short"):
+        raise PowerbenchError(f"a first {options.api} request to {options.url} failed: {answer.message}")
+    return answer.usage.prompt_tokens

@@ -1,0 +1,93 @@
+"""Runs `llm` against the stand-in server in simulated time, so that no result depends on the machine's speed."""
+
+import asyncio
+import selectors
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import httpx
+import pytest
+
+from powerbench.campaign.rig import SensedDevice, sim_rig
+from powerbench.llm import client, preparing
+from powerbench.llm.cell import LlmOptions
+from powerbench.results.loading import load_run
+from powerbench.results.records import RunResult
+from powerbench.sim.clock import SimClock
+from powerbench.sim.gpu import SimGpu
+from powerbench.sim.spec import SimSpec
+from tests.standins.llm_server import Server, pieces
+
+
+class SimulatedLoop(asyncio.SelectorEventLoop):
+    """An event loop on a simulated clock, which jumps to the next timer in place of waiting for it."""
+
+    def __init__(self, clock):
+        class Selector(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                assert timeout is not None, "the loop would wait for ever"
+                clock.sleep(timeout and timeout + 1e-9)
+                return []
+
+        super().__init__(Selector())
+        self.time = lambda: clock.now_ns() / 1e9
+
+
+class Body(httpx.AsyncByteStream):
+    def __init__(self, content):
+        self._pieces = pieces(content)
+
+    def __aiter__(self):
+        return self._pieces
+
+    async def aclose(self):
+        await self._pieces.aclose()
+
+
+@dataclass
+class Simulated:
+    result: RunResult
+    server: Server
+    gpus: list[SimGpu]
+    path: Path
+
+    @property
+    def levels(self):
+        return [cell.columns() for cell in self.result.cells.values() if cell.experiment == "level"]
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """Returns a function that measures a stand-in server, which spreads its work over the first `busy` of `gpus`."""
+    numbers = count()
+
+    def measure(concurrency=(4,), rate=(), *, server=None, gpus=1, busy=1, named=False, prompts=None, **options):
+        clock = SimClock()
+        specs = [SimSpec(uuid=f"SIM-{index}", heating_w_per_c=0.0, limit_w=2000) for index in range(gpus)]
+        cards = [SimGpu(spec, clock, memory_s=1e6) for spec in specs]
+        for card in cards:
+            card.hold_contexts(1)
+        targets = [SensedDevice(rig.device, "HTTP", clock, rig.sensor) for rig in map(sim_rig, cards)]
+
+        def spend(seconds, joules):
+            for card in cards[:busy]:
+                card.work(seconds, joules / seconds / busy)
+
+        standin = Server(spend, **server or {})
+
+        def handle(request):
+            status, content = standin.respond(request.url.path, request.headers.get("authorization"), request.content)
+            return httpx.Response(status, headers={"content-type": "text/event-stream"}, stream=Body(content))
+
+        monkeypatch.setattr(client, "new_connection", lambda: httpx.AsyncClient(transport=httpx.MockTransport(handle)))
+        monkeypatch.setattr(asyncio.events, "new_event_loop", lambda: SimulatedLoop(clock))
+        monkeypatch.setattr(preparing, "open_devices", lambda *_: targets)
+        duration_s = options.pop("duration_s", 1.0)
+        options = LlmOptions(**{"url": "http://127.0.0.1/v1", "output_tokens": 32, "rounds": 3} | options)
+        path = Path(f"run-{next(numbers)}")
+        prepared = preparing.prepare(options, concurrency, rate, duration_s, prompts, ["sim"] if named else [], path)
+        prepared.carry_out(prepared.directory())
+        return Simulated(load_run(path).result, standin, cards, path)
+
+    return measure
