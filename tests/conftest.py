@@ -35,6 +35,10 @@ def _missing(marker):
         ):
             return "no right to make a network namespace"
         return f"no {absent[0]} on the PATH" if absent else None
+    if marker == "llamacpp":
+        if not shutil.which("llama-server"):
+            return "no llama-server on the PATH"
+        return None if Path(os.environ.get("POWERBENCH_TESTS_GGUF", "")).is_file() else "no POWERBENCH_TESTS_GGUF"
     if marker == "gpu":
         return None if any(device.backends for device in nvidia_devices()) else "no NVIDIA GPU with a CUDA extra"
     if marker == "pycuda":
@@ -65,7 +69,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("gpu", "pycuda", "opencl", "nvrtc", *_PROGRAMS):
+    for marker in ("gpu", "pycuda", "opencl", "nvrtc", "llamacpp", *_PROGRAMS):
         if item.get_closest_marker(marker) and (reason := _missing(marker)):
             if marker in os.environ.get("POWERBENCH_TESTS_REQUIRE", "").split(","):
                 pytest.fail(f"{marker} tests are required here, and there is {reason}")
