@@ -25,6 +25,7 @@ class Flag(StrEnum):
     STEP_VARIES = "step-varies"
     REPLAY_DRIFTS = "replay-drifts"
     REQUESTS_FAILED = "requests-failed"
+    FEW_REQUESTS_FAILED = "few-requests-failed"
     GPU_UNUSED = "gpu-unused"
     SERVER_WANDERS = "server-wanders"
     OVERLOADED = "overloaded"
@@ -101,6 +102,8 @@ _ADVICE = {
     "draw less on those than in the step.",
     Flag.REQUESTS_FAILED: "Over 5% of the level's requests failed, so it has no figure. The findings say how they "
     "failed.",
+    Flag.FEW_REQUESTS_FAILED: "Up to 5% of the level's requests failed. Their energy counts and their tokens do not, "
+    "so a token seems to cost more than it does.",
     Flag.GPU_UNUSED: "Power did not rise above idle under load, so the server seems to run elsewhere, and only its "
     "timings are given. To measure a device anyway, name it with --device.",
     Flag.SERVER_WANDERS: "The server's throughput varied by over 10% between trials of one level. Raise --duration, "

@@ -51,6 +51,8 @@ def _level_flags(results: Sequence[TrialResult]) -> Iterator[Flag]:
     if has_failed(trials):
         yield Flag.REQUESTS_FAILED
         return
+    if any(request.failure for request in requests_of(trials)):
+        yield Flag.FEW_REQUESTS_FAILED
     if cell.concurrency and len(trials) > 1:
         throughputs = [trial.ops / trial.busy_ns for trial in trials]
         if stdev(throughputs) > _MOST_THROUGHPUT_SD * fmean(throughputs):

@@ -14,6 +14,8 @@ from powerbench.results.records import CellResult, LoadedRun
 
 _Curves = Mapping[SeriesStyle, Sequence[CellResult]]
 _LATENCY_NAMES = {"tpot": "time per output token", "ttft": "time to the first token"}
+_LOGARITHMIC_FROM = 5.0
+"""Latencies that differ by this factor get a logarithmic axis."""
 
 
 def curve_group(runs: Sequence[LoadedRun]) -> PlotGroup:
@@ -69,12 +71,15 @@ def _draw_curves(
             values = [_height(cell, has_energy) for cell in joined]
             whiskers = whisker_lengths(values, [cell.energy_per_op_ci_j for cell in joined]) / divisor
             axes.errorbar(latencies_ms, np.array(values) / divisor, yerr=whiskers, **style.points)
-            for cell, latency_ms, value in zip(joined, latencies_ms, values, strict=True):
+            for index, (cell, latency_ms, value) in enumerate(zip(joined, latencies_ms, values, strict=True)):
                 point = (latency_ms, value / divisor)
-                axes.annotate(f"{cell.op[axis]:g}{suffix}", point, xytext=(4, 3), textcoords="offset points", size=7.5)
+                # Past saturation, neighbouring levels lie on one another.
+                offset = (4, -9) if index % 2 else (4, 3)
+                axes.annotate(f"{cell.op[axis]:g}{suffix}", point, xytext=offset, textcoords="offset points", size=7.5)
     if limit_s is not None:
         axes.axvline(1000 * limit_s, color=INK, linestyle="--", linewidth=0.8)
-    make_logarithmic(axes, "x")
+    if axes.dataLim.xmax > _LOGARITHMIC_FROM * axes.dataLim.xmin:
+        make_logarithmic(axes, "x")
     kind, percent = latency.split("_")
     axes.set(
         xlabel=f"{kind.upper()} {percent} (ms)",

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from powerbench.campaign.rig import SensedDevice, sim_rig
-from powerbench.llm import client, preparing
+from powerbench.llm import client, devices, preparing
 from powerbench.llm.cell import LlmOptions
 from powerbench.results.loading import load_run
 from powerbench.results.records import RunResult
@@ -64,7 +64,7 @@ def simulate(monkeypatch):
 
     def measure(concurrency=(4,), rate=(), *, server=None, gpus=1, busy=1, named=False, prompts=None, **options):
         clock = SimClock()
-        specs = [SimSpec(uuid=f"SIM-{index}", heating_w_per_c=0.0, limit_w=2000) for index in range(gpus)]
+        specs = [SimSpec(uuid=f"SIM-{index}", heating_w_per_c=0.0, limit_w=2000.0) for index in range(gpus)]
         cards = [SimGpu(spec, clock, memory_s=1e6) for spec in specs]
         for card in cards:
             card.hold_contexts(1)
@@ -82,7 +82,9 @@ def simulate(monkeypatch):
 
         monkeypatch.setattr(client, "new_connection", lambda: httpx.AsyncClient(transport=httpx.MockTransport(handle)))
         monkeypatch.setattr(asyncio.events, "new_event_loop", lambda: SimulatedLoop(clock))
-        monkeypatch.setattr(preparing, "open_devices", lambda *_: targets)
+        monkeypatch.setattr(devices, "HostClock", lambda: clock)
+        chosen = devices.open_devices if options.pop("chooses_devices", False) else lambda *_: targets
+        monkeypatch.setattr(preparing, "open_devices", chosen)
         duration_s = options.pop("duration_s", 1.0)
         options = LlmOptions(**{"url": "http://127.0.0.1/v1", "output_tokens": 32, "rounds": 3} | options)
         path = Path(f"run-{next(numbers)}")

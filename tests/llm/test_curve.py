@@ -7,6 +7,8 @@ from statistics import fmean
 import pytest
 
 import powerbench
+from powerbench.core.errors import PowerbenchError
+from powerbench.llm.load import Load
 from powerbench.llm.prompts import read_prompts
 from powerbench.report.run_text import render_result
 from powerbench.sim.gpu import AWAKE_W
@@ -70,6 +72,25 @@ def test_it_climbs_until_throughput_stops_rising(simulate):
     assert [level["concurrency"] for level in run.levels] == [1, 2, 4, 8]
     assert run.result.complete
     assert {level["trials"] for level in run.levels} == {3}
+
+
+def test_a_climb_that_was_stopped_goes_on_where_it_was(simulate, monkeypatch):
+    run_load = Load.run
+
+    async def stop_at_four(self, lengths):
+        if self._cell.concurrency == 4:
+            raise PowerbenchError("stopped")
+        return await run_load(self, lengths)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Load, "run", stop_at_four)
+        with pytest.raises(PowerbenchError, match="stopped"):
+            simulate([1], climbs=True, prices=True, server={"slots": 4}, duration_s=0.5, rounds=2)
+    stopped = powerbench.load("run-0")
+    assert (stopped.complete, "There is no price list" in str(stopped)) == (False, True)
+    run = powerbench.run("run-0", resume=True)
+    assert run.complete
+    assert list(run.cells.concurrency[1:]) == [1, 2, 4, 8, 1, 1, 1, 4, 4, 4]
 
 
 def test_the_cheapest_level_is_the_cheapest_within_the_slo(simulate):

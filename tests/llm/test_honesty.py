@@ -2,7 +2,7 @@
 
 import pytest
 
-from powerbench.llm import load
+from powerbench.llm import load, probing
 from powerbench.report.comparison import compare
 from powerbench.report.gate import gate
 from powerbench.report.run_text import render_result
@@ -62,6 +62,7 @@ def test_a_few_failures_are_shown_and_count_against_the_energy_and_the_slo(simul
         ("other-traffic", {"server": {"others_tokens": 1}}),
         ("other-traffic", {"server": {"others_tokens": 1, "dialect": "sglang"}}),
         ("other-traffic", {"server": {"others_tokens": 1, "dialect": "llama.cpp"}}),
+        ("few-requests-failed", {"server": {"fault": "abort", "fault_every": 30}}),
         ("server-wanders", {"server": {"wander": 1.0}, "rounds": 4}),
         ("gpu-unused", {"busy": 0}),
         ("overloaded", {"concurrency": [], "rate": [20.0], "server": {"slots": 1}, "rounds": 2}),
@@ -90,6 +91,15 @@ def test_an_idle_gpu_gives_timings_alone_unless_it_was_named(simulate):
     assert (level["j_per_output_tokens"], level["j_per_requests"], level["power_w"]) == (None, None, None)
     assert level["output_tokens_per_s"] > 0
     assert simulate(busy=0, named=True).levels[0]["j_per_output_tokens"] > 0
+
+
+def test_a_server_on_another_machine_gets_timings_alone(simulate, monkeypatch):
+    monkeypatch.setattr(probing, "is_local", lambda url: False)
+    run = simulate(chooses_devices=True)
+    assert run.levels[0]["j_per_output_tokens"] is None
+    assert run.levels[0]["output_tokens_per_s"] == pytest.approx(simulate().levels[0]["output_tokens_per_s"], rel=0.01)
+    assert "The server is on another machine" in render_result(run.result)
+    assert verdict(run, run) == "unresolved"
 
 
 def test_the_gate_passes_the_same_server_and_fails_a_costlier_one(simulate):
