@@ -68,12 +68,13 @@ def _trial_flags(trial: Trial) -> Iterator[Flag]:
     requests = requests_of([trial])
     if requests and (trial.own.get("client_lag_s") or 0.0) > _MOST_LAG_S:
         yield Flag.CLIENT_LAGS
-    # Of a request that was cancelled or cut off, only the chunks are known.
+    # Of a request that was cancelled or cut off, only the chunks are known, and one more may have been under way.
     counted = [request for request in requests if request.output_tokens]
     tokens = sum(request.output_tokens for request in counted)
     tokens_per_chunk = tokens / max(sum(request.chunks for request in counted), 1) or 1.0
     uncounted_chunks = sum(request.chunks for request in requests if not request.output_tokens)
-    our_tokens = tokens + tokens_per_chunk * (uncounted_chunks + (trial.own.get("cancelled_chunks") or 0))
+    cancelled_chunks = (trial.own.get("cancelled_chunks") or 0) + (trial.own.get("cancelled_requests") or 0)
+    our_tokens = tokens + tokens_per_chunk * (uncounted_chunks + cancelled_chunks)
     if (trial.own.get("server_tokens") or 0) > (1 + _MOST_OTHER_TOKENS) * our_tokens:
         yield Flag.OTHER_TRAFFIC
 

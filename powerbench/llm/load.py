@@ -29,6 +29,8 @@ _LEAST_ARRIVALS = 20
 """A measurement at a rate lasts long enough for this many requests."""
 _LEAST_TAIL_S = 0.2
 """The load lasts at least this much longer than the measurement, or the sensor would blur the pause into it."""
+_REST_S, _MOST_RESTS = 0.1, 20
+"""A server is at rest once its count of tokens stands still for so long. It gets so many tries."""
 _TICK_S = 0.02
 """The client checks this often how late its own timers fire."""
 
@@ -55,7 +57,7 @@ class Load:
     async def run(self, lengths: Lengths) -> Trial:
         """Run the load, and return its trial. Its ramp and its measurement last at least `lengths`."""
         url = self._cell.options.url
-        count_before = await generated_tokens(url)
+        count_before = await _count_at_rest(url)
         began_ns = self._now_ns()
         async with self._client, self._tasks:
             self._start(self._watch_lag())
@@ -69,6 +71,7 @@ class Load:
         all_chunks_ns = sorted(t_ns for answer in self._answers for t_ns in answer.chunks_ns)
         ended = [answer for answer in self._answers if answer.ended_ns is not None]
         requests = tuple(_stored(answer, measured, all_chunks_ns) for answer in ended)
+        cancelled = [answer for answer in self._answers if answer.ended_ns is None]
         lags_s = [lag_s for t_ns, lag_s in self._lags_s if t_ns > measured.start_ns]
         return Trial(
             round=self._planned.round,
@@ -84,7 +87,8 @@ class Load:
                 "took_s": (self._now_ns() - began_ns) / NS,
                 "client_lag_s": fmean(lags_s) if lags_s else None,
                 "server_tokens": None if count_before is None or count_after is None else count_after - count_before,
-                "cancelled_chunks": sum(len(answer.chunks_ns) for answer in self._answers if answer.ended_ns is None),
+                "cancelled_requests": len(cancelled),
+                "cancelled_chunks": sum(len(answer.chunks_ns) for answer in cancelled),
             },
         )
 
@@ -212,6 +216,17 @@ class Load:
     async def _sleep_until(self, t_ns: int) -> None:
         """Wait until a time on the run's clock."""
         await asyncio.sleep((t_ns - self._now_ns()) / NS)
+
+
+async def _count_at_rest(url: str) -> float | None:
+    """Return the server's count of tokens, once it has dropped the requests that the last trial cancelled."""
+    count = await generated_tokens(url)
+    for _ in range(0 if count is None else _MOST_RESTS):
+        await asyncio.sleep(_REST_S)
+        earlier, count = count, await generated_tokens(url)
+        if count in (earlier, None):
+            break
+    return count
 
 
 def _stored(answer: Answer, measured: Span, all_chunks_ns: Sequence[int]) -> Request:

@@ -72,14 +72,6 @@ def test_a_run_is_stored_shown_exported_compared_and_drawn():
     assert "<b>tiny" not in page
 
 
-def test_it_holds_512_streams():
-    with serving(slots=512) as server:
-        arguments = ("--concurrency", 512, "--input-tokens", 24, "--output-tokens", 2, "--duration", 0.1, "--rounds", 2)
-        level = cli_json("llm", server.url, *arguments, "--timeout", 250, *SIM, "--no-report")["cells"][1]
-    assert level["failed_requests"] == 0
-    assert level["timed_requests"] >= 2 * 512
-
-
 def test_the_key_is_sent_and_is_never_stored_or_printed():
     port = free_port()
     command = server_command(port, key=KEY, fault="429", fault_every=2)

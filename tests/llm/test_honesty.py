@@ -74,6 +74,16 @@ def test_a_misleading_condition_is_flagged_and_proves_no_pass(simulate, flag, ar
     assert verdict(run, run) == "unresolved"
 
 
+def test_512_streams_are_open_at_once(simulate):
+    run = simulate([512], server={"slots": 512}, input_tokens=24, output_tokens=2, rounds=2, duration_s=0.1)
+    assert (run.server.most_open, run.levels[0]["failed_requests"]) == (512, 0)
+
+
+def test_requests_that_outlive_their_cancellation_are_not_taken_for_other_traffic(simulate):
+    run = simulate([1], server={"steps_after_cancel": 200, "tokens_per_chunk": 8}, output_tokens=250)
+    assert run.levels[0]["flags"] == ()
+
+
 def test_a_client_that_is_held_up_is_flagged_and_meets_no_slo(simulate, monkeypatch):
     ask = load.Client.ask
 

@@ -40,6 +40,7 @@ class Behaviour:
     """One request in so many has the fault, apart from the first two, which are the probes."""
     others_tokens: int = 0
     """The tokens that it counts for someone else in each step."""
+    steps_after_cancel: int = 0
     energy_gain: float = 1.0
     wander: float = 0.0
     """Every other 5 s, its steps take this share longer."""
@@ -69,6 +70,7 @@ class Server:
 
     def respond(self, path, authorization, body):
         """Return the status, and the body as text or as a stream of events."""
+        self._wake()
         dialect, key = self.behaviour.dialect, self.behaviour.key
         if path == "/metrics" and dialect in COUNTERS:
             return 200, f"# HELP other A count.\nother 7\n{COUNTERS[dialect]} {self.generated}\n"
@@ -98,7 +100,8 @@ class Server:
 
         def event(delta=None, finish=None, **more):
             choice = {"delta": delta or {}} if is_chat else {"text": "".join((delta or {}).values())}
-            chunk = {"choices": [choice | {"index": 0, "finish_reason": finish}], **more}
+            kind = "chat.completion.chunk" if is_chat else "text_completion"
+            chunk = {"object": kind, "choices": [choice | {"index": 0, "finish_reason": finish}], **more}
             return f"data:{'' if dialect == 'tgi' else ' '}{json.dumps(chunk)}\n\n"
 
         if is_chat:
@@ -109,9 +112,8 @@ class Server:
             yield ": ping\n\n"
         job = _Job(prompt_tokens, wanted)
         self._jobs.append(job)
-        self.most_open = max(self.most_open, len(self._jobs))
-        if self._engine is None or self._engine.done():
-            self._engine = asyncio.create_task(self._run_steps())
+        self.most_open = max(self.most_open, sum(job.left > 0 for job in self._jobs))
+        self._wake()
         try:
             for done in range(1, wanted + 1):
                 await job.tokens.get()
@@ -119,7 +121,7 @@ class Server:
                     key = _REASONING_KEYS.get(dialect, "reasoning_content") if done < wanted / 2 else "content"
                     yield event({key: " word"}, usage=None)
         finally:
-            job.left = 0
+            job.left = min(job.left, self.behaviour.steps_after_cancel)
         usage = {"prompt_tokens": prompt_tokens, "completion_tokens": wanted}
         if fault == "error-event":
             yield 'data: {"error": {"message": "out of memory"}}\n\n'
@@ -136,6 +138,11 @@ class Server:
             if body["stream_options"]["include_usage"]:
                 yield event(choices=[], usage=usage)
         yield "data: [DONE]\n\n"
+
+    def _wake(self):
+        """Start the engine if it has stopped, as it also does when a trial's simulated event loop closes."""
+        if self._engine is None or self._engine.done():
+            self._engine = asyncio.create_task(self._run_steps())
 
     async def _run_steps(self):
         behaviour, loop = self.behaviour, asyncio.get_running_loop()
