@@ -1,6 +1,7 @@
 """The price list has the stand-in's true prices, and is withheld where it does not hold."""
 
 import pytest
+from bench_llm import price_error
 
 from powerbench.sim.gpu import AWAKE_W
 from tests.standins import llm_server as truth
@@ -21,6 +22,13 @@ def test_the_prices_are_the_true_ones(simulate):
         assert price["energy_j"] == pytest.approx(true_j + truth.CONTEXT_J * price["context_tokens"], rel=0.05)
     assert [level["cheapest"] for level in run.levels] == [False, False, True]
     assert "An input token costs" in cli("show", run.path).stdout
+
+
+def test_the_terms_price_a_mix_of_another_run(simulate):
+    terms_j = simulate([1, 4], rounds=2, **BRIEFLY).result.details["prices"].terms_j
+    other = {"input_tokens": 600, "output_tokens": 48, "rounds": 2, "duration_s": 0.5}
+    assert price_error(terms_j, simulate([3], **other).result) == pytest.approx(0, abs=0.02)
+    assert price_error(terms_j, simulate([3], server={"energy_gain": 1.3}, **other).result) < -0.1
 
 
 @pytest.mark.parametrize(
