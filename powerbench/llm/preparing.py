@@ -17,7 +17,7 @@ from powerbench.llm.cell import LlmCell, LlmOptions
 from powerbench.llm.devices import BACKEND, open_devices
 from powerbench.llm.probing import probe
 from powerbench.llm.prompts import PromptFile, read_prompts
-from powerbench.llm.rounds import Rounds
+from powerbench.llm.rounds import LoadRounds
 from powerbench.llm.secret import safe_text
 from powerbench.stats.stopping import LEAST_TRIALS
 from powerbench.store.calibrations import model_for
@@ -38,7 +38,7 @@ class _PreparedLlm(Prepared):
 
     def _measure(self, session: Session, progress: Progress, chores: Chores) -> None:
         """Put the levels' loads on the server, in rounds."""
-        Rounds(session, self.other_devices, self.prompts, progress).run()
+        LoadRounds(session, self.other_devices, self.prompts, progress).run()
 
 
 def prepare(

@@ -36,7 +36,7 @@ _NEAR_BEST = 0.8
 _MOST_ROUNDS = 1000
 
 
-class Rounds:
+class LoadRounds:
     """Measures the trials that a session's run does not have yet."""
 
     def __init__(

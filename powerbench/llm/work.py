@@ -12,7 +12,7 @@ MOST_FAILED_SHARE = 0.05
 """A level gets no figure if more than this share of its requests failed."""
 
 
-class Work(NamedTuple):
+class ServedWork(NamedTuple):
     """What a server did during one measurement. A request counts by the share of its answer that came then."""
 
     requests: float
@@ -30,7 +30,7 @@ def share_within(request: Request) -> float:
     return 0.0 if request.failure else request.chunks_within / request.chunks
 
 
-def work_of(trial: Trial) -> Work:
+def work_of(trial: Trial) -> ServedWork:
     """Return the work of a trial's measurement."""
     served = [request for request in trial.requests or () if share_within(request)]
     output_tokens = context_tokens = 0.0
@@ -39,7 +39,7 @@ def work_of(trial: Trial) -> Work:
         earlier_tokens = request.output_tokens * request.chunks_before / request.chunks
         output_tokens += tokens
         context_tokens += tokens * (request.input_tokens + earlier_tokens + tokens / 2)
-    return Work(
+    return ServedWork(
         requests=sum(map(share_within, served)),
         input_tokens=sum(request.input_tokens for request in served if not request.chunks_before),
         output_tokens=output_tokens,
