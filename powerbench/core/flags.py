@@ -24,6 +24,13 @@ class Flag(StrEnum):
     NOT_REPLAYED = "not-replayed"
     STEP_VARIES = "step-varies"
     REPLAY_DRIFTS = "replay-drifts"
+    REQUESTS_FAILED = "requests-failed"
+    FEW_REQUESTS_FAILED = "few-requests-failed"
+    GPU_UNUSED = "gpu-unused"
+    SERVER_WANDERS = "server-wanders"
+    OVERLOADED = "overloaded"
+    OTHER_TRAFFIC = "other-traffic"
+    CLIENT_LAGS = "client-lags"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
@@ -93,6 +100,20 @@ _ADVICE = {
     "the whole is a mean. Give it the same batch each time, and reset any cache that it grows.",
     Flag.REPLAY_DRIFTS: "An operator that works in place ran its copies to zeros or infinities as it repeated, and may "
     "draw less on those than in the step.",
+    Flag.REQUESTS_FAILED: "Over 5% of the level's requests failed, so it has no figure. The findings say how they "
+    "failed.",
+    Flag.FEW_REQUESTS_FAILED: "Up to 5% of the level's requests failed. Their energy counts and their tokens do not, "
+    "so a token seems to cost more than it does.",
+    Flag.GPU_UNUSED: "Power did not rise above idle under load, so the server seems to run elsewhere, and only its "
+    "timings are given. To measure a device anyway, name it with --device.",
+    Flag.SERVER_WANDERS: "The server's throughput varied by over 10% between trials of one level. Raise --duration, "
+    "and look for a cause in the server's settings or on its host.",
+    Flag.OVERLOADED: "Requests arrived faster than the server answered them, so latency grows for as long as the load "
+    "lasts. Use a lower rate.",
+    Flag.OTHER_TRAFFIC: "The server generated tokens for someone else, whose energy is included. Repeat on a server "
+    "that nobody else uses.",
+    Flag.CLIENT_LAGS: "powerbench read the answers late, so latencies are too long and the load may be too light. Free "
+    "a CPU core, or have the server put more tokens in each chunk.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
@@ -100,8 +121,8 @@ _ADVICE = {
     "Add their shares, which divide each moment evenly. That is a convention: the sensor cannot tell who drew what.",
     Flag.NESTING_GUESSED: "A window of one thread was taken to lie inside the main thread's, whose share then includes "
     "it. Give `parent=` the window that it lies in, or None.",
-    Flag.MARKED_ON_HOST: "The marks are the times of queueing, so the GPU's work may lie outside them. A CUDA graph "
-    "was being captured, or the process ended first. Measure a graph's replay, and not its capture.",
+    Flag.MARKED_ON_HOST: "The marks are the host's times, so the GPU's work may lie outside them. A CUDA graph was "
+    "being captured, the process ended first, or a line of marks had no time of its own for so short a window.",
     Flag.COMPILED: "The window is part of a compiled graph, and a kernel that was fused across one of its marks counts "
     "on one side only. A decorator ends the graph, so nothing is fused across its marks.",
     Flag.SEVERAL_RANKS: "Several ranks run on this node, and this one may count another's GPU. Name its device, or "
@@ -143,10 +164,13 @@ _ADVICE = {
     Flag.OUTSIDE_LOG: "The mark reaches beyond the log, so it has no energy. The notes say where the log ends.",
     Flag.SLOW_READINGS: "The energy is from scrapes of power, which miss what lies between them. The interval allows "
     "for that, unless the load repeats in step with them. Collect DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION too.",
-    Flag.LINES_SKIPPED: "Some lines of the log could not be read, and are left out. The notes show the first.",
+    Flag.LINES_SKIPPED: "Some lines of the log or of the marks could not be read, and are left out. The notes show the "
+    "first.",
     Flag.DAMAGED: "A file of the run has changed since it was written. Copy the run again, if you have another copy.",
 }
-WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN})
+ENERGY_WITHHELD = frozenset({Flag.REQUESTS_FAILED, Flag.GPU_UNUSED})
+"""A trial with one of these is given no energy, since what the sensor read is not the cost of the work asked for."""
+WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN, Flag.REQUESTS_FAILED})
 """A value with one of these is not the cost of the op's work, so no change to it or from it counts."""
 _ORDER = tuple(Flag)
 
