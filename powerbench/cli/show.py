@@ -40,8 +40,15 @@ def show(
     has_several_runs = is_crossover(run)
     stored_runs = open_crossover(run) if has_several_runs else [open_run(run)]
     if marks is not None:
-        from powerbench.importers.marks.laying import with_marks
+        from powerbench.importers import with_marks
 
+        for stored in stored_runs:
+            if stored.manifest.plan is not None:
+                raise PowerbenchError(f"--marks is for a recording, and {stored.path} is the run of a plan")
+            if stored.manifest.imported is not None:
+                raise PowerbenchError(
+                    f"{stored.path} does not keep its log's clock. Give --marks to `powerbench import`."
+                )
         zone = None if timezone is None else parse_timezone(timezone)
         stored_runs = [with_marks(stored, marks, zone) for stored in stored_runs]
     elif timezone is not None:

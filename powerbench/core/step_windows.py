@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 
-class _Window(Protocol):
+class _StepWindow(Protocol):
     """What the profiler needs to know of a window."""
 
     is_open: bool
@@ -18,7 +18,7 @@ class StepWindows:
     def __init__(self, is_running: Callable[[], bool]) -> None:
         self._is_running = is_running
         self._pid = os.getpid()
-        self._opened: list[tuple[str, _Window]] = []
+        self._opened: list[tuple[str, _StepWindow]] = []
 
     @staticmethod
     def of_caller() -> "StepWindows | None":
@@ -37,7 +37,7 @@ class StepWindows:
         finally:
             _PROFILED.remove(self)
 
-    def add(self, name: str, window: _Window) -> None:
+    def add(self, name: str, window: _StepWindow) -> None:
         """Take note of a window that has just opened."""
         self._opened = [*(earlier for earlier in self._opened if earlier[1].is_open), (name, window)]
 

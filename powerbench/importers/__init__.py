@@ -17,6 +17,7 @@ Each stage imports only those above it:
 
 from powerbench.importers.detection import FORMAT_NAMES
 from powerbench.importers.importing import import_from_server, import_logs
+from powerbench.importers.marks.laying import with_marks
 from powerbench.importers.options import ImportOptions, ServerRange
 from powerbench.importers.text.units import SECONDS_PER_UNIT, WATTS_PER_UNIT
 
@@ -28,4 +29,5 @@ __all__ = [
     "ServerRange",
     "import_from_server",
     "import_logs",
+    "with_marks",
 ]

@@ -33,10 +33,6 @@ def with_marks(stored: StoredRun, path: Path, zone: tzinfo | None) -> StoredRun:
 
     The file is CSV, as `import` takes it, or has the lines that a program writes to POWERBENCH_MARKS.
     """
-    if stored.manifest.plan is not None:
-        raise LogError(f"--marks is for a recording, and {stored.path} is the run of a plan")
-    if stored.manifest.imported is not None:
-        raise LogError(f"{stored.path} does not keep its log's clock. Give --marks to `powerbench import`.")
     if stored.joins_attempts:
         raise LogError(f"{stored.path} joins several attempts of a job, which have no one clock to place marks by")
     data = marks_bytes(path)
