@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
+from powerbench.core.urls import is_http_url
 from powerbench.llm.cell import Api, Latency
 from powerbench.llm.secret import KEY_VARIABLE
 
@@ -22,13 +23,9 @@ def base_url(text: str) -> str:
 
     No message repeats the text, since it may hold a key.
     """
-    try:
-        url = urlsplit(text)
-        is_valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and text.isprintable()
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if not (is_http_url(text) and text.isprintable()):
         raise PowerbenchError("the server's address must be a URL, such as http://localhost:8000")
+    url = urlsplit(text)
     if "@" in url.netloc or url.query or url.fragment:
         raise PowerbenchError(f"the URL is stored, so it may have no user, password or query. Use {KEY_VARIABLE}.")
     if url.path.rstrip("/").endswith("completions"):

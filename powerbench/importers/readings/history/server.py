@@ -15,11 +15,12 @@ from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any
 from urllib import request
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import msgspec
 
 from powerbench.core.errors import LogError
+from powerbench.core.urls import is_http_url
 from powerbench.importers.options import ImportOptions, ServerRange
 from powerbench.importers.readings.history.gpus import chosen_gpus, identifying_labels, wildcard_regex
 from powerbench.importers.readings.history.replies import Reply, add_result, converted, data_of
@@ -47,12 +48,7 @@ def check_url(url: str) -> None:
             "the server's address has a user, a password or a query in it, which the run would store. "
             f"Put a token or a password in {TOKEN_VARIABLE}, and a user in {USER_VARIABLE}."
         )
-    try:
-        parsed = urlsplit(url)
-        is_valid = parsed.scheme in ("http", "https") and bool(parsed.hostname) and parsed.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if not is_http_url(url):
         raise LogError("the server's address must be one such as http://localhost:9090")
 
 
