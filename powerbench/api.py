@@ -82,7 +82,7 @@ class Run:
 
     @cached_property
     def label_totals(self) -> pd.DataFrame:
-        """For a history that was imported with `--by`: the energy of each pod, job or other value of its labels."""
+        """A table of the energy of each job, pod or other label's value, in a history imported with `--by`."""
         return tables.label_totals(self._result)
 
     @cached_property

@@ -27,9 +27,9 @@ class ChangedInput(NamedTuple):
     """An array's address, or a list's id."""
     write: Callable[[Any], None]
     fresh: Any
-    """What it held before any call."""
+    """This is the input's content before any op was called."""
     settled: Any
-    """What it held once they were warm."""
+    """This is the input's content after the ops were warmed up."""
 
 
 class FreshInputs:

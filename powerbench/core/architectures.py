@@ -1,4 +1,4 @@
-"""What NVIDIA's cards have in common by architecture and driver: their lanes, and their sensors' usual timings.
+"""Looks up an NVIDIA card's lanes and its sensor's usual timings, by its architecture and its driver.
 
 The H100's timings were measured with `calibrate`. The others are from the survey by Yang, Adamek and Armour
 (arXiv 2312.02741), and Kepler's from their recording of a K40m.

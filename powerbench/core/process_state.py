@@ -18,7 +18,7 @@ def _working_directory() -> Path:
 
 @dataclass
 class ProcessState:
-    """What a script takes for its own in a process. A new one holds the present values."""
+    """Holds a script's command line, working directory and main module. A new one has the process's own."""
 
     argv: list[str] = field(default_factory=lambda: sys.argv)
     directory: Path = field(default_factory=_working_directory)

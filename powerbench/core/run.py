@@ -45,7 +45,7 @@ class JobTask:
     """One of the processes that Slurm or torchrun started together, or the only one."""
 
     job: str
-    """What the tasks of one attempt have in common: torchrun's run id, or else Slurm's job and step."""
+    """All tasks of one attempt share this id, which is torchrun's run id, or else Slurm's job and step."""
     number: int
     """Its rank in the job, from 0."""
     tasks: int
@@ -65,7 +65,7 @@ class JobTask:
     restarts: int = 0
     """How often that agent had restarted its workers after one of them failed."""
     attempt: int = 1
-    """Which of the attempts that claimed a place in the run it belongs to, from 1."""
+    """This numbers the task's attempt from 1, among the attempts that claimed a place in the run."""
 
 
 @dataclass(frozen=True)
@@ -108,14 +108,14 @@ class Manifest:
     backend: str | None = None
     device_was_default: bool = False
     ids: tuple[str, ...] = ()
-    """For a recording, each device's index in `powerbench devices`. For a plan on several, each one's UUID."""
+    """These name the devices: by their indices in a recording, and by their UUIDs in a plan on several GPUs."""
     command: tuple[str, ...] | None = None
     settings: tuple[Setting, ...] = ()
     imported: Imported | None = None
     task: JobTask | None = None
     failures: tuple[Failure, ...] = ()
     code: tuple[ImportedCode, ...] = ()
-    """For a file of benchmarks: what a resumed run must find unchanged."""
+    """This lists the code that a file of benchmarks imported, which a resumed run must find unchanged."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +158,7 @@ class Trial(Outcome):
     """Tells apart the trials of a cell that runs several times in a round."""
     phases: Phases | None = None
     requests: tuple[Request, ...] | None = None
-    """For a trial of a server: every request that ended in it, with those before and after its measurement."""
+    """A trial of `llm` lists every request that ended in it, even before or after its measurement interval."""
 
     @property
     def step(self) -> tuple[int, int, int]:

@@ -236,7 +236,7 @@ class RunResult:
     """A sentence for each of the run's files that is damaged."""
     measured: MeasuredResult | None = None
     label_totals: tuple[LabelTotal, ...] = ()
-    """For a history that was imported with --by, costliest first."""
+    """These are the energies of each job, pod or other label's value in a history, with the costliest first."""
     nodes: dict[str, Energy] = field(default_factory=dict)
     """For a job of several parts: each node's total."""
     missing: Missing = field(default_factory=Missing)

@@ -1,4 +1,4 @@
-"""What a report says of a run of shell commands."""
+"""Summarizes a run of `bench --command` for its text and its report."""
 
 from collections.abc import Sequence
 from dataclasses import replace

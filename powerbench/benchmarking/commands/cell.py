@@ -1,4 +1,4 @@
-"""What `bench` stores of a shell command: a cell for each command at each value of the parameters."""
+"""Defines the stored cell of `bench --command`, which is one shell command at one value of each parameter."""
 
 from collections.abc import Sequence
 from dataclasses import replace
