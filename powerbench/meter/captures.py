@@ -36,7 +36,7 @@ class Captures:
 
     def are_under_way(self) -> bool:
         """Return whether a capture is under way. While the caller holds the lock, none begins."""
-        for name in [name for name in self._unwatched if name in sys.modules]:
+        for name in self._unwatched.keys() & sys.modules.keys():
             # A module that is still being imported lacks its attributes, and is tried again later.
             with suppress(AttributeError):
                 self._unwatched[name](sys.modules[name])

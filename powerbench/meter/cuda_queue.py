@@ -9,7 +9,8 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_uint, c_ulonglong, c_void_p
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from powerbench.core.clock import NS, Clock
 from powerbench.core.device import Device, pci_address
@@ -28,7 +29,8 @@ Reached = Callable[[int | None], None]
 """Is told the time, on the host's clock, at which the GPU reached a mark, or None if it never will."""
 
 
-class _Mark(NamedTuple):
+@dataclass(slots=True)
+class _Mark:
     """An event that the GPU may not have reached yet."""
 
     event: c_void_p
@@ -47,7 +49,7 @@ class CudaQueue:
         driver.cuDevicePrimaryCtxRetain(byref(self.context), ordinal)
         self.has_marks = hasattr(driver, "cuCtxRecordEvent")
         """Drivers have had such events since CUDA 12.5."""
-        self._context_id = self._current_id()
+        self.context_id = context_id(driver, self.context)
         self._identities = _identities(driver, ordinal)
         self.marks = deque[_Mark]()
         """Those that the GPU was not yet seen to reach, oldest first."""
@@ -60,7 +62,7 @@ class CudaQueue:
     @property
     def is_alive(self) -> bool:
         """Whether its context is still the one that it began with. A reset of the device destroys every event."""
-        return self._current_id() == self._context_id
+        return context_id(self._driver, self.context) == self.context_id
 
     def is_on(self, device: Device) -> bool:
         """Whether this is the queue of a card, or of a slice of it."""
@@ -150,12 +152,11 @@ class CudaQueue:
         finally:
             self._driver.cuCtxPopCurrent_v2(byref(c_void_p()))
 
-    def _current_id(self) -> int | None:
-        """Return the id that the driver gives the context now, or None if it is destroyed or the driver has no ids."""
-        context_id = c_ulonglong()
-        if not hasattr(self._driver, "cuCtxGetId") or self._driver.cuCtxGetId(self.context, byref(context_id)):
-            return None
-        return context_id.value
+
+def context_id(driver: Any, context: c_void_p | None) -> int | None:
+    """Return the id of a context, or for None that of this thread's. A destroyed one has none, as on an old driver."""
+    answer = c_ulonglong()
+    return None if not hasattr(driver, "cuCtxGetId") or driver.cuCtxGetId(context, byref(answer)) else answer.value
 
 
 def current_context(driver: Any) -> int | None:

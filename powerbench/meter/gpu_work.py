@@ -10,7 +10,7 @@ from powerbench.core.device import Device
 from powerbench.core.window_table import ShareClaim
 from powerbench.meter import libraries
 from powerbench.meter.captures import Captures
-from powerbench.meter.cuda_queue import CudaQueue, active_ordinals, current_context
+from powerbench.meter.cuda_queue import CudaQueue, active_ordinals, context_id, current_context
 
 
 class GpuWork:
@@ -21,6 +21,8 @@ class GpuWork:
         self._driver: Any = load_driver()
         self._captures = Captures(self._driver, lock)
         self._queues: dict[int, CudaQueue] = {}
+        self._queues_by_context_id: dict[int | None, CudaQueue] = {}
+        """Those that take marks. The driver never uses an id again, so a queue whose context was reset is not found."""
         self.all_queues: list[CudaQueue] = []
         """Every queue that there has been. One whose context was reset may still have marks to report."""
         self._claim = ShareClaim.UNKNOWN
@@ -33,12 +35,20 @@ class GpuWork:
             if queue is None or not queue.is_alive:
                 queue = self._queues[ordinal] = CudaQueue(self._driver, ordinal, self._clock)
                 self.all_queues = [*self.all_queues, queue]
+                if queue.has_marks and queue.context_id is not None:
+                    self._queues_by_context_id[queue.context_id] = queue
             queues.append(queue)
         return queues
 
     def queues_to_mark(self, devices: Sequence[Device]) -> list[CudaQueue] | None:
         """Return the queues in which to mark a window on some devices, or None if its marks must wait instead."""
-        if self._driver is None or not all(device.is_nvidia or device.kind == "cpu" for device in devices):
+        if self._driver is None:
+            return None
+        # Most windows are on the one GPU that their thread works on, which a single call of the driver shows.
+        current = self._queues_by_context_id.get(context_id(self._driver, None))
+        if current is not None and len(devices) == 1 and current.is_on(devices[0]):
+            return [current]
+        if not all(device.is_nvidia or device.kind == "cpu" for device in devices):
             return None
         queues = self.queues()
         if self._has_own_context(queues) or not all(queue.has_marks for queue in queues):
@@ -49,9 +59,7 @@ class GpuWork:
 
     def is_capturing(self, queues: Sequence[CudaQueue]) -> bool:
         """Return whether a mark or a wait in these queues would break the capture of a CUDA graph."""
-        return bool(queues) and (
-            self._captures.are_under_way() or any(queue.captures_blocking_stream() for queue in queues)
-        )
+        return bool(queues) and (self._captures.are_under_way() or any(map(CudaQueue.captures_blocking_stream, queues)))
 
     def waits(self) -> list[Any] | None:
         """Return the calls that together wait for all queued work, or None if they would break a capture."""

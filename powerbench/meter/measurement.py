@@ -278,7 +278,7 @@ def measure(
     """
     if not (sync is None or isinstance(sync, bool) or callable(sync)):
         raise PowerbenchError(f"sync must be True, False or a function, not {sync!r}")
-    if not (parent is None or isinstance(parent, Measurement | Default)):
+    if not (parent is None or isinstance(parent, (Default, Measurement))):
         raise PowerbenchError(f"parent must be a window from measure(), or None, not {shortened(repr(parent))}")
     settings = Settings(device_names(device), sync, parent)
     if callable(name) or isinstance(name, classmethod):

@@ -83,7 +83,7 @@ class Meter:
                 cards = [sampler.target.device for sampler in visible]
                 chosen = own_gpus(cards, self.gpu_work.cards_in_use(cards), only_current=bool(wanted))
                 visible = visible if chosen is None else tuple(visible[index] for index in chosen)
-            if wanted or not self._recorded:
+            if wanted or not self._recorded or list(visible) == self._recorded:
                 return visible
             return tuple(sampler for sampler in visible if sampler in self._recorded) or tuple(self._recorded)
 
@@ -230,8 +230,9 @@ class Meter:
 
     def _note_start(self, row: Row, queues: Sequence[CudaQueue]) -> None:
         """Enter a new row, which starts now, or once some queues have come this far."""
-        if any(len(queue.marks) > _MOST_MARKS_DUE for queue in queues):
-            self.collect_marks()
+        for queue in queues:
+            if len(queue.marks) > _MOST_MARKS_DUE:
+                self.collect_marks()
         row.number = next(self._numbers)
         row.logs = () if row.is_profiled else self._recordings.current()
         self.unfinished.add(row)

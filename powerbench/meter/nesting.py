@@ -20,6 +20,7 @@ class Nesting:
     """Keeps track of the windows that are open in each thread and task of one process."""
 
     def __init__(self) -> None:
+        self._main_thread_id = threading.main_thread().ident
         self._opened_on_main: tuple[Row, ...] = ()
         """Those of the main thread, outside any task. A new thread inherits no context, and looks here."""
 
@@ -29,7 +30,7 @@ class Nesting:
             if _can_hold(candidate, row) and (candidate.is_block or not are_peers(candidate.name, row.name)):
                 row.parent = candidate
                 return
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != self._main_thread_id:
             for candidate in reversed(self._opened_on_main):
                 if _can_hold(candidate, row) and not are_peers(candidate.name, row.name):
                     row.parent, row.parent_is_guess = candidate, True
@@ -39,7 +40,7 @@ class Nesting:
         """Let the windows that this thread or task opens from now on lie in `row`."""
         opened = (*(earlier for earlier in _OPENED_HERE.get() if earlier.is_open), row)
         _OPENED_HERE.set(opened)
-        if threading.current_thread() is threading.main_thread() and not _is_in_task():
+        if threading.get_ident() == self._main_thread_id and not _is_in_task():
             self._opened_on_main = opened
 
 
@@ -50,9 +51,11 @@ def calling_generator() -> FrameType | None:
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        is_block = _is_generator(frame) and frame.f_back is not None and _module_of(frame.f_back) == "contextlib"
-        if not is_block and not _module_of(frame).startswith(_GO_BETWEENS):
-            return frame if _is_generator(frame) else None
+        if not str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+            if not frame.f_code.co_flags & _GENERATOR:
+                return None
+            if frame.f_back is None or frame.f_back.f_globals.get("__name__") != "contextlib":
+                return frame
         frame = frame.f_back
     return None
 
@@ -61,16 +64,6 @@ def _can_hold(candidate: Row, row: Row) -> bool:
     """Whether a window is open in the new row's process, and not in a generator that has yielded."""
     is_running = candidate.generator is None or candidate.generator.f_back is not None
     return candidate.is_open and candidate.pid == row.pid and is_running
-
-
-def _is_generator(frame: FrameType) -> bool:
-    """Whether a frame is a generator's, plain or asynchronous."""
-    return bool(frame.f_code.co_flags & _GENERATOR)
-
-
-def _module_of(frame: FrameType) -> str:
-    """Return the name of the module that a frame's code is in."""
-    return str(frame.f_globals.get("__name__"))
 
 
 def _is_in_task() -> bool:

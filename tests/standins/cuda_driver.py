@@ -107,7 +107,14 @@ class Driver:
         self.broke_capture |= self.capturing is not None
         return self.capturing is not None
 
-    def _cuCtxGetId(self, _context, context_id):
+    def _cuCtxGetId(self, context, context_id):
+        context = context or (self.stack[-1] if self.stack else None)
+        if context is None:
+            return _INVALID_CONTEXT
+        if context != CONTEXT:
+            # Any other is one that the program made itself.
+            context_id[0] = context
+            return 0
         context_id[0] = self.context_id
         return 0 if self.is_active else _CONTEXT_IS_DESTROYED
 
