@@ -2,11 +2,12 @@
 
 Usage: python scripts/benchmarks/bench_recording.py [SECONDS] [KEEP]
 
-It needs PyTorch and GPU 0 to itself, and takes 30 s and five times SECONDS. KEEP is a folder for the runs.
+It needs PyTorch, Zeus and GPU 0 to itself, and takes 45 s and three times SECONDS. KEEP is a folder for the runs.
 The model is that of examples/train.py.
 """
 
 import itertools
+import math
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ import numpy as np
 import phase_loops
 import torch
 from counter_log import CounterLog
+from peers import Zeus
 from torch.nn.functional import cross_entropy
 
 import powerbench
@@ -35,17 +37,21 @@ from train import CONTEXT, TEXT, WHERE, Model
 STEP_S = 0.01
 BLOCK_STEPS = 10
 """A block must last well under 0.3 s, or the window after it stands alone, and is polled as a burst."""
+BATCHES = 10
+"""Neighbouring blocks share the clock's wander, so the interval comes from the means of this many runs of blocks."""
 Marker = Callable[[str], AbstractContextManager[object]]
 """Returns the context that a phase of this name runs in."""
 Step = Callable[[Marker], torch.Tensor | None]
 
 
 class Loop(NamedTuple):
-    """A way to run a training step, and to mark its phases."""
+    """A way to run a step, and to mark its phases."""
 
     name: str
     step: Step
-    sync: bool | None
+    marker: Marker = powerbench.measure
+    effort: float = 1.0
+    """The share of SECONDS that it runs for. A large slowdown shows quickly."""
 
 
 def trainer(layers: int, batch: int) -> Step:
@@ -107,6 +113,28 @@ def of_phases(phases: phase_loops.Phases) -> Step:
     return step
 
 
+def steady_phases() -> phase_loops.Phases:
+    """Return five phases of 2 ms that stay below the power cap, so that the clock does not wander."""
+    zeros = partial(torch.zeros, device=WHERE, dtype=torch.bfloat16)
+    matrix, values = zeros(4096, 4096), zeros(2**14, 2**13)
+    operations = {
+        "products": partial(torch.mm, matrix, matrix),
+        "softmax": partial(torch.softmax, values, 1),
+        "scale": partial(torch.mul, values, 0.5),
+        "sum": values.sum,
+        "transpose": values.T.contiguous,
+    }
+    return {name: phase_loops.lasting(STEP_S / 5.5, operation) for name, operation in operations.items()}
+
+
+@contextmanager
+def zeus_window(zeus: Zeus, _name: str) -> Iterator[None]:
+    """Put one of Zeus's windows around a phase."""
+    zeus.begin()
+    yield
+    zeus.end()
+
+
 @contextmanager
 def samplers_paused() -> Iterator[None]:
     """Stop all sampling. A pass that falls due meanwhile is made afterwards."""
@@ -127,22 +155,22 @@ def run_block(step: Step, marker: Marker) -> torch.cuda.Event:
 
 def print_slowdown(loop: Loop, seconds: float, folder: Path) -> None:
     """Alternate blocks of recorded steps with blocks that have no marker and no sampler, and time them on the GPU."""
-    marker = partial(powerbench.measure, device=0, sync=loop.sync)
-    pairs = round(seconds / (2 * BLOCK_STEPS * STEP_S))
+    pairs = BATCHES * math.ceil(loop.effort * seconds / (2 * BATCHES * BLOCK_STEPS * STEP_S))
     with powerbench.recording(folder, device=0):
         running = METER.samplers(("0",))[0]._sampler
-        ends = [run_block(loop.step, marker) for _ in range(4)][-1:]
+        ends = [run_block(loop.step, loop.marker) for _ in range(4)][-1:]
         # All of its passes fall in half of the time, so at half the pace a recorded step meets as many as usual.
         with patch.object(running, "_tick_s", 2 * running._tick_s):
             for _ in range(pairs):
                 with samplers_paused():
                     ends.append(run_block(loop.step, nullcontext))
-                ends.append(run_block(loop.step, marker))
+                ends.append(run_block(loop.step, loop.marker))
     steps_ms = [start.elapsed_time(end) / BLOCK_STEPS for start, end in itertools.pairwise(ends)]
-    plain_ms, recorded_ms = np.reshape(steps_ms, (pairs, 2)).T
+    np.savetxt(f"{folder}-steps-ms.txt", steps_ms)
+    plain_ms, recorded_ms = np.reshape(steps_ms, (BATCHES, -1, 2)).mean(axis=1).T
     slower = (recorded_ms - plain_ms) / plain_ms.mean()
-    half = t95(pairs - 1) * slower.std(ddof=1) / pairs**0.5
-    print(f"{loop.name}, sync={loop.sync}: {plain_ms.mean():.2f} ms steps are {slower.mean():.2%} ± {half:.2%} slower")
+    half = t95(BATCHES - 1) * slower.std(ddof=1) / BATCHES**0.5
+    print(f"{loop.name}: {plain_ms.mean():.2f} ms steps are {slower.mean():.2%} ± {half:.2%} slower")
 
 
 def print_totals(loops: list[Loop], folder: Path, steps: int = 200) -> None:
@@ -154,7 +182,7 @@ def print_totals(loops: list[Loop], folder: Path, steps: int = 200) -> None:
                 with powerbench.measure("loop", device=0, sync=True):
                     start_s = time.perf_counter()
                     for _ in range(steps):
-                        loop.step(partial(powerbench.measure, device=0, sync=loop.sync))
+                        loop.step(loop.marker)
                 spans_s.append((start_s, time.perf_counter()))
                 time.sleep(0.5)
     for at, (loop, span_s) in enumerate(zip(loops, spans_s, strict=True)):
@@ -162,7 +190,7 @@ def print_totals(loops: list[Loop], folder: Path, steps: int = 200) -> None:
         totals = powerbench.load(folder / f"total-{at}").window_totals.set_index("name")
         whole, phases = totals.loc["loop"], totals.drop("loop")
         print(
-            f"{loop.name}, sync={loop.sync}: the counter rose {true_j:.1f} J. The loop's window is off by",
+            f"{loop.name}: the counter rose {true_j:.1f} J. The loop's window is off by",
             f"{whole.energy_j / true_j - 1:+.2%}, and the phases' sum by {phases.share_j.sum() / true_j - 1:+.2%}.",
             f"{1 - phases.duration_s.sum() / whole.duration_s:.2%} of the time lies outside the phases.",
         )
@@ -173,11 +201,12 @@ def make_loops() -> list[Loop]:
     # A slow host takes 10 ms to launch four layers, so only one layer leaves the GPU to set the pace.
     large, small = sized(partial(trainer, 1), 256), sized(partial(trainer, batch=1), 3)
     return [
-        Loop("few launches, bound by the GPU", of_phases(phase_loops.mixed(WHERE)), None),
-        Loop("training, bound by the GPU", large, None),
-        Loop("training, bound by the GPU", large, True),
-        Loop("training, reading each loss", reading_loss(large), None),
-        Loop("training, bound by the host", small, None),
+        Loop("steady, bound by the GPU", of_phases(steady_phases()), effort=0.5),
+        Loop("training, bound by the GPU", large),
+        Loop("training, reading each loss", reading_loss(large), effort=0.4),
+        Loop("training, bound by the host", small, effort=0.4),
+        Loop("training, with sync=True", large, partial(powerbench.measure, sync=True), effort=0.1),
+        Loop("training, with Zeus", large, partial(zeus_window, Zeus(approximate=False, waits=True)), effort=0.05),
     ]
 
 
@@ -185,11 +214,11 @@ def main(seconds: float, folder: Path) -> None:
     device = find_targets(["0"])[0].device
     print(f"{device.name}, driver {device.sensor.driver}, PyTorch {torch.__version__}")
     loops = make_loops()
-    print_totals(loops, folder)
+    print_totals(loops[:-1], folder)
     for at, loop in enumerate(loops):
         print_slowdown(loop, seconds, folder / f"slowdown-{at}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(float(sys.argv[1]) if sys.argv[1:] else 20, Path(sys.argv[2] if sys.argv[2:] else scratch))
+        main(float(sys.argv[1]) if sys.argv[1:] else 30, Path(sys.argv[2] if sys.argv[2:] else scratch))
