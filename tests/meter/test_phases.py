@@ -13,7 +13,7 @@ from powerbench.core.device import Source
 from powerbench.sim.gpu import AWAKE_W
 from powerbench.sim.spec import SimSpec
 from tests.rates import assert_rate_is_below
-from tests.support import DATA, cli, cli_json
+from tests.support import DATA, ROOT, cli, cli_json
 
 FIVE = {"upload": (2.4, 10), "forward": (6.6, 400), "tiny": (1.1, 20), "products": (0.9, 800), "update": (1.8, 550)}
 """Each phase's milliseconds, and the watts that it adds."""
@@ -109,6 +109,13 @@ def test_real_phases_in_a_log_of_an_h200s_samples(loop):
     assert len(cli("show", "run").stdout.splitlines()) < 40
     marks = powerbench.load("run").windows.groupby("name").energy_j.sum()
     assert marks[found.index].to_numpy() == pytest.approx(found.energy_j.to_numpy(), rel=0.01)
+
+
+def test_real_phases_of_a_loop_that_nothing_was_tuned_on():
+    # By the energy counter, a step gained these joules when the phase ran twice.
+    expected_j = pd.Series({"deposit": 0.783, "transform": 2.925, "solve": 4.919, "gather": 0.569, "sort": 8.308})
+    found = powerbench.load(ROOT / "results" / "h200-phases").window_totals.set_index("name")
+    assert (found.mean_j[expected_j.index] - expected_j).abs().sum() < 0.04 * expected_j.sum()
 
 
 def test_a_fast_log_whose_rows_are_stale_by_any_amount_gives_no_sure_phases():
