@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from powerbench.benchmarking.cell import Isolation
-from powerbench.usercode import memory
+from powerbench.usercode import host_memory, memory
 from powerbench.usercode.benchmarks import PATTERN, Case
 from powerbench.usercode.compiler_cache import CompilerWatch
 
@@ -17,13 +17,13 @@ class Crowding:
 
     def __init__(self, compiler: CompilerWatch) -> None:
         self._compiler = compiler
-        self._most_used_bytes = memory.used_host_bytes() + _MOST_OF_HOST * memory.host_room_bytes()
+        self._most_used_bytes = host_memory.used_host_bytes() + _MOST_OF_HOST * host_memory.free_host_bytes()
         self._cases: list[Case] = []
         self._is_short_of_memory = False
 
     def admits(self, case: Case) -> bool:
         """Note that a case is to be set up, and return whether the host has room for it beside the earlier ones."""
-        self._is_short_of_memory |= bool(self._cases) and memory.used_host_bytes() > self._most_used_bytes
+        self._is_short_of_memory |= bool(self._cases) and host_memory.used_host_bytes() > self._most_used_bytes
         self._cases.append(case)
         return not self._is_short_of_memory
 

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 import torch
 
 from powerbench.core.errors import PowerbenchError
-from powerbench.profiler.host_memory import free_host_bytes
+from powerbench.usercode.host_memory import free_host_bytes
 
 _CHUNK_BYTES = 64 << 20
 """Bytes move in chunks of this size, and free memory is checked once for each chunk's worth."""

@@ -26,7 +26,6 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.profiler.capture import CallGroup, Capture, total_s
 from powerbench.profiler.cell import ProfileCell
-from powerbench.profiler.host_memory import free_host_bytes
 from powerbench.profiler.players import Player
 from powerbench.profiler.pools import Pool, pool_groups, split_into_parts
 from powerbench.profiler.replay import GroupReplay
@@ -36,6 +35,7 @@ from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
 from powerbench.usercode.devices import order_seed
 from powerbench.usercode.errors import failure_of
+from powerbench.usercode.host_memory import free_host_bytes
 from powerbench.usercode.jobs import HOST_BOUND
 
 ROUNDS = 4

@@ -10,11 +10,11 @@ import torch
 
 from powerbench.campaign.rig import SensedDevice
 from powerbench.campaign.turns import BatchedJob
-from powerbench.profiler.host_memory import free_host_bytes
 from powerbench.profiler.replay import GroupReplay, steps_of
 from powerbench.profiler.torch_internals import spin
 from powerbench.profiler.user_step import UserStep
 from powerbench.usercode.graphs import captured
+from powerbench.usercode.host_memory import free_host_bytes
 from powerbench.usercode.jobs import OpJob
 from powerbench.usercode.sites import Site
 

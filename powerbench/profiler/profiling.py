@@ -1,11 +1,9 @@
 """Goes from a step to a stored profile: warms the step up, finds its device, and has it measured."""
 
-import inspect
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, chdir, closing, suppress
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
-from types import FunctionType
 
 import torch
 
@@ -26,6 +24,7 @@ from powerbench.profiler.versions import require_watchable_step
 from powerbench.profiler.watching import watch
 from powerbench.sensors.registry import open_sensors
 from powerbench.store.files import new_directory
+from powerbench.usercode.deferred import refuse_deferred_work
 from powerbench.usercode.devices import device_of
 from powerbench.usercode.sites import Site, Sites
 
@@ -89,12 +88,10 @@ def _warm_up(step: UserStep) -> float:
     for _ in range(_WARM_UP_CALLS):
         began_s = time.perf_counter()
         output = step()
-        if isinstance(output, FunctionType) or inspect.iscoroutine(output) or inspect.isgenerator(output):
-            with suppress(AttributeError):
-                output.close()  # type: ignore[union-attr]
-            raise PowerbenchError(
-                f"the step returns a {type(output).__name__}, whose work has not run. Give the function that does it."
-            )
+        try:
+            refuse_deferred_work(output)
+        except PowerbenchError as error:
+            raise PowerbenchError(f"the step cannot be profiled: {error}") from None
         del output
         wait_for_gpus()
         calls_s.append(time.perf_counter() - began_s)

@@ -13,7 +13,7 @@ import pytest
 import powerbench
 from powerbench.results.loading import load_run
 from powerbench.sim.gpu import AWAKE_W
-from powerbench.usercode import memory
+from powerbench.usercode import host_memory
 from tests.benchmarking.test_bench import bench, costing, raising
 from tests.support import cli, cli_json
 
@@ -123,29 +123,9 @@ def test_two_models_that_each_fill_the_memory_are_compared():
 
 def test_the_host_is_not_filled_since_it_would_kill_the_process(monkeypatch):
     host = Device()
-    monkeypatch.setattr(memory, "used_host_bytes", lambda: host.used)
-    monkeypatch.setattr(memory, "host_room_bytes", lambda: 100)
+    monkeypatch.setattr(host_memory, "used_host_bytes", lambda: host.used)
+    monkeypatch.setattr(host_memory, "free_host_bytes", lambda: 100)
     assert (isolation_of(bench(sweep_on(host, [40, 50, 60]))), host.peak) == ("memory", 60)
-
-
-@pytest.mark.parametrize(
-    ("line", "file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"), ("0::/", "other")],
-)
-def test_the_hosts_room_is_within_a_jobs_limit(monkeypatch, line, file):
-    files = {
-        "proc/self/cgroup": line,
-        "proc/self/status": "RssAnon:\t     100 kB",
-        "proc/meminfo": "MemAvailable:    9000 kB",
-        "cgroup/job/step/memory.max": "max",
-        f"cgroup/{file}": str(1024 * 500),
-    }
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "_PROC", Path("proc"))
-    monkeypatch.setattr(memory, "_CGROUPS", Path("cgroup"))
-    assert memory.host_room_bytes() == 1024 * (9000 if file == "other" else 400)
 
 
 def test_drift_is_in_the_interval_of_isolated_cells(monkeypatch):

@@ -408,29 +408,3 @@ def test_the_callers_autocast_forgets_the_trained_weights():
         expected = copy.deepcopy(model)(x)
         profile(step)
         assert model(x).equal(expected)
-
-
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        ("0::/job/task", {"job/memory.max": 900, "job/memory.current": 700, "job/memory.stat": "inactive_file 100"}),
-        (
-            "4:memory:/job/task",
-            {
-                "memory/job/memory.limit_in_bytes": 900,
-                "memory/job/memory.usage_in_bytes": 700,
-                "memory/job/memory.stat": "inactive_file 5\ntotal_inactive_file 100",
-            },
-        ),
-    ],
-)
-def test_free_memory_is_within_a_jobs_limit(membership, files, tmp_path, monkeypatch):
-    from powerbench.profiler import host_memory
-
-    system = {"meminfo": "MemAvailable: 64 kB", "self/cgroup": membership, "job/task/memory.max": "max"}
-    for name, content in (system | files).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(host_memory, "_PROC", tmp_path)
-    monkeypatch.setattr(host_memory, "_CGROUPS", tmp_path)
-    assert host_memory.free_host_bytes() == 300

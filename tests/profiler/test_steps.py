@@ -103,6 +103,7 @@ def test_values_that_repeats_wear_out_are_flagged():
         (3, {}, "a int, which cannot be called"),
         (torch.nn.ReLU(), {}, "needs arguments"),
         (lambda: lambda: 0, {}, "returns a function"),
+        (lambda: (torch.ones(3), map(torch.exp, torch.ones(3))), {}, "returns a lazy map"),
         (lambda: sum(range(9)), {}, "no PyTorch operator"),
         (lambda: torch.ones(3), {"model": "gpt"}, "model is a torch.nn.Module"),
         (lambda: torch.ones(3), {"calls": 0}, "calls is a whole number"),

@@ -1,4 +1,4 @@
-"""Tells how much of the host's memory this process can still take."""
+"""Tells how much of the host's memory this process has taken, and can still take."""
 
 import math
 import re
@@ -17,15 +17,21 @@ _CGROUP_FILES = {
 
 def free_host_bytes() -> float:
     """Return the available memory, within any limit of a container or a Slurm job. It is infinity if not known."""
-    return min([_available_bytes(), *_bytes_below_limits()])
+    available_bytes = _bytes_in(_PROC / "meminfo", "MemAvailable")
+    return min([math.inf if available_bytes is None else available_bytes, *_bytes_below_limits()])
 
 
-def _available_bytes() -> float:
-    """Return the memory that is available on the whole host, or infinity where the system does not tell."""
+def used_host_bytes() -> float:
+    """Return the host's memory that this process has allocated and touched, or 0 where the system does not tell."""
+    return _bytes_in(_PROC / "self" / "status", "RssAnon") or 0.0
+
+
+def _bytes_in(file: Path, key: str) -> float | None:
+    """Return an amount of memory from one of Linux's files of `key: N kB` lines, or None if it is not there."""
     with suppress(OSError):
-        if match := re.search(r"MemAvailable: *(\d+) kB", (_PROC / "meminfo").read_text(encoding="ascii")):
+        if match := re.search(rf"{key}:\s*(\d+) kB", file.read_text(errors="replace")):
             return 1024.0 * int(match[1])
-    return math.inf
+    return None
 
 
 def _bytes_below_limits() -> Iterator[float]:
