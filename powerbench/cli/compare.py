@@ -1,8 +1,8 @@
 """`powerbench compare` gives the change between two runs, and can gate on it."""
 
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -31,6 +31,7 @@ def compare(
 
     The change is from run A to run B, and covers all that both measured.
     """
+    from powerbench.profiler import changes as profile_changes
     from powerbench.report import comparison, comparison_text
     from powerbench.report.gate import STATUS, allowed_flags, gate
     from powerbench.results.loading import load_run
@@ -46,8 +47,17 @@ def compare(
         changes = comparison.compare(run_a.result, run_b.result, same_within, per)
         if limit is not None:
             gated = gate(run_a.result, run_b.result, changes, limit, allowed)
-        document = partial(comparison_text.document, run_a, run_b, changes, gated)
-        text = partial(comparison_text.render, run_a, run_b, changes, gated)
+        of_step = profile_changes.step_changes(run_a.result, run_b.result, per)
+
+        def document() -> dict[str, Any]:
+            """Return the comparison's keys of --json, and for two profiles, where their step changed."""
+            return comparison_text.document(run_a, run_b, changes, gated) | {"profile": of_step and asdict(of_step)}
+
+        def text() -> str:
+            """Write the comparison, and where a profiled step changed, unless a gate's verdict is to end the text."""
+            compared = comparison_text.render(run_a, run_b, changes, gated)
+            return compared if gated or not of_step else f"{compared}\n\n{profile_changes.render(of_step)}"
+
         print(json_or_text(as_json, document, text))
         if markdown is not None:
             write_output(markdown, comparison_text.markdown(run_a, run_b, changes, gated).encode())

@@ -42,18 +42,18 @@ class ProfileAnalysis(Analysis):
         return Derived(cells, tables.document(breakdown), _parts_to_compare(breakdown) if breakdown else ())
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
-        breakdown = _breakdown_of_run(result)
+        breakdown = breakdown_of_run(result)
         summary = text.summary(breakdown) if breakdown else Summary(findings=[text.STOPPED])
         return replace(summary, listed=list(cells))
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.profiler.figures import flame_group
 
-        breakdowns = [(run, _breakdown_of_run(run.result)) for run in runs]
+        breakdowns = [(run, breakdown_of_run(run.result)) for run in runs]
         return [flame_group([(run, breakdown) for run, breakdown in breakdowns if breakdown])]
 
 
-def _breakdown_of_run(result: RunResult) -> Breakdown | None:
+def breakdown_of_run(result: RunResult) -> Breakdown | None:
     """Split a run's step into its parts. Return None if the run is no profile, or was stopped too early."""
     return breakdown_of(result.manifest, result.trials, result.per) if result.cells_of("profile") else None
 

@@ -13,6 +13,7 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
 from powerbench.core.run import Manifest
 from powerbench.profiler.cell import PHASES, ProfileCell, Shape
+from powerbench.profiler.pooling_error import pooling_allowance_j
 from powerbench.results.cells import by_cell
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval, mean_interval
@@ -22,8 +23,6 @@ POWER_LIMIT = "(power limit)"
 UNEXPLAINED = "(unexplained)"
 MOST_UNEXPLAINED = 0.05
 """A step is flagged if its parts miss its energy by more than this share."""
-_POOLING_ALLOWANCE = 0.5
-"""An interval allows for a pooled operator's power being off from its pool's by this share."""
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -52,8 +51,14 @@ class _MeasuredCell:
         self.sm_mhz = known_mean([result.energy.sm_mhz for result in trials])
         self.first_timing_s = sum(shape.total_s for shape in self.cell.shapes)
         """The time of its calls in one step, as they were timed before its trials."""
-        self.work_s = self.op_s if self.cell.role == "replay" and not self.cell.paused else self.first_timing_s
+        self.restore_s = sum(shape.count * shape.restore_s for shape in self.cell.shapes)
+        """The time that it takes to put those calls' inputs back."""
+        self.work_s = self.first_timing_s
         """The time of its calls in one step. With no pauses, its trials tell that better than the first timing."""
+        if self.first_timing_s and not self.cell.paused:
+            scale = self.op_s / (self.first_timing_s + self.restore_s)
+            self.work_s *= scale
+            self.restore_s *= scale
 
 
 class ModuleCalls(NamedTuple):
@@ -93,11 +98,15 @@ class Amount:
 class Breakdown:
     """A step's time and energy, split into operators, waiting and what is left. It needs a trial of every cell."""
 
-    def __init__(self, trials: Sequence[TrialResult], per: str | None = None) -> None:
+    def __init__(self, trials: Sequence[TrialResult], per: str | None = None, limit_w: float | None = None) -> None:
+        self._limit_w = limit_w
         self._cells = {index: _MeasuredCell(of_cell) for index, of_cell in by_cell(trials).items()}
         cells = {index: measured.cell for index, measured in self._cells.items()}
         self._index_by_role = {cell.role: index for index, cell in cells.items() if not cell.part}
         self._pause_index_by_part = {cell.part: index for index, cell in cells.items() if cell.role == "pause"}
+        self._restore_index_by_replay = {
+            cell.replay_cell: index for index, cell in cells.items() if cell.role == "restore"
+        }
         step_index = self._index_by_role["step"]
         step = self._cells[step_index]
         self.step_calls = step.cell.step_calls
@@ -146,11 +155,13 @@ class Breakdown:
     def total(self, pieces: Sequence[ModuleCalls]) -> Amount:
         """Sum the time and energy of some of the step's calls. Those not replayed add none, and flag the sum."""
         time_s_by_cell: dict[int, float] = defaultdict(float)
+        calls_by_cell: dict[int, list[tuple[Shape, int]]] = defaultdict(list)
         for piece in pieces:
             if piece.cell is None:
                 continue
             replay = self._cells[piece.cell]
             if replay.first_timing_s:
+                calls_by_cell[piece.cell].append((piece.shape, piece.calls))
                 first_timing_s = piece.calls * (piece.shape.time_s or 0.0)
                 time_s_by_cell[piece.cell] += first_timing_s * replay.work_s / replay.first_timing_s
         amount = Amount(
@@ -162,14 +173,20 @@ class Breakdown:
         for index, time_s in time_s_by_cell.items():
             replay = self._cells[index]
             share_of_replay = time_s / replay.work_s if time_s else 0.0
-            replay_weights = self._weights_without_pauses(index)
-            for weighted_index, weight in replay_weights:
+            replay_weights = self._weights_of_calls(index)
+            for weighted_index, weight in replay_weights.items():
                 weights[weighted_index] += share_of_replay * weight
             is_pool = len({(shape.operator, shape.shape) for shape in replay.cell.shapes}) > 1
             if is_pool and share_of_replay < 1 - 1e-9:
                 amount.pooled += time_s / (amount.time_s or math.inf)
-                pool_j = self._weighted_sum_j(dict(replay_weights)) or 0.0
-                allowance_j = _POOLING_ALLOWANCE * min(share_of_replay, 1 - share_of_replay) * pool_j
+                pool_j = self._weighted_sum_j(replay_weights) or 0.0
+                allowance_j = pooling_allowance_j(
+                    calls_by_cell[index],
+                    replay.cell.shapes,
+                    pool_j,
+                    idle_j=(self._cells[self._index_by_role["idle"]].mean or 0.0) * replay.work_s,
+                    limit_j=(self._limit_w or math.inf) * replay.work_s,
+                )
                 amount.allowance_j = math.hypot(amount.allowance_j, allowance_j)
         return self._with_energy(amount, weights) if time_s_by_cell else amount
 
@@ -227,17 +244,31 @@ class Breakdown:
                 times_s.append(measured.work_s)
         return fmean(clocks_mhz, weights=times_s) if clocks_mhz else None
 
-    def _weights_without_pauses(self, index: int) -> list[tuple[int, float]]:
-        """Return the cells, by index and weight, whose sum is a replay's energy without that of its pauses.
-
-        A warmer card leaks more. So idle power is taken out as it was beside the replay, and for the calls' own time
-        put back as it was beside the step.
-        """
+    def _weights_of_calls(self, index: int) -> dict[int, float]:
+        """Return the weights of the cells, by index, whose sum is the energy of a replay's calls alone."""
         replay = self._cells[index]
+        weights = dict(self._weights_without_pauses(index, replay.work_s + replay.restore_s))
+        for weighted_index, weight in self._weights_of_restores(index):
+            weights[weighted_index] = weights.get(weighted_index, 0.0) - weight
+        return weights
+
+    def _weights_of_restores(self, index: int) -> list[tuple[int, float]]:
+        """Return the cells, by index and weight, whose sum is what a replay spends on putting its inputs back."""
+        if index not in self._restore_index_by_replay:
+            return []
+        return self._weights_without_pauses(self._restore_index_by_replay[index], self._cells[index].restore_s)
+
+    def _weights_without_pauses(self, index: int, busy_s: float) -> list[tuple[int, float]]:
+        """Return the cells, by index and weight, whose sum is a cell's energy without that of its pauses.
+
+        A warmer card leaks more. So idle power is taken out as it was beside the cell, and for `busy_s`, the time of
+        its calls, put back as it was beside the step.
+        """
+        measured = self._cells[index]
         weights = [(index, 1.0)]
-        if replay.cell.part in self._pause_index_by_part:
-            weights.append((self._pause_index_by_part[replay.cell.part], -replay.op_s))
-            weights.append((self._pause_index_by_part[0], replay.work_s))
+        if measured.cell.part in self._pause_index_by_part:
+            weights.append((self._pause_index_by_part[measured.cell.part], -measured.op_s))
+            weights.append((self._pause_index_by_part[0], busy_s))
         return weights
 
     def _power_limit_row(self) -> dict[str, Amount]:
@@ -251,7 +282,14 @@ class Breakdown:
         in_graphs = {index for index, measured in self._cells.items() if not measured.cell.paced_by_host}
         apart = self.total([piece for piece in self.pieces if piece.cell in in_graphs])
         weights = {together: 1.0} | {index: -weight for index, weight in apart.weights.items()}
+        # Stand-ins put back other inputs than the step's calls do, so the cost of that is scaled by its time.
+        shapes = [shape for index in in_graphs for shape in self._cells[index].cell.shapes]
+        scale = self._cells[together].cell.restore_s / (sum(shape.count * shape.restore_s for shape in shapes) or 1.0)
         extra_s = self._cells[together].op_s - (apart.time_s or 0.0)
+        for index in in_graphs:
+            extra_s -= scale * self._cells[index].restore_s
+            for weighted_index, weight in self._weights_of_restores(index):
+                weights[weighted_index] = weights.get(weighted_index, 0.0) - scale * weight
         return {POWER_LIMIT: self._with_energy(Amount(time_s=extra_s), weights)}
 
     def _waiting(self) -> Amount:
@@ -324,7 +362,7 @@ def _pieces_of(cells: Mapping[int, ProfileCell]) -> list[ModuleCalls]:
 def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
     """Split a profiled step into its parts, or return None if the run was stopped before each cell had a trial."""
     has_every_cell = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
-    return Breakdown(trials, per) if has_every_cell else None
+    return Breakdown(trials, per, manifest.devices[0].power_limit_w) if has_every_cell else None
 
 
 def phase_order(phase: str) -> tuple[int, str]:

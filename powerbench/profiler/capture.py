@@ -10,12 +10,13 @@ import torch
 
 from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
-from powerbench.profiler.cell import Phase, Shape, WindowPath
+from powerbench.profiler.cell import Phase, Shape, Traffic, WindowPath
 from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
+from powerbench.profiler.dataflow import Place
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.torch_internals import tree_leaves
-from powerbench.profiler.watching import Call
+from powerbench.profiler.watching import Call, Outcome
 from powerbench.usercode.errors import failure_of
 
 _GROUP_BYTES = 128 << 20
@@ -40,16 +41,27 @@ class CallGroup:
     shape: str
     phase: Phase
     input_bytes: int
+    """The size of one copy of a call's arguments."""
     cache_bytes: float
     output_bytes: int = 0
+    """The size of the new tensors that one call returns."""
+    read_bytes: int = 0
+    written_bytes: int = 0
+    """The sizes of the tensors that one call reads, and of those that it is known to write."""
     cold_bytes: int = 0
     """The bytes of all its calls' inputs that later work had pushed out of the cache."""
-    places: Counter[tuple[str, WindowPath]] = field(default_factory=Counter)
+    places: Counter[tuple[Place, WindowPath]] = field(default_factory=Counter)
     """How many of the calls each module made, inside each path of the step's windows."""
     devices: set[Any] = field(default_factory=set)
     copies: list[ArgumentsCopy] = field(default_factory=list)
     time_s: float | None = None
     """The time of one call, once its replay has been timed."""
+    restored: tuple[int, ...] | None = None
+    """The indices, among a call's tensors, of those that a replay puts back before each call, once known."""
+    restore_s: float = 0.0
+    """The time that putting them back takes, which is no part of `time_s`."""
+    uniform_share: float | None = None
+    """The share of a call's numbers that equal the commonest in their tensor, once its replay has been timed."""
     is_eager: bool = False
     """Whether the host must take part in each call, so that no CUDA graph can hold it."""
     not_replayed: str | None = None
@@ -76,7 +88,7 @@ class CallGroup:
 
         If the step read them from memory, one set would stay in the cache, and cost too little.
         """
-        is_mostly_cached = 2 * self.cold_bytes <= self.count * self.input_bytes
+        is_mostly_cached = 2 * self.cold_bytes <= self.count * self.read_bytes
         if is_mostly_cached or not self.copies:
             return 1
         wanted = math.ceil(_CACHE_FILLS * self.cache_bytes / (len(self.copies) * self.input_bytes))
@@ -87,19 +99,33 @@ class CallGroup:
         """How much of the device's memory its replay needs, besides the copies that are there already."""
         new_copies = sum(copy.on_host or self.operator.writes for copy in self.copies)
         new_copies += (self.sets - 1) * len(self.copies)
+        if self.restored:
+            new_copies += sum(copy.on_host for copy in self.copies)
         return new_copies * self.input_bytes + 2 * self.output_bytes
 
     def to_shape(self) -> Shape:
         """Return the record of this group that a run stores, which has its counts and time but no tensors."""
-        windows = tuple(path for _, path in self.places)
+        calls: Counter[tuple[str, WindowPath]] = Counter()
+        for (place, path), count in self.places.items():
+            calls[place.module, path] += count
+        windows = tuple(path for _, path in calls)
+        traffic = None
+        if self.uniform_share is not None:
+            traffic = Traffic(
+                moved_bytes=self.read_bytes + self.written_bytes,
+                cold_share=min(self.cold_bytes / max(self.count * self.read_bytes, 1), 1.0),
+                uniform_share=self.uniform_share,
+            )
         return Shape(
             operator=self.operator.name,
             shape=self.shape,
             phase=self.phase,
             kind=self.operator.kind,
-            calls=tuple((module, count) for (module, _), count in self.places.items()),
+            calls=tuple((module, count) for (module, _), count in calls.items()),
             windows=windows if any(windows) else (),
             time_s=self.time_s,
+            restore_s=self.restore_s,
+            traffic=traffic,
             not_replayed=self.not_replayed,
         )
 
@@ -131,43 +157,49 @@ class Capture:
         self._host_bytes = host_bytes
         self._cache: L2Model = L2Model(cache_bytes, earlier._cache if earlier else None)
 
-    def __call__(self, call: Call) -> Callable[[Operator, object], None]:
-        """Add a call to its group, and copy its arguments if one is due. Return a function that takes its output."""
+    def __call__(self, call: Call) -> Callable[[Outcome], None]:
+        """Add a call to its group, and copy its arguments if one is due. Return a function that takes its outcome."""
         inputs = call.inputs
+        read = call.operator.tensors_read(call.args, call.kwargs)
         signatures = tuple(map(_kernel_signature, tree_leaves((call.args, call.kwargs))))
-        key = call.operator.name, call.phase, signatures
+        key = call.operator.name, call.operator.identity, call.phase, signatures
         if key not in self._groups:
             self._groups[key] = CallGroup(
                 operator=call.operator,
-                shape=_describe_shapes(inputs),
+                shape=_describe_shapes(read),
                 phase=call.phase,
-                input_bytes=copied_bytes(inputs),
+                input_bytes=copied_bytes(inputs, call.operator.takes_pointers),
+                read_bytes=copied_bytes(read),
                 cache_bytes=self._cache.size_bytes,
             )
         group = self._groups[key]
+        group.not_replayed = group.not_replayed or call.operator.not_replayed
         if self._is_copy_due(key, group):
             try:
                 self._copy_arguments(call, group)
             except (RuntimeError, MemoryError) as error:
                 group.not_replayed = f"its inputs could not be copied: {failure_of('', error).reason}"
-        group.places[call.module, self._open_windows()] += 1
-        group.cold_bytes += self._cache.touch(inputs)
+        windows = self._open_windows()
+        group.cold_bytes += self._cache.touch(read)
         input_devices = {tensor.device for tensor in inputs}
         group.devices |= input_devices
         # In a graph, attention's backward would take the address of a seed on the host for one on the device.
         reads_host = len(input_devices) > 1 and call.operator.kind != ELEMENTWISE
 
-        def note_output(operator: Operator, output: object) -> None:
-            """Add to the group what only the finished call shows: its output's size and devices, and its effects."""
-            outputs = tensors_in(output)
-            self._cache.touch(outputs)
-            group.shape = group.shape or _describe_shapes(outputs)
-            group.output_bytes = max(group.output_bytes, copied_bytes(outputs))
-            group.devices |= {tensor.device for tensor in outputs}
+        def note_outcome(outcome: Outcome) -> None:
+            """Add to the group what only the finished call shows: its place, its outputs and its effects."""
+            operator = outcome.operator
+            written = operator.tensors_written(call.args, outcome.output)
+            self._cache.touch(written)
+            group.places[outcome.place, windows] += 1
+            group.shape = group.shape or _describe_shapes(written)
+            group.written_bytes = max(group.written_bytes, copied_bytes(written))
+            group.output_bytes = max(group.output_bytes, copied_bytes(tensors_in(outcome.output)))
+            group.devices |= {tensor.device for tensor in written}
             group.is_eager = reads_host or (operator.kind == COPY and len(group.devices) > 1)
             group.not_replayed = group.not_replayed or operator.not_replayed
 
-        return note_output
+        return note_outcome
 
     @property
     def devices(self) -> set[Any]:
@@ -190,7 +222,7 @@ class Capture:
 
     def _is_copy_due(self, key: Hashable, group: CallGroup) -> bool:
         """Whether to copy the arguments of a group's next call, so that its copies are spread evenly over the step."""
-        if self._earlier is None or group.operator.not_replayed or group.not_replayed:
+        if self._earlier is None or group.not_replayed:
             return False
         earlier_groups = self._earlier._groups
         share_bytes = min(_GROUP_BYTES, _ALL_GROUPS_BYTES // max(len(earlier_groups), 1))
@@ -202,15 +234,16 @@ class Capture:
     def _copy_arguments(self, call: Call, group: CallGroup) -> None:
         """Keep a copy of a call's arguments on the device, or else on the host. With none, a group is not replayed."""
         arguments = call.args, call.kwargs
+        whole_storages = call.operator.takes_pointers
         if group.input_bytes <= self._room_bytes:
             try:
-                group.copies.append(ArgumentsCopy(arguments, on_host=False))
+                group.copies.append(ArgumentsCopy(arguments, on_host=False, whole_storages=whole_storages))
                 self._room_bytes -= group.input_bytes
                 return
             except torch.OutOfMemoryError:
                 self._room_bytes = 0
         if group.input_bytes <= self._host_bytes:
-            group.copies.append(ArgumentsCopy(arguments, on_host=True))
+            group.copies.append(ArgumentsCopy(arguments, on_host=True, whole_storages=whole_storages))
             self._host_bytes -= group.input_bytes
         elif not group.copies:
             group.not_replayed = "neither the device nor the host has room for a copy of its inputs"

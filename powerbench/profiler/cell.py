@@ -18,6 +18,17 @@ WindowPath = tuple[str, ...]
 """The names of the `measure` windows that a step has open, the outermost first."""
 
 
+class Traffic(Struct, frozen=True, kw_only=True):
+    """The bytes that one call moves, and what is known of their cost."""
+
+    moved_bytes: Annotated[int, Meta(ge=0)]
+    """The size of the tensors that it reads and writes."""
+    cold_share: Annotated[float, Meta(ge=0, le=1)]
+    """The share of its inputs that, by an estimate, had left the cache in the step."""
+    uniform_share: Annotated[float, Meta(ge=0, le=1)]
+    """The share of its numbers that equal the commonest in their tensor, as zeros often do. They flip fewer bits."""
+
+
 class Shape(Struct, frozen=True, kw_only=True):
     """A step's calls of one operator, in one phase, on tensors of the same shapes and types."""
 
@@ -31,6 +42,10 @@ class Shape(Struct, frozen=True, kw_only=True):
     """The windows that each entry of `calls` was made in. It is empty if none was made in any."""
     time_s: Annotated[float, Meta(gt=0)] | None = None
     """The time of one call, replayed with no pause."""
+    restore_s: Annotated[float, Meta(ge=0)] = 0.0
+    """The further time that its replay takes before each call, to put back the inputs that the call overwrites."""
+    traffic: Traffic | None = None
+    """It is None for a shape that was not replayed, and in the profiles of earlier releases."""
     not_replayed: str | None = None
     """Why it was not replayed, and so has no values."""
 
@@ -55,8 +70,11 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     An op of the step is one call. An op of a replay is all of its shapes' calls in one step, with their pauses.
     """
 
-    role: Literal["step", "idle", "pause", "replay", "together"]
-    """A step at the power limit has a cell `together`: the replays in graphs, or stand-ins, with no pauses."""
+    role: Literal["step", "idle", "pause", "replay", "restore", "together"]
+    """A replay that puts inputs back before its calls has a cell `restore`, which does only that.
+
+    A step at the power limit has a cell `together`: the replays in graphs, or stand-ins, with no pauses.
+    """
     name: str
     shapes: tuple[Shape, ...] = ()
     """Those that it replays. The step has those that are not replayed."""
@@ -64,6 +82,10 @@ class ProfileCell(Cell, frozen=True, tag="profile"):
     """Whether a pause follows its calls."""
     part: int = 0
     """Cells of one part take turns, so the card is as warm for each. Part 0 is the step's."""
+    replay_cell: int | None = None
+    """For a cell `restore`: the index of its replay's cell."""
+    restore_s: float = 0.0
+    """For the cell `together`: the time that one op spends putting inputs back."""
     step_calls: int | None = None
     """For the step: how often it was called in all."""
     restores_state: bool = False

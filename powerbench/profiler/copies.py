@@ -9,6 +9,8 @@ from powerbench.profiler.torch_internals import storage_id, tree_flatten, tree_u
 
 _ALIGNMENT = 256
 """Libraries choose kernels by the alignment of an address, so a copy keeps it."""
+_MOST_PADDING = 4096
+"""A generated kernel may write padding past a tensor's last element, so a storage's tail up to this size is copied."""
 
 
 class _View(NamedTuple):
@@ -43,12 +45,15 @@ class _Block(NamedTuple):
 
 
 class ArgumentsCopy:
-    """A copy of one call's arguments, which keeps their values, their strides and the memory that they share."""
+    """A copy of one call's arguments, which keeps their values, their strides and the memory that they share.
 
-    def __init__(self, arguments: object, on_host: bool) -> None:
+    With `whole_storages`, it also has the bytes of each storage that lie outside the tensors.
+    """
+
+    def __init__(self, arguments: object, on_host: bool, whole_storages: bool = False) -> None:
         self.on_host = on_host
         leaves, self._structure = tree_flatten(arguments)
-        ranges = _byte_ranges(leaves)
+        ranges = _byte_ranges(leaves, whole_storages)
         self._blocks = {key: self._copy_tensor(_as_byte_tensor(byte_range)) for key, byte_range in ranges.items()}
         self._leaves = [self._stored_form(leaf, ranges) for leaf in leaves]
 
@@ -85,10 +90,10 @@ class ArgumentsCopy:
         return _View(key, leaf.dtype, offset, tuple(leaf.shape), leaf.stride())
 
 
-def copied_bytes(tensors: list[Any]) -> int:
+def copied_bytes(tensors: list[Any], whole_storages: bool = False) -> int:
     """Return the bytes that a copy of these tensors takes. Memory that they share counts once."""
     special_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors if not _has_byte_range(tensor))
-    return int(special_bytes + sum(end - start for _, start, end in _byte_ranges(tensors).values()))
+    return int(special_bytes + sum(end - start for _, start, end in _byte_ranges(tensors, whole_storages).values()))
 
 
 def _has_byte_range(leaf: Any) -> bool:
@@ -96,7 +101,7 @@ def _has_byte_range(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) and is_plain(leaf) and leaf.numel() > 0
 
 
-def _byte_ranges(leaves: list[Any]) -> dict[int, _ByteRange]:
+def _byte_ranges(leaves: list[Any], whole_storages: bool) -> dict[int, _ByteRange]:
     """Return, for each storage behind these arguments, the aligned range of bytes that their tensors reach."""
     ranges: dict[int, _ByteRange] = {}
     for tensor in filter(_has_byte_range, leaves):
@@ -105,6 +110,10 @@ def _byte_ranges(leaves: list[Any]) -> dict[int, _ByteRange]:
         last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         start = first * tensor.element_size() // _ALIGNMENT * _ALIGNMENT
         end = (last + 1) * tensor.element_size()
+        if whole_storages or storage.nbytes() - end <= _MOST_PADDING:
+            end = storage.nbytes()
+        if whole_storages:
+            start = 0
         so_far = ranges.get(storage_id(storage), _ByteRange(storage, start, end))
         ranges[storage_id(storage)] = _ByteRange(storage, min(start, so_far.start), max(end, so_far.end))
     return ranges

@@ -7,7 +7,12 @@ CONVOLUTION = "convolution"
 ATTENTION = "attention"
 COPY = "copy"
 ELEMENTWISE = "element-wise"
+NORMALIZATION = "normalization"
+REDUCTION = "reduction"
+FUSED = "fused"
+"""A kernel that Inductor generated from element-wise operators, reductions and copies."""
 COMPILED = "compiled"
+"""A whole compiled region, whose kernels could not be told apart."""
 OTHER = "other"
 ARITHMETIC = PRODUCT, CONVOLUTION, ATTENTION
 """The kinds that draw the most power."""
@@ -15,11 +20,11 @@ _NAME_PATTERNS = {
     ATTENTION: r".*attention.*",
     CONVOLUTION: r".*convolution.*|conv(_transpose)?\dd",
     PRODUCT: r"(add|b|badd|addb|int_|scaled_|grouped_)?mm|addmm_activation|(add)?mv|dot|matmul|linear|einsum",
-    "normalization": r".*(batch|layer|group|rms|instance)_norm.*|.*softmax.*",
+    NORMALIZATION: r".*(batch|layer|group|rms|instance)_norm.*|.*softmax.*",
     COPY: r"(foreach_|to_)?copy|to|clone|contiguous|reshape|flatten|cat|stack|repeat|.*pad.*|(slice|select)_backward"
     r"|(foreach_)?(fill|zero)|(new_)?(zeros|ones|full)(_like)?",
     "indexing": r"(index|embedding|gather|scatter).*|masked_select|nonzero",
-    "reduction": r"sum|mean|a?max|a?min|arg(max|min)|(var|std)(_mean)?|.*norm|any|all|cumsum|topk|sort|.*(pool|loss).*",
+    REDUCTION: r"sum|mean|a?max|a?min|arg(max|min)|(var|std)(_mean)?|.*norm|any|all|cumsum|topk|sort|.*(pool|loss).*",
     ELEMENTWISE: r"(foreach|fused)_.*|.*dropout.*|bernoulli|masked_fill|where|(gelu|silu|threshold)_backward",
 }
 """The names of each kind's operators. The first kind that matches is taken."""

@@ -28,7 +28,7 @@ from powerbench.profiler.capture import CallGroup, Capture, total_s
 from powerbench.profiler.cell import ProfileCell
 from powerbench.profiler.players import Player
 from powerbench.profiler.pools import Pool, pool_groups, split_into_parts
-from powerbench.profiler.replay import GroupReplay
+from powerbench.profiler.replay import GroupReplay, Replay
 from powerbench.profiler.stand_ins import stand_ins
 from powerbench.profiler.user_step import UserStep
 from powerbench.profiler.watching import watch
@@ -53,8 +53,10 @@ _FULL_CLOCK = 0.98
 """So does one whose clock fell below this share: its turn was in a trough of the power's oscillation at the limit."""
 _MEMORY_SHARE = 0.4
 """The share of free memory that copies may take, on the device and on the host, and then again a part's replays."""
+_LEAST_SHARE_OF_CALL = 0.05
+"""A call's time is a difference if its inputs are put back. Noise may not take it below this share of their sum."""
 _Part = dict[int, Pool | None]
-"""The pools that are on the device at once, by their cells' indices. None stands for the cell of pauses alone."""
+"""The pools that are on the device at once, by their cells' indices. A cell of pauses or of restores has None."""
 
 
 class ProfileTrials:
@@ -159,7 +161,9 @@ class ProfileTrials:
             in_graphs = [group for group in timed if not group.is_eager]
             together = stand_ins(in_graphs, room_bytes) if self._is_capped else []
             if together:
-                self._add_cells([ProfileCell(role="together", name="every replay, with no pauses", part=len(parts))])
+                restore_s = sum(group.count * group.restore_s for group in together)
+                name = "every replay, with no pauses"
+                self._add_cells([ProfileCell(role="together", name=name, part=len(parts), restore_s=restore_s)])
             left_out = tuple(group.to_shape() for group in groups if group.not_replayed is not None)
             waits_for_host = not left_out and total_s(groups) < HOST_BOUND * self._step_s
             self._revise_cells(
@@ -185,7 +189,13 @@ class ProfileTrials:
         if group.not_replayed is not None:
             return
         try:
-            group.time_s = self._player.time_call_s(GroupReplay(group))
+            replay = GroupReplay(group)
+            group.uniform_share = replay.uniform_share()
+            group.time_s = both_s = self._player.time_call_s(replay)
+            if replay.restores is not None:
+                replay.restores.group.is_eager = group.is_eager
+                group.time_s = max(both_s - self._player.time_call_s(replay.restores), _LEAST_SHARE_OF_CALL * both_s)
+                group.restore_s = both_s - group.time_s
         except DeviceError:
             raise
         except Exception as error:
@@ -195,7 +205,7 @@ class ProfileTrials:
             group.copies.clear()
 
     def _plan_part(self, part: int, pools: Sequence[Pool]) -> _Part:
-        """Add a cell to the plan for each of a part's pools, and one for its pauses. Return the pools by cell."""
+        """Add cells to the plan for a part's pools, their restores and its pauses. Return the pools by cell."""
         cells = [
             ProfileCell(
                 role="replay",
@@ -206,6 +216,11 @@ class ProfileTrials:
                 paced_by_host=pool.is_eager,
             )
             for pool in pools
+        ]
+        cells += [
+            replace(cell, role="restore", name=f"restores alone, for {cell.name}", shapes=(), replay_cell=index)
+            for index, cell in enumerate(cells, start=len(self._plan.cells))
+            if any(shape.restore_s for shape in cell.shapes)
         ]
         if self._player.pauses:
             cells.append(ProfileCell(role="pause", name=f"pauses alone, in part {part}", part=part))
@@ -221,8 +236,12 @@ class ProfileTrials:
         """Load one part's replays, measure them in shuffled rounds, and flag those whose values drifted."""
         player = self._player
         cells = cast(Sequence[ProfileCell], self._plan.cells)
-        replays = {index: list(map(GroupReplay, pool.groups)) if pool else [] for index, pool in part.items()}
-        to_probe = [index for index, pool in part.items() if pool and cells[index].paused and not pool.is_high_power]
+        of_pools = {index: list(map(GroupReplay, pool.groups)) for index, pool in part.items() if pool}
+        replays: dict[int, Sequence[Replay]] = {index: of_pools.get(index, []) for index in part}
+        for index in part:
+            if (replay_cell := cells[index].replay_cell) is not None:
+                replays[index] = [replay.restores for replay in of_pools[replay_cell] if replay.restores]
+        to_probe = [index for index, pool in part.items() if cells[index].paused and not (pool and pool.is_high_power)]
         jobs = self._probe_without_pauses({index: replays[index] for index in to_probe})
         for index, of_cell in replays.items():
             if index in jobs:
@@ -234,11 +253,11 @@ class ProfileTrials:
         for trial in self._planned_trials(jobs):
             self._session.add(self._turns.take(jobs[trial.cell], self._lengths).trial(trial))
         self._turns.finish()
-        for index, of_cell in replays.items():
-            if any(replay.has_drifted() for replay in of_cell):
+        for index, of_pool in of_pools.items():
+            if any(replay.has_drifted() for replay in of_pool):
                 self._revise_cells(index, flags=(Flag.REPLAY_DRIFTS,))
 
-    def _probe_without_pauses(self, replays: dict[int, list[GroupReplay]]) -> dict[int, BatchedJob]:
+    def _probe_without_pauses(self, replays: dict[int, Sequence[Replay]]) -> dict[int, BatchedJob]:
         """Try replays with no pauses. Mark those well under the power limit as unpaused, and return their jobs.
 
         Pauses halve a replay's signal, cool the chip, and make bursts that alias against the sensor's samples.

@@ -1,7 +1,7 @@
 """What a PyTorch operator does, as far as replaying it goes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -41,12 +41,29 @@ class Operator:
     function: Callable[..., Any]
     writes: bool = False
     """Whether it may write to its arguments."""
+    outputs: tuple[int | str, ...] = ()
+    """The positions or keywords of the arguments that it writes without reading, such as `out`."""
+    updated: tuple[int, ...] = ()
+    """For a generated kernel: the positions of the arguments that it reads and then overwrites."""
+    takes_pointers: bool = False
+    """Whether it may reach any part of its tensors' storages, whatever their shapes say."""
+    identity: Hashable = None
+    """What tells it from other kernels of the same name."""
     out_of_place: Callable[..., Any] | None = None
     """For one that works in place: the same arithmetic into a new tensor, whose repeats leave its inputs alone."""
     does_work: bool = True
     """False for one that runs no kernel, such as an allocation."""
     not_replayed: str | None = None
     """Why it must not be replayed, if it must not."""
+
+    def tensors_read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Return the tensors among a call's arguments, apart from those that it only writes to."""
+        return tensors_in([value for key, value in (*enumerate(args), *kwargs.items()) if key not in self.outputs])
+
+    def tensors_written(self, args: Sequence[Any], output: object) -> list[Any]:
+        """Return the tensors that a call is known to have written: those that it returned, or else its arguments'."""
+        positions = (*self.outputs, *self.updated)
+        return tensors_in(output) or tensors_in([value for index, value in enumerate(args) if index in positions])
 
 
 @cache
@@ -73,6 +90,7 @@ def operator_of(function: Any) -> Operator:
         kind=kind_of(name, is_pointwise),
         function=function,
         writes=schema.is_mutable,
+        outputs=tuple(argument.name for argument in schema.arguments if argument.is_out),
         out_of_place=out_of_place,
         does_work=does_work,
         not_replayed=OUTSIDE_EFFECTS if has_effects else None,

@@ -6,11 +6,16 @@ It reads Python's stack. Hooks on modules would turn off fused paths, and make c
 import sys
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
+import torch
+
 from powerbench.core.formats import printable
 from powerbench.profiler.cell import Phase
+from powerbench.profiler.dataflow import Dataflow, Place, common_module
+from powerbench.profiler.reach import living
 from powerbench.profiler.torch_internals import (
     BACKWARD_CALL,
     COMPILED_WRAPPER_ATTRIBUTE,
@@ -42,8 +47,43 @@ class ModuleTracker:
         """The sequence numbers of the autograd nodes that the step has made, in rising order."""
         self._node_modules: list[str] = []
         """The module that made each of those autograd nodes."""
+        self._holders: dict[int, str] = {}
+        """For each named parameter's id, the innermost module that holds all its uses. A tied weight has several."""
+        self._unnamed_roots: dict[int, Any] | None = None
+        """For the id of each parameter in the process, its outermost module. It is made when first needed."""
+        self._places: dict[str, Place] = {}
+        self._dataflow = Dataflow()
         if model is not None:
             self._name_of(model)
+
+    def place_of(self, module: str) -> Place:
+        """Return the place of the operators that a module runs uncompiled."""
+        return self._places.setdefault(module, Place(module))
+
+    def enter_region(self, inputs: Sequence[Any]) -> None:
+        """Note that a compiled region is about to run on these inputs."""
+        # The modules that are running come first, since they name those inside them.
+        self.current_module_and_phase()
+        parameters = [value for value in inputs if type(value) is torch.nn.Parameter]
+        for parameter in parameters:
+            if id(parameter) not in self._names:
+                self._name_outermost_module(parameter)
+        named = [parameter for parameter in parameters if id(parameter) in self._holders]
+        self._dataflow.enter_region((parameter, self._holders[id(parameter)]) for parameter in named)
+
+    def place_of_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> Place:
+        """Return the place of a kernel in a compiled region, which runs in `module`. `settle` makes it more exact."""
+        return self.place_of(module) if module == OPTIMIZER else self._dataflow.add_kernel(module, read, written)
+
+    def note_inputs(self, tensors: Sequence[Any]) -> None:
+        """Note the inputs of an uncompiled operator, in case it stores a gradient that a compiled kernel wrote."""
+        parameter = accumulated_tensor(current_autograd_node())
+        if id(parameter) in self._holders:
+            self._dataflow.add_gradient(tensors, self._holders[id(parameter)])
+
+    def settle(self) -> None:
+        """Put the kernels of compiled regions in their modules, now that the step has ended."""
+        self._dataflow.settle(outside=NO_MODULE)
 
     def current_module_and_phase(self) -> tuple[str, Phase]:
         """Return the name of the module that the running operator belongs to, and the phase of the step.
@@ -77,15 +117,28 @@ class ModuleTracker:
 
     def _name_of(self, module: Any) -> str:
         """Return a module's name. One not seen before is taken as outermost, and all inside it are named too."""
+        module = getattr(module, COMPILED_WRAPPER_ATTRIBUTE, module)
         if id(module) not in self._names:
-            root = type(getattr(module, COMPILED_WRAPPER_ATTRIBUTE, module)).__name__
+            root = type(module).__name__
             self._root_counts[root] += 1
             root += f"#{self._root_counts[root]}" if self._root_counts[root] > 1 else ""
             for path, submodule in module.named_modules(prefix=root):
                 name = printable(path.replace(f".{COMPILED_WRAPPER_ATTRIBUTE}", ""))
                 for owned in (submodule, *submodule.parameters(recurse=False)):
                     self._names.setdefault(id(owned), (name, owned))
+                for parameter in submodule.parameters(recurse=False):
+                    self._holders[id(parameter)] = common_module([name, self._holders.get(id(parameter))]) or ""
         return self._names[id(module)][0]
+
+    def _name_outermost_module(self, parameter: Any) -> None:
+        """Name the largest module that holds a parameter. A compiled function puts no module on Python's stack."""
+        if self._unnamed_roots is None:
+            # A module whose constructor failed lacks its attributes.
+            modules = [module for module in living(torch.nn.Module) if "training" in vars(module)]
+            modules.sort(key=lambda module: len(list(module.modules())))
+            self._unnamed_roots = {id(held): module for module in modules for held in module.parameters()}
+        if id(parameter) in self._unnamed_roots:
+            self._name_of(self._unnamed_roots[id(parameter)])
 
 
 def _read_stack() -> tuple[list[Any], bool]:

@@ -10,7 +10,7 @@ import torch
 
 from powerbench.campaign.rig import SensedDevice
 from powerbench.campaign.turns import BatchedJob
-from powerbench.profiler.replay import GroupReplay, steps_of
+from powerbench.profiler.replay import Replay, steps_of
 from powerbench.profiler.torch_internals import spin
 from powerbench.profiler.user_step import UserStep
 from powerbench.usercode.graphs import captured
@@ -52,12 +52,12 @@ class Player:
         job.batch = calls, calls * call_s
         return job
 
-    def time_call_s(self, replay: GroupReplay) -> float:
+    def time_call_s(self, replay: Replay) -> float:
         """Run a group's replay briefly, and return the seconds that one of its calls takes."""
         job = self._job(partial(_call_all, replay.calls))
         return _time_op_s(job, _ops_in_burst(job, len(replay.calls))) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[GroupReplay], paused: bool) -> BatchedJob:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         """Return a job whose op is all of these replays' calls in one step. If `paused`, a pause follows each call."""
         steps = [[call for _, call in step] for step in steps_of(replays)]
         job = self._job(*(partial(_call_all, calls) for calls in steps))
@@ -98,7 +98,7 @@ class CudaPlayer(Player):
         gc.collect()
         torch.cuda.empty_cache()
 
-    def time_call_s(self, replay: GroupReplay) -> float:
+    def time_call_s(self, replay: Replay) -> float:
         """Return the seconds of one of a group's calls in a CUDA graph. If no graph can hold it, mark it as eager."""
         job = self._job(partial(_call_all, replay.calls))
         repeats = _ops_in_burst(job, len(replay.calls))
@@ -115,7 +115,7 @@ class CudaPlayer(Player):
                 return _time_op_s(self._job(graph), ops=2) / repeats / len(replay.calls)
         return _time_op_s(job, repeats) / len(replay.calls)
 
-    def replay_job(self, replays: Sequence[GroupReplay], paused: bool) -> BatchedJob:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         """Return a job that makes these replays' calls of one step in a CUDA graph, or as plain calls if eager."""
         if replays[0].group.is_eager:
             return super().replay_job(replays, paused=False)
@@ -125,7 +125,7 @@ class CudaPlayer(Player):
             for group, call in step:
                 calls.append(call)
                 if paused:
-                    calls.append(self._pause(group.time_s or 0.0))
+                    calls.append(self._pause((group.time_s or 0.0) + group.restore_s))
             steps.append(calls)
         job = self._job(*(partial(_call_all, calls) for calls in steps))
         job.batch = 1, job.submit(1)().seconds

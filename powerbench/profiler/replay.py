@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from operator import itemgetter
@@ -11,46 +12,56 @@ import numpy as np
 
 from powerbench.profiler.capture import CallGroup
 from powerbench.profiler.operators import is_plain, tensors_in
+from powerbench.profiler.overwritten import RESTORE, overwritten_inputs
 from powerbench.usercode.arrays import sampled
 from powerbench.usercode.benchmarks import Op
 
 _MOST_DRIFT = 0.1
 """A tensor has drifted if its share of zeros and non-finite values has moved by more than this."""
-_MOST_WATCHED = 8
-"""So many of a call's largest tensors are watched for drift."""
+_MOST_SAMPLED = 8
+"""So many of a call's largest tensors have their values sampled."""
+Arguments = tuple[Sequence[Any], dict[str, Any]]
 
 
-class GroupReplay:
-    """A group's calls, ready to be made again on copies of their arguments.
+class Replay:
+    """Calls that stand for those of a group. `calls` has a function for each entry of `arguments`."""
 
-    `calls` has a function for each of the group's copies, in each of its sets.
-    """
+    def __init__(self, group: CallGroup, function: Callable[..., object], arguments: Sequence[Arguments]) -> None:
+        self.group = group
+        self.arguments = arguments
+        self.calls: list[Op] = [partial(function, *args, **kwargs) for args, kwargs in arguments]
+        self.restores: Replay | None = None
+        """If each call begins by putting back some of its inputs: a replay of that alone."""
+
+    def calls_in_step(self, number: int) -> list[Op]:
+        """Return the group's calls for the step of this number. Each step goes on through the copies from the last."""
+        return list(islice(cycle(self.calls), number * self.group.count, (number + 1) * self.group.count))
+
+
+class GroupReplay(Replay):
+    """A group's calls, ready to be made again on each of the copies of their arguments, in each of its sets."""
 
     def __init__(self, group: CallGroup) -> None:
-        self.group = group
         operator = group.operator
-        self.arguments = [
+        arguments = [
             copy.loaded(fresh=operator.writes or set_number > 0)
             for set_number in range(group.sets)
             for copy in group.copies
         ]
         function = operator.function
-        if operator.out_of_place is not None and _outputs_match_targets(operator.out_of_place, *self.arguments[0]):
+        if operator.out_of_place is not None and _outputs_match_targets(operator.out_of_place, *arguments[0]):
             function = operator.out_of_place
-        self.calls: list[Op] = [partial(function, *args, **kwargs) for args, kwargs in self.arguments]
-        if operator.writes and not operator.name.startswith("aten."):
-            self.calls = list(map(_restoring_integers, self.calls, self.arguments))
+        super().__init__(group, function, arguments)
+        if group.restored is None:
+            group.restored = overwritten_inputs(operator, *arguments[0])
+        if group.restored:
+            self._restore_before_calls(group.restored)
         self._watched: list[Any] = []
         if operator.writes and function is not operator.out_of_place:
             # Its first call fills its outputs, which is no change of inputs.
             self.calls[0]()
-            largest_first = sorted(tensors_in(self.arguments[0]), key=lambda tensor: -tensor.numel())
-            self._watched = largest_first[:_MOST_WATCHED]
+            self._watched = _largest(tensors_in(arguments[0]))
         self._initial_shares = list(map(_zero_or_non_finite_share, self._watched))
-
-    def calls_in_step(self, number: int) -> list[Op]:
-        """Return the group's calls for the step of this number. Each step goes on through the copies from the last."""
-        return list(islice(cycle(self.calls), number * self.group.count, (number + 1) * self.group.count))
 
     def has_drifted(self) -> bool:
         """Whether repeating the calls has turned their tensors into zeros, infinities or NaNs, or out of them."""
@@ -59,8 +70,29 @@ class GroupReplay:
             for tensor, share in zip(self._watched, self._initial_shares, strict=True)
         )
 
+    def uniform_share(self) -> float:
+        """Make one call, and return the share of its tensors' bytes that hold their tensor's commonest number."""
+        tensors = _largest(list(filter(is_plain, tensors_in(self.calls[0](), self.arguments[0]))))
+        all_bytes = sum(tensor.nbytes for tensor in tensors)
+        return float(sum(tensor.nbytes * _commonest_share(tensor) for tensor in tensors) / (all_bytes or 1))
 
-def steps_of(replays: Sequence[GroupReplay]) -> list[list[tuple[CallGroup, Op]]]:
+    def _restore_before_calls(self, restored: Sequence[int]) -> None:
+        """Have each call begin by putting back its tensors of these indices, from the group's untouched copies."""
+
+        def chosen(arguments: object) -> list[Any]:
+            """Return the tensors to put back, from among one call's arguments."""
+            tensors = tensors_in(arguments)
+            return [tensors[index] for index in restored]
+
+        group = self.group
+        originals = [chosen(copy.loaded(fresh=False)) for copy in group.copies]
+        pairs = [((chosen(arguments), first), {}) for arguments, first in zip(self.arguments, cycle(originals))]
+        of_restores = replace(group, operator=RESTORE, time_s=group.restore_s, restored=(), restore_s=0.0)
+        self.restores = Replay(of_restores, RESTORE.function, pairs)
+        self.calls = [partial(_call_after, *pair) for pair in zip(self.restores.calls, self.calls, strict=True)]
+
+
+def steps_of(replays: Sequence[Replay]) -> list[list[tuple[CallGroup, Op]]]:
     """Interleave some replays' calls into as many steps as use every copy. Each call comes with its group.
 
     Each group's calls are spread over a step. One group after another, power would alias against the sensor's samples.
@@ -79,27 +111,15 @@ def steps_of(replays: Sequence[GroupReplay]) -> list[list[tuple[CallGroup, Op]]]
     return steps
 
 
-def _restoring_integers(call: Op, arguments: object) -> Op:
-    """Wrap a call so that it first puts back the integer tensors that it changes. It is called once, to find those.
+def _call_after(restore: Op, call: Op) -> object:
+    """Put a call's inputs back, and then make the call."""
+    restore()
+    return call()
 
-    A position that it advances would otherwise soon index out of bounds.
-    """
-    integers = [
-        tensor
-        for tensor in tensors_in(arguments)
-        if is_plain(tensor) and not (tensor.is_floating_point() or tensor.is_complex())
-    ]
-    originals = [(tensor, tensor.clone()) for tensor in integers]
-    call()
-    changed = [(tensor, before) for tensor, before in originals if not tensor.equal(before)]
 
-    def restore_and_call() -> object:
-        """Put the integers back to their first values, and make the call."""
-        for tensor, before in changed:
-            tensor.copy_(before)
-        return call()
-
-    return restore_and_call
+def _largest(tensors: list[Any]) -> list[Any]:
+    """Return the few largest of some tensors."""
+    return sorted(tensors, key=lambda tensor: -tensor.numel())[:_MOST_SAMPLED]
 
 
 def _outputs_match_targets(out_of_place: Callable[..., object], args: Any, kwargs: Any) -> bool:
@@ -116,3 +136,13 @@ def _zero_or_non_finite_share(tensor: Any) -> float:
     """Return the share of a sample of a tensor's values that are zero, infinite or NaN."""
     values = sampled(tensor)
     return 0.0 if values is None or not values.size else float(np.mean((values == 0) | ~np.isfinite(values)))
+
+
+def _commonest_share(tensor: Any) -> float:
+    """Return the share of a sample of a tensor's values that equal the commonest of them."""
+    values = sampled(tensor)
+    return (
+        0.0
+        if values is None or not values.size
+        else float(np.unique(values, return_counts=True)[1].max() / values.size)
+    )

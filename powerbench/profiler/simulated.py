@@ -17,9 +17,9 @@ from powerbench.core.clock import Span
 from powerbench.profiler.kinds import ARITHMETIC
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.players import Player
-from powerbench.profiler.replay import GroupReplay
+from powerbench.profiler.replay import Replay
 from powerbench.profiler.user_step import UserStep
-from powerbench.profiler.watching import Call, Observer
+from powerbench.profiler.watching import Call, Observer, Outcome
 from powerbench.sim.gpu import SimGpu
 from powerbench.usercode.devices import sim_in_use
 from powerbench.usercode.sites import Site
@@ -57,21 +57,21 @@ class SimPlayer(Player):
     def also_costing(self, observer: Observer) -> Observer:
         """Wrap an observer so that it also adds up the step's simulated cost, from every call on its own tensors."""
 
-        def observe(call: Call) -> Callable[[Operator, object], None]:
+        def observe(call: Call) -> Callable[[Outcome], None]:
             """Show a call to the wrapped observer, and read its inputs for their cost."""
-            note_output = observer(call)
+            note_outcome = observer(call)
             cost_of = charge(call.operator, call.args, call.kwargs)
 
-            def note_output_and_cost(operator: Operator, output: object) -> None:
-                """Show the output to the wrapped observer, and add the call's cost to the step's."""
-                note_output(operator, output)
-                cost = cost_of(output)
+            def note_outcome_and_cost(outcome: Outcome) -> None:
+                """Show the outcome to the wrapped observer, and add the call's cost to the step's."""
+                note_outcome(outcome)
+                cost = cost_of(outcome.output)
                 self._step_cost = SimCost(
                     seconds=self._step_cost.seconds + max(cost.seconds, _HOST_S),
                     added_j=self._step_cost.added_j + cost.added_j,
                 )
 
-            return note_output_and_cost
+            return note_outcome_and_cost
 
         return observe
 
@@ -89,10 +89,10 @@ class SimPlayer(Player):
         cost = SimCost(seconds=step_s, added_j=step_s * added_w)
         return _CostedJob(self._gpu, cost, max(batch_s, real_calls * step_s), call_step)
 
-    def time_call_s(self, replay: GroupReplay) -> float:
+    def time_call_s(self, replay: Replay) -> float:
         return _cost_in_one_step([replay]).seconds / replay.group.count
 
-    def replay_job(self, replays: Sequence[GroupReplay], paused: bool) -> BatchedJob:
+    def replay_job(self, replays: Sequence[Replay], paused: bool) -> BatchedJob:
         seconds, added_j = _cost_in_one_step(replays)
         return _CostedJob(self._gpu, SimCost(2 * seconds if paused else seconds, added_j), BATCH_S)
 
@@ -125,10 +125,13 @@ class _CostedJob:
         return lambda: Span(waits[0]().start_ns, waits[-1]().end_ns)
 
 
-def _cost_in_one_step(replays: Sequence[GroupReplay]) -> SimCost:
+def _cost_in_one_step(replays: Sequence[Replay]) -> SimCost:
     """Return the simulated cost of all these replays' calls in one step. Each copy is really called, for its output."""
     costs: list[SimCost] = []
     for replay in replays:
+        if replay.restores is not None:
+            # This also puts the inputs back, before their values are read for the calls' cost.
+            costs.append(_cost_in_one_step([replay.restores]))
         pairs = zip(replay.arguments, replay.calls, strict=True)
         of_copies = [charge(replay.group.operator, *arguments)(call()) for arguments, call in pairs]
         costs += islice(cycle(of_copies), replay.group.count)
@@ -137,8 +140,8 @@ def _cost_in_one_step(replays: Sequence[GroupReplay]) -> SimCost:
 
 def charge(operator: Operator, args: Any, kwargs: Any) -> Callable[[object], SimCost]:
     """Read a call's inputs before it runs, and return a function that gives its simulated cost from its output."""
-    inputs = [tensor for tensor in tensors_in(args, kwargs) if is_plain(tensor) and tensor.is_cpu]
-    input_bytes = sum(tensor.nbytes for tensor in inputs)
+    input_bytes = sum(tensor.nbytes for tensor in tensors_in(args, kwargs) if is_plain(tensor) and tensor.is_cpu)
+    inputs = [tensor for tensor in operator.tensors_read(args, kwargs) if is_plain(tensor) and tensor.is_cpu]
     elements = sum(tensor.numel() for tensor in inputs)
     nonzero_share = sum(int(tensor.ne(0).sum()) for tensor in inputs) / elements if elements else 1.0
     added_w = (_ARITHMETIC_W if operator.kind in ARITHMETIC else _MEMORY_W) * (1 + nonzero_share) / 2

@@ -4,10 +4,13 @@ Names are looked up as this module is imported, so a version that lacks one is r
 """
 
 import pkgutil
+import re
 import sys
-from collections.abc import Callable
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import cache
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
 import torch
 
@@ -43,6 +46,10 @@ COMPILED_WRAPPER_ATTRIBUTE = "_orig_mod"
 """The attribute in which the result of `torch.compile(module)` holds that module."""
 INDUCTOR_GRAPH = "torch._inductor.output_code", "CompiledFxGraph"
 """The module and the class of a region that Inductor has compiled."""
+INDUCTOR_TRITON_KERNEL = "torch._inductor.runtime.triton_heuristics", "CachingAutotuner"
+"""The module and the class through which such a region launches each Triton kernel, also with the static launcher."""
+_WATCHABLE_KERNELS = {"cpp_pybinding", "multi_kernel", "size_hint_multi_kernel", "triton"}
+"""The ways in which a region's code may define kernels, if each of their launches is to be seen."""
 
 _TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 _PLAIN_DISPATCH = _find("torch:Tensor.__torch_dispatch__")
@@ -56,6 +63,7 @@ _storage_of_weak_pointer = _find("torch:UntypedStorage._new_with_weak_ptr")
 _effects = _find("torch._higher_order_ops.effects")
 _has_kernel = _find("torch._C:_dispatch_has_kernel_for_dispatch_key")
 _is_in_dispatcher = _find("torch._C:_dispatch_has_kernel")
+_all_operator_names = _find("torch._C:_dispatch_get_all_op_names")
 _COMPOSITE = _find("torch._C:DispatchKey.CompositeImplicitAutograd")
 _DEVICE_KEYS = {"cpu": _find("torch._C:DispatchKey.CPU"), "cuda": _find("torch._C:DispatchKey.CUDA")}
 for _name in (
@@ -202,3 +210,137 @@ def has_used_compile() -> bool:
         return False
     # `torch.compiler.disable`, which every optimizer uses, leaves None in this table.
     return any(backend not in (None, False) for backend in _find("torch._dynamo.eval_frame:cached_backends").values())
+
+
+def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that `torch.compile` leaves alone, even if it is called between two compiled regions."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
+
+
+@cache
+def operator_names() -> frozenset[str]:
+    """Return the names of all operators, without their namespaces and overloads, as Inductor names kernels by them."""
+    dispatched = (name.partition("::")[2].partition(".")[0] for name in _all_operator_names())
+    return frozenset({*dispatched, "flex_attention", "flex_attention_backward"})
+
+
+def is_view_operator(name: str) -> bool:
+    """Whether the ATen operator of some name, such as `permute`, only gives another view of its input."""
+    overloads = getattr(torch.ops.aten, name, None)
+    if overloads is None or not hasattr(overloads, "overloads"):
+        return False
+    return name == "_unsafe_view" or any(getattr(overloads, overload).is_view for overload in overloads.overloads())
+
+
+def is_triton_constant(argument: object) -> bool:
+    """Whether a kernel's argument is one of Triton's types, constants or functions, which are compiled into it."""
+    kind = type(argument)
+    is_of_triton = kind.__module__.startswith(("triton.language", "triton.runtime.jit"))
+    return (is_of_triton and not hasattr(kind, "data_ptr")) or kind in (FunctionType, torch.dtype)
+
+
+def uses_cuda_graphs(graph: Any) -> bool:
+    """Whether a compiled region was built to replay CUDA graphs, as with `mode="reduce-overhead"`."""
+    return getattr(graph, "cudagraph_info", None) is not None
+
+
+class InductorKernel(NamedTuple):
+    """What Inductor tells of a kernel that a compiled region launches."""
+
+    name: str
+    is_generated: bool
+    """False for a Triton kernel that the user wrote."""
+    is_template: bool
+    """Whether it was made from a template for a matrix product, a convolution or attention."""
+    outputs: tuple[int, ...]
+    """The positions of the arguments that it only writes."""
+    updated: tuple[int, ...]
+    """The positions of the arguments that it reads and then overwrites."""
+
+
+def describe_inductor_kernel(autotuner: Any) -> InductorKernel:
+    """Describe the Triton kernel that an instance of `INDUCTOR_TRITON_KERNEL` launches."""
+    name = str(autotuner.inductor_meta.get("kernel_name", "kernel"))
+    parameters = list(enumerate(autotuner.fn.arg_names))
+    # Such a kernel adds to its output, or writes only a part of it.
+    mutated = set(autotuner.mutated_arg_names)
+    return InductorKernel(
+        name=name,
+        is_generated=not autotuner.custom_kernel,
+        is_template=name.startswith("triton_tem_"),
+        outputs=tuple(index for index, key in parameters if key.startswith("out_ptr") and key not in mutated),
+        updated=tuple(index for index, key in parameters if key.startswith("in_out_ptr") or key in mutated),
+    )
+
+
+class GeneratedCode:
+    """The Python module that Inductor generated for a region, which allocates its buffers and launches its kernels."""
+
+    def __init__(self, graph: Any, namespace: dict[str, Any]) -> None:
+        self._graph = graph
+        self._namespace = namespace
+
+    @staticmethod
+    def of_region(graph: Any) -> "GeneratedCode | None":
+        """Return a region's code, or None if it launches kernels that cannot be watched, as a C++ wrapper does."""
+        if graph.fx_kwargs.get("cpp_wrapper") or graph.fx_kwargs.get("fx_wrapper"):
+            return None
+        if set(re.findall(r"= async_compile\.(\w+)\(", graph.source_code)) - _WATCHABLE_KERNELS:
+            return None
+        for function in _wrapped_functions(graph.current_callable):
+            if graph.cache_key in str(function.__globals__.get("__name__")) and "call" in function.__globals__:
+                return GeneratedCode(graph, function.__globals__)
+        return None
+
+    def call(
+        self,
+        run_region: Callable[[list[Any]], Any],
+        inputs: list[Any],
+        wrap: Callable[[InductorKernel, Callable[..., Any]], Callable[..., Any]],
+    ) -> Any:
+        """Run the region once so that each of its kernels is launched from Python, and return its outputs.
+
+        For that one call, `wrap` wraps each C++ kernel, and the region's CUDA graphs are bypassed.
+        """
+        namespace = self._namespace
+        with ExitStack() as exits:
+            for kernel in _cpp_kernels(self._graph.source_code):
+                exits.callback(namespace.__setitem__, kernel.name, namespace[kernel.name])
+                namespace[kernel.name] = wrap(kernel, namespace[kernel.name])
+            if not uses_cuda_graphs(self._graph):
+                return run_region(inputs)
+            if runner := namespace.get("runner"):
+                exits.callback(setattr, runner, "partitions", runner.partitions)
+                runner.partitions = [namespace[f"partition_{index}"] for index in range(len(runner.partitions))]
+            # Copying inputs into a CUDA graph aligns them, and the kernels rely on that.
+            aligning = _find("torch._inductor.utils:align_inputs_from_check_idxs")
+            return aligning(namespace["call"], self._graph.inputs_to_check, self._graph.mutated_input_idxs)(inputs)
+
+
+def _wrapped_functions(wrapper: object) -> Iterator[FunctionType]:
+    """Yield a function or a method's function, and then all the functions that closures hold, from the outside in."""
+    found = [wrapper]
+    # The list grows as functions are found.
+    for value in found:
+        function = value.__func__ if isinstance(value, MethodType) else value
+        if isinstance(function, FunctionType):
+            yield function
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):
+                    if not any(cell.cell_contents is earlier for earlier in found):
+                        found.append(cell.cell_contents)
+
+
+def _cpp_kernels(source: str) -> Iterator[InductorKernel]:
+    """Yield the C++ kernels that a region's code defines. Their declarations tell which arguments they write."""
+    definition = r'^(\w+) = async_compile\.cpp_pybinding\(.*?extern "C"[^(]*?void\s+\w+\((.*?)\)'
+    for name, declaration in re.findall(definition, source, re.MULTILINE | re.DOTALL):
+        parameters = declaration.split(",")
+        written = [index for index, text in enumerate(parameters) if "*" in text and "const" not in text]
+        yield InductorKernel(
+            name=name,
+            is_generated=True,
+            is_template=any(re.search(r"\bY\d*$", parameters[index]) for index in written),
+            outputs=tuple(index for index in written if "in_out_ptr" not in parameters[index]),
+            updated=tuple(index for index in written if "in_out_ptr" in parameters[index]),
+        )

@@ -1,0 +1,122 @@
+"""Finds the module of each kernel in a compiled region, by following the tensors that the kernels read and write.
+
+No module runs while compiled code does, and Inductor's caches keep no record of modules. So a kernel belongs to the
+innermost module that holds the parameters which it reads, and those whose gradients it writes. A kernel with none
+belongs to the innermost module that holds the nearest such kernels before and after it.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from powerbench.profiler.operators import is_plain
+from powerbench.profiler.torch_internals import storage_id, weak_storage
+
+
+@dataclass(eq=False)
+class Place:
+    """The module that some calls belong to. That of a compiled kernel is settled only when the step has ended."""
+
+    module: str
+
+
+@dataclass(eq=False)
+class _Kernel:
+    """One call of a kernel in a compiled region."""
+
+    place: Place
+    region: int
+    is_cast: bool
+    """Whether it turns one tensor into others of the same size, as autocast does with a weight and its gradient."""
+    holder: str | None
+    """The innermost module that holds its parameters, or None if it has none."""
+    producers: list["_Kernel"]
+    """The kernels of its region whose outputs it reads."""
+    consumers: list["_Kernel"] = field(default_factory=list)
+
+
+class Dataflow:
+    """The kernels that one call of a step launches in compiled regions, linked by the tensors that they pass on."""
+
+    def __init__(self) -> None:
+        self._kernels: list[_Kernel] = []
+        self._region = 0
+        self._holders: dict[int, str] = {}
+        """For the storage of each parameter, and of each cast of one, the module that holds that parameter."""
+        self._writers: dict[int, _Kernel] = {}
+        """For each storage, the kernel that wrote to it last. Inductor uses a buffer for one tensor after another."""
+        self._weak_storages: dict[int, object] = {}
+        """A weak reference keeps a storage's id taken, and lets its memory go."""
+
+    def enter_region(self, parameters: Iterable[tuple[Any, str]]) -> None:
+        """Begin a call of a region, given the parameters among its inputs, each with the module that holds it."""
+        self._region += 1
+        for parameter, holder in parameters:
+            for storage in self._storages([parameter]):
+                self._holders[storage] = common_module([holder, self._holders.get(storage)]) or ""
+
+    def add_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> Place:
+        """Note a kernel's call, and return its place. That is `module`, the region's own, until `settle` finds one."""
+        inputs = self._storages(read)
+        writers = [self._writers[storage] for storage in inputs - self._holders.keys() if storage in self._writers]
+        kernel = _Kernel(
+            place=Place(module),
+            region=self._region,
+            is_cast=len(inputs) == 1 and all(tensor.numel() == read[0].numel() for tensor in written),
+            holder=common_module(map(self._holders.get, inputs)),
+            producers=[writer for writer in writers if writer.region == self._region],
+        )
+        for producer in kernel.producers:
+            producer.consumers.append(kernel)
+        for storage in self._storages(written):
+            self._writers[storage] = kernel
+            self._holders.pop(storage, None)
+            if kernel.is_cast and kernel.holder is not None:
+                self._holders[storage] = kernel.holder
+        self._kernels.append(kernel)
+        return kernel.place
+
+    def add_gradient(self, tensors: Sequence[Any], holder: str) -> None:
+        """Note that some tensors are the gradient of a parameter, which the module `holder` holds."""
+        for storage in self._storages(tensors):
+            kernel = self._writers.get(storage)
+            while kernel is not None:
+                kernel.holder = common_module([kernel.holder, holder])
+                kernel = kernel.producers[0] if kernel.is_cast and kernel.producers else None
+
+    def settle(self, outside: str) -> None:
+        """Put each kernel in its module, within that of its region. A region in `outside` is in no module."""
+        before: dict[_Kernel, str | None] = {}
+        after: dict[_Kernel, str | None] = {}
+        for kernel in self._kernels:
+            before[kernel] = _nearest_holder(kernel.producers, before)
+        for kernel in reversed(self._kernels):
+            after[kernel] = _nearest_holder(kernel.consumers, after)
+        for kernel in self._kernels:
+            module = kernel.holder
+            if module is None and before[kernel] is not None and after[kernel] is not None:
+                module = common_module([before[kernel], after[kernel]])
+            of_region = kernel.place.module
+            if module and (of_region == outside or common_module([module, of_region]) == of_region):
+                kernel.place.module = module
+
+    def _storages(self, tensors: Iterable[Any]) -> set[int]:
+        """Return the ids of some tensors' storages. No later storage gets one of those ids."""
+        storages = [tensor.untyped_storage() for tensor in tensors if is_plain(tensor)]
+        self._weak_storages |= {storage_id(storage): weak_storage(storage) for storage in storages}
+        return set(map(storage_id, storages))
+
+
+def common_module(modules: Iterable[str | None]) -> str | None:
+    """Return the innermost module that holds all of these, or "" if none does. With only Nones, return None."""
+    paths = [module.split(".") for module in modules if module is not None]
+    if not paths:
+        return None
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return ".".join(names[0] for names in shared)
+
+
+def _nearest_holder(neighbors: Iterable[_Kernel], beyond: dict[_Kernel, str | None]) -> str | None:
+    """Return the module that holds some kernels' parameters. One with none counts as what `beyond` has for it."""
+    return common_module(beyond[kernel] if kernel.holder is None else kernel.holder for kernel in neighbors)
