@@ -1,4 +1,4 @@
-"""Three steps to profile: `powerbench profile examples/profile_models.py -k train_step`.
+"""Four steps to profile: `powerbench profile examples/profile_models.py -k train_step`.
 
 With no GPU, add `--device sim` to see energies.
 """
@@ -43,9 +43,8 @@ class Transformer(nn.Module):
         return self.head(x)
 
 
-@powerbench.benchmark
-def train_step():
-    model, tokens = Transformer().to(DEVICE), torch.randint(256, (4, 33), device=DEVICE)
+def training(model: nn.Module):
+    tokens = torch.randint(256, (4, 33), device=DEVICE)
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step() -> None:
@@ -56,6 +55,17 @@ def train_step():
         optimizer.step()
 
     return step
+
+
+@powerbench.benchmark
+def train_step():
+    return training(Transformer().to(DEVICE))
+
+
+@powerbench.benchmark
+def compiled_step():
+    """`powerbench compare` of its profile and that of `train_step` tells where compiling saves."""
+    return training(torch.compile(Transformer().to(DEVICE)))
 
 
 @powerbench.benchmark

@@ -156,7 +156,8 @@ def render(changes: StepChanges) -> str:
     if any(row.name == FUSED for row in changes.kinds):
         notes.append(
             "Fused kernels do the work of element-wise operators, copies, reductions and normalizations, so read "
-            "those kinds together. Each counts whole in one module."
+            "those kinds together. Each counts whole in one module, so some of a module's work may have moved to "
+            "its parent or a neighbor."
         )
     module_rows = list(map(text_row, changes.modules[:_MOST_MODULES]))
     return text.blocks(

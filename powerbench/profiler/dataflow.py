@@ -2,7 +2,7 @@
 
 No module runs while compiled code does, and Inductor's caches keep no record of modules. So a kernel belongs to the
 innermost module that holds the parameters which it reads, and those whose gradients it writes. A kernel with none
-belongs to the innermost module that holds the nearest such kernels before and after it.
+belongs to the innermost module that its data both comes from and goes on to, as attention does between two projections.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
+from powerbench.profiler.breakdown import with_parents
 from powerbench.profiler.operators import is_plain
 from powerbench.profiler.torch_internals import storage_id, weak_storage
 
@@ -87,16 +88,17 @@ class Dataflow:
 
     def settle(self, outside: str) -> None:
         """Put each kernel in its module, within that of its region. A region in `outside` is in no module."""
-        before: dict[_Kernel, str | None] = {}
-        after: dict[_Kernel, str | None] = {}
+        before: dict[_Kernel, set[str]] = {}
+        after: dict[_Kernel, set[str]] = {}
         for kernel in self._kernels:
-            before[kernel] = _nearest_holder(kernel.producers, before)
+            before[kernel] = _nearest_modules(kernel.producers, before)
         for kernel in reversed(self._kernels):
-            after[kernel] = _nearest_holder(kernel.consumers, after)
+            after[kernel] = _nearest_modules(kernel.consumers, after)
         for kernel in self._kernels:
             module = kernel.holder
-            if module is None and before[kernel] is not None and after[kernel] is not None:
-                module = common_module([before[kernel], after[kernel]])
+            if module is None:
+                around = before[kernel] & after[kernel]
+                module = common_module(around - {name.rpartition(".")[0] for name in around})
             of_region = kernel.place.module
             if module and (of_region == outside or common_module([module, of_region]) == of_region):
                 kernel.place.module = module
@@ -117,6 +119,9 @@ def common_module(modules: Iterable[str | None]) -> str | None:
     return ".".join(names[0] for names in shared)
 
 
-def _nearest_holder(neighbors: Iterable[_Kernel], beyond: dict[_Kernel, str | None]) -> str | None:
-    """Return the module that holds some kernels' parameters. One with none counts as what `beyond` has for it."""
-    return common_module(beyond[kernel] if kernel.holder is None else kernel.holder for kernel in neighbors)
+def _nearest_modules(neighbors: Iterable[_Kernel], beyond: dict[_Kernel, set[str]]) -> set[str]:
+    """Return all the modules that hold some kernels' parameters. A kernel with none gives what `beyond` has for it."""
+    modules: set[str] = set()
+    for kernel in neighbors:
+        modules.update(beyond[kernel] if kernel.holder is None else with_parents(kernel.holder))
+    return modules - {""}

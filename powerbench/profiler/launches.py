@@ -125,7 +125,7 @@ def _with_bare_tensors(operator: Operator, args: Sequence[Any], kwargs: dict[str
 
     The operator's function wraps the copies in descriptors again.
     """
-    arguments: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+    arguments: dict[Any, Any] = dict(enumerate(args)) | kwargs
     descriptors = {}
     for key, argument in arguments.items():
         if not isinstance(argument, torch.Tensor) and isinstance(getattr(argument, "base", None), torch.Tensor):
@@ -136,7 +136,7 @@ def _with_bare_tensors(operator: Operator, args: Sequence[Any], kwargs: dict[str
 
     def run(*args: Any, **kwargs: Any) -> object:
         """Launch the kernel with descriptors of the given tensors."""
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         given |= {key: _descriptor_of(descriptor, given[key]) for key, descriptor in descriptors.items()}
         return operator.function(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs})
 

@@ -86,7 +86,7 @@ class GroupReplay(Replay):
 
         group = self.group
         originals = [chosen(copy.loaded(fresh=False)) for copy in group.copies]
-        pairs = [((chosen(arguments), first), {}) for arguments, first in zip(self.arguments, cycle(originals))]
+        pairs: list[Arguments] = [((chosen(now), first), {}) for now, first in zip(self.arguments, cycle(originals))]
         of_restores = replace(group, operator=RESTORE, time_s=group.restore_s, restored=(), restore_s=0.0)
         self.restores = Replay(of_restores, RESTORE.function, pairs)
         self.calls = [partial(_call_after, *pair) for pair in zip(self.restores.calls, self.calls, strict=True)]
@@ -139,10 +139,9 @@ def _zero_or_non_finite_share(tensor: Any) -> float:
 
 
 def _commonest_share(tensor: Any) -> float:
-    """Return the share of a sample of a tensor's values that equal the commonest of them."""
+    """Return the share of a sample of a tensor's values that repeat the commonest of them."""
     values = sampled(tensor)
-    return (
-        0.0
-        if values is None or not values.size
-        else float(np.unique(values, return_counts=True)[1].max() / values.size)
-    )
+    if values is None or values.size < 2:
+        return 0.0
+    _, counts = np.unique(values, return_counts=True)
+    return float((counts.max() - 1) / (values.size - 1))

@@ -1,7 +1,7 @@
 """Shows how well `profile`'s parts sum to the step, how far each kind of operator is off, and how long it takes.
 
 Usage: python scripts/benchmarks/bench_profile.py [--device sim] [--models transformer,...] [--reference-s S]
-        [--chained] [--keep DIR]
+        [--chained] [--pooled] [--keep DIR]
 
 The reference replays all of a step's calls in their order, on the step's own tensors, in one CUDA graph. A kind's
 energy is that replay's, less that of the same replay without the kind. Where the rest would reach the power limit and
@@ -13,6 +13,10 @@ No call finds its inputs in the cache there, which makes a kind look costlier th
 what earlier ones made, as in the step. Then only the calls after a missing one lose that, so its kind looks cheaper.
 The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
 given too, flatters one that waits for the host. Sharing by time gets the step's energy and the profile's times.
+The models `compiled` and `graphs` are the transformer under torch.compile, the second with mode="reduce-overhead".
+They get the sum of their parts, and no reference: their kernels share buffers, so none can be left out of a replay.
+With --pooled, the step is profiled again with a replay for each shape, which takes about a second a shape. A pooled
+row's interval covers if it holds that shape's power, give or take the second profile's own interval.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
 """
 
@@ -24,6 +28,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -31,9 +36,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import powerbench
-from powerbench.profiler.operators import Operator, is_plain, tensors_in
+from powerbench.profiler.operators import is_plain, tensors_in
 from powerbench.profiler.simulated import SimCost, charge
-from powerbench.profiler.watching import Call, watch
+from powerbench.profiler.watching import Call, Outcome, watch
 from powerbench.store.reader import open_run
 
 Step = Callable[[], object]
@@ -43,6 +48,7 @@ WAITING_OPERATORS = ("aten._local_scalar_dense", "aten.nonzero", "aten.equal")
 """No CUDA graph can hold these, so the error by kind leaves them out on both sides."""
 PAUSE_S, PAUSE_CYCLES, PAUSES_ALONE = 2.5e-4, 500_000, 40
 WHOLE, PAUSES, REFERENCES = "whole", "pauses", 4
+NARROW = 0.2
 WIDE = {"width": 4096, "layers": 3}
 MOST_UNEXPLAINED, MOST_ERROR, MOST_S, AT_OPERATORS = 0.03, 0.04, 60.0, 2000
 
@@ -79,12 +85,13 @@ def training(model: Any, optimizer: Any, loss: Callable[[], Any]) -> tuple[Step,
     return step, model
 
 
-def transformer(device: str, **sizes: int) -> tuple[Step, Any]:
+def transformer(device: str, mode: str | None = None, **sizes: int) -> tuple[Step, Any]:
     model = llama(device, **sizes)
     tokens = batch_for(model, device)
     # A small rate keeps the gradients from vanishing as the one batch is learnt.
     optimizer = torch.optim.AdamW(model.parameters(), 1e-6, foreach=True)
-    return training(model, optimizer, lambda: model(tokens, labels=tokens, use_cache=False).loss)
+    forward = torch.compile(model, mode=mode) if mode else model
+    return training(model, optimizer, lambda: forward(tokens, labels=tokens, use_cache=False).loss)
 
 
 def classifying(model: Any, device: str) -> tuple[Step, Any]:
@@ -140,17 +147,21 @@ MODELS["held-out"] = partial(from_timm, "mixer_b16_224")
 AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, **WIDE)}
 """These have no reference: at the power limit, a kind that is left out moves the clock of all the others.
 On an H100, `wide` is replayed in parts."""
-MODELS |= AT_LIMIT
+COMPILED = {"compiled": partial(transformer, mode="default"), "graphs": partial(transformer, mode="reduce-overhead")}
+COMPILED["compiled-wide"] = partial(transformer, mode="default", **WIDE)
+"""The last is meant to run at the power limit."""
+MODELS |= AT_LIMIT | COMPILED
 
 
 def kept_calls(step: Step, device: str) -> list[Kept]:
     """Every call that a CUDA graph can hold. Those that work in place write to new tensors, to keep their inputs."""
     kept = []
 
-    def observe(call: Call) -> Callable[[Operator, object], None]:
+    def observe(call: Call) -> Callable[[Outcome], None]:
         cost = charge(call.operator, call.args, call.kwargs) if device == "cpu" else lambda _: None
 
-        def finish(operator: Operator, output: Any) -> None:
+        def finish(outcome: Outcome) -> None:
+            operator, output, _ = outcome
             tensors = [*call.inputs, *([output] if isinstance(output, torch.Tensor) else [])]
             is_moved = operator.kind == "copy" and len({each.device for each in tensors}) > 1
             waits = operator.name in WAITING_OPERATORS
@@ -287,6 +298,30 @@ def errors(profile: Any, kept: list[Kept], options: argparse.Namespace, out: Pat
     )
 
 
+def coverage(profile: Any, step: Step, model: Any, options: argparse.Namespace, out: Path) -> str:
+    """How many pooled rows' intervals hold what each shape takes when it is measured alone. It prints those rows."""
+    with mock.patch.multiple("powerbench.profiler.pools", _LEAST_SHARE=0.0, _MOST_POOLS=10**6):
+        alone = powerbench.profile(step, model=model, device=options.device, out=out)
+    pooled, truths = (run.shapes.dropna(subset="energy_j") for run in (profile, alone))
+    rows = pooled.query("pooled > 0").merge(truths, on=["name", "phase", "kind", "shape"], suffixes=("", "_alone"))
+    if rows.empty:
+        return "no row is pooled"
+    width_j, noise_j = (
+        rows[name].map(lambda ends: (ends[1] - ends[0]) / 2) for name in ("energy_ci_j", "energy_ci_j_alone")
+    )
+    # The two profiles time a shape apart, so its power is compared.
+    off = rows.power_w_alone / rows.power_w - 1
+    rows = rows.assign(width=width_j / rows.energy_j, off=off, noise=noise_j / rows.energy_j_alone)
+    rows = rows.assign(covers=rows.off.abs() <= rows.width + rows.noise, shape=rows["shape"].str[:40])
+    columns = ["name", "phase", "shape", "calls", "time_s", "power_w", "width", "off", "noise", "covers"]
+    print(rows[columns].to_string(float_format="{:.3g}".format, max_colwidth=40))
+    narrow = rows[rows.width <= NARROW]
+    return (
+        f"{rows.covers.sum()} of {len(rows)} pooled rows' intervals cover{verdict(rows.covers.mean() >= 0.95)}, and "
+        f"{narrow.covers.sum()} of the {len(narrow)} within ±{NARROW:.0%}; the median is ±{rows.width.median():.0%}"
+    )
+
+
 def release() -> None:
     gc.collect()
     torch.cuda.empty_cache()
@@ -296,6 +331,10 @@ def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
     device = "cpu" if options.device == "sim" else "cuda"
     torch.manual_seed(0)
     step, model = MODELS[name](device)
+    if name in COMPILED:
+        # Compiling is no part of the profile's time.
+        torch.compiler.reset()
+        step()
     began_s = time.perf_counter()
     profile = powerbench.profile(step, model=model, device=options.device, out=folder / name)
     seconds, operators = time.perf_counter() - began_s, int(profile.operators.calls.sum())
@@ -304,8 +343,10 @@ def judged(name: str, options: argparse.Namespace, folder: Path) -> str:
     said = f"{name}: {operators:,} operators in {seconds:.0f} s"
     said += verdict(seconds <= MOST_S) if operators >= AT_OPERATORS else ""
     said += f"; {left:+.1%} of {profile.step_energy_j:.4g} J unexplained{verdict(abs(left) <= MOST_UNEXPLAINED)}"
-    if options.reference_s and name not in AT_LIMIT:
+    if options.reference_s and name not in AT_LIMIT | COMPILED:
         said += "; " + errors(profile, kept_calls(step, device), options, folder / f"{name}-reference")
+    if options.pooled:
+        said += "; " + coverage(profile, step, model, options, folder / f"{name}-alone")
     print(said, flush=True)
     return said
 
@@ -320,6 +361,7 @@ def main() -> None:
     parser.add_argument("--models", default=",".join(MODELS), type=lambda text: text.split(","))
     parser.add_argument("--reference-s", type=float, default=150.0, help="for each model's reference; 0 skips it")
     parser.add_argument("--chained", action="store_true", help="each graph then needs the step's memory")
+    parser.add_argument("--pooled", action="store_true", help="check the intervals of pooled rows")
     parser.add_argument("--keep", type=Path, help="a folder to store the runs in")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):

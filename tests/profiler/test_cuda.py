@@ -175,17 +175,63 @@ print(profile.operators.dropna(subset="kind").energy_j.count(), profile.cells.ke
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_a_compiled_region_is_one_row(tmp_path):
-    (file := tmp_path / "compiled.py").write_text(
-        "import powerbench, torch\n"
-        "@powerbench.benchmark\n"
-        "def step():\n"
-        "    f, x = torch.compile(lambda x: x.sin().exp() + x), torch.randn(1 << 26, device='cuda')\n"
-        "    return lambda: f(x).sum()\n"
-    )
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_on_a_gpu_a_compiled_step_has_a_row_for_each_kernel(mode):
+    code = f"""
+import powerbench, torch
+from torch import nn
+layers = (nn.TransformerEncoderLayer(1024, 8, 4096, activation="gelu", batch_first=True) for _ in range(2))
+model, x = nn.Sequential(*layers).cuda().bfloat16(), torch.randn(16, 512, 1024, device="cuda", dtype=torch.bfloat16)
+compiled, optimizer = torch.compile(model, mode={mode!r}), torch.optim.SGD(model.parameters(), 1e-4)
+
+def step():
+    optimizer.zero_grad()
+    compiled(x).float().square().mean().backward()
+    optimizer.step()
+
+for _ in range(3):
+    step()
+before = [parameter.clone() for parameter in model.parameters()]
+with torch.compiler.set_stance("fail_on_recompile"):
+    profile = powerbench.profile(step, model=model)
+    assert all(map(torch.equal, before, model.parameters()))
+    step()
+assert all(parameter.isfinite().all() for parameter in model.parameters())
+assert abs(profile.unexplained_j) < 0.03 * profile.step_energy_j, str(profile)
+assert not {{"not-replayed", "replay-drifts"}} & set(profile.operators["flags"].sum()), str(profile)
+modules = profile.modules.set_index(["name", "phase"]).energy_j
+assert modules["Sequential.1.linear2", "backward"] > modules["Sequential.1.linear2", "forward"] > 0, str(profile)
+rows = profile.operators.query("energy_j > 0")
+assert rows.name.str.contains("fused .*gelu").any(), str(profile)
+for kind in ("fused", "matrix product", "attention"):
+    print(*sorted(set(rows.query("kind == @kind").phase)))
+"""
+    assert python(code).splitlines() == ["backward forward"] * 3
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_triton_kernel_that_is_called_directly_has_a_row(tmp_path):
+    pytest.importorskip("triton")
+    (file := tmp_path / "halving.py").write_text("""
+import powerbench, torch, triton
+import triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (1024, 2048)], key=["n"])
+@triton.jit
+def halve(pointer, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(pointer + offsets, tl.load(pointer + offsets, offsets < n) / 2, offsets < n)
+
+@powerbench.benchmark
+def step():
+    x = torch.randn(1 << 26, device="cuda")
+    return lambda: halve[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x.neg(), x.numel()) and None
+""")
     run = cli_json("profile", file, "--no-report")
-    assert [row["kind"] for row in run["operators"]] == ["compiled", "reduction", None]
-    assert abs(run["unexplained_share"]) < 0.1
+    rows = {row["name"]: row for row in run["operators"]}
+    # Both read and write the same bytes. On the zeros that repeats would leave, halving would cost far less.
+    assert rows["triton.halve"]["energy_j"] == pytest.approx(rows["aten.neg"]["energy_j"], rel=0.15)
+    assert abs(run["unexplained_share"]) < 0.03
 
 
 @pytest.mark.gpu

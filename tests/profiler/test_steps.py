@@ -89,12 +89,9 @@ def test_a_copy_keeps_values_strides_and_shared_memory():
 
 
 def test_values_that_repeats_wear_out_are_flagged():
-    @torch.library.custom_op("powerbench_tests::shrink", mutates_args=["x"])
-    def shrink(x: torch.Tensor) -> None:
-        x *= 1e-20
-
-    profile = powerbench.profile(lambda: shrink(torch.ones(4096)), device="sim")
-    assert profile.operators.set_index("name")["flags"]["powerbench_tests.shrink"] == ("replay-drifts",)
+    a = torch.zeros(64, 64)
+    profile = powerbench.profile(lambda: torch.ones(64, 64).addmm_(a, a, beta=1e-30), device="sim")
+    assert profile.operators.set_index("name")["flags"]["aten.addmm_"] == ("replay-drifts",)
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,51 @@ def test_small_shapes_are_pooled_and_say_so():
     rows = shapes.dropna(subset="kind").set_index("shape")
     assert rows.pooled.to_dict() == {"512×512, 512×512 float32": 0, "3 float32": 1, "4 float32": 1, "5 float32": 1}
     low, high = rows.energy_ci_j["3 float32"]
-    assert high / low > 2
+    assert (high - low) / (high + low) == pytest.approx(0.15, abs=0.01)
+
+
+def pooled_rows(*calls):
+    """The rows of some calls that are too small to be measured alone, each with its interval's share of its energy."""
+    large = torch.randn(1024, 1024)
+    shapes = powerbench.profile(lambda: (large @ large, [call() for call in calls]), device="sim").shapes
+    rows = shapes.query("pooled == 1").set_index("shape")
+    return rows.assign(width=[(high - low) / (high + low) for low, high in rows.energy_ci_j])
+
+
+@pytest.mark.usefixtures("_no_heating")
+def test_a_pooled_row_is_narrow_only_where_its_bytes_cost_what_its_pools_do():
+    x, y, zeros = torch.randn(80_000), torch.randn(90_000), torch.zeros(30_000)
+    alike = pooled_rows(x.sin, y.sin)
+    assert alike.width["80000 float32"] < 0.17
+    assert alike.energy_j["80000 float32"] == pytest.approx(true_cost(2 * 80_000, 200)[1], rel=0.05)
+    # Zeros draw less, so sharing by time gives them too much.
+    row = pooled_rows(zeros.sin, y.sin).loc["30000 float32"]
+    true_j = true_cost(2 * 30_000, 100)[1]
+    assert row.energy_ci_j[0] < true_j < 0.8 * row.energy_j
+
+
+def test_a_pooled_row_that_is_not_bound_by_its_bytes_stays_wide():
+    a, b = torch.randn(64, 128), torch.randn(128, 128)
+    rows = pooled_rows(lambda: a @ b, lambda: b @ b)
+    assert rows.width["64×128, 128×128 float32"] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("limit_w", [740, 480])
+def test_an_operator_that_overwrites_its_input_is_replayed_on_that_input(limit_w, monkeypatch):
+    monkeypatch.setenv("POWERBENCH_SIM", json.dumps({"heating_w_per_c": 0, "limit_w": limit_w}))
+
+    @torch.library.custom_op("powerbench_tests::shrink", mutates_args=["x"])
+    def shrink(x: torch.Tensor) -> None:
+        x *= 1e-20
+
+    x = torch.rand(256, 256) + 1
+    profile = powerbench.profile(lambda: [shrink(x + 1) for _ in range(8)] and x @ x, device="sim")
+    rows = profile.operators.set_index("name")
+    row, (seconds, joules) = rows.loc["powerbench_tests.shrink"], true_cost(x.numel(), 200)
+    assert (row.time_s, row.energy_j) == pytest.approx((8 * seconds, 8 * joules), rel=0.04)
+    assert row.energy_ci_j[0] < 8 * joules < row.energy_ci_j[1]
+    assert ("replay-drifts" in row["flags"], "(power limit)" in rows.index) == (False, limit_w == 480)
+    assert abs(profile.unexplained_j) < 0.03 * profile.step_energy_j
 
 
 def test_a_short_call_is_not_pooled_with_long_ones():

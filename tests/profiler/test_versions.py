@@ -35,8 +35,8 @@ def test_a_compiled_step_is_profiled_compiled_and_stays_so():
 compiled = torch.compile(model)
 rows = powerbench.profile(step, device="sim").operators
 assert state() == before
-assert "aten.addmm" not in set(rows.name)
-print(*sorted(rows.query("kind == 'compiled' and energy_j > 0").phase))
+assert "aten.native_batch_norm" not in set(rows.name)
+print(*sorted(set(rows.query("kind == 'fused' and energy_j > 0").phase)))
 with torch.compiler.set_stance("fail_on_recompile"):
     print(type(compiled(x).grad_fn).__name__)
 """
