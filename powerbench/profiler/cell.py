@@ -14,6 +14,9 @@ from powerbench.core.setting import Setting
 
 Phase = Literal["forward", "backward", "optimizer"]
 PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
+NO_MODULE = "(no module)"
+OPTIMIZER = "(optimizer)"
+"""These stand for the module of an operator that runs in none."""
 WindowPath = tuple[str, ...]
 """The names of the `measure` windows that a step has open, the outermost first."""
 

@@ -10,8 +10,9 @@ from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, quantity, shortened
 from powerbench.profiler.analysis import breakdown_of_run
 from powerbench.profiler.breakdown import UNEXPLAINED, Amount, Breakdown, with_parents
+from powerbench.profiler.cell import NO_MODULE, OPTIMIZER
 from powerbench.profiler.folding import folded_names
-from powerbench.profiler.kinds import FUSED
+from powerbench.profiler.kinds import COMPILED, FUSED
 from powerbench.report import text
 from powerbench.results.records import RunResult
 from powerbench.stats.intervals import Interval
@@ -37,7 +38,7 @@ class PartChange:
 
 @dataclass(frozen=True, kw_only=True)
 class StepChanges:
-    """The change from profile A to profile B, split in two ways. Each list has its largest change first."""
+    """The change from profile A to profile B, split in two ways. Each list has its largest sure change first."""
 
     per: str | None
     """The unit of work that the values are for. None is one step."""
@@ -76,10 +77,14 @@ def step_changes(a: RunResult, b: RunResult, per: str | None) -> StepChanges | N
     unit = per if per in shared_units else next(iter(shared_units), None)
     sides = [_Side(breakdown, breakdown.counts[unit] if unit else 1.0) for breakdown in (in_a, in_b)]
 
-    def changes(of_a: Mapping[str, Amount], of_b: Mapping[str, Amount]) -> list[PartChange]:
+    def changes(
+        of_a: Mapping[str, Amount], of_b: Mapping[str, Amount], moved_j: Mapping[str, float]
+    ) -> list[PartChange]:
         """Return the change in each part that either profile has, the largest first."""
-        rows = [_change(name, sides, of_a.get(name), of_b.get(name)) for name in {**of_a, **of_b}]
-        return sorted(rows, key=lambda row: (-abs(row.change_j or 0.0), -abs(row.change_s or 0.0)))
+        rows = [
+            _change(name, sides, of_a.get(name), of_b.get(name), moved_j.get(name, 0.0)) for name in {**of_a, **of_b}
+        ]
+        return sorted(rows, key=_size_of_change, reverse=True)
 
     shown_names = _comparable_modules(in_a, in_b)
     by_module = [
@@ -88,8 +93,16 @@ def step_changes(a: RunResult, b: RunResult, per: str | None) -> StepChanges | N
         )
         for breakdown in (in_a, in_b)
     ]
-    (step,) = changes({_STEP: in_a.step}, {_STEP: in_b.step})
-    return StepChanges(per=unit, step=step, kinds=changes(_by_kind(in_a), _by_kind(in_b)), modules=changes(*by_module))
+    (step,) = changes({_STEP: in_a.step}, {_STEP: in_b.step}, {})
+    kinds = changes(_by_kind(in_a), _by_kind(in_b), {})
+    modules = changes(by_module[0], by_module[1], _moved_to_parents_j(sides, shown_names))
+    return StepChanges(per=unit, step=step, kinds=kinds, modules=modules)
+
+
+def _size_of_change(row: PartChange) -> tuple[float, float, float]:
+    """Return the key that orders parts by the change that their intervals prove, and then by the change itself."""
+    size_j = abs(row.change_j or 0.0)
+    return max(size_j - (half_width(row.change_ci_j) or 0.0), 0.0), size_j, abs(row.change_s or 0.0)
 
 
 def _by_kind(breakdown: Breakdown) -> dict[str, Amount]:
@@ -118,12 +131,33 @@ def _comparable_modules(a: Breakdown, b: Breakdown) -> dict[str, str]:
     }
 
 
-def _change(name: str, sides: list[_Side], in_a: Amount | None, in_b: Amount | None) -> PartChange:
-    """Work out the change in one part, from its amounts in the two profiles."""
+def _moved_to_parents_j(sides: list[_Side], shown_names: Mapping[str, str]) -> dict[str, float]:
+    """Return, for each shown module, how much of its energy a compiled profile may have put in the modules around it.
+
+    A kernel that spans modules, or whose module is not known, counts in one that holds them. So whatever those have
+    gained of any kind of operator, outside their inner modules, may be such a kernel's.
+    """
+    own_j = []
+    for side in sides:
+        totals = side.breakdown.totals_by(lambda piece: [(piece.module, piece.shape.kind)])
+        own_j.append({key: (amount.energy_j or 0.0) / side.work for key, amount in totals.items()})
+    gained_j: dict[str, float] = defaultdict(float)
+    for of_side, of_other in (own_j, reversed(own_j)):
+        if any(kind in (FUSED, COMPILED) for _, kind in of_side):
+            for (module, kind), energy_j in of_side.items():
+                gained_j[module] += max(energy_j - of_other.get((module, kind), 0.0), 0.0)
+    parents: dict[str, set[str]] = defaultdict(set)
+    for name, shown_name in shown_names.items():
+        parents[shown_name].update({NO_MODULE, *with_parents(name)} - {name} if name != OPTIMIZER else ())
+    return {shown_name: sum(gained_j[parent] for parent in names) for shown_name, names in parents.items()}
+
+
+def _change(name: str, sides: list[_Side], in_a: Amount | None, in_b: Amount | None, moved_j: float) -> PartChange:
+    """Work out the change in one part, from its amounts in the two profiles. `moved_j` widens its interval."""
     a_j, a_half_width_j, a_s = sides[0].values(in_a)
     b_j, b_half_width_j, b_s = sides[1].values(in_b)
     change_j = None if a_j is None or b_j is None else b_j - a_j
-    half_width_j = math.hypot(a_half_width_j, b_half_width_j)
+    half_width_j = math.hypot(a_half_width_j, b_half_width_j) + moved_j
     return PartChange(
         name=name,
         a_j=a_j,
@@ -145,7 +179,13 @@ def render(changes: StepChanges) -> str:
         """Write a part's values in A and in B, and its change."""
         a, b, change = (row.a_j, row.b_j, row.change_j) if has_energy else (row.a_s, row.b_s, row.change_s)
         unit = "J" if has_energy else "s"
-        signed = ("+" if (change or 0.0) > 0 else "") + quantity(change, unit, half_width(row.change_ci_j))
+        error = half_width(row.change_ci_j) or 0.0
+        # A change within its error may need a smaller prefix than the error does.
+        is_resolved = change is None or abs(change) >= error
+        written = (
+            quantity(change, unit, error) if is_resolved else f"{quantity(change, unit)} ± {quantity(error, unit)}"
+        )
+        signed = f"+{written}" if (change or 0.0) > 0 else written
         return shortened(row.name, 60), quantity(a, unit), quantity(b, unit), signed, text.flag_names(row.flags)
 
     columns = "A", "B", "change", "flags"
@@ -156,8 +196,8 @@ def render(changes: StepChanges) -> str:
     if any(row.name == FUSED for row in changes.kinds):
         notes.append(
             "Fused kernels do the work of element-wise operators, copies, reductions and normalizations, so read "
-            "those kinds together. Each counts whole in one module, so some of a module's work may have moved to "
-            "its parent or a neighbor."
+            "those kinds together. Each counts whole in one module. A module's interval allows for work that moved to "
+            "its parents, and not for a neighbor's work that was fused with its own."
         )
     module_rows = list(map(text_row, changes.modules[:_MOST_MODULES]))
     return text.blocks(

@@ -8,7 +8,7 @@ belongs to the innermost module that its data both comes from and goes on to, as
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from powerbench.profiler.breakdown import with_parents
 from powerbench.profiler.operators import is_plain
@@ -28,13 +28,19 @@ class _Kernel:
 
     place: Place
     region: int
-    is_cast: bool
-    """Whether it turns one tensor into others of the same size, as autocast does with a weight and its gradient."""
     holder: str | None
     """The innermost module that holds its parameters, or None if it has none."""
     producers: list["_Kernel"]
     """The kernels of its region whose outputs it reads."""
     consumers: list["_Kernel"] = field(default_factory=list)
+
+
+class _Write(NamedTuple):
+    """A tensor that a kernel wrote."""
+
+    kernel: _Kernel
+    originals: list["_Write"]
+    """If it is a cast, as autocast makes of a weight's gradient: the tensors that it may be a cast of."""
 
 
 class Dataflow:
@@ -45,8 +51,8 @@ class Dataflow:
         self._region = 0
         self._holders: dict[int, str] = {}
         """For the storage of each parameter, and of each cast of one, the module that holds that parameter."""
-        self._writers: dict[int, _Kernel] = {}
-        """For each storage, the kernel that wrote to it last. Inductor uses a buffer for one tensor after another."""
+        self._writes: dict[int, _Write] = {}
+        """For each storage, the last write to it. Inductor uses a buffer for one tensor after another."""
         self._weak_storages: dict[int, object] = {}
         """A weak reference keeps a storage's id taken, and lets its memory go."""
 
@@ -60,31 +66,29 @@ class Dataflow:
     def add_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> Place:
         """Note a kernel's call, and return its place. That is `module`, the region's own, until `settle` finds one."""
         inputs = self._storages(read)
-        writers = [self._writers[storage] for storage in inputs - self._holders.keys() if storage in self._writers]
-        kernel = _Kernel(
-            place=Place(module),
-            region=self._region,
-            is_cast=len(inputs) == 1 and all(tensor.numel() == read[0].numel() for tensor in written),
-            holder=common_module(map(self._holders.get, inputs)),
-            producers=[writer for writer in writers if writer.region == self._region],
-        )
-        for producer in kernel.producers:
+        writers = [write.kernel for write in self._last_writes(inputs - self._holders.keys())]
+        producers = [writer for writer in writers if writer.region == self._region]
+        kernel = _Kernel(Place(module), self._region, common_module(map(self._holders.get, inputs)), producers)
+        for producer in producers:
             producer.consumers.append(kernel)
-        for storage in self._storages(written):
-            self._writers[storage] = kernel
-            self._holders.pop(storage, None)
-            if kernel.is_cast and kernel.holder is not None:
-                self._holders[storage] = kernel.holder
+        for tensor in written:
+            originals = self._storages(_possible_originals(tensor, read))
+            holder = common_module(map(self._holders.get, originals))
+            for storage in self._storages([tensor]):
+                self._writes[storage] = _Write(kernel, self._last_writes(originals))
+                self._holders.pop(storage, None)
+                if holder is not None:
+                    self._holders[storage] = holder
         self._kernels.append(kernel)
         return kernel.place
 
     def add_gradient(self, tensors: Sequence[Any], holder: str) -> None:
         """Note that some tensors are the gradient of a parameter, which the module `holder` holds."""
-        for storage in self._storages(tensors):
-            kernel = self._writers.get(storage)
-            while kernel is not None:
-                kernel.holder = common_module([kernel.holder, holder])
-                kernel = kernel.producers[0] if kernel.is_cast and kernel.producers else None
+        writes = self._last_writes(self._storages(tensors))
+        # The list grows as casts are followed back.
+        for kernel, originals in writes:
+            kernel.holder = common_module([kernel.holder, holder])
+            writes += [write for write in originals if write.kernel.region == kernel.region]
 
     def settle(self, outside: str) -> None:
         """Put each kernel in its module, within that of its region. A region in `outside` is in no module."""
@@ -103,6 +107,10 @@ class Dataflow:
             if module and (of_region == outside or common_module([module, of_region]) == of_region):
                 kernel.place.module = module
 
+    def _last_writes(self, storages: Iterable[int]) -> list[_Write]:
+        """Return the last write to each of those storages that a kernel has written to."""
+        return [self._writes[storage] for storage in storages if storage in self._writes]
+
     def _storages(self, tensors: Iterable[Any]) -> set[int]:
         """Return the ids of some tensors' storages. No later storage gets one of those ids."""
         storages = [tensor.untyped_storage() for tensor in tensors if is_plain(tensor)]
@@ -117,6 +125,18 @@ def common_module(modules: Iterable[str | None]) -> str | None:
         return None
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
     return ".".join(names[0] for names in shared)
+
+
+def _possible_originals(output: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Return the inputs of a kernel that one of its outputs may be a cast or a rearranged copy of.
+
+    That is its only input, if it has the same size. On the CPU one kernel casts several weights, so among several
+    inputs it is any matrix of the same shape and another type.
+    """
+    if len(inputs) == 1:
+        return [tensor for tensor in inputs if tensor.numel() == output.numel()]
+    matrices = [tensor for tensor in inputs if is_plain(tensor) and is_plain(output) and tensor.dim() > 1]
+    return [tensor for tensor in matrices if tensor.shape == output.shape and tensor.dtype != output.dtype]
 
 
 def _nearest_modules(neighbors: Iterable[_Kernel], beyond: dict[_Kernel, set[str]]) -> set[str]:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from powerbench.core.formats import printable
-from powerbench.profiler.cell import Phase
+from powerbench.profiler.cell import NO_MODULE, OPTIMIZER, Phase
 from powerbench.profiler.dataflow import Dataflow, Place, common_module
 from powerbench.profiler.reach import living
 from powerbench.profiler.torch_internals import (
@@ -26,8 +26,6 @@ from powerbench.profiler.torch_internals import (
     node_number,
 )
 
-NO_MODULE = "(no module)"
-OPTIMIZER = "(optimizer)"
 _OPTIMIZER_MODULES = ("torch.optim.", "torch.nn.utils.clip_grad", "torch.amp.grad_scaler")
 """Operators that are called from these Python modules belong to the optimizer."""
 

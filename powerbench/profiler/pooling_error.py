@@ -4,9 +4,9 @@ Work that streams through memory costs about the same for each byte. So where a 
 with its share of the time, the share is right, and where they disagree, the truth is taken to lie between them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from powerbench.profiler.cell import Shape
+from powerbench.profiler.cell import Shape, Traffic
 from powerbench.profiler.kinds import COPY, ELEMENTWISE, FUSED, NORMALIZATION, REDUCTION
 
 _UNBOUNDED = 0.5
@@ -27,6 +27,14 @@ _MOST_OVER_LIMIT = 1.25
 """A kernel that streams through memory is assumed to draw at most so many times the power limit."""
 Calls = Sequence[tuple[Shape, int]]
 """Shapes, each with a number of its calls."""
+_CostModel = Callable[[float, Traffic], float]
+"""Gives the relative cost of a call on random numbers, from its seconds and its traffic."""
+_COST_MODELS: tuple[_CostModel, ...] = (
+    lambda time_s, _: time_s,
+    lambda _, traffic: _LAUNCH_BYTES + traffic.moved_bytes,
+    lambda _, traffic: _LAUNCH_BYTES + traffic.moved_bytes * (_CACHED_COST + (1 - _CACHED_COST) * traffic.cold_share),
+)
+"""A call may cost by its time, by its bytes, or by its bytes and where they lie, which is only an estimate."""
 
 
 def pooling_allowance_j(row: Calls, pool: Sequence[Shape], pool_j: float, idle_j: float, limit_j: float) -> float:
@@ -41,10 +49,8 @@ def pooling_allowance_j(row: Calls, pool: Sequence[Shape], pool_j: float, idle_j
     spread = _spread_of_bytes(pool)
     if spread is None:
         return _UNBOUNDED * smaller_share * pool_j
-    # Whether a replay finds its inputs in the cache is only an estimate, so both answers are allowed for.
-    byte_shares = [_cost(row, cached) / _cost(all_calls, cached) for cached in (1.0, _CACHED_COST)]
-    odds = (spread, 1 / spread)
-    shares = [share * odd / (share * odd + 1 - share) for share in byte_shares for odd in odds]
+    model_shares = [_cost(row, model) / _cost(all_calls, model) for model in _COST_MODELS]
+    shares = [share * odds / (share * odds + 1 - share) for share in model_shares for odds in (spread, 1 / spread)]
     above_idle_j = max(pool_j - idle_j, 0.0)
     headroom_j = max(_MOST_OVER_LIMIT * limit_j - pool_j, 0.0)
     more_j = min((max(shares) - time_share) * above_idle_j, time_share * headroom_j)
@@ -72,12 +78,10 @@ def _time_s(calls: Calls) -> float:
     return sum(count * (shape.time_s or 0.0) for shape, count in calls)
 
 
-def _cost(calls: Calls, cached_cost: float) -> float:
-    """Return what some calls cost, in random bytes from HBM, if a byte from the cache costs `cached_cost` of one."""
-    cost = 0.0
-    for shape, count in calls:
-        if traffic := shape.traffic:
-            for_place = traffic.cold_share + (1 - traffic.cold_share) * cached_cost
-            for_values = 1 - traffic.uniform_share * (1 - _UNIFORM_COST)
-            cost += count * (_LAUNCH_BYTES + traffic.moved_bytes * for_place) * for_values
-    return cost
+def _cost(calls: Calls, model: _CostModel) -> float:
+    """Return the relative cost of some calls by a model, less what their uniform values save."""
+    return sum(
+        count * model(shape.time_s or 0.0, shape.traffic) * (1 - shape.traffic.uniform_share * (1 - _UNIFORM_COST))
+        for shape, count in calls
+        if shape.traffic
+    )

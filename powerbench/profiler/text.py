@@ -158,7 +158,7 @@ def _share_findings(breakdown: Breakdown) -> list[str]:
 
     optimizer_pieces = [piece for piece in breakdown.pieces if piece.shape.phase == "optimizer"]
     optimizer_share = breakdown.share(breakdown.total(optimizer_pieces)) or 0.0
-    is_fused = any("_fused_" in piece.shape.operator for piece in optimizer_pieces)
+    is_fused = any("fused" in piece.shape.operator for piece in optimizer_pieces)
     if optimizer_share > _NOTABLE_SHARE and not is_fused:
         sentences.append(f"The optimizer takes {optimizer_share:.0%}. Try it with fused=True.")
 

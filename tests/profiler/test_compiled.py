@@ -57,11 +57,20 @@ def as_cuda_graph(call):
 
 import gc
 graphs = [value for value in gc.get_objects() if type(value) is CompiledFxGraph and value.current_callable]
-for graph in graphs:
-    graph.cudagraph_info, graph.current_callable = object(), as_cuda_graph(graph.current_callable)
+calls = [graph.current_callable for graph in graphs]
+for graph, call in zip(graphs, calls):
+    graph.cudagraph_info, graph.current_callable = object(), as_cuda_graph(call)
+    if graph.fx_kwargs["is_backward"]:
+        # Inductor may instead split a region into partitions, and give each a CUDA graph.
+        code = call.__globals__
+        code["partition_0"], code["runner"].partitions = call, [as_cuda_graph(call)]
+        exec("def call(inputs): return runner.partitions[0](inputs)", code)
+        graph.current_callable, runner = code["call"], code["runner"]
+partitions = runner.partitions
 profile(function, "graphs")
-for graph in graphs:
-    graph.cudagraph_info, graph.current_callable = None, graph.current_callable.__closure__[0].cell_contents
+assert runner.partitions is partitions
+for graph, call in zip(graphs, calls):
+    graph.cudagraph_info, graph.current_callable = None, call
     graph.source_code += "\\nkernel = async_compile.cuda('')"
 profile(function, "unwatchable")
 """
@@ -128,6 +137,9 @@ def test_compare_tells_where_compiling_saved(runs, command):
     # The activation was fused, not saved, so only the layers that hold it are compared.
     assert set(modules) == {"Sequential", "Sequential.0-2", "(no module)"}
     assert modules["Sequential.0-2"]["change_j"] == pytest.approx(saved_j, rel=0.15)
+    # Where a whole region is one row, its layers' work is in no module, and is no saving of theirs.
+    opaque = json.loads(command("compare", compiled.path, runs / "unwatchable", "--json"))["profile"]
+    assert [row["name"] for row in opaque["modules"]] == ["(no module)"]
     shown = command("compare", eager.path, compiled.path)
     assert ("change by kind" in shown, "Sequential.0-2" in shown) == (True, True)
 
@@ -150,6 +162,30 @@ def test_a_generated_kernels_name(kernel, name, kind):
     from powerbench.profiler.kernel_names import describe_generated
 
     assert describe_generated(kernel, is_template="_tem_" in kernel) == (name, kind)
+
+
+def test_one_kernel_may_cast_the_weights_of_several_modules():
+    from powerbench.profiler.dataflow import Dataflow
+
+    weights = torch.empty(4, 2), torch.empty(2, 4)
+    casts, x = [weight.half() for weight in weights], torch.empty(8)
+    flow = Dataflow()
+    flow.enter_region(zip(weights, ("Net.mlp.up", "Net.mlp.down"), strict=True))
+    places = [flow.add_kernel("Net", weights, casts), *(flow.add_kernel("Net", [x, cast], []) for cast in casts)]
+    flow.settle(outside="")
+    assert [place.module for place in places] == ["Net.mlp", "Net.mlp.up", "Net.mlp.down"]
+
+
+def test_work_that_moved_to_a_parent_is_no_sure_saving(monkeypatch, command):
+    model, x = torch.nn.Sequential(torch.nn.Tanh()), torch.randn(512, 512)
+    model.forward = lambda: (model[0](x), model[0](x))
+    eager = powerbench.profile(lambda: model(), device="sim")
+    model.forward = lambda: (model[0](x), x.sin())
+    monkeypatch.setattr("powerbench.profiler.changes.FUSED", "element-wise")
+    moved = powerbench.profile(lambda: model(), device="sim")
+    modules = json.loads(command("compare", eager.path, moved.path, "--json"))["profile"]["modules"]
+    (inner,) = (row for row in modules if row["name"] == "Sequential.0")
+    assert inner["change_j"] < -0.4 * inner["a_j"] < 0 < inner["change_ci_j"][1]
 
 
 def test_a_cast_passes_its_module_on_and_a_reused_buffer_does_not():
