@@ -9,6 +9,7 @@ from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.core.response import DEFAULT_MODEL
 from powerbench.core.run import FORMAT_VERSION, Manifest, Trial, Window
+from powerbench.core.secret import PROMETHEUS_TOKEN
 from powerbench.importers.marks.placing import describe_overhangs, place_marks
 from powerbench.importers.marks.reading import MarksFile, read_marks
 from powerbench.importers.options import ImportOptions, ServerRange
@@ -65,9 +66,10 @@ def import_from_server(server: ServerRange, marks_path: Path | None, options: Im
         LogError: The server cannot be read, or has no such history.
     """
     # Only this way in needs an HTTP client, which is slow to load.
-    from powerbench.importers.readings.history.server import check_url, fetch_history
+    from powerbench.core.urls import check_server_url
+    from powerbench.importers.readings.history.server import fetch_history
 
-    check_url(server.url)
+    check_server_url(server.url, PROMETHEUS_TOKEN, example="http://localhost:9090")
     check_options(options)
     if out is not None:
         check_unused(out)

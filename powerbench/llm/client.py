@@ -15,10 +15,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from powerbench.core.clock import Clock
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.request import FailureKind
+from powerbench.core.secret import API_KEY
 from powerbench.llm.cell import LlmOptions, ServerFacts
 from powerbench.llm.events import server_events
 from powerbench.llm.prompts import Prompt
-from powerbench.llm.secret import KEY_VARIABLE, authorization, safe_text
 
 _TOKEN_COUNTERS = ("vllm:generation_tokens_total", "sglang:generation_tokens_total", "llamacpp:tokens_predicted_total")
 _GET_TIMEOUT_S = 10.0
@@ -117,7 +117,7 @@ def new_connection() -> aiohttp.ClientSession:
     that is sent on it just then is lost.
     """
     return aiohttp.ClientSession(
-        headers={"Accept-Encoding": "identity", **authorization()},
+        headers={"Accept-Encoding": "identity", **API_KEY.headers()},
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -146,11 +146,11 @@ class Client:
                 await self._stream(prompt, answer, deadline)
             _check_whole(prompt, answer)
         except _FailedError as error:
-            answer.failure, answer.message = error.kind, safe_text(str(error))
+            answer.failure, answer.message = error.kind, API_KEY.safe_line(str(error))
         except TimeoutError:
             answer.failure, answer.message = "stalled", f"no output came for {self._options.timeout_s:g} s"
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            answer.failure, answer.message = "error", safe_text(f"{type(error).__name__}: {error}")
+            answer.failure, answer.message = "error", API_KEY.safe_line(f"{type(error).__name__}: {error}")
         answer.ended_ns = self.clock.now_ns()
 
     async def _stream(self, prompt: Prompt, answer: Answer, deadline: asyncio.Timeout) -> None:
@@ -221,7 +221,7 @@ def _is_fault(response: HttpReply) -> bool:
 def _status_text(response: HttpReply) -> str:
     """Describe a response whose status is not 200, with the cure if it asks for a key."""
     wants_key = response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-    cure = f" (check {KEY_VARIABLE})" if wants_key else ""
+    cure = f" (check {API_KEY.variable})" if wants_key else ""
     return f"HTTP {response.status}{cure}: {response.text}"
 
 
@@ -235,7 +235,7 @@ async def get(url: str) -> HttpReply:
         ):
             return HttpReply(response.status, await response.text(errors="replace"))
     except (aiohttp.ClientError, OSError) as error:
-        cause = safe_text(str(error) or type(error).__name__)
+        cause = API_KEY.safe_line(str(error) or type(error).__name__)
         raise UnreachableError(f"no server answers at {url}: {cause}") from None
 
 
@@ -243,7 +243,7 @@ async def model_names(url: str) -> list[str]:
     """Return the names of the models that a server offers."""
     response = await get(f"{url}/models")
     if response.status != HTTPStatus.OK:
-        raise PowerbenchError(f"{url}/models gave {safe_text(_status_text(response))}")
+        raise PowerbenchError(f"{url}/models gave {API_KEY.safe_line(_status_text(response))}")
     try:
         return [str(model["id"]) for model in json.loads(response.text)["data"]]
     except (ValueError, LookupError, TypeError):

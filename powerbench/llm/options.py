@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
-from powerbench.core.urls import is_http_url
+from powerbench.core.secret import API_KEY
+from powerbench.core.urls import check_server_url
 from powerbench.llm.cell import Api, Latency
-from powerbench.llm.secret import KEY_VARIABLE
 
 MOST_STREAMS = 1024
 """No more requests than this are ever open at once."""
@@ -19,15 +19,9 @@ _LOWEST_RATE, _HIGHEST_RATE = 0.01, 1000.0
 
 
 def base_url(text: str) -> str:
-    """Return the address under which a server has `models` and `completions`. A bare host gets `/v1`.
-
-    No message repeats the text, since it may hold a key.
-    """
-    if not (is_http_url(text) and text.isprintable()):
-        raise PowerbenchError("the server's address must be a URL, such as http://localhost:8000")
+    """Return the address under which a server has `models` and `completions`. A bare host gets `/v1`."""
+    check_server_url(text, API_KEY, example="http://localhost:8000")
     url = urlsplit(text)
-    if "@" in url.netloc or url.query or url.fragment:
-        raise PowerbenchError(f"the URL is stored, so it may have no user, password or query. Use {KEY_VARIABLE}.")
     if url.path.rstrip("/").endswith("completions"):
         raise PowerbenchError("give the server's base URL, such as http://localhost:8000/v1, and choose with --api")
     return url._replace(path=url.path.rstrip("/") or "/v1").geturl()

@@ -12,13 +12,13 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
+from powerbench.core.secret import API_KEY
 from powerbench.llm.background import run_to_end
 from powerbench.llm.cell import LlmCell, LlmOptions
 from powerbench.llm.devices import BACKEND, open_devices
 from powerbench.llm.probing import probe
 from powerbench.llm.prompts import PromptFile, read_prompts
 from powerbench.llm.rounds import LoadRounds
-from powerbench.llm.secret import safe_text
 from powerbench.stats.stopping import LEAST_TRIALS
 from powerbench.store.calibrations import model_for
 from powerbench.store.stored_run import StoredRun
@@ -121,7 +121,7 @@ def prepare_rest(stored: StoredRun, device_names: Sequence[str], command_sha256:
             )
     model = run_to_end(probe(options)).model
     if model != first.server.model:
-        models = f"{safe_text(first.server.model)}, and the server now has {safe_text(model)}"
+        models = f"{API_KEY.safe_line(first.server.model)}, and the server now has {API_KEY.safe_line(model)}"
         raise PowerbenchError(f"{stored.path} began with the model {models}. Start a new run.")
     targets = open_devices(device_names or list(filter(None, map(choice_of, manifest.devices))), first.server.is_local)
     if len(targets) != len(manifest.devices):

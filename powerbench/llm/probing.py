@@ -1,34 +1,21 @@
 """Asks a server a few questions before a run: its model, its dialect, and how it counts the tokens of a prompt."""
 
-import socket
-from contextlib import suppress
-from urllib.parse import urlsplit
-
 from msgspec.structs import replace
 
 from powerbench.core.clock import HostClock
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import listing
+from powerbench.core.secret import API_KEY
+from powerbench.core.urls import is_local
 from powerbench.llm.cell import LlmOptions, ServerFacts
 from powerbench.llm.client import Answer, Client, get, model_names
 from powerbench.llm.prompts import random_words, words_for
-from powerbench.llm.secret import safe_text
 
 _PROBE_WORDS = (8, 72)
 """Two prompts of so many words tell the tokens of a word apart from those of the template."""
 _PROBE_TOKENS = 4
 _LEAST_WORDS = 8
 """With so many random words, two prompts are alike once in about 10^16 pairs."""
-
-
-def is_local(url: str) -> bool:
-    """Whether a URL's host is this machine, which shows in that a socket can be bound to its address."""
-    with suppress(OSError, UnicodeError):
-        for family, kind, _, _, address in socket.getaddrinfo(urlsplit(url).hostname, 0, type=socket.SOCK_STREAM):
-            with suppress(OSError), socket.socket(family, kind) as probe:
-                probe.bind(address)
-                return True
-    return False
 
 
 async def probe(options: LlmOptions) -> ServerFacts:
@@ -60,7 +47,7 @@ async def _model(options: LlmOptions) -> str:
     names = await model_names(options.url)
     if len(names) != 1:
         raise PowerbenchError(
-            f"choose a model with --model. The server has: {listing(map(safe_text, names)) or 'none'}."
+            f"choose a model with --model. The server has: {listing(map(API_KEY.safe_line, names)) or 'none'}."
         )
     return names[0]
 

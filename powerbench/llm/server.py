@@ -13,9 +13,9 @@ from typing import IO
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
+from powerbench.core.secret import API_KEY
 from powerbench.llm.background import run_to_end
 from powerbench.llm.client import UnreachableError, get
-from powerbench.llm.secret import safe_text
 
 _START_S = 1800.0
 """A large model may take this long to be downloaded and loaded."""
@@ -75,7 +75,7 @@ def _tail(log: IO[bytes]) -> str:
     """Return the last lines that the server printed, to follow a message."""
     log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
     lines = log.read().decode(errors="replace").splitlines()[-_LOG_TAIL_LINES:]
-    return "".join(f"\n  {safe_text(line)}" for line in lines)
+    return "".join(f"\n  {API_KEY.safe_line(line)}" for line in lines)
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

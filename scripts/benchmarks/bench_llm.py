@@ -19,10 +19,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from counter_log import CounterLog
 
+from powerbench.core.secret import API_KEY
 from powerbench.llm.cell import LlmCell
 from powerbench.llm.options import base_url
 from powerbench.llm.prompts import made_prompts
-from powerbench.llm.secret import authorization
 from powerbench.llm.server import running_server
 from powerbench.llm.work import work_of
 from powerbench.results.loading import load_run
@@ -58,7 +58,7 @@ def held_j_per_token(cell: LlmCell, uuid: str, hold_s: float) -> float:
         tokens = 0.0
         prompts = made_prompts(cell.input_tokens, cell.output_tokens, cell.server)
         length = max(cell.output_tokens * (number + 1) // cell.concurrency, 2)
-        headers = {"Content-Type": "application/json", **authorization()}
+        headers = {"Content-Type": "application/json", **API_KEY.headers()}
         while (sent_s := time.perf_counter()) < end_s:
             body = {
                 "model": cell.server.model,

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from powerbench.campaign.rig import SensedDevice, sim_rig
+from powerbench.core.secret import API_KEY
 from powerbench.llm import client, devices, preparing
 from powerbench.llm.cell import LlmOptions
-from powerbench.llm.secret import authorization
 from powerbench.results.loading import load_run
 from powerbench.results.records import RunResult
 from powerbench.sim.clock import SimClock
@@ -62,7 +62,7 @@ class Connection:
             yield response
 
     def _response(self, url, body):
-        status, content = self._server.respond(urlsplit(url).path, authorization().get("Authorization"), body)
+        status, content = self._server.respond(urlsplit(url).path, API_KEY.headers().get("Authorization"), body)
         blocks = pieces(content)
 
         async def text(**_):

@@ -76,7 +76,7 @@ def test_the_key_is_sent_and_is_never_stored_or_printed():
     port = free_port()
     command = server_command(port, key=KEY, fault="429", fault_every=2)
     done = cli("llm", f"http://127.0.0.1:{port}", *BRIEFLY, *SIM, *command, POWERBENCH_API_KEY=KEY, status=1)
-    assert "Bearer [key]" in " ".join(done.stdout.split())
+    assert "Bearer ***" in " ".join(done.stdout.split())
     assert KEY not in done.stdout + done.stderr
     assert not [path for path in Path("run").iterdir() if KEY.encode() in path.read_bytes()]
     assert has_ended()

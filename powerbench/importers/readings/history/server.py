@@ -6,10 +6,8 @@ last value for five minutes, and stop at 11,000 points.
 
 import gzip
 import json
-import os
 import re
 import zlib
-from base64 import b64encode
 from collections.abc import Iterable
 from http import HTTPStatus
 from http.client import HTTPException
@@ -20,14 +18,14 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from powerbench.core.errors import LogError
-from powerbench.core.urls import is_http_url
+from powerbench.core.secret import PROMETHEUS_TOKEN
+from powerbench.core.urls import opener_without_redirects
 from powerbench.importers.options import ImportOptions, ServerRange
 from powerbench.importers.readings.history.gpus import chosen_gpus, identifying_labels, wildcard_regex
 from powerbench.importers.readings.history.replies import Reply, add_result, converted, data_of
 from powerbench.importers.readings.history.series import ENERGY_METRIC, POWER_METRIC, MetricHistory, label_set
 from powerbench.importers.text.lines import LARGEST_DOCUMENT
 
-TOKEN_VARIABLE, USER_VARIABLE = "POWERBENCH_PROMETHEUS_TOKEN", "POWERBENCH_PROMETHEUS_USER"
 _PAGE_MS, _SHORTEST_PAGE_MS = 86_400_000, 60_000
 """A request is for a day of one GPU. It is halved while the server finds it too large, down to a minute."""
 _TIMEOUT_S = 150.0
@@ -41,22 +39,10 @@ class _TooLargeError(LogError):
     """The answer to a query is more than the server gives, or than is read at once."""
 
 
-def check_url(url: str) -> None:
-    """Refuse an address that is not a server's, or that could hold a secret. A run stores its command line."""
-    if re.search("[@?#]", url):
-        raise LogError(
-            "the server's address has a user, a password or a query in it, which the run would store. "
-            f"Put a token or a password in {TOKEN_VARIABLE}, and a user in {USER_VARIABLE}."
-        )
-    if not is_http_url(url):
-        raise LogError("the server's address must be one such as http://localhost:9090")
-
-
 def fetch_history(server: ServerRange, options: ImportOptions) -> MetricHistory:
     """Return all the series of each GPU that the options choose, over a range of time."""
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
     history = MetricHistory(span_s=(server.start_s, server.end_s))
-    api = _Api(server.url, token, history)
+    api = _Api(server.url, history)
     chosen = _selector((name, "=~", wildcard_regex(text)) for name, text in options.select)
     found = api.get("series", {"match[]": chosen, "start": f"{server.start_s:.3f}", "end": f"{server.end_s:.3f}"})
     label_sets = [label_set(labels) for labels in converted(found, list[dict[str, str]])]
@@ -68,23 +54,6 @@ def fetch_history(server: ServerRange, options: ImportOptions) -> MetricHistory:
         api.add_samples(selector, round(server.start_s * 1000), round(server.end_s * 1000))
     history.check_has_readings()
     return history
-
-
-def _authorization(token: str) -> str:
-    """Return the header that sends a token, or a user's password."""
-    if not (token.isascii() and token.isprintable()):
-        raise LogError(f"{TOKEN_VARIABLE} has a character that no token has, such as a line break")
-    user = os.environ.get(USER_VARIABLE, "").strip()
-    return f"Basic {b64encode(os.fsencode(f'{user}:{token}')).decode()}" if user else f"Bearer {token}"
-
-
-def _opener() -> request.OpenerDirector:
-    """Return a client that follows no redirect, so that a token goes to one server alone, and returns any status."""
-    # Not httpx, which installs a plugin of anyio's that stops every session of pytest 6.
-    opener = request.OpenerDirector()
-    for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(), request.UnknownHandler()):
-        opener.add_handler(handler)
-    return opener
 
 
 def _selector(matchers: Iterable[tuple[str, str, str]]) -> str:
@@ -100,11 +69,10 @@ def _selector(matchers: Iterable[tuple[str, str, str]]) -> str:
 class _Api:
     """A server's HTTP API, whose answers go into a history."""
 
-    def __init__(self, url: str, token: str, history: MetricHistory) -> None:
+    def __init__(self, url: str, history: MetricHistory) -> None:
         self._address = f"{quote(url.rstrip('/'), safe=':/[]%')}/api/v1"
-        self._opener = _opener()
-        self._headers = {"Accept-Encoding": "gzip"} | ({"Authorization": _authorization(token)} if token else {})
-        self._token = token
+        self._opener = opener_without_redirects(use_proxies=True)
+        self._headers = {"Accept-Encoding": "gzip"} | PROMETHEUS_TOKEN.headers()
         self._history = history
         self._page_ms = _PAGE_MS
 
@@ -130,7 +98,7 @@ class _Api:
                 content = gzip.open(response) if response.headers["Content-Encoding"] == "gzip" else response  # noqa: SIM115
                 body = content.read(LARGEST_DOCUMENT + 1)
         except (OSError, HTTPException, EOFError, zlib.error) as error:
-            cause = self._without_token(str(getattr(error, "reason", error))) or type(error).__name__
+            cause = PROMETHEUS_TOKEN.hidden_in(str(getattr(error, "reason", error))) or type(error).__name__
             raise LogError(f"it did not answer: {cause}") from None
         except ValueError:
             # The error's own text may hold a proxy's password.
@@ -144,26 +112,19 @@ class _Api:
                 f"it answered with status {response.status}, and not as Prometheus does. "
                 "Its address is what comes before /api/v1."
             ) from None
-        reply.error = self._without_token(reply.error)
-        reply.warnings = list(map(self._without_token, reply.warnings))
+        reply.error = PROMETHEUS_TOKEN.hidden_in(reply.error)
+        reply.warnings = list(map(PROMETHEUS_TOKEN.hidden_in, reply.warnings))
         if _TOO_LARGE.search(reply.error):
             raise _TooLargeError(f"Prometheus answered with an error: {reply.error[:300]}")
         return data_of(self._history, reply)
-
-    def _without_token(self, text: str) -> str:
-        """Return a server's words without the token, which it may have echoed in either form."""
-        authorization = self._headers.get("Authorization", "")
-        for secret in (authorization.partition(" ")[2], self._token):
-            text = text.replace(secret, "***") if secret else text
-        return text
 
 
 def _check_status(status: int) -> None:
     """Refuse an answer that denies access or redirects. Where it redirects to may hold a secret, and is not told."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         raise LogError(
-            f"it denied access, with status {status}. Put a valid token in {TOKEN_VARIABLE}, "
-            f"or a password there and a user in {USER_VARIABLE}."
+            f"it denied access, with status {status}. Put a valid token in {PROMETHEUS_TOKEN.variable}, "
+            f"or a password there and a user in {PROMETHEUS_TOKEN.user_variable}."
         )
     if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
         raise LogError("it redirects, which is not followed, so that no token goes elsewhere. Give its final address.")
