@@ -10,12 +10,17 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOKEN_S = 0.005
+answer_lengths = []
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.start("application/json")
-        self.wfile.write(json.dumps({"data": [{"id": "toy"}]}).encode())
+        if self.path == "/metrics":
+            self.start("text/plain")
+            self.wfile.write(f"toy_words_total {sum(answer_lengths)}\n".encode())
+        else:
+            self.start("application/json")
+            self.wfile.write(json.dumps({"data": [{"id": "toy"}]}).encode())
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -26,6 +31,7 @@ class Handler(BaseHTTPRequestHandler):
             for _ in range(request["max_tokens"]):
                 time.sleep(TOKEN_S)
                 self.send_event({"choices": [{"delta": {"content": " word"}}]})
+            answer_lengths.append(request["max_tokens"])
             self.send_event({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": usage})
 
     def start(self, content_type):

@@ -20,6 +20,7 @@ class Program:
 
     def __init__(self, sim, path):
         self._sim, self._log, self._open, self._numbers = sim, WindowLog(path), [0], count(1)
+        self.path, self.gpu = path, sim.gpu
         self._cards = (sim_device(sim.gpu.spec).card,)
 
     def work(self, seconds, watts=300):
@@ -50,12 +51,14 @@ class Program:
                 self.work(seconds, watts)
 
 
-def recorded(program, path=None, **spec):
+def recorded(program, path=None, metrics=None, **spec):
     """Runs `program(Program)` in a recording, and returns the run's results."""
     path = Path(path or mkdtemp(dir="."))
     path.mkdir(exist_ok=True)
     sim = Simulation(**{"heating_w_per_c": 0} | spec)
-    manifest = Manifest(FORMAT_VERSION, "recording", (sim_device(sim.gpu.spec),), (DEFAULT_MODEL,), ids=("sim",))
+    manifest = Manifest(
+        FORMAT_VERSION, "recording", (sim_device(sim.gpu.spec),), (DEFAULT_MODEL,), ids=("sim",), metrics=metrics
+    )
     with closing(RunWriter(path, manifest, sim.gpu.clock)) as writer:
         _, start_ns = sim.idle(1)
         program(Program(sim, path))

@@ -29,6 +29,19 @@ DevicesOption = Annotated[
 PerOption = Annotated[
     str | None, typer.Option(metavar="UNIT", help="The counted unit to go by, such as tokens. Default: the first.")
 ]
+MetricsOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Count a server's work, such as its tokens, from its Prometheus counters."),
+]
+CountersOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--counter",
+        metavar="UNIT=NAME",
+        help="A counter at --metrics to go by, such as images=images_total. May be repeated. "
+        "Default: the tokens and requests of vLLM, SGLang, llama.cpp, TGI or TensorRT-LLM.",
+    ),
+]
 PriceOption = Annotated[
     float | None, typer.Option(help="The price of a kWh, in your currency. Default: POWERBENCH_PRICE, or none.")
 ]

@@ -1,6 +1,7 @@
 """`powerbench exec` measures another program."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +10,10 @@ import typer
 
 from powerbench.cli.common import (
     CarbonOption,
+    CountersOption,
     DevicesOption,
     JsonOption,
+    MetricsOption,
     PriceOption,
     PueOption,
     SensorOption,
@@ -19,6 +22,7 @@ from powerbench.cli.common import (
 )
 from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.flags import Flag
+from powerbench.core.secret import API_KEY
 
 HARNESS_FAILURE = 125
 """The exit status when powerbench itself fails. `env` and `timeout` use it too, since commands rarely do."""
@@ -40,6 +44,8 @@ def execute(
     runs: Annotated[int, typer.Option(min=1, help="Run it this many times, and add statistics.")] = 1,
     out: Annotated[Path | None, typer.Option(help="Write the report to this file, not to stderr.")] = None,
     save: Annotated[Path | None, typer.Option(help="Also store the readings, as a run, in this directory.")] = None,
+    metrics: MetricsOption = None,
+    counter: CountersOption = None,
     as_json: JsonOption = False,
     cpu: Annotated[bool, typer.Option("--cpu", help="Add the CPU's energy, where it can be read.")] = False,
     price: PriceOption = None,
@@ -61,7 +67,9 @@ def execute(
     from powerbench.meter.command import measure_command
     from powerbench.meter.command_marks import CommandMarks
     from powerbench.meter.launchers import ranks_may_share_gpus, this_task
+    from powerbench.meter.metrics_source import metrics_source
     from powerbench.meter.recorder import Recorder
+    from powerbench.meter.scraper import scraping
     from powerbench.meter.targets import find_targets, with_cpu
     from powerbench.report import marked_command
     from powerbench.report.cost import rates
@@ -71,8 +79,10 @@ def execute(
     from powerbench.store.job_folder import claim_place
 
     launcher = Launcher(command)
+    command_shown = tuple(map(API_KEY.hidden_in, command))
     try:
         cost_rates = rates(price, carbon_intensity, pue)
+        source = metrics_source(metrics, counter or (), devices_are_named=bool(device))
         targets = find_targets(device or (), environment_of(command), sensor)
         if cpu:
             targets, left_out = with_cpu(targets)
@@ -86,12 +96,14 @@ def execute(
         place = claim_place(save, "exec", this_task()) if save else None
         path = place.folder if place and not place.failure else None
         task = place.task if place else None
-        recorder = Recorder(targets, HostClock(), path, command, task)
+        recorder = Recorder(targets, HostClock(), path, command_shown, task)
+        recorder.manifest = replace(recorder.manifest, metrics=source)
         with CommandMarks(recorder) as marks:
             with launcher.passing_signals(), recorder:
                 if place and not recorder.began_storing:
                     note(f"powerbench: nothing is recorded: {place.failure or recorder.storage_failure}")
-                idle, finished = measure_command(recorder, launcher, marks, runs, flags)
+                with scraping(source, recorder.clock, marks.folder, note) as scrape_now:
+                    idle, finished = measure_command(recorder, launcher, marks, runs, at_edge=scrape_now)
             marked = marks.result()
     except PowerbenchError as error:
         note(f"powerbench: {error}")
@@ -101,9 +113,12 @@ def execute(
     if not finished:
         exit_like(signal_status)
 
+    if marked.recording and marked.recording.measured:
+        flags += marked.recording.measured.windows.run_flags
+    finished = [replace(run, energies=tuple(energy.flagged(*flags) for energy in run.energies)) for run in finished]
     devices = {target.id: target.device for target in targets}
     saved = save if recorder.began_storing else None
-    result = CommandResult(tuple(command), devices, tuple(idle), tuple(finished), saved, recorder.failures)
+    result = CommandResult(command_shown, devices, tuple(idle), tuple(finished), saved, recorder.failures)
     document = partial(marked_command.document, result, marked, cost_rates)
     report = json_or_text(as_json, document, partial(marked_command.render, result, marked, cost_rates))
     cut_short = len(finished) < runs

@@ -3,6 +3,7 @@
 import math
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +11,10 @@ import typer
 
 from powerbench.cli.common import (
     CarbonOption,
+    CountersOption,
     DevicesOption,
     JsonOption,
+    MetricsOption,
     PriceOption,
     PueOption,
     SensorOption,
@@ -36,13 +39,17 @@ def record(
     sensor: SensorOption = None,
     duration: Annotated[float | None, typer.Option(help="Seconds to record. Default: until Ctrl-C.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run directory. Default: a new one under runs/.")] = None,
+    metrics: MetricsOption = None,
+    counter: CountersOption = None,
     as_json: JsonOption = False,
     price: PriceOption = None,
     carbon_intensity: CarbonOption = None,
     pue: PueOption = None,
 ) -> None:
     """Watch GPUs with a live display, and store the readings."""
+    from powerbench.meter.metrics_source import metrics_source
     from powerbench.meter.recorder import Recorder
+    from powerbench.meter.scraper import scraping
     from powerbench.meter.targets import clock_for, find_targets
     from powerbench.report.cost import rates
     from powerbench.store.files import new_directory
@@ -51,17 +58,26 @@ def record(
     rates(price, carbon_intensity, pue)
     if duration is not None and not 0 < duration < math.inf:
         raise PowerbenchError("--duration must be a positive number of seconds")
+    source = metrics_source(metrics, counter or (), devices_are_named=bool(device))
     unwind_on_termination()
     targets = find_targets(device or (), sensor=sensor)
     if not any(target.sources for target in targets):
         raise SensorError("there is no power sensor to record. Run `powerbench doctor`, or try `--device sim`.")
     path = new_directory(out, "record")
-    with Recorder(targets, clock_for(targets), path) as recorder, suppress(KeyboardInterrupt):
+    recorder = Recorder(targets, clock_for(targets), path)
+    recorder.manifest = replace(recorder.manifest, metrics=source)
+    with recorder, suppress(KeyboardInterrupt):
         # Storing is all that this command does.
         if recorder.storage_failure is not None and not recorder.began_storing:
             raise recorder.storage_failure
         note(f"Recording to {path}" + ("" if duration else ". Ctrl-C ends it."))
-        _watch_until_done(recorder, duration)
+        with scraping(source, recorder.clock, lambda: path, note) as scrape_now:
+            scrape_now()
+            try:
+                _watch_until_done(recorder, duration)
+            finally:
+                # The wait for the last scrape is no part of the recording.
+                recorder.end(recorder.whole, recorder.clock.now_ns())
     show(path, as_json, price, carbon_intensity, pue)
     failure = recorder.storage_failure or recorder.all_sensors_lost
     if failure is not None:

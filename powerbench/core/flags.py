@@ -31,6 +31,8 @@ class Flag(StrEnum):
     OVERLOADED = "overloaded"
     OTHER_TRAFFIC = "other-traffic"
     CLIENT_LAGS = "client-lags"
+    WORK_UNSEEN = "work-unseen"
+    ROUGH_COUNT = "rough-count"
     FOREIGN_PROCESS = "foreign-process"
     SHARED_CARD = "shared-card"
     OVERLAPPING = "overlapping"
@@ -114,6 +116,10 @@ _ADVICE = {
     "that nobody else uses.",
     Flag.CLIENT_LAGS: "powerbench read the answers late, so latencies are too long and the load may be too light. Free "
     "a CPU core, or have the server put more tokens in each chunk.",
+    Flag.WORK_UNSEEN: "The server's counters do not cover the whole run, so its energy gives no cost of a unit. The "
+    "notes say why. Go by the windows named (serving), which cover only the time that was counted.",
+    Flag.ROUGH_COUNT: "Over 5% of the counted work may have been done outside the counted time, or the reverse, since "
+    "requests were in progress at its ends or the server answered late. Record for longer, or from idle to idle.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
@@ -170,7 +176,7 @@ _ADVICE = {
 }
 ENERGY_WITHHELD = frozenset({Flag.REQUESTS_FAILED, Flag.GPU_UNUSED})
 """A trial with one of these is given no energy, since what the sensor read is not the cost of the work asked for."""
-WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN, Flag.REQUESTS_FAILED})
+WORK_MISSING = frozenset({Flag.WORKS_ONCE, Flag.NO_WORK_SEEN, Flag.REQUESTS_FAILED, Flag.WORK_UNSEEN})
 """A value with one of these is not the cost of the op's work, so no change to it or from it counts."""
 _ORDER = tuple(Flag)
 

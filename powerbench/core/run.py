@@ -10,6 +10,7 @@ from powerbench.core.imported import Imported
 from powerbench.core.plan import Plan
 from powerbench.core.request import Request
 from powerbench.core.response import SensorModel
+from powerbench.core.server_counters import MetricsSource
 from powerbench.core.setting import Setting
 
 FORMAT_VERSION = 3
@@ -116,6 +117,8 @@ class Manifest:
     failures: tuple[Failure, ...] = ()
     code: tuple[ImportedCode, ...] = ()
     """This lists the code that a file of benchmarks imported, which a resumed run must find unchanged."""
+    metrics: MetricsSource | None = None
+    """For a recording with --metrics, the server whose counters it scraped."""
 
 
 @dataclass(frozen=True, kw_only=True)

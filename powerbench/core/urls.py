@@ -18,7 +18,7 @@ def check_server_url(text: str, secret: Secret, example: str) -> None:
     if re.search("[@?#]", text):
         user = f", and a user in {secret.user_variable}" if secret.user_variable else ""
         raise PowerbenchError(
-            "the server's address has a user, a password or a query in it, which the run would store. "
+            "the server's URL has a user, a password or a query in it, which the run would store. "
             f"Put the key or the password in {secret.variable}{user}."
         )
     if not (_is_http_url(text) and text.isprintable()):

@@ -19,12 +19,16 @@ STILL_OPEN = np.iinfo(np.int64).max
 MOST_NAMES = 1000
 OTHER_NAMES = "(other names)"
 """Stands for the names past the limit: those whose windows take the least time."""
+SERVING = "(serving)"
+"""The name of the windows that count a server's work from its counters."""
 _NUMBERS = re.compile(r"\d+")
 
 
 class ShareClaim(IntEnum):
     """How surely a process uses a GPU. Its windows take no share from those of a process with a stronger claim."""
 
+    ONLY_WATCHES = -1
+    """These windows count all the work of their devices, as a server's counters do, so they share with no other."""
     DATA_LOADER = 0
     UNKNOWN = 1
     USES_GPU = 2
@@ -72,6 +76,10 @@ class MeasuredWindows:
     damage: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """What is left out though it is valid."""
+    run_flags: tuple[Flag, ...] = ()
+    """The caveats on setting these counts against the energy of the whole run."""
+    server_count_error: float = 0.0
+    """The share of a server's counted work that may lie on the wrong side of the ends of its windows."""
 
     def are_on(self, device: int) -> Bools:
         """Return whether each window is on a device."""
@@ -118,6 +126,35 @@ def nested(kinds: Sequence[RowKind], kind: Ints, parent: Ints, start_ns: Ints, e
                 paths.append(path)
         label[rows] = np.array(numbers)[index]
     return MeasuredWindows(list(labels), label[:-1], parent, start_ns, end_ns)
+
+
+def concatenated(tables: Sequence[MeasuredWindows]) -> MeasuredWindows:
+    """Return the rows of several tables as one, each table's after those of the one before."""
+    labels: dict[Label, int] = {}
+    label, parent = [], []
+    pieces: dict[str, list[tuple[Ints, Floats]]] = {}
+    first_row = 0
+    for table in tables:
+        label.append(np.array([labels.setdefault(own, len(labels)) for own in table.labels], np.int64)[table.label])
+        parent.append(np.where(table.parent >= 0, first_row + table.parent, -1))
+        for unit, (rows, amounts) in table.counts.items():
+            pieces.setdefault(unit, []).append((first_row + rows, amounts))
+        first_row += len(table.label)
+    return MeasuredWindows(
+        labels=list(labels),
+        label=np.concatenate(label),
+        parent=np.concatenate(parent),
+        start_ns=np.concatenate([table.start_ns for table in tables]),
+        end_ns=np.concatenate([table.end_ns for table in tables]),
+        counts={
+            unit: (np.concatenate([rows for rows, _ in parts]), np.concatenate([amounts for _, amounts in parts]))
+            for unit, parts in pieces.items()
+        },
+        damage=tuple(dict.fromkeys(note for table in tables for note in table.damage)),
+        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        run_flags=in_order(flag for table in tables for flag in table.run_flags),
+        server_count_error=max(table.server_count_error for table in tables),
+    )
 
 
 def are_peers(first: str | None, second: str | None) -> bool:

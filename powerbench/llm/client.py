@@ -10,17 +10,16 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import aiohttp
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
 
 from powerbench.core.clock import Clock
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.request import FailureKind
 from powerbench.core.secret import API_KEY
+from powerbench.core.server_counters import KNOWN_SERVERS, parse_samples
 from powerbench.llm.cell import LlmOptions, ServerFacts
 from powerbench.llm.events import server_events
 from powerbench.llm.prompts import Prompt
 
-_TOKEN_COUNTERS = ("vllm:generation_tokens_total", "sglang:generation_tokens_total", "llamacpp:tokens_predicted_total")
 _GET_TIMEOUT_S = 10.0
 _LEAST_LENGTH_SHARE = 0.9
 """An answer or a prompt that the server counts as shorter than this share of its intended length has failed."""
@@ -252,11 +251,10 @@ async def model_names(url: str) -> list[str]:
 
 async def generated_tokens(url: str) -> float | None:
     """Return the server's count of all the tokens that it has generated, or None if it publishes none."""
+    names = [server.output_tokens for server in KNOWN_SERVERS.values()]
     with suppress(UnreachableError, ValueError):
         response = await get(f"{url.removesuffix('/v1')}/metrics")
-        lines = [line for line in response.text.splitlines() if line.startswith(_TOKEN_COUNTERS)]
-        families = text_string_to_metric_families("\n".join(lines))
-        counts = [sample.value for family in families for sample in family.samples]
+        counts = [value for series, value in parse_samples(response.text, names) if series.name in names]
         if counts and math.isfinite(sum(counts)):
             return sum(counts)
     return None

@@ -1,6 +1,6 @@
 """The energy of a command, run once or several times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from powerbench.core.clock import NS
@@ -22,11 +22,16 @@ _PIPE_WAS_READ = (
 
 
 def measure_command(
-    recorder: Recorder, launcher: Launcher, marks: CommandMarks, runs: int, flags: Sequence[Flag]
+    recorder: Recorder,
+    launcher: Launcher,
+    marks: CommandMarks,
+    runs: int,
+    at_edge: Callable[[], None],
 ) -> tuple[list[Energy], list[CommandRun]]:
-    """Run a command up to `runs` times. Return each device's idle second before it, and the runs, with `flags`.
+    """Run a command up to `runs` times. Return each device's idle second before it, and the runs.
 
     A run that fails is the last. The recorder is told of that, and of any other reason for stopping early.
+    `at_edge` is called just after each run's start and end, and must not wait.
     """
     idle = _idle_before(recorder)
     stdin = RepeatedStdin()
@@ -38,19 +43,24 @@ def measure_command(
         elif done and not stdin.rewind():
             recorder.fail(_failure(label, _PIPE_WAS_READ))
         else:
-            run = _run_once(recorder, launcher, marks, label, is_first=not done)
-            energies = (energy.flagged(*flags) for energy in map(_with_foreign, run.energies, idle))
-            done.append(replace(run, energies=tuple(energies)))
+            run = _run_once(recorder, launcher, marks, at_edge, label, is_first=not done)
+            # Under --metrics the server's contexts may well be open before the command begins.
+            energies = run.energies if recorder.manifest.metrics else tuple(map(_with_foreign, run.energies, idle))
+            done.append(replace(run, energies=energies))
     return idle, done
 
 
-def _run_once(recorder: Recorder, launcher: Launcher, marks: CommandMarks, label: str, is_first: bool) -> CommandRun:
+def _run_once(
+    recorder: Recorder, launcher: Launcher, marks: CommandMarks, at_edge: Callable[[], None], label: str, is_first: bool
+) -> CommandRun:
     with marks.watcher() as watcher:
         environment = watcher.environment
         start_ns = watcher.begin()
+        at_edge()
         window = recorder.open(start_ns)
         status = launcher.run(environment)
         end_ns = watcher.end()
+        at_edge()
         # A backlog of marks may take longer to read than the recorder keeps its readings for.
         recorder.end(window, end_ns)
     failure = None

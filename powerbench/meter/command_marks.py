@@ -19,6 +19,7 @@ from powerbench.report.marked_command import CommandWindows
 from powerbench.results.recordings import live_recording
 from powerbench.store.files import READINGS, RunFile
 from powerbench.store.measured import read_measured
+from powerbench.store.server_work import with_server_work
 from powerbench.store.stored_run import StoredRun
 from powerbench.store.window_log import WindowLog, WindowRow
 
@@ -81,7 +82,8 @@ class CommandMarks:
     def failure(self) -> str | None:
         """A sentence on why marks that the command may have written have no results."""
         reason = self._failure or (self._folder and self._spool.failure)
-        return f"Marks cannot be shown, since no temporary file can be written: {reason}." if reason else None
+        lost = "Marks and the server's counts" if self._recorder.manifest.metrics else "Marks"
+        return f"{lost} cannot be shown, since no temporary file can be written: {reason}." if reason else None
 
     def result(self) -> CommandWindows:
         """Return the results of the marks, once the recording has ended."""
@@ -97,18 +99,23 @@ class CommandMarks:
             readings_file=RunFile(self._folder / READINGS),
             spool=self._spool,
         )
-        measured = read_measured(self._folder, [run.log_folder(self._cards, shift_ns=0)])
+        log_folder = run.log_folder(self._cards, shift_ns=0)
+        measured = with_server_work(read_measured(self._folder, [log_folder]), [(run, log_folder)])
         return CommandWindows(live_recording(replace(run, measured=measured)))
 
-    def _opened_log(self) -> WindowLog | None:
-        """Return the log, which is opened at the first mark, so that a command with none leaves no file."""
-        if self._log is None and self._failure is None:
+    def folder(self) -> Path | None:
+        """Return the folder for marks and scrapes, once the recorder is entered. None if none can be made."""
+        if self._folder is None and self._failure is None:
             try:
                 self._folder = self._recorder.folder or Path(
                     self._exits.enter_context(tempfile.TemporaryDirectory(prefix="powerbench-windows-"))
                 )
             except OSError as error:
                 self._failure = error.strerror
-            else:
-                self._log = self._exits.enter_context(closing(WindowLog(self._folder)))
+        return self._folder
+
+    def _opened_log(self) -> WindowLog | None:
+        """Return the log, which is opened at the first mark, so that a command with none leaves no file."""
+        if self._log is None and (folder := self.folder()):
+            self._log = self._exits.enter_context(closing(WindowLog(folder)))
         return self._log

@@ -43,11 +43,15 @@ def live_recording(stored: StoredRun) -> RunResult:
             end_ns = max(end_ns, trace.end_ns or 0)
     end_ns = max(end_ns - KILLED_MARGIN_NS, start_ns + 1)
 
+    def flagged(energies: Sequence[Energy]) -> tuple[Energy, ...]:
+        """Return an energy for each device, with the flags that hold for the whole run."""
+        return tuple(energy.flagged(*stored.measured.run_flags) for energy in foreign.flagged(energies))
+
     device_energies = [
         _sum_in_series([accumulator.energy(total, end_ns) for total in running_totals])
         for accumulator, running_totals in zip(accumulators, running_by_device, strict=True)
     ]
-    totals = foreign.flagged(device_energies)
+    totals = flagged(device_energies)
     wall_s = max(total.duration_s for total in totals)
     if stored.whole is not None and not stored.parts:
         wall_s = (stored.whole.end_ns - stored.whole.start_ns) / NS
@@ -62,7 +66,7 @@ def live_recording(stored: StoredRun) -> RunResult:
         earlier_attempts=stored.earlier_attempts,
         totals=totals,
         windows=tuple(
-            WindowResult(window, foreign.flagged(list(map(Accumulator.energy, accumulators, running_totals))))
+            WindowResult(window, flagged(list(map(Accumulator.energy, accumulators, running_totals))))
             for window, running_totals in zip(windows, running_by_window, strict=True)
         ),
     )
@@ -108,9 +112,11 @@ class _ForeignProcesses:
 
     A command may start any number of processes, so only those that were there before an attempt are foreign.
     A program that records itself is one process. `record` only watches, so no process is foreign to it.
+    Nor is any under --metrics, since a server's processes cannot be told from others.
     """
 
     def __init__(self, stored: StoredRun) -> None:
+        self._has_server = stored.manifest.metrics is not None
         self._is_command = stored.manifest.command is not None
         self._has_windows = bool(stored.measured.labels)
         self._restarts_ns = stored.restarts_ns
@@ -135,6 +141,8 @@ class _ForeignProcesses:
 
     def _had_foreign_process(self, device: int) -> bool:
         """Whether a process that is no part of the measured program used this device."""
+        if self._has_server:
+            return False
         if self._is_command:
             return any(count > 0 for count in self._first_counts[device].values())
         return self._has_windows and bool(self._most_counts[device] > 1)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from powerbench.core.counts import UnitCost
+from powerbench.core.flags import Flag
+from powerbench.core.window_table import SERVING
 from powerbench.results.records import RunResult, WindowPath
 
 
@@ -29,14 +31,20 @@ def without_repeats(counts: Mapping[WindowPath, float]) -> float:
 
 def whole_run_costs(result: RunResult) -> dict[str, UnitCost]:
     """Return each unit's cost over the whole recording, on all its devices, with the time outside any window."""
-    counts = counts_by_unit(result)
-    if not counts:
-        return {}
+    return {unit: _whole_run_cost(result, unit, by_path) for unit, by_path in counts_by_unit(result).items()}
+
+
+def _whole_run_cost(result: RunResult, unit: str, counts: Mapping[WindowPath, float]) -> UnitCost:
+    """Return one unit's cost over the whole recording. A server's has none unless its counters cover all of that."""
     whole = result.total
-    return {
-        unit: UnitCost.of(unit, without_repeats(by_path), whole.energy_j, whole.energy_ci_j, whole.duration_s)
-        for unit, by_path in counts.items()
-    }
+    count = without_repeats(counts)
+    interval_j = whole.energy_ci_j
+    if result.measured and (SERVING,) in counts:
+        if Flag.WORK_UNSEEN in whole.flags:
+            return UnitCost.of(unit, count, None, None, None)
+        error = result.measured.windows.server_count_error
+        interval_j = interval_j and (interval_j[0] * max(1 - error, 0.0), interval_j[1] * (1 + error))
+    return UnitCost.of(unit, count, whole.energy_j, interval_j, whole.duration_s)
 
 
 def _with_enclosing(paths: Iterable[WindowPath]) -> set[WindowPath]:

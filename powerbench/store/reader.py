@@ -22,6 +22,7 @@ from powerbench.store.measured import read_measured
 from powerbench.store.migrations.failed_runs import with_failed_runs
 from powerbench.store.migrations.format_1 import data_files
 from powerbench.store.pending import read_pending
+from powerbench.store.server_work import with_server_work
 from powerbench.store.stored_run import StoredRun
 
 
@@ -53,7 +54,9 @@ def open_run(path: Path) -> StoredRun:
         claims = read_claims(path)
     attempts = attempts_of(parts, claims)
     run, log_folders = jobs.joined([attempt.parts for attempt in attempts])
-    measured = read_measured(path, log_folders)
+    part_at = {part.path: part for part in parts}
+    scraped = [(part_at[folder.path], folder) for folder in log_folders]
+    measured = with_server_work(read_measured(path, log_folders), scraped)
     return replace(
         run,
         path=path if run.parts or claims else run.path,

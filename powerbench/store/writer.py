@@ -14,6 +14,7 @@ from powerbench.core.errors import DiskError, PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.process_state import own_state
 from powerbench.core.run import Invocation, Manifest, Trial, Window
+from powerbench.core.secret import API_KEY
 from powerbench.core.setting import Setting
 from powerbench.core.trace import Reading
 from powerbench.core.version import __version__
@@ -234,7 +235,9 @@ def this_invocation(start_ns: int, offset_ns: int) -> Invocation:
         wall_offset_ns=offset_ns,
         host=platform.node(),
         versions=_versions(),
-        arguments=tuple(map(printable, argv[1:])) if program_name == "powerbench" else None,
+        arguments=tuple(printable(API_KEY.hidden_in(word)) for word in argv[1:])
+        if program_name == "powerbench"
+        else None,
     )
 
 

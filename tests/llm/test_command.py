@@ -9,6 +9,7 @@ import pandas as pd
 import psutil
 import pytest
 
+from powerbench.core import urls
 from powerbench.core.errors import PowerbenchError
 from powerbench.llm import probing
 from powerbench.llm.background import run_to_end
@@ -144,8 +145,8 @@ def test_a_server_on_another_machine_gets_no_sensor_by_default(monkeypatch):
     def refuse(*_):
         raise OSError("Cannot assign requested address")
 
-    monkeypatch.setattr(probing.socket.socket, "bind", refuse)
-    assert not probing.is_local("http://127.0.0.1/v1")
+    monkeypatch.setattr(urls.socket.socket, "bind", refuse)
+    assert not urls.is_local("http://127.0.0.1/v1")
     assert [target.sensor for target in open_devices([], is_local=False)] == [None]
     assert open_devices(["sim"], is_local=False)[0].sensor is not None
 

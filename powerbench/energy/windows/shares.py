@@ -6,7 +6,7 @@ At each moment, the open windows that lie directly in one window, or in none, ta
 import numpy as np
 
 from powerbench.core.trace import Floats, Ints
-from powerbench.core.window_table import MeasuredWindows, rows_by_depth
+from powerbench.core.window_table import MeasuredWindows, ShareClaim, rows_by_depth
 from powerbench.energy.windows.accumulator import EnergyCurve
 
 
@@ -14,13 +14,15 @@ def share_fractions(windows: MeasuredWindows, curve: EnergyCurve) -> Floats:
     """Return the fraction of its own energy that each window keeps. All the windows are on the curve's device.
 
     A process with a weaker claim to the GPU gets only the time in which no window of a stronger one is open.
+    A window that only watches keeps all its energy, and takes none from any other.
     """
     marks_ns = _marks_around_children(windows)
     whole_j = np.diff(curve.at(marks_ns))[:, 0]
     claim = np.array([label.claim for label in windows.labels], np.int8)[windows.label]
-    share_j = np.zeros(len(claim))
+    shares_energy = claim != ShareClaim.ONLY_WATCHES
+    share_j = np.where(shares_energy, 0.0, whole_j)
     left_j = curve.joules
-    for strength in np.unique(claim)[::-1]:
+    for strength in np.unique(claim[shares_energy])[::-1]:
         has_claim = claim == strength
         places = np.searchsorted(curve.t_ns, marks_ns[has_claim])
         share_j[has_claim] = shares_j(windows.only(has_claim).parent, marks_ns[has_claim], left_j[places])
