@@ -1,12 +1,16 @@
 """A toy OpenAI-style server, with which to try `powerbench llm` where there is no model. Its tokens are words.
 
-Usage: python examples/toy_llm_server.py PORT
+Usage: python examples/toy_llm_server.py PORT [REQUESTS]
+
+Given a number of requests, it sends itself so many and then ends, which is a load for `powerbench exec --metrics`.
 """
 
 import json
 import sys
+import threading
 import time
 from contextlib import suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOKEN_S = 0.005
@@ -42,6 +46,21 @@ class Handler(BaseHTTPRequestHandler):
     def send_event(self, chunk):
         self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
+    def log_message(self, *_):
+        pass
+
+
+def ask(port):
+    connection = HTTPConnection("127.0.0.1", port)
+    connection.request("POST", "/v1/chat/completions", json.dumps({"messages": [], "max_tokens": 20}))
+    connection.getresponse().read()
+
 
 if __name__ == "__main__":
-    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+    if len(sys.argv) > 2:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for _ in range(int(sys.argv[2])):
+            ask(server.server_port)
+    else:
+        server.serve_forever()

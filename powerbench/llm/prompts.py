@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from powerbench.core.errors import PowerbenchError
-from powerbench.core.formats import in_bytes, printable
+from powerbench.core.formats import in_bytes, printable, shortened
 from powerbench.llm.cell import Api, ServerFacts
 from powerbench.llm.options import MOST_TOKENS
 
@@ -26,6 +26,19 @@ _WORDS = _WORDS_TEXT.split()
 """These are common enough to be one token each in most vocabularies."""
 _INSTRUCTION = "\nWrite a very long story with these words."
 """It keeps a server that drops `ignore_eos` writing."""
+_USER_SPEAKERS = ("human", "user")
+_OTHER_SPEAKERS = (
+    "gpt",
+    "chatgpt",
+    "assistant",
+    "model",
+    "bard",
+    "bing",
+    "system",
+    "tool",
+    "function_call",
+    "observation",
+)
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -112,10 +125,11 @@ def read_prompts(path: Path, api: Api, output_tokens: int) -> PromptFile:
     place = name
     try:
         is_list = content.lstrip().startswith(b"[")
-        entries = map(bytes, msgspec.json.decode(content, type=list[msgspec.Raw])) if is_list else content.split(b"\n")
+        entries = map(bytes, msgspec.json.decode(content, type=list[msgspec.Raw])) if is_list else content.splitlines()
         for number, text in enumerate(entries, start=1):
             place = f"{name}, {'entry' if is_list else 'line'} {number}"
-            entry = msgspec.json.decode(text, type=_Entry) if text.strip() else None
+            # Not strict, since pandas writes a column with gaps as 64.0, and a converted table may have "64".
+            entry = msgspec.json.decode(text, type=_Entry, strict=False) if text.strip() else None
             if entry and (messages := _messages_of(entry, api)):
                 prompts.append(Prompt(messages, entry.max_tokens or output_tokens))
     except (ValueError, RecursionError) as error:
@@ -130,8 +144,7 @@ def _messages_of(entry: _Entry, api: Api) -> tuple[Message, ...]:
     if [entry.prompt, entry.messages, entry.conversations].count(None) != 2:
         raise ValueError("it needs exactly one of the keys prompt, messages and conversations")
     if entry.conversations is not None:
-        asked = [turn.value for turn in entry.conversations if turn.speaker in ("human", "user")]
-        return (Message("user", asked[0]),) if asked else ()
+        return _first_question(entry.conversations)
     if entry.prompt is not None:
         return (Message("user", entry.prompt),)
     if not entry.messages:
@@ -139,3 +152,14 @@ def _messages_of(entry: _Entry, api: Api) -> tuple[Message, ...]:
     if api == "completions":
         raise ValueError("messages need --api chat")
     return tuple(entry.messages)
+
+
+def _first_question(turns: Sequence[_Turn]) -> tuple[Message, ...]:
+    """Return the user's first turn, if any. Raise ValueError for an unknown speaker before it, who may be the user."""
+    for turn in turns:
+        speaker = turn.speaker.strip().casefold()
+        if speaker in _USER_SPEAKERS:
+            return (Message("user", turn.value),)
+        if speaker not in _OTHER_SPEAKERS:
+            raise ValueError(f"its speaker {shortened(repr(turn.speaker))} is unknown. Name it human, or else gpt.")
+    return ()

@@ -233,7 +233,8 @@ def test_a_requeued_job_adds_up_its_attempts_and_says_if_one_was_not_counted():
         for requeues in "01":
             measured(server.url, load(server), "--save", "run", SLURM_JOB_ID="7", SLURM_RESTART_COUNT=requeues)
         both = cli_json("show", "run")
-        cli("exec", "--device", "sim", "--save", "run", "--", *load(server), SLURM_JOB_ID="7", SLURM_RESTART_COUNT="2")
+    uncounted = ("--device", "sim", "--save", "run", "--", sys.executable, "-c", "")
+    cli("exec", *uncounted, SLURM_JOB_ID="7", SLURM_RESTART_COUNT="2")
     assert (both["attempts"], both["work"]["counts"]["requests"], both["notes"]) == (2, 6, [])
     assert both["window_totals"][0]["run_share"] == pytest.approx(1, rel=0.01)
     assert cli_json("show", "run")["work"]["joules_per"]["requests"] is None

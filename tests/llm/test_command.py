@@ -204,11 +204,21 @@ def test_sharegpt_gives_each_conversations_first_question():
     assert ([message.content for message in prompt.messages], prompt.output_tokens) == (["Why?"], 16)
 
 
+@pytest.mark.parametrize(("line_end", "length"), [("\n", "64.0"), ("\r\n", '"64"'), ("\r", "64")])
+def test_a_file_of_prompts_may_be_written_as_other_tools_write_it(line_end, length):
+    entry = f'{{"conversations": [{{"from": " Human", "value": "Why?"}}], "max_tokens": {length}}}{line_end}'
+    Path("prompts").write_bytes(2 * entry.encode())
+    prompts = read_prompts(Path("prompts"), "chat", 16).prompts
+    assert [(prompt.messages[0].content, prompt.output_tokens) for prompt in prompts] == [("Why?", 64)] * 2
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "holds no prompt"),
         (b'{"prompt": "a"}\n\n{"text": "b"}', "line 3: it needs exactly one"),
+        (b'[{"conversations": [{"from": "Mensch", "value": "a"}]}]', "entry 1: its speaker 'Mensch' is unknown"),
+        (b'{"prompt": "a", "max_tokens": 8.5}', "max_tokens"),
         (b'[{"prompt": 1}]', "entry 1: Expected `str"),
         (b'{"prompt": "\xff"}', "line 1"),
         (b'{"prompt": "a", "max_tokens": 0}', ">= 2"),
