@@ -203,7 +203,9 @@ def _check_whole(prompt: Prompt, answer: Answer) -> None:
     if usage.completion_tokens is None or not usage.prompt_tokens:
         raise _FailedError("error", "the server sent no usage, so its tokens cannot be counted")
     if usage.completion_tokens < _LEAST_LENGTH_SHARE * prompt.output_tokens:
-        raise _FailedError("short", f"it had {usage.completion_tokens} tokens of the {prompt.output_tokens} asked for")
+        cure = ", since the model stopped. Ask for fewer" if answer.finish_reason == "stop" else ""
+        message = f"it had {usage.completion_tokens} of the {prompt.output_tokens} tokens asked for{cure}"
+        raise _FailedError("short", message)
     if usage.completion_tokens > prompt.output_tokens + _SPARE_CHUNKS:
         raise _FailedError("error", "the answer ran on past max_tokens")
     if usage.prompt_tokens < _LEAST_LENGTH_SHARE * (prompt.input_tokens or 0):

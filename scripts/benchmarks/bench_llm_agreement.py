@@ -2,25 +2,33 @@
 
 Usage: python scripts/benchmarks/bench_llm_agreement.py URL --model NAME --tokenizer FOLDER [--aiperf PROGRAM]
 
-aiperf is on PyPI, and is best kept in an environment of its own. The two clients take turns, and swap their order in
-each round, so that a host whose speed drifts favours neither. A figure is the mean of the rounds' ratios, with its 95%
-interval. It exits with 1 if a target is surely missed, and with 3 if the scatter leaves one unresolved.
+aiperf is on PyPI, and is best kept in an environment of its own. Both load the server at once, each with the same
+number of clients, and aiperf's requests count only in the time that `llm` measures. Taking turns would compare two
+states of the server, which runs slower beside aiperf's processes on a small host. A figure is the mean of the rounds'
+ratios, with its 95% interval. It exits with 1 if a target is surely missed, and with 3 if one is unresolved.
 """
 
 import argparse
 import json
 import math
+import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from powerbench.core.clock import Span
 from powerbench.llm.options import concurrencies
 from powerbench.stats.intervals import mean_interval
+from powerbench.store.reader import open_run
 
 TARGET = 0.03
 
@@ -44,20 +52,28 @@ def by_powerbench(arguments: argparse.Namespace, clients: int, input_tokens: int
     return ClientFigures(*(level[name] for name in ClientFigures._fields))
 
 
-def by_aiperf(arguments: argparse.Namespace, clients: int, folder: Path) -> ClientFigures:
-    """Measure one level with aiperf, under the load that `llm` makes: clients out of step, and no prompt twice."""
+def measured_spans(folder: Path) -> list[Span]:
+    """Return the Unix times in which a run of `llm` measured its load."""
+    run = open_run(folder)
+    offset_ns = run.manifest.stretches[0].wall_offset_ns
+    return [Span(trial.start_ns + offset_ns, trial.end_ns + offset_ns) for trial in run.trials if trial.ops]
+
+
+@contextmanager
+def running_aiperf(arguments: argparse.Namespace, clients: int, folder: Path) -> Iterator[None]:
+    """Have aiperf load the server for the length of the block, which begins once it has stored some requests."""
     options = {
         "--url": arguments.url,
         "--model": arguments.model,
         "--tokenizer": arguments.tokenizer,
         "--endpoint-type": "chat",
         "--concurrency": clients,
-        "--concurrency-ramp-duration": arguments.ramp_s,
-        "--benchmark-duration": arguments.seconds + 3 * arguments.ramp_s,
+        "--concurrency-ramp-duration": 2,
+        "--benchmark-duration": 86400,
         "--isl": arguments.input_tokens,
         "--osl": arguments.output_tokens,
         "--extra-inputs": "ignore_eos:true",
-        "--num-dataset-entries": 1000,
+        "--num-dataset-entries": 10_000,
         "--random-seed": secrets.randbits(30),
         "--connection-reuse-strategy": "never",
         "--workers-max": 1,
@@ -67,45 +83,60 @@ def by_aiperf(arguments: argparse.Namespace, clients: int, folder: Path) -> Clie
     }
     switches = ("streaming", "use-server-token-count", "use-legacy-max-tokens", "no-gpu-telemetry", "no-server-metrics")
     command = [*(str(word) for option in options.items() for word in option), *(f"--{name}" for name in switches)]
-    subprocess.run([arguments.aiperf, "profile", *command], stdout=sys.stderr, check=True)
-    return steady_figures(list(map(json.loads, (folder / "profile_export.jsonl").read_text().splitlines())), clients)
+    environment = os.environ | {"AIPERF_RECORD_EXPORT_BATCH_SIZE": "1"}
+    with subprocess.Popen([arguments.aiperf, "profile", *command], stdout=sys.stderr, env=environment) as process:
+
+        def wait_for_a_request_after(t_ns: int) -> None:
+            while not any(record["request_start_ns"] > t_ns for record in aiperf_records(folder)):
+                if process.poll() is not None:
+                    sys.exit(f"aiperf ended with status {process.returncode}")
+                time.sleep(1)
+
+        try:
+            wait_for_a_request_after(0)
+            yield
+            wait_for_a_request_after(time.time_ns())
+        finally:
+            process.send_signal(signal.SIGINT)
 
 
-def steady_figures(records: list[dict], clients: int) -> ClientFigures:
-    """Summarize aiperf's records of requests without its ramps, which its own totals include and `llm`'s do not."""
-    records = sorted(records, key=lambda record: record["metadata"]["request_end_ns"])[2 * clients : -clients]
-    whole_turns = (len(records) - 1) // clients
-    if whole_turns < 1:
-        sys.exit("aiperf finished too few requests. Raise --seconds.")
-    before, *steady = records[: whole_turns * clients + 1]
-    seconds = (steady[-1]["metadata"]["request_end_ns"] - before["metadata"]["request_end_ns"]) / 1e9
+def aiperf_records(folder: Path) -> list[dict[str, Any]]:
+    """Return the times and the metrics of each request that aiperf has finished so far."""
+    file = folder / "profile_export.jsonl"
+    records = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else ())
+    return [
+        record["metadata"] | {name: metric["value"] for name, metric in record["metrics"].items()} for record in records
+    ]
 
-    def values(name: str) -> list[float]:
-        return [record["metrics"][name]["value"] for record in steady]
 
+def by_aiperf(records: list[dict[str, Any]], spans: list[Span]) -> ClientFigures:
+    """Summarize aiperf's requests that were sent in some spans of time, and its tokens that arrived in them."""
+    sent = [record for record in records for span in spans if span.start_ns <= record["request_start_ns"] < span.end_ns]
+    tokens = 0.0
+    for record, span in product(records, spans):
+        first_ns = record["request_start_ns"] + record["time_to_first_token"] * 1e6
+        within_ns = min(record["request_end_ns"], span.end_ns) - max(first_ns, span.start_ns)
+        tokens += record["output_sequence_length"] * max(within_ns, 0) / (record["request_end_ns"] - first_ns)
     return ClientFigures(
-        ttft_p50_s=median(values("time_to_first_token")) / 1000,
-        tpot_p50_s=median(values("inter_token_latency")) / 1000,
-        output_tokens_per_s=sum(values("output_sequence_length")) / seconds,
-        mean_input_tokens=fmean(values("input_sequence_length")),
+        ttft_p50_s=median(record["time_to_first_token"] for record in sent) / 1000,
+        tpot_p50_s=median(record["inter_token_latency"] for record in sent) / 1000,
+        output_tokens_per_s=tokens / sum(span.seconds for span in spans),
+        mean_input_tokens=fmean(record["input_sequence_length"] for record in sent),
     )
 
 
-def rounds_of(arguments: argparse.Namespace, clients: int) -> Iterator[tuple[ClientFigures, ClientFigures]]:
-    """Yield each round's figures by `llm` and by aiperf. `llm` gets prompts as long as aiperf's first turned out."""
-    input_tokens = 0
-    for number in range(arguments.rounds):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            if number % 2:
-                ours = by_powerbench(arguments, clients, input_tokens, folder / "llm")
-                theirs = by_aiperf(arguments, clients, folder / "aiperf")
-            else:
-                theirs = by_aiperf(arguments, clients, folder / "aiperf")
-                input_tokens = input_tokens or round(theirs.mean_input_tokens)
-                ours = by_powerbench(arguments, clients, input_tokens, folder / "llm")
-        print(f"{clients} clients, round {number + 1}: llm {ours}, aiperf {theirs}", file=sys.stderr, flush=True)
-        yield ours, theirs
+def rounds_of(arguments: argparse.Namespace, clients: int) -> list[tuple[ClientFigures, ClientFigures]]:
+    """Return each round's figures by `llm` and by aiperf. `llm` gets prompts as long as aiperf's turn out."""
+    with tempfile.TemporaryDirectory() as name:
+        theirs = Path(name, "aiperf")
+        runs = [Path(name, f"llm-{number}") for number in range(arguments.rounds)]
+        ours = []
+        with running_aiperf(arguments, clients, theirs):
+            for run in runs:
+                input_tokens = round(fmean(record["input_sequence_length"] for record in aiperf_records(theirs)))
+                ours.append(by_powerbench(arguments, clients, input_tokens, run))
+        records = aiperf_records(theirs)
+        return [(figures, by_aiperf(records, measured_spans(run))) for figures, run in zip(ours, runs, strict=True)]
 
 
 def verdict(low: float, high: float) -> str:
@@ -121,17 +152,16 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--tokenizer", required=True, help="with which aiperf makes its prompts")
     parser.add_argument("--aiperf", default="aiperf")
-    parser.add_argument("--concurrency", type=concurrencies, default=[1, 4])
+    parser.add_argument("--concurrency", type=concurrencies, default=[1, 4], help="the clients of each tool")
     parser.add_argument("--input-tokens", type=int, default=128)
     parser.add_argument("--output-tokens", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=6, choices=range(2, 101), metavar="N")
-    parser.add_argument("--seconds", type=float, default=10.0, help="what each client measures in a round")
-    parser.add_argument("--ramp-s", type=float, default=2.0, help="about as long as a request")
+    parser.add_argument("--seconds", type=float, default=10.0, help="what llm measures in a round")
     arguments = parser.parse_args()
     verdicts = set()
     print("| clients | figure | llm | aiperf | difference | within 3% |\n|---|---|---|---|---|---|")
     for clients in arguments.concurrency:
-        pairs = list(rounds_of(arguments, clients))
+        pairs = rounds_of(arguments, clients)
         for name in ClientFigures._fields:
             ours, theirs = ([getattr(figures, name) for figures in side] for side in zip(*pairs, strict=True))
             log_ratios = [math.log(our / their) for our, their in zip(ours, theirs, strict=True)]

@@ -134,7 +134,7 @@ class Server:
         elif dialect == "llama.cpp" and not is_chat:
             yield event(finish="length", usage=usage | {"prompt_tokens_details": {"cached_tokens": 2}})
         elif fault != "cut":
-            yield event(finish="abort" if fault == "abort" else "length")
+            yield event(finish={"abort": "abort", "short": "stop"}.get(fault, "length"))
             if body["stream_options"]["include_usage"]:
                 yield event(choices=[], usage=usage)
         yield "data: [DONE]\n\n"
