@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -14,6 +14,9 @@ from powerbench.report import documents, tables
 from powerbench.results.derive import derive
 from powerbench.results.records import LoadedRun
 from powerbench.store.reader import open_run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _Variant = Callable[[], object] | tuple[Callable[[], object], Mapping[str, float]]
 
@@ -86,14 +89,45 @@ class Run:
         return tables.label_totals(self._result)
 
     @cached_property
+    def swings(self) -> pd.DataFrame:
+        """For a recording: the peak, ramps, swing and dominant frequency of each GPU's power, and of their sum."""
+        return tables.swings(self._result)
+
+    @cached_property
     def readings(self) -> pd.DataFrame:
         """A row for each raw reading: `device`, `t_s`, `channel` and `value`."""
         return tables.readings(self._stored)
 
+    def plot(self, *names: str) -> "Mapping[str, Figure]":
+        """Draw the plots of the run's page. A notebook shows the result.
+
+        Args:
+            names: The plots to draw, such as "trace". The default is all of them. docs/reports.md lists the names.
+
+        Returns:
+            A Matplotlib figure for each plot, by name and in the order of the page.
+
+        Raises:
+            PowerbenchError: The run has no plot of such a name.
+
+        Example:
+            >>> with powerbench.recording("runs/plotted", device="sim"), powerbench.measure("step", device="sim"):
+            ...     time.sleep(0.3)
+            >>> powerbench.load("runs/plotted").plot()["trace"].savefig("trace.pdf")
+        """
+        from powerbench.report.figures.every import groups_of
+        from powerbench.report.figures.plots import Plots
+
+        return Plots(groups_of([self._loaded]), names)
+
+    @property
+    def _loaded(self) -> LoadedRun:
+        return LoadedRun(printable(self.path.name), self._stored, self._result)
+
     def _repr_html_(self) -> str:
         from powerbench.report.pages.runs import notebook
 
-        return notebook(LoadedRun(printable(self.path.name), self._stored, self._result))
+        return notebook(self._loaded)
 
     def __str__(self) -> str:
         from powerbench.report.run_text import render_result

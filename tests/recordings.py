@@ -24,7 +24,8 @@ class Program:
         self._cards = (sim_device(sim.gpu.spec).card,)
 
     def work(self, seconds, watts=300):
-        self._sim.work(seconds, watts)
+        """Returns the true joules."""
+        return self._sim.true_j(*self._sim.work(seconds, watts))
 
     @contextmanager
     def window(self, name, **counts):
@@ -65,5 +66,22 @@ def recorded(program, path=None, metrics=None, **spec):
         end_ns = sim.gpu.clock.now_ns()
         sim.trace()
         writer.add_readings(0, sim.readings)
+        writer.add_mark(Window(WHOLE_RECORDING, start_ns, end_ns))
+    return load_run(path).result
+
+
+def recorded_gpus(loads, path=None, **spec):
+    """Records one simulated GPU for each of `loads`, which are lists of seconds and watts, and returns the results."""
+    path = Path(path or mkdtemp(dir="."))
+    path.mkdir(exist_ok=True)
+    sims = [Simulation(**{"heating_w_per_c": 0, "uuid": f"SIM-{i}", "seed": i} | spec) for i in range(len(loads))]
+    devices, ids = tuple(sim_device(sim.gpu.spec) for sim in sims), tuple(map(str, range(len(sims))))
+    manifest = Manifest(FORMAT_VERSION, "recording", devices, (DEFAULT_MODEL,) * len(sims), ids=ids)
+    with closing(RunWriter(path, manifest, sims[0].gpu.clock)) as writer:
+        for index, (sim, load) in enumerate(zip(sims, loads, strict=True)):
+            _, start_ns = sim.idle(1)
+            end_ns = [sim.work(seconds, watts) for seconds, watts in load][-1][1]
+            sim.trace()
+            writer.add_readings(index, sim.readings)
         writer.add_mark(Window(WHOLE_RECORDING, start_ns, end_ns))
     return load_run(path).result

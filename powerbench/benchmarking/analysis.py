@@ -48,7 +48,8 @@ class BenchAnalysis(Analysis):
 
         swept = families(runs, self)
         of_patterns = [*sweep_group("patterns", "Input patterns", swept, "op"), *bits_group(swept, "op")]
-        return [figures.contests_group(runs), figures.pareto_group(runs), *map(_renamed_for_ops, of_patterns)]
+        of_variants = [figures.contests_group(runs), figures.energy_group(runs), figures.pareto_group(runs)]
+        return [*of_variants, *map(_renamed_for_ops, of_patterns)]
 
 
 def _cells_that_idled(trials: Sequence[TrialResult]) -> set[Cell]:

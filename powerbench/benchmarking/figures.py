@@ -1,4 +1,4 @@
-"""The plots of `bench`: each sweep's cost and speed for a unit of work, and each variant's energy against its time."""
+"""The plots of `bench`: each sweep's cost and speed, each op's energy, and each variant's energy against its time."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,10 @@ from matplotlib.figure import FigureBase
 from powerbench.benchmarking.cell import BenchCell
 from powerbench.benchmarking.contests import Contest, contests
 from powerbench.core.counts import UnitCost
+from powerbench.core.flags import WORK_MISSING
 from powerbench.core.formats import shortened
+from powerbench.report.cell_text import cell_names
+from powerbench.report.figures.bars import Bars, bar_panel
 from powerbench.report.figures.panels import INK, make_logarithmic, prefixed, whisker_lengths
 from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import CellResult, LoadedRun
@@ -92,6 +95,31 @@ def _draw_contest(
         make_logarithmic(axes, "y")
     else:
         axes.set(ylim=(0, 1.2 * max(known) / divisor))
+
+
+def energy_group(runs: Sequence[LoadedRun]) -> PlotGroup:
+    """Make bar plots of each op's energy, for the unit of work that it is compared by, apart from swept patterns."""
+    bars_by_unit: dict[str | None, Bars] = {}
+    for number, run in enumerate(runs):
+        results = [
+            result
+            for result in run.result.cells.values()
+            if isinstance(result.cell, BenchCell) and result.parameter is None and WORK_MISSING.isdisjoint(result.flags)
+        ]
+        for name, result in zip(cell_names([result.cell for result in results], short=True), results, strict=True):
+            unit = result.own["per"]
+            if (cost := _cost_of_unit(result, unit)).energy_j:
+                of_run = bars_by_unit.setdefault(unit, {}).setdefault(SeriesStyle(run.label, number), {})
+                of_run[name] = cost.energy_j, cost.energy_ci_j
+    panels = []
+    for number, (unit, bars) in enumerate(list(bars_by_unit.items())[:_MOST_PANELS], 1):
+        title = "Energy of one op" if unit is None else f"Energy, by {shortened(unit)}"
+        panels.append(bar_panel(f"variant-energy-{number}", title, bars, f"energy/{shortened(unit or 'op', 20)}", "J"))
+    styles = list(dict.fromkeys(style for bars in bars_by_unit.values() for style in bars))
+    caption = "Means over trials. The shorter bar is the cheaper. Whiskers are 95% intervals."
+    return PlotGroup(
+        "variants", "Energy", caption, panels, styles, any(runs[style.number].simulated for style in styles)
+    )
 
 
 def pareto_group(runs: Sequence[LoadedRun]) -> PlotGroup:

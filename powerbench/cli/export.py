@@ -21,6 +21,7 @@ class ExportFormat(StrEnum):
     CSV = "csv"
     PARQUET = "parquet"
     MARKDOWN = "markdown"
+    LATEX = "latex"
     PERFETTO = "perfetto"
 
 
@@ -33,6 +34,7 @@ class ExportTable(StrEnum):
     WINDOWS = "windows"
     WINDOW_TOTALS = "window_totals"
     LABEL_TOTALS = "label_totals"
+    SWINGS = "swings"
     TRACES = "traces"
     OPERATORS = "operators"
     SHAPES = "shapes"
@@ -44,6 +46,7 @@ _SUFFIXES = {
     ExportFormat.CSV: ".csv",
     ExportFormat.PARQUET: ".parquet",
     ExportFormat.MARKDOWN: ".md",
+    ExportFormat.LATEX: ".tex",
     ExportFormat.PERFETTO: ".json",
 }
 _UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".tsv", ".txt", ".html")
@@ -64,7 +67,7 @@ def export(
     as_json: JsonOption = False,
     per: PerOption = None,
 ) -> None:
-    """Write a run as CSV, Parquet, Markdown or a Perfetto timeline."""
+    """Write a run as CSV, Parquet, Markdown, LaTeX or a timeline."""
     from powerbench.results.loading import load_run
     from powerbench.store.files import write_output
 
@@ -103,13 +106,24 @@ def _format_of_file(out: Path | None) -> ExportFormat | None:
 def _exported_files(
     run: "LoadedRun", file_format: ExportFormat, wanted: ExportTable | None, is_single_file: bool
 ) -> Iterator[tuple[str, bytes]]:
-    """Yield the name and the bytes of each file to export: a timeline, one table, or every table that has rows."""
+    """Yield the name and the bytes of each file to export: a timeline, LaTeX, one table, or all that have rows."""
     if file_format is ExportFormat.PERFETTO:
         from powerbench.report.perfetto import trace_events
 
         if wanted is not None:
             raise PowerbenchError("a timeline holds the whole run. Leave out --table.")
         yield "timeline.json", trace_events(run)
+        return
+    if file_format is ExportFormat.LATEX:
+        from powerbench.report import latex
+
+        if wanted is not None:
+            raise PowerbenchError(
+                "LaTeX has the tables of the page, and a folder gets a file for each. Leave out --table."
+            )
+        parts = dict(latex.files(run))
+        for stem, content in ({"all": "\n".join(parts.values())} if is_single_file else parts).items():
+            yield f"{stem}.tex", content.encode()
         return
     from powerbench.report import exports
 

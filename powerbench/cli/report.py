@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from powerbench.cli.common import JsonOption, PerOption, json_or_text
+from powerbench.cli.common import CarbonOption, JsonOption, PerOption, PriceOption, PueOption, json_or_text
+from powerbench.cli.show import rates_for
 from powerbench.core.errors import PowerbenchError
 
 if TYPE_CHECKING:
+    from powerbench.report.cost import Rates
     from powerbench.results.records import LoadedRun
 
 PAGE_NAME = "report.html"
@@ -36,6 +38,9 @@ def report(
     ] = None,
     as_json: JsonOption = False,
     per: PerOption = None,
+    price: PriceOption = None,
+    carbon_intensity: CarbonOption = None,
+    pue: PueOption = None,
 ) -> None:
     """Write an offline HTML page of runs, and figures for a paper."""
     from powerbench.results.loading import load_runs
@@ -44,12 +49,13 @@ def report(
     if formats and figures is None:
         raise PowerbenchError("--format is that of the figures. Give --figures DIR too.")
     loaded = load_runs(runs, per)
+    rates = rates_for([run.result for run in loaded], price, carbon_intensity, pue)
     if out is None:
         first_folder = runs[0] if runs[0].is_dir() else runs[0].parent
         out = first_folder / PAGE_NAME if len(runs) == 1 else unused_name(Path(PAGE_NAME))
     elif out.is_dir():
         out /= PAGE_NAME
-    written = write_report(loaded, out, figures, formats or [FigureFormat.PDF], fork=True)
+    written = write_report(loaded, out, figures, formats or [FigureFormat.PDF], fork=True, rates=rates)
     document = {"report": str(out), "figures": list(map(str, written))}
     print(json_or_text(as_json, lambda: document, lambda: "\n".join(map(str, (out, *written)))))
 
@@ -60,18 +66,21 @@ def write_report(
     folder: Path | None = None,
     formats: Sequence[FigureFormat] = (),
     fork: bool = False,
+    rates: "Rates | None" = None,
 ) -> list[Path]:
     """Write the HTML page of some runs to `out`, and return the files of any figures written beside it.
 
     With `folder`, each figure is also written there in each of `formats`. `fork` lets child processes draw the page.
+    `rates` turn a recording's energy into money and carbon.
     """
+    from powerbench.report.cost import NO_RATES
     from powerbench.report.figures.drawing import files
     from powerbench.report.figures.every import groups_of
     from powerbench.report.pages.runs import page
     from powerbench.store.files import write_output
 
     groups = groups_of(runs)
-    write_output(out, page(runs, groups, fork=fork).encode())
+    write_output(out, page(runs, groups, fork=fork, rates=rates or NO_RATES).encode())
     if folder is None:
         return []
     written = []

@@ -1,5 +1,6 @@
 """`powerbench show` prints a stored run."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,7 +33,6 @@ def show(
     """Print a stored run, with no GPU."""
     from powerbench.core.counts import require_counted
     from powerbench.crossover import text as crossover_text
-    from powerbench.report.cost import rates
     from powerbench.results.derive import derive
     from powerbench.store.reader import open_run
     from powerbench.store.run_sets import is_crossover, open_crossover
@@ -55,14 +55,24 @@ def show(
         raise PowerbenchError("--timezone is the zone of the times in --marks, which was not given")
     runs = [derive(stored, per) for stored in stored_runs]
     require_counted(per, runs[0].units)
-    if runs[0].manifest.plan is None:
-        print_result(runs[0], as_json, rates(price, carbon_intensity, pue))
-    elif (price, carbon_intensity, pue) != (None, None, None):
-        raise PowerbenchError("--price, --carbon-intensity and --pue are for a recording's total, and a plan has none")
-    elif has_several_runs:
+    rates = rates_for(runs, price, carbon_intensity, pue)
+    if has_several_runs:
         print(json_or_text(as_json, lambda: crossover_text.document(run, runs), lambda: crossover_text.render(runs)))
     else:
-        print_result(runs[0], as_json)
+        print_result(runs[0], as_json, rates)
+
+
+def rates_for(
+    results: "Sequence[RunResult]", price: float | None, carbon_intensity: float | None, pue: float | None
+) -> "Rates":
+    """Return the rates from the options or the environment if any run is a recording. Refuse the options if none is."""
+    from powerbench.report.cost import NO_RATES, rates
+
+    if any(result.manifest.plan is None for result in results):
+        return rates(price, carbon_intensity, pue)
+    if (price, carbon_intensity, pue) != (None, None, None):
+        raise PowerbenchError("--price, --carbon-intensity and --pue are for a recording's total, and a plan has none")
+    return NO_RATES
 
 
 def print_result(result: "RunResult", as_json: bool, rates: "Rates | None" = None) -> None:

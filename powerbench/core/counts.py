@@ -45,11 +45,15 @@ class UnitCost:
         """Write the units done in a second, as in `12.8 k/s`."""
         return quantity(self.per_s, "/s").replace(" /", "/")
 
-    def describe(self) -> str:
-        """Write the count, the energy and the rate, as in `512 tokens: 1.20 ± 0.02 mJ each, 12.8 k/s`."""
+    def count_text(self) -> str:
+        """Write the count with its unit, as in `512 tokens`."""
         is_whole = float(self.count).is_integer() and self.count < 1e12
         amount = f"{self.count:,.0f}" if is_whole else f"{self.count:.4g}"
-        counted = f"{amount} {shortened(self.unit, 20)}"
+        return f"{amount} {shortened(self.unit, 20)}"
+
+    def describe(self) -> str:
+        """Write the count, the energy and the rate, as in `512 tokens: 1.20 ± 0.02 mJ each, 12.8 k/s`."""
+        counted = self.count_text()
         costs = []
         if self.energy_j is not None:
             costs.append(f"{self.energy_text()} each")

@@ -12,6 +12,7 @@ from powerbench.core.response import DEFAULT_MODEL, SensorModel
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy import conditions
 from powerbench.energy.screening.screen import ScreenedTrace, screen
+from powerbench.energy.timeline.fast_readings import FastReadings
 from powerbench.energy.timeline.point_samples import PointSamples
 from powerbench.energy.timeline.sources import Sources
 
@@ -72,6 +73,11 @@ class Estimator:
     def point_samples(self) -> PointSamples | None:
         """The samples that short phases can be fitted to, or None if the sensor has none such."""
         return self._sources.point_samples
+
+    @property
+    def fast_readings(self) -> FastReadings | None:
+        """The readings that follow quick changes of power best, or None if every source is slow or averaged."""
+        return self._sources.fast_readings
 
     def _from_best_source(self, start_ns: int, end_ns: int) -> Energy:
         """Return a window's energy from the first source that has it, with the faults of every source tried."""

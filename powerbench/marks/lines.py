@@ -1,6 +1,7 @@
 """Reads one line of marks: `begin NAME`, `end NAME` or `count UNIT AMOUNT`, after a Unix time if it has one."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 from powerbench.core.clock import NS
@@ -41,7 +42,9 @@ def parse_mark(line: bytes) -> Mark:
     """Return the mark in a line, or raise BadMarkError. Any run of white space counts as one space."""
     if len(line) > LONGEST_LINE:
         raise BadMarkError(f"it is over {LONGEST_LINE:,} bytes long")
-    match = _MARK.fullmatch(" ".join(line.decode("utf-8-sig", "replace").split()))
+    # A name from a file's name on macOS has its accents as separate characters, and must still match one that is typed.
+    text = unicodedata.normalize("NFC", line.decode("utf-8-sig", "replace"))
+    match = _MARK.fullmatch(" ".join(text.split()))
     if match is None:
         raise BadMarkError("a mark is `begin NAME`, `end NAME` or `count UNIT AMOUNT`, after a Unix time if it has one")
     seconds, decimals, verb, rest = match.groups("")

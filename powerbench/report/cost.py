@@ -9,7 +9,7 @@ from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable, shortened
 
 J_PER_KWH = 3.6e6
-_LARGE_KWH = 0.01
+LARGE_KWH = 0.01
 """With no rate given, less energy than this is not restated in kilowatt-hours."""
 
 
@@ -47,16 +47,14 @@ class Rates:
         cost = self.document(energy_j)
         total = f"{opening} that is {three_digits(cost['energy_kwh'])} kWh"
         if self == NO_RATES:
-            return [f"{total}."] if cost["energy_kwh"] >= _LARGE_KWH else []
+            return [f"{total}."] if cost["energy_kwh"] >= LARGE_KWH else []
         if self.pue:
             total += f", or {three_digits(cost['facility_kwh'])} kWh at a PUE of {self.pue:g}"
         sentences = [f"{total}."]
         if self.price_per_kwh is not None:
             sentences.append(f"It costs {three_digits(cost['money'])}, at {self.price_per_kwh:g} a kWh.")
         if self.co2e_g_per_kwh is not None:
-            co2e_g = cost["co2e_g"]
-            mass = f"{three_digits(co2e_g / 1000)} kg" if co2e_g >= 1000 else f"{three_digits(co2e_g)} g"
-            sentences.append(f"It emits {mass} of CO₂e, at {self.co2e_g_per_kwh:g} g a kWh.")
+            sentences.append(f"It emits {mass(cost['co2e_g'])} of CO₂e, at {self.co2e_g_per_kwh:g} g a kWh.")
         return [*sentences, "This covers the measured devices alone."]
 
 
@@ -95,6 +93,11 @@ def _checked_rate(option: str, option_value: float | None, least: float, most: f
         shown = shortened(printable(text))
         raise PowerbenchError(f"{source} is {meaning}: a number from {least:,.0f} to {most:,.0f}, not {shown}")
     return value
+
+
+def mass(grams: float) -> str:
+    """Write a mass in grams or in kilograms."""
+    return f"{three_digits(grams / 1000)} kg" if grams >= 1000 else f"{three_digits(grams)} g"
 
 
 def three_digits(value: float) -> str:

@@ -11,7 +11,7 @@ from powerbench.core.energy import CONDITIONS, Energy
 from powerbench.core.imported import LoggedEnergy
 from powerbench.core.response import SensorModel
 from powerbench.energy.windows import in_parallel, in_series
-from powerbench.report import history_text, idle_gpus, job_text
+from powerbench.report import history_text, idle_gpus, job_text, swing_text
 from powerbench.report.columns import OP_COLUMNS, with_standard_axes
 from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.summaries import plan_notes
@@ -105,7 +105,7 @@ def run(result: RunResult, rates: Rates = NO_RATES) -> Document:
 
 
 def _recording_keys(result: RunResult, rates: Rates) -> Document:
-    """Return the keys of --json that a recording adds to a run's: its devices, windows, nodes, cost and work."""
+    """Return the keys of --json that a recording adds to a run's: devices, windows, nodes, cost, work and swings."""
     manifest = result.manifest
     totals = zip(manifest.ids, manifest.devices, result.totals, strict=True)
     return {
@@ -122,6 +122,7 @@ def _recording_keys(result: RunResult, rates: Rates) -> Document:
         "notes": job_text.omission_notes(result),
         "cost": rates.document(in_parallel(result.totals).energy_j),
         "work": _counted_work(whole_run_costs(result)),
+        "swings": swing_text.document(result),
         "failed": bool(manifest.failures),
     }
 

@@ -20,6 +20,7 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "windows": lambda run: tables.windows(run.result),
     "window_totals": lambda run: tables.window_totals(run.result),
     "label_totals": lambda run: tables.label_totals(run.result),
+    "swings": lambda run: tables.swings(run.result),
     "traces": lambda run: tables.readings(run.stored).assign(simulated=run.simulated),
     "operators": lambda run: tables.workload_table(run.result, "operators"),
     "shapes": lambda run: tables.workload_table(run.result, "shapes"),

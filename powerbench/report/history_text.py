@@ -39,7 +39,7 @@ def labels_table(result: RunResult, rates: Rates = NO_RATES) -> text.Table:
     """Return a table with a row for each value of the labels. It has no rows unless the run was imported with --by."""
     rows = [
         (
-            _shown_name(result, total),
+            shown_name(result, total),
             f"{len(total.devices):,}",
             three_digits(total.gpu_s / _HOUR_S),
             joules(total.energy),
@@ -58,7 +58,7 @@ def findings(result: RunResult) -> list[str]:
     named = [total for total in result.label_totals if total.name and total.energy.energy_j]
     if not named:
         return []
-    return [f"By {_labels(result)}, “{_shown_name(result, named[0])}” used the most: {joules(named[0].energy)}."]
+    return [f"By {_labels(result)}, “{shown_name(result, named[0])}” used the most: {joules(named[0].energy)}."]
 
 
 def omission_notes(result: RunResult) -> list[str]:
@@ -83,6 +83,6 @@ def _labels(result: RunResult) -> str:
     return "/".join(result.manifest.imported.labels) if result.manifest.imported else ""
 
 
-def _shown_name(result: RunResult, total: LabelTotal) -> str:
+def shown_name(result: RunResult, total: LabelTotal) -> str:
     """Return a value of the labels for a reader, or words for the time that had none."""
     return shortened(total.name, 80) if total.name else f"(no {_labels(result)})"

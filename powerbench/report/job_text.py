@@ -14,7 +14,7 @@ _MOST_SENTENCES = 3
 _MOST_ENDINGS = 5
 
 
-def window_totals_table(result: RunResult, indented: bool) -> text.Table:
+def window_totals_table(result: RunResult, indented: bool, with_work: bool = True) -> text.Table:
     """Return a table with a row for each name of a program's windows, with their time, energy and counted work.
 
     Nesting is shown by indents if `indented`, or else by whole paths.
@@ -29,12 +29,32 @@ def window_totals_table(result: RunResult, indented: bool) -> text.Table:
             quantity(total.mean_j, "J", half_width(total.mean_ci_j)) if len(total.rows) > 1 else "",
             "-" if total.run_share is None else f"{total.run_share:.1%}",
             text.flag_names(total.energy.flags) if len(total.rows) else "never closed",
-            _work_text(total, result.per),
+            _work_text(total, result.per) if with_work else "",
         )
         for total in result.window_totals[:_MOST_ROWS]
     ]
     header = ("window", "count", "time", "energy", "its share", "each", "of the run", "flags", "work")
     return text.Table(header, rows, left=(0, 7, 8))
+
+
+def work_table(result: RunResult) -> text.Table:
+    """Return a table with a row for each unit that a name's windows counted. The unit to go by comes first."""
+    first = chosen_unit(result.units, result.per)
+    counted = [(total, cost) for total in result.window_totals for cost in total.costs.values()]
+    counted.sort(key=lambda pair: pair[1].unit != first)
+    rows = [
+        (
+            _nested_name(total, indented=False),
+            cost.count_text(),
+            cost.energy_text(),
+            cost.rate_text(),
+            text.flag_names(total.energy.flags),
+        )
+        for total, cost in counted[:_MOST_ROWS]
+    ]
+    if len(counted) > _MOST_ROWS:
+        rows.append((f"{len(counted) - _MOST_ROWS:,} more are in --json", "", "", "", ""))
+    return text.Table(("window", "work", "energy of one", "rate", "flags"), rows, left=(0, 4))
 
 
 def nodes_table(result: RunResult) -> text.Table:

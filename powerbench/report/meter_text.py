@@ -9,7 +9,7 @@ from powerbench.core.energy import Energy
 from powerbench.core.formats import describe_energy, half_width, joules, printable, quantity
 from powerbench.core.imported import LoggedEnergy
 from powerbench.energy.windows import in_parallel
-from powerbench.report import documents, history_text, idle_gpus, job_text, text
+from powerbench.report import documents, history_text, idle_gpus, job_text, swing_text, text
 from powerbench.report.cost import Rates
 from powerbench.report.summaries import failure_notes
 from powerbench.results.recordings import command_of
@@ -83,6 +83,7 @@ def render_recording(result: RunResult, rates: Rates) -> str:
         job_text.nodes_table(result),
         job_text.window_totals_table(result, indented=True),
     )
+    swings = swing_text.swings_table(result)
     executed = command_of(result)
     if executed is None:
         overview = _Overview(
@@ -103,6 +104,8 @@ def render_recording(result: RunResult, rates: Rates) -> str:
         *(text.table(*table) for table in tables if table.rows),
         _method_legend(energies),
         text.paragraph(" ".join(overview.cost)),
+        text.table(*swings) if len(swings.rows) > 1 else [],
+        text.paragraph(" ".join(swing_text.sentences(result))),
         text.import_notes(result.manifest) + text.paragraphs(history_text.omission_notes(result), "  "),
         text.advice(flag for energy in energies for flag in energy.flags),
     )

@@ -118,6 +118,8 @@ def _mean_run_finding(executed: CommandResult) -> str:
     if not energies_j:
         return "Energy was not measured."
     interval_j = mean_energy_interval([run.energy_j for run in runs], runs)
+    # As in `exec`'s own report, the interval ends at zero.
+    interval_j = interval_j and (max(interval_j[0], 0.0), interval_j[1])
     return f"A run used {quantity(known_mean(energies_j), 'J', half_width(interval_j))}, as the mean of {len(runs)}."
 
 

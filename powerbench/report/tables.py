@@ -16,7 +16,7 @@ from powerbench.core.device import Device
 from powerbench.core.energy import Energy
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import FIRST_COLUMN, Channel
-from powerbench.report import documents, history_text
+from powerbench.report import documents, history_text, swing_text
 from powerbench.report.columns import AXIS_COLUMNS, PI_COLUMNS, with_standard_axes
 from powerbench.results.records import CELL_FIGURES, ExperimentResult, MeasuredResult, RunResult, figure_names
 from powerbench.store.stored_run import StoredRun
@@ -184,6 +184,17 @@ def label_totals(result: RunResult) -> pd.DataFrame:
     """Return a row for each value of the labels that a history was imported by. The rest has no name."""
     rows = [row | {"devices": ",".join(row["devices"])} for row in history_text.label_documents(result)]
     return _typed_frame(result, rows, _LABEL_TOTAL_COLUMNS).astype({"run_share": "float64", "energy_kwh": "float64"})
+
+
+def swings(result: RunResult) -> pd.DataFrame:
+    """Return a row for the swing of each GPU of a recording, and with several, one for their `sum`."""
+    named = list(result.swings.devices.items()) if result.swings else []
+    if result.swings and result.swings.total:
+        named.append(("sum", result.swings.total))
+    rows = [{"device": name, **swing_text.swing_document(swing)} for name, swing in named]
+    table = pd.DataFrame(rows, columns=["device", *swing_text.SWING_KEYS])
+    table["simulated"] = any(device.simulated for device in result.manifest.devices)
+    return table.astype({key: "float64" for key in swing_text.SWING_KEYS if key != "reason"})
 
 
 def workload_table(result: RunResult, key: str) -> pd.DataFrame:

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 """Okabe and Ito's palette, which the colour-blind can tell apart. pages/page.css has their dark twins."""
+SHADE_OPACITY = 0.3
+"""A colour that shades the background of a plot is this opaque."""
 MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "p": "⬟"}
 
 
@@ -66,3 +68,5 @@ class PlotGroup:
     simulated: bool = False
     keys: Sequence[tuple[str, dict[str, Any]]] = ()
     """What else a legend must explain where the caption is not at hand: labels, with the style of their lines."""
+    shades: Sequence[SeriesStyle] = ()
+    """What the colours of the plots' backgrounds stand for."""

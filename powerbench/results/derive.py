@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -20,6 +21,7 @@ from powerbench.results.experiments import compare_cells
 from powerbench.results.imported import imported_recording, imported_trials
 from powerbench.results.recordings import live_recording
 from powerbench.results.records import ResultPart, RunResult
+from powerbench.results.swings.reading import swings_of
 from powerbench.results.trials import trial_results
 from powerbench.store.stored_run import StoredRun
 
@@ -38,6 +40,7 @@ def derive(stored: StoredRun, per: str | None = None) -> RunResult:
         _LOG.warning("powerbench: in %s, %s", printable(str(stored.path)), note)
     if plan is None:
         result = recording_after_damage(damage, _derive_recording(stored))
+        result = replace(result, find_swings=partial(swings_of, stored, [total.flags for total in result.totals]))
     else:
         result = _derive_plan(stored, plan, per)
     # A plan is complete if it has every trial. A resumed one has, even where its earlier readings are still damaged.

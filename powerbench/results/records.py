@@ -1,7 +1,8 @@
 """The values that are derived from a run. Their field names are the keys of --json and the columns of the tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from powerbench.core.run import IDLE_BEFORE, Failure, Manifest, Trial, Window
 from powerbench.core.trace import Floats, Ints
 from powerbench.core.window_table import MeasuredWindows
 from powerbench.energy.windows import in_parallel
+from powerbench.results.swings.values import Swings
 from powerbench.stats.intervals import Interval
 from powerbench.stats.trends import Trend
 from powerbench.store.stored_run import Missing, StoredRun
@@ -244,6 +246,13 @@ class RunResult:
     """For a job that was restarted, why each attempt but the last ended, in words that follow "attempt 1"."""
     per: str | None = None
     """The unit of work that the reader asked to go by."""
+    find_swings: Callable[[], Swings] | None = field(default=None, compare=False, repr=False)
+    """For a recording, what derives `swings`. It reads the run again, so it is called only when they are wanted."""
+
+    @cached_property
+    def swings(self) -> Swings | None:
+        """How the power of a recording's GPUs swung, or None for the run of a plan."""
+        return self.find_swings() if self.find_swings else None
 
     @property
     def attempts(self) -> int:

@@ -11,7 +11,6 @@ from powerbench.core.clock import NS
 from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
-from powerbench.core.formats import half_width
 from powerbench.core.trace import Floats, Ints
 from powerbench.core.window_table import MeasuredWindows
 from powerbench.energy.windows import (
@@ -26,8 +25,7 @@ from powerbench.energy.windows import (
 )
 from powerbench.results.damage import energy_after_damage
 from powerbench.results.records import MeasuredResult, WindowPath, WindowTotal
-from powerbench.stats.intervals import mean_interval, t95
-from powerbench.stats.ratios import batch_sums, per_unit
+from powerbench.stats.intervals import t95
 from powerbench.store.stored_run import StoredRun
 
 _MOST_CLUSTERS_PER_NAME = 200
@@ -76,11 +74,17 @@ class WindowSums:
                 for device in label.devices:
                     by_device.setdefault(device, {}).setdefault(label.path, []).append(rows)
         self._rows = {path: np.sort(np.concatenate(pieces)) for path, pieces in by_path.items()}
-        name_count = max(sum(map(len, by_device.values())), 1)
-        most_clusters = min(max(_MOST_CLUSTERS_PER_RUN // name_count, 1), _MOST_CLUSTERS_PER_NAME)
+        most_clusters = _clusters_each(sum(map(len, by_device.values())))
         self._windows_by_device = {
-            device: self._open_totals(device, paths, most_clusters) for device, paths in sorted(by_device.items())
+            device: {
+                path: self._open_totals(device, np.concatenate(rows), most_clusters) for path, rows in paths.items()
+            }
+            for device, paths in sorted(by_device.items())
         }
+        self._partly_counted = self._open_partly_counted(sorted(by_device))
+        """For each name and unit that only some of its windows count: those windows, on each of their devices."""
+        for device in by_device:
+            sources[device].curve = empty_curve(windows.only(windows.are_on(device)))
 
     def result(self, recording_totals: Sequence[Energy]) -> MeasuredResult | None:
         """Return the windows' energies and their totals by name, or None if the program measured no windows.
@@ -109,21 +113,54 @@ class WindowSums:
         ordered = tuple(totals[path] for path in sorted(totals, key=costliest_first))
         return MeasuredResult(windows, ordered, energy_j, share_j)
 
-    def _open_totals(
-        self, device: int, row_pieces: dict[WindowPath, list[Ints]], most_clusters: int
-    ) -> dict[WindowPath, _NamedWindows]:
-        """Have a device's source keep a running total for each cluster of windows, and a curve at their edges."""
+    def _open_totals(self, device: int, rows: Ints, most_clusters: int) -> _NamedWindows:
+        """Have a device's source keep a running total for each cluster of some windows."""
         windows = self._windows
         source = self._sources[device]
-        by_path = {}
-        for path, pieces in row_pieces.items():
-            rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            merged = ManyWindows(
-                windows.start_ns[rows], windows.end_ns[rows], source.response, most_clusters, self._stored.restarts_ns
-            )
-            by_path[path] = _NamedWindows(rows, merged, [source.open(*cluster) for cluster in merged.clusters])
-        source.curve = empty_curve(windows.only(windows.are_on(device)))
-        return by_path
+        merged = ManyWindows(
+            windows.start_ns[rows], windows.end_ns[rows], source.response, most_clusters, self._stored.restarts_ns
+        )
+        return _NamedWindows(rows, merged, [source.open(*cluster) for cluster in merged.clusters])
+
+    def _open_partly_counted(self, devices: Sequence[int]) -> dict[tuple[WindowPath, str], dict[int, _NamedWindows]]:
+        """Have the windows that count a unit measured apart, wherever others of their name do not count it.
+
+        Their edges add errors that the name's total does not have.
+        """
+        windows = self._windows
+        counting = {}
+        for unit, (counting_rows, _) in windows.counts.items():
+            has_count = np.zeros(len(windows.label), bool)
+            has_count[counting_rows] = True
+            for path, rows in self._rows.items():
+                if 0 < np.count_nonzero(has_count[rows]) < len(rows):
+                    counting[path, unit] = rows[has_count[rows]]
+        most_clusters = _clusters_each(len(counting) * len(devices))
+        opened: dict[tuple[WindowPath, str], dict[int, _NamedWindows]] = {key: {} for key in counting}
+        for device in devices if counting else ():
+            is_on_device = windows.are_on(device)
+            for key, rows in counting.items():
+                if is_on_device[rows].any():
+                    opened[key][device] = self._open_totals(device, rows[is_on_device[rows]], most_clusters)
+        return opened
+
+    def _energy_of_counting(self, path: WindowPath, unit: str) -> Energy:
+        """Return the energy of those windows of a name that count a unit, on all their devices."""
+        energies = []
+        for device, named in self._partly_counted[path, unit].items():
+            on_device = self.on_devices[device]
+            cluster_energies = self._cluster_energies(device, named)
+            limit_w = self._stored.manifest.devices[device].power_limit_w
+            estimate = named.merged.energy(on_device.curve, cluster_energies, limit_w)
+            energies.append(on_device.summed(estimate, *named.merged.spans_ns, cluster_energies))
+        return in_parallel(energies)
+
+    def _cluster_energies(self, device: int, named: _NamedWindows) -> list[Energy]:
+        """Return the estimator's energy for each cluster of some windows on a device."""
+        return [
+            energy_after_damage(self._stored.damage, self._sources[device].energy(total), device, *cluster)
+            for total, cluster in zip(named.running_totals, named.merged.clusters, strict=True)
+        ]
 
     def _sum_on_device(
         self, device: int, energy_j: Floats, share_j: Floats
@@ -141,11 +178,9 @@ class WindowSums:
         curve = on_device.curve
         index_on_device = np.cumsum(is_on_device) - 1
 
-        for path, (rows, merged, running_totals) in self._windows_by_device[device].items():
-            cluster_energies = [
-                energy_after_damage(damage, source.energy(total), device, *cluster)
-                for total, cluster in zip(running_totals, merged.clusters, strict=True)
-            ]
+        for path, named in self._windows_by_device[device].items():
+            rows, merged, _ = named
+            cluster_energies = self._cluster_energies(device, named)
             estimate = merged.energy(curve, cluster_energies, limit_w)
             energy = on_device.summed(estimate, *merged.spans_ns, cluster_energies)
             added_energy_j = on_device.energy_j[index_on_device[rows]]
@@ -195,8 +230,10 @@ class WindowSums:
         for unit, (counting_rows, amounts) in windows.counts.items():
             has_path = np.isin(counting_rows, rows)
             if has_path.any():
+                is_measured_apart = energy.energy_j and (path, unit) in self._partly_counted
+                counted = self._energy_of_counting(path, unit) if is_measured_apart else energy
                 costs[unit] = _unit_cost(
-                    unit, windows, counting_rows[has_path], amounts[has_path], window_shares_j, energy
+                    unit, windows, counting_rows[has_path], amounts[has_path], window_shares_j, counted
                 )
         total = WindowTotal(
             path=path,
@@ -227,6 +264,11 @@ class WindowSums:
         )
 
 
+def _clusters_each(sum_count: int) -> int:
+    """Return how many clusters each of so many sums of windows may be measured in."""
+    return min(max(_MOST_CLUSTERS_PER_RUN // max(sum_count, 1), 1), _MOST_CLUSTERS_PER_NAME)
+
+
 def _foreign_process_flag(energies: Sequence[Energy]) -> set[Flag]:
     """Return a set with the flag for a foreign process if any of these energies has it, and otherwise an empty set."""
     return {Flag.FOREIGN_PROCESS}.intersection(flag for energy in energies for flag in energy.flags)
@@ -241,20 +283,20 @@ def _mean_half_width_j(energies_j: Floats) -> float:
 
 
 def _unit_cost(
-    unit: str, windows: MeasuredWindows, rows: Ints, amounts: Floats, window_shares_j: Floats, total: Energy
+    unit: str, windows: MeasuredWindows, rows: Ints, amounts: Floats, window_shares_j: Floats, energy: Energy
 ) -> UnitCost:
-    """Return a unit's cost in the windows `rows`, which counted `amounts` of it. `total` is their name's energy."""
+    """Return a unit's cost in the windows `rows`, which counted `amounts` of it, and together used `energy`.
+
+    As for a live window, the interval is that of the measured joules. A cost that varies between windows is no error.
+    """
     count = float(amounts.sum())
-    joules = window_shares_j[rows]
-    energy_j = float(joules.sum())
+    share_j = float(window_shares_j[rows].sum())
     open_s = _open_s(windows.start_ns[rows], windows.end_ns[rows])
-    if not count or not total.energy_j or not energy_j > 0:
+    if not energy.energy_j or not share_j > 0:
         return UnitCost.of(unit, count, None, None, open_s)
-    order = np.argsort(windows.start_ns[rows])
-    batch_costs_j = per_unit(batch_sums(joules[order]), batch_sums(amounts[order]))
-    scatter_j = count * (half_width(mean_interval(batch_costs_j)) or 0.0)
-    half_width_j = math.hypot(Z95 * energy_j * (total.sigma_j or 0.0) / total.energy_j, scatter_j)
-    return UnitCost.of(unit, count, energy_j, (max(energy_j - half_width_j, 0.0), energy_j + half_width_j), open_s)
+    part = share_j / energy.energy_j
+    interval_j = energy.energy_ci_j and (part * energy.energy_ci_j[0], part * energy.energy_ci_j[1])
+    return UnitCost.of(unit, count, share_j, interval_j, open_s)
 
 
 def _open_s(start_ns: Ints, end_ns: Ints) -> float:

@@ -53,6 +53,11 @@ def test_windows_nest_and_count():
     assert (windows.notes, [label.flags for label in windows.labels]) == ((), [(), ()])
 
 
+def test_a_name_matches_however_its_accents_are_stored():
+    windows = table("1.0 begin cafe\u0301", "2.0 end caf\u00e9")
+    assert (spans(windows), windows.notes) == ([("caf\u00e9", 1, 2)], ())
+
+
 def test_peers_lie_side_by_side_and_a_window_leaves_one_that_it_outlasts():
     peers = table("1.0 begin job 1", "2.0 begin job 2", "3.0 end job 2", "4.0 end job 1")
     assert spans(peers) == [("job 1", 1, 4), ("job 2", 2, 3)]

@@ -24,7 +24,7 @@ def test_the_whole_study_in_light_dark_and_print(opened):
     assert Path("page.html").stat().st_size < 3e6
     page = opened("page.html")
     headings = page.locator("h2").all_inner_texts()
-    assert headings[:4] == ["Findings", "Idle against load", "Trace", "Input patterns"]
+    assert headings[:2] + headings[-4:-2] == ["Findings", "Input patterns", "Idle against load", "Trace"]
     assert page.locator("#patterns figure").count() == 15
     assert re.search(r"from 18\.5 mJ .* to 36\.6 mJ", page.locator("#findings").inner_text())
     assert "Arithmetic on them can draw less" in page.locator(".flags").inner_text()

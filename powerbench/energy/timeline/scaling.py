@@ -14,7 +14,7 @@ from powerbench.energy.arrays import FunctionOfTime, blocks, running_integral
 from powerbench.energy.screening.counter import CounterReadings
 from powerbench.energy.timeline.aliasing import aliasing_shown_by_counter
 from powerbench.energy.timeline.anchor_times import NO_GAP_S, find_anchors
-from powerbench.energy.timeline.timeline import Timeline
+from powerbench.energy.timeline.timeline import CounterRises, Timeline
 
 _POOL_WEIGHTS = np.array([1.0, 2.0, 3.0, 4.0, 3.0, 2.0, 1.0])
 """The counter is itself about 0.4 J off at each step of the load, so the segments of about 3 s are pooled."""
@@ -91,6 +91,7 @@ def scaled_to_counter(
         level_sigma_w=np.where(is_bridged, bridge_sigma_w[segment], scaled_sigma_w),
         aliasing_sigma_w=sampled_w * aliasing_sigma[segment],
         follows_counter=True,
+        counter_rises=CounterRises(anchors_s[:-1][comparable], anchors_s[1:][comparable], counted_j[comparable]),
     )
 
 

@@ -18,6 +18,7 @@ from powerbench.energy.sensor_model import periods
 from powerbench.energy.sensor_model.averaging import rise_time_s, with_averaging, with_smoothing
 from powerbench.energy.sensor_model.timings import Timings, expected_timings
 from powerbench.energy.timeline.coarse_scaling import coarsely_scaled
+from powerbench.energy.timeline.fast_readings import FastReadings, fast_readings
 from powerbench.energy.timeline.from_counter import from_counter
 from powerbench.energy.timeline.from_polls import from_polls, power_updates
 from powerbench.energy.timeline.from_samples import from_samples
@@ -69,6 +70,13 @@ class Sources:
         if periods.repeats_slower_updates(samples.t_s, samples.power_w, timings.response.period_s):
             return None
         return point_samples(samples.t_s, samples.power_w, timings, self._screened.origin_ns)
+
+    @property
+    def fast_readings(self) -> FastReadings | None:
+        """The readings that follow quick changes of power best, or None if every source is slow or averaged."""
+        counter = self._from_counter
+        of_power = (source.timeline for _, source in self.best_first() if source is not None and source is not counter)
+        return fast_readings(of_power, counter.timeline if counter else None, self._screened.origin_ns)
 
     @cached_property
     def _from_buffer(self) -> Reconstruction | None:

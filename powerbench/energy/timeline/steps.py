@@ -62,7 +62,7 @@ def stepped_timeline(
         guessed=guessed[period],
         level_sigma_w=(means_w * np.where(guessed, 0.0, relative_sigma))[period],
         aliasing_sigma_w=np.zeros(len(period)),
-        sensed=SensedPower(midpoints(edges_s), means_w, time_sigma_s=np.zeros(len(means_w))),
+        sensed=SensedPower(midpoints(edges_s), means_w, time_sigma_s=np.zeros(len(means_w)), edges_s=edges_s),
     )
 
 

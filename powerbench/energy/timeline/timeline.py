@@ -23,6 +23,8 @@ class SensedPower:
     power_w: Floats
     time_sigma_s: Floats
     """The standard error of each time, beyond the sensor's usual one."""
+    edges_s: Floats | None = None
+    """The edges of the periods that the values are means of, or None if they are samples."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,15 @@ class CounterPolls:
     t_s: Floats
     energy_j: Floats
     period_s: float
+
+
+@dataclass(frozen=True)
+class CounterRises:
+    """The joules by which the energy counter rose in each of some intervals of time."""
+
+    start_s: Floats
+    end_s: Floats
+    energy_j: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +70,8 @@ class Timeline:
     """Whether it follows the counter's every few updates. The counter sees all of the time, so it cannot alias."""
     counter_polls: CounterPolls | None = None
     """The counter's readings, in a sample buffer's timeline. Only such a timeline sees enough to fit a burst."""
+    counter_rises: CounterRises | None = None
+    """The counter's rises that a sample buffer's timeline was scaled to, on the clock of its samples."""
 
     def pieces(self, start_s: float, end_s: float) -> slice:
         """Return the pieces that a window touches, or the nearest piece if it lies outside the timeline."""

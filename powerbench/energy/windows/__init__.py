@@ -1,6 +1,7 @@
 """Stage 4: works with the estimator's windows. It sums and shares them, judges them, and finds them in logs."""
 
 from powerbench.energy.conditions import most_processes, recent_values
+from powerbench.energy.timeline.fast_readings import FastReadings, MeanPowers
 from powerbench.energy.windows.accumulator import Accumulator, EnergyCurve, RunningTotal
 from powerbench.energy.windows.device_windows import OVERLAPS_BELOW, DeviceWindows, empty_curve
 from powerbench.energy.windows.logs.log_estimator import LogEstimator
@@ -20,8 +21,10 @@ __all__ = [
     "Accumulator",
     "DeviceWindows",
     "EnergyCurve",
+    "FastReadings",
     "LogEstimator",
     "ManyWindows",
+    "MeanPowers",
     "PhasePowers",
     "RunningTotal",
     "empty_curve",

@@ -17,7 +17,7 @@ from powerbench.core.window_table import MeasuredWindows
 from powerbench.importers.marks.placing import place_marks
 from powerbench.importers.marks.reading import marks_bytes, read_marks
 from powerbench.importers.readings.parts import LogPart, iso_date
-from powerbench.marks.lines import BadMarkError, parse_mark
+from powerbench.marks.lines import BadMarkError, Mark, parse_mark
 from powerbench.marks.windows import MarkedWindows
 from powerbench.results.imported import marks_table
 from powerbench.store.files import writing
@@ -36,9 +36,11 @@ def with_marks(stored: StoredRun, path: Path, zone: tzinfo | None) -> StoredRun:
     if stored.joins_attempts:
         raise LogError(f"{stored.path} joins several attempts of a job, which have no one clock to place marks by")
     data = marks_bytes(path)
-    text = decode(data)
-    if any(map(_is_mark_line, text.split("\n", _LINES_SAMPLED)[:_LINES_SAMPLED])):
-        windows = _windows_of_lines(stored, text.encode(errors="replace"))
+    lines = decode(data).encode(errors="replace").splitlines(keepends=True)
+    if not any(map(bytes.strip, lines)):
+        raise LogError(f"{path} is empty, so it has no marks")
+    if any(map(_is_mark_line, lines[:_LINES_SAMPLED])):
+        windows = _windows_of_lines(stored, lines)
     else:
         windows = _windows_of_csv(stored, path, data, zone)
     if not len(windows.label):
@@ -48,26 +50,35 @@ def with_marks(stored: StoredRun, path: Path, zone: tzinfo | None) -> StoredRun:
     return replace(stored, measured=windows)
 
 
-def _is_mark_line(line: str) -> bool:
-    """Whether a line is one that a program writes. With no time it may as well be a row, such as `end of run,3,4`."""
+def _parsed(line: bytes) -> Mark | None:
+    """Return the mark in a line, or None if it has none."""
     try:
-        mark = parse_mark(line.encode(errors="replace"))
+        return parse_mark(line)
     except BadMarkError:
+        return None
+
+
+def _is_mark_line(line: bytes) -> bool:
+    """Whether a line is one that a program writes. With no time it may as well be a row, such as `end of run,3,4`."""
+    if (mark := _parsed(line)) is None:
         return False
     return mark.unix_time is not None or len(mark.name.split()) == 1 == len(mark.name.replace(";", ",").split(","))
 
 
-def _windows_of_lines(stored: StoredRun, data: bytes) -> MeasuredWindows:
+def _windows_of_lines(stored: StoredRun, lines: list[bytes]) -> MeasuredWindows:
     """Return the windows of a program's lines, by way of the same files that `exec` would have stored them in."""
     span = Span(*stored.span_ns)
     cards = {str(device): device for device in range(len(stored.manifest.devices))}
-    *lines, unfinished_line = data.split(b"\n")
+    # Editors often leave out the last line end. An `end` is whole if it names an open window, but a count may be cut.
+    last_mark = _parsed(lines[-1])
+    is_finished = lines[-1].endswith((b"\n", b"\r")) or (last_mark is not None and last_mark.verb == "end")
+    *lines, unfinished_line = [*lines, b""] if is_finished else lines
     with writing(Path("a temporary folder")), tempfile.TemporaryDirectory(prefix="powerbench-windows-") as name:
         folder = Path(name)
         with closing(WindowLog(folder)) as log:
             windows = MarkedWindows(log, tuple(cards))
             for line in lines:
-                windows.add_line(line, None, span, stored.manifest.stretches[0].wall_offset_ns)
+                windows.add_line(line.rstrip(b"\r\n"), None, span, stored.manifest.stretches[0].wall_offset_ns)
             windows.end_file(unfinished_line)
         described = LogFolder(folder, {}, platform.node(), cards, span.start_ns, span.end_ns, shift_ns=0)
         return read_measured(folder, [described])

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from powerbench.core.formats import shortened
 from powerbench.report.figures.panels import GRID, INK
-from powerbench.results.charts import Panel, PlotGroup
+from powerbench.results.charts import SHADE_OPACITY, Panel, PlotGroup
 
 COLUMN_IN = 3.4
 """The width of a paper's column."""
@@ -25,6 +25,7 @@ _SMALL_PANEL_WIDTH_IN = 2.9
 _SMALL_PANEL_HEIGHT_IN = 2.1
 """Panels are this small on a sheet that has three columns."""
 _LEGEND_ROW_IN = 0.17
+_PRINT_DOTS_PER_IN = 300
 _STYLE: dict[str, Any] = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
     "font.size": 8.5,
@@ -64,7 +65,7 @@ def inline_svg(panel: Panel, simulated: bool, width_in: float, salt: str) -> str
         panel.draw(picture)
         if simulated:
             _stamp_simulated(picture)
-        return _compact_svg(_encode(picture, "svg", transparent=True).decode())
+        return _compact_svg(_saved(picture, "svg", transparent=True).decode())
 
 
 def _compact_svg(svg: str) -> str:
@@ -79,13 +80,16 @@ def _compact_svg(svg: str) -> str:
 def files(group: PlotGroup, suffix: str) -> Iterator[tuple[str, bytes]]:
     """Yield the name and content of a picture file for each of a group's panels, and of one sheet with all of them."""
     for panel in group.panels:
-        yield f"{panel.name}.{suffix}", _draw_sheet(group, [panel], suffix)
+        yield f"{panel.name}.{suffix}", encode(sheet(group, [panel]), suffix, salt=group.name)
     if len(group.panels) > 1 and not any(panel.wide for panel in group.panels):
-        yield f"{group.name}.{suffix}", _draw_sheet(group, group.panels[:_MOST_PANELS_ON_SHEET], suffix)
+        yield (
+            f"{group.name}.{suffix}",
+            encode(sheet(group, group.panels[:_MOST_PANELS_ON_SHEET]), suffix, salt=group.name),
+        )
 
 
-def _draw_sheet(group: PlotGroup, panels: Sequence[Panel], suffix: str) -> bytes:
-    """Draw some of a group's panels in a grid, above its legend, and return that as a PDF, SVG or PNG file."""
+def sheet(group: PlotGroup, panels: Sequence[Panel]) -> Figure:
+    """Draw some of a group's panels in a grid, above its legend, at the width of a paper's column or page."""
     columns = {1: 1, 2: 2, 4: 2}.get(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
     panel_width_in = COLUMN_IN if columns < 3 else _SMALL_PANEL_WIDTH_IN
@@ -93,9 +97,10 @@ def _draw_sheet(group: PlotGroup, panels: Sequence[Panel], suffix: str) -> bytes
     width_in = PAGE_IN if panels[0].wide else columns * panel_width_in
     legend = [(style.label, style.points) for style in group.legend] if len(group.legend) > 1 else []
     legend += group.keys
+    legend += [(style.label, {"color": style.colour, "alpha": SHADE_OPACITY, "linewidth": 7}) for style in group.shades]
     legend_columns = 1 if width_in < PAGE_IN - 1 else 2
     height_in = rows * panel_height_in + _LEGEND_ROW_IN * math.ceil(len(legend) / legend_columns)
-    with _our_style({"svg.hashsalt": group.name}):
+    with _our_style({}):
         picture = Figure((width_in, height_in), layout="constrained")
         for panel, subfigure in zip(panels, picture.subfigures(rows, columns, squeeze=False).flat, strict=False):
             panel.draw(subfigure)
@@ -105,7 +110,13 @@ def _draw_sheet(group: PlotGroup, panels: Sequence[Panel], suffix: str) -> bytes
         if legend:
             handles = [Line2D([], [], label=shortened(label, 58), **line) for label, line in legend]
             picture.legend(handles=handles, loc="outside lower center", ncols=legend_columns)
-        return _encode(picture, suffix)
+        return picture
+
+
+def encode(picture: Figure, suffix: str, salt: str = "", dots_per_in: int = _PRINT_DOTS_PER_IN) -> bytes:
+    """Return a sheet as the bytes of a PDF, SVG or PNG file. `salt` makes the ids in an SVG the same each time."""
+    with _our_style({"svg.hashsalt": salt}):
+        return _saved(picture, suffix, dots_per_in)
 
 
 def _stamp_simulated(figure: Figure | SubFigure) -> None:
@@ -116,10 +127,10 @@ def _stamp_simulated(figure: Figure | SubFigure) -> None:
     )
 
 
-def _encode(picture: Figure, suffix: str, transparent: bool = False) -> bytes:
+def _saved(picture: Figure, suffix: str, dots_per_in: int = _PRINT_DOTS_PER_IN, transparent: bool = False) -> bytes:
     """Return a drawn figure as the bytes of a PDF, SVG or PNG file, with no date or other metadata."""
     content = io.BytesIO()
-    picture.savefig(content, format=suffix, dpi=300, transparent=transparent, metadata=_NO_METADATA[suffix])
+    picture.savefig(content, format=suffix, dpi=dots_per_in, transparent=transparent, metadata=_NO_METADATA[suffix])
     return content.getvalue()
 
 

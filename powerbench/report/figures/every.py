@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from powerbench.report.figures.levels import levels_group, unit_costs_group
+from powerbench.report.figures.phases import phases_group
+from powerbench.report.figures.spectrum import spectrum_group
 from powerbench.report.figures.trace import trace_groups
 from powerbench.results.analysis import analyses_of
 from powerbench.results.charts import PlotGroup
@@ -14,14 +16,9 @@ def groups_of(runs: Sequence[LoadedRun]) -> list[PlotGroup]:
     """Return every group of plots for some runs, in the order of a report. Groups that share a name are joined."""
     analyses = analyses_of(cell.cell for run in runs for cell in run.result.cells.values())
     of_workloads = [group for analysis in analyses for group in analysis.figures(runs)]
-    if any(run.result.units for run in runs):
-        # A page opens with the answer in the user's own unit, where there is one.
-        groups = [unit_costs_group(runs), *of_workloads, levels_group(runs), *trace_groups(runs)]
-    elif len(runs) == 1 and all(analysis.cells_are_results for analysis in analyses):
-        groups = [levels_group(runs), *trace_groups(runs), *of_workloads]
-    else:
-        # Traces do not overlay, so with several runs they come last.
-        groups = [levels_group(runs), *of_workloads, *trace_groups(runs)]
+    # The answer in the user's own unit comes first, and what the sensor read comes last.
+    answers = [unit_costs_group(runs), phases_group(runs), *of_workloads, levels_group(runs)]
+    groups = [*answers, *trace_groups(runs), spectrum_group(runs)]
     joined: dict[str, PlotGroup] = {}
     for group in groups:
         if group.panels:

@@ -1,6 +1,6 @@
 """Plots power, clock and temperature over time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from powerbench.core.formats import shortened
 from powerbench.core.run import WHOLE_RECORDING
 from powerbench.core.trace import Channel, Floats, Series
 from powerbench.report.figures.panels import INK, SHADE
+from powerbench.report.figures.shading import PhaseShading
 from powerbench.report.traces import FOREVER_NS, POWER, TimeAxis, traces_to_plot
 from powerbench.results.charts import Panel, PlotGroup, SeriesStyle
 from powerbench.results.records import LoadedRun
@@ -47,22 +48,29 @@ def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> PlotGr
         SeriesStyle(f"{device_id}: {device.name}", index if len(ids) > 1 else number)
         for index, (device_id, device) in enumerate(zip(ids, manifest.devices, strict=True))
     ][:_MOST_DEVICES]
-    marks = trials or [window for window in run.stored.windows if window.name != WHOLE_RECORDING and window.end_ns > 0]
+    measured = run.result.measured
+    shading = PhaseShading(run.result, measured, axis) if measured and len(measured.windows.label) else None
+    if shading and not shading.styles:
+        shading = None
+    named = [window for window in run.stored.windows if window.name != WHOLE_RECORDING and window.end_ns > 0]
+    marks = trials or ([] if shading else [window for window in named if not run.result.is_aside(window.name)])
     starts_s = axis.seconds([mark.start_ns for mark in marks])
     ends_s = axis.seconds([mark.end_ns for mark in marks])
     shaded_s = np.column_stack([starts_s, ends_s])
     limits_w = {device.power_limit_w for device in manifest.devices}
     limit_w = limits_w.pop() if len(limits_w) == 1 else None
 
-    def panel_between(suffix: str, title: str, start_ns: int, end_ns: int) -> list[Panel]:
+    def panel_between(
+        suffix: str, title: str, start_ns: int, end_ns: int, channels: Iterable[int] = _Y_LABELS
+    ) -> list[Panel]:
         """Return one panel of the readings between two times, or none if there are no readings."""
         lines: dict[int, _Points] = {}
-        for channel in _Y_LABELS:
+        for channel in channels:
             for style, trace in zip(styles, traces, strict=False):
                 series = trace[channel].between(start_ns, end_ns)
                 if len(series):
                     lines.setdefault(channel, {})[style] = _line_points(series, axis)
-        draw = partial(_draw_trace, lines, shaded_s, _x_label(run), limit_w)
+        draw = partial(_draw_trace, lines, shaded_s, shading, _x_label(run), limit_w)
         return [Panel(name + suffix, title, draw, height_in=1.7 + 0.75 * len(lines), wide=True)] if lines else []
 
     panels = panel_between("", f"All of {shortened(run.label)}", -FOREVER_NS, FOREVER_NS)
@@ -71,8 +79,15 @@ def _trace_group(run: LoadedRun, number: int, is_one_of_several: bool) -> PlotGr
         first, last = trials[middle], trials[middle + _CLOSE_UP_TRIALS - 1]
         title = f"{_CLOSE_UP_TRIALS} trials from its middle"
         panels += panel_between("-close-up", title, first.began_ns, last.end_ns + NS // 10)
+    if shading and not is_one_of_several and (close_up_ns := shading.close_up_ns()):
+        panels += panel_between("-close-up", "A few windows from its middle", *close_up_ns, channels=[POWER])
     heading = f"Trace of {run.label}" if is_one_of_several else "Trace"
-    return PlotGroup(name, heading, _caption(run, len(marks), axis), panels, styles, run.simulated)
+    caption = _caption(run, len(marks), axis)
+    if shading:
+        caption += (
+            " Shading marks the phases. Where they are too short to tell apart, its heights are their shares of time."
+        )
+    return PlotGroup(name, heading, caption, panels, styles, run.simulated, shades=shading.styles if shading else ())
 
 
 def _x_label(run: LoadedRun) -> str:
@@ -114,9 +129,14 @@ def _line_points(series: Series, axis: TimeAxis) -> tuple[Floats, Floats]:
 
 
 def _draw_trace(
-    lines: dict[int, _Points], shaded_s: Floats, x_label: str, limit_w: float | None, figure: FigureBase
+    lines: dict[int, _Points],
+    shaded_s: Floats,
+    shading: PhaseShading | None,
+    x_label: str,
+    limit_w: float | None,
+    figure: FigureBase,
 ) -> None:
-    """Draw each channel's readings over time, one plot above the other, with the spans `shaded_s` shaded."""
+    """Draw each channel's readings over time, one plot above the other, over grey spans `shaded_s` or phases."""
     heights = [2.4 if channel == POWER else 1 for channel in lines]
     plots = figure.subplots(len(lines), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     all_times_s = np.concatenate([times_s for points in lines.values() for times_s, _ in points.values()])
@@ -134,7 +154,13 @@ def _draw_trace(
             corners = np.repeat(stripes.ravel(), 2), np.tile([0, 1, 1, 0], len(stripes))
             axes.fill(*corners, transform=axes.get_xaxis_transform(), color=SHADE, linewidth=0, zorder=0)
         _draw_channel(axes, channel, points, unit_s, limit_w)
-    plots[-1].set(xlabel=x_label, xlim=(start_s / unit_s, max(end_s, start_s + 1e-3) / unit_s))
+    end_s = max(end_s, start_s + 1e-3)
+    if shading:
+        shading.draw(plots[0], start_s, end_s, unit_s)
+        # A line that fills its plot would hide the shading.
+        for line in plots[0].lines:
+            line.set_alpha(0.55 if np.size(line.get_xdata()) > _THINNING_SLICES else None)
+    plots[-1].set(xlabel=x_label, xlim=(start_s / unit_s, end_s / unit_s))
     figure.align_ylabels(plots)
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from powerbench.report import history_text, job_text, meter_text, plan_text, study_text, summaries
-from powerbench.report.cell_text import cells_table, has_sweeps
+from powerbench.report import headline, history_text, job_text, plan_text, study_text, summaries, swing_text
+from powerbench.report.cost import NO_RATES, Rates
 from powerbench.report.facts import run_facts
+from powerbench.report.method_text import method_paragraph
 from powerbench.report.pages.rendering import render
+from powerbench.report.run_tables import tables_by_caption
 from powerbench.report.text import Table, first_few, sensor_notes
 from powerbench.results.records import LoadedRun, RunResult
 
@@ -18,9 +20,16 @@ _MOST_NOTEBOOK_ROWS = 40
 
 
 def page(
-    runs: Sequence[LoadedRun], groups: "Sequence[PlotGroup]", first: Mapping[str, Table] = {}, fork: bool = False
+    runs: Sequence[LoadedRun],
+    groups: "Sequence[PlotGroup]",
+    first: Mapping[str, Table] = {},
+    fork: bool = False,
+    rates: Rates = NO_RATES,
 ) -> str:
-    """Write the HTML report on some runs, with these groups of plots. `first` are tables to open with, by caption."""
+    """Write the HTML report on some runs, with these groups of plots. `first` are tables to open with, by caption.
+
+    `rates` turn a recording's energy into money and emissions.
+    """
     devices = dict.fromkeys(device.name for run in runs for device in run.stored.manifest.devices)
     return render(
         "runs.html",
@@ -34,11 +43,13 @@ def page(
         runs=[
             {
                 "label": run.label,
-                "findings": summaries.findings(run.result),
+                "key_values": headline.key_values(run.result, rates),
+                "findings": _findings(run.result, rates),
                 "notes": _reader_notes(run.result),
                 "flags": summaries.flag_counts(run.result),
                 "controls": summaries.summary_of(run.result).controls + study_text.reference_sentences(run.result),
-                "tables": _tables_by_caption(run.result),
+                "tables": tables_by_caption(run.result, rates),
+                "method": method_paragraph(run.result, rates),
                 "facts": run_facts(run.result),
             }
             for run in runs
@@ -53,9 +64,15 @@ def notebook(run: LoadedRun) -> str:
         "notebook.html",
         run=run,
         notes=_reader_notes(run.result),
-        tables=_tables_by_caption(run.result),
+        tables=tables_by_caption(run.result),
         most_rows=_MOST_NOTEBOOK_ROWS,
     )
+
+
+def _findings(result: RunResult, rates: Rates) -> list[str]:
+    """Return a page's findings on a run: its results, and for a recording what they cost and how its power swings."""
+    swings = " ".join(swing_text.sentences(result))
+    return summaries.findings(result) + headline.cost_findings(result, rates) + [swings] * bool(swings)
 
 
 def _reader_notes(result: RunResult) -> list[str]:
@@ -71,22 +88,3 @@ def _reader_notes(result: RunResult) -> list[str]:
     if not result.complete and not (result.damage or result.missing.tasks or manifest.failures):
         notes.append("This run is incomplete: it was stopped before its end.")
     return notes
-
-
-def _tables_by_caption(result: RunResult) -> dict[str, Table]:
-    """Return the tables that a page shows for a run, by their captions. Those with no rows are left out."""
-    if result.manifest.plan is None:
-        tables = {
-            "Totals by label": history_text.labels_table(result),
-            "Windows": meter_text.windows_table(result),
-            "Nodes": job_text.nodes_table(result),
-            "Windows by name": job_text.window_totals_table(result, indented=False),
-        }
-    else:
-        sections = summaries.summary_of(result).sections
-        tables = {
-            "Experiments": study_text.experiments_table(result),
-            "Measurements": cells_table(summaries.common_cells(result), has_sweeps(result)),
-            **{section.caption: section.table for section in sections if section.table},
-        }
-    return {name: table for name, table in tables.items() if table.rows}

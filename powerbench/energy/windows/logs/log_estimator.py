@@ -14,6 +14,7 @@ from powerbench.core.response import Response
 from powerbench.core.trace import Channel, Floats, Ints, Trace
 from powerbench.energy.screening.frozen import frozen_rows
 from powerbench.energy.screening.screen import screen
+from powerbench.energy.timeline.fast_readings import FastReadings
 from powerbench.energy.timeline.point_samples import PointSamples
 from powerbench.energy.windows.accumulator import EnergyCurve, RunningTotal
 from powerbench.energy.windows.logs.marks import MarkedLog
@@ -84,6 +85,12 @@ class LogEstimator:
         """The rows that short phases can be fitted to: those of the first fast part, and of any others like it."""
         fast = [samples for log in self._marked_logs.values() if (samples := log.point_samples) is not None]
         return PointSamples.join([samples for samples in fast if samples.timings == fast[0].timings]) if fast else None
+
+    @property
+    def fast_readings(self) -> list[FastReadings]:
+        """The rows of each part that follow quick changes of power. A monitoring history has none."""
+        logs = [log for log in self._marked_logs.values() if isinstance(log, MarkedLog)]
+        return [readings for log in logs if (readings := log.fast_readings) is not None]
 
     def finished_curve(self) -> EnergyCurve:
         """Return `curve`, filled in to its end."""

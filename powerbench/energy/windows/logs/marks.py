@@ -21,6 +21,7 @@ from powerbench.energy.screening.screen import ScreenedTrace
 from powerbench.energy.sensor_model.averaging import rise_time_s
 from powerbench.energy.sensor_model.periods import POINT_EDGE_ERROR_PERIODS
 from powerbench.energy.sensor_model.timings import Timings
+from powerbench.energy.timeline.fast_readings import SLOWEST_FAST_S, FastReadings
 from powerbench.energy.timeline.point_samples import PointSamples, point_samples
 from powerbench.energy.windows.logs.integrals import COUNTER_METHOD
 from powerbench.energy.windows.logs.plain import mean_of_rows, plain_mark_energy, whole_log_energy
@@ -34,6 +35,8 @@ _FASTEST_FITTED_ROW_S = 0.005
 """A log with closer rows resolves phases of a few milliseconds by itself."""
 _MOST_REPEATED_ROWS = 0.3
 """A log in which more of the rows repeat the one before polls a sensor that is slower than its rows."""
+_SHORTEST_HOLDS = 0.15
+"""This quantile of the times for which rows hold a value is one period of their sensor. Steady power holds longer."""
 _PERIOD_DIGITS = 4
 """A sensor's period is a round number to a tenth of a millisecond, and its stamps scatter around that."""
 
@@ -84,6 +87,23 @@ class MarkedLog:
         )
         origin_ns = int(rows.t_ns[0])
         return point_samples((rows.t_ns - origin_ns) / NS, rows.values, Timings(response, "assumed"), origin_ns)
+
+    @property
+    def fast_readings(self) -> FastReadings | None:
+        """The rows that follow quick changes of power, or None if they are slow, averaged or not timed exactly."""
+        rows = self._rows(Channel.LOGGED_W)
+        if self._part.timing != "timestamps" or not 0 < self._row_s <= _SLOWEST_ROW_S:
+            return None
+        if self._nvml_columns(rows):
+            return next(filter(None, (estimator.fast_readings for estimator in self._estimators)), None)
+        # Nothing tells this sensor's timings. Its period is the usual shortest time in which its rows change.
+        held_s = np.diff(rows.t_ns[1:][np.diff(rows.values) != 0]) / NS
+        period_s = max(self._row_s, float(np.quantile(held_s, _SHORTEST_HOLDS)) if len(held_s) else 0.0)
+        rise_s = rise_time_s((rows.t_ns - rows.t_ns[0]) / NS, rows.values, self._row_s, self._screened.limit_w)
+        is_averaged = self._part.column_averaged or (period_s > SLOW_BUFFER_S if rise_s is None else rise_s > 0)
+        if is_averaged or period_s > SLOWEST_FAST_S:
+            return None
+        return FastReadings(rows.t_ns, rows.values, round(period_s, 6), counted=None)
 
     def cumulative_j(self, t_ns: Ints) -> Floats:
         """Return the joules from the first of some sorted times in this part up to each, to divide a mark by."""
