@@ -52,7 +52,6 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
     windows_folder = place.folder.absolute() / FOLDER
     with ExitStack() as exits:
         recorder = exits.enter_context(Recorder(targets, METER.clock, path, task=task, sampling=METER.feeding))
-        exits.callback(METER.wait_for_gpus)
         if not recorder.began_storing:
             _LOG.warning("powerbench: nothing is recorded: %s", place.failure or recorder.storage_failure)
         try:
@@ -65,6 +64,9 @@ def recording(out: str | os.PathLike[str] | None = None, *, device: Devices = No
             # The run is the parent's to finish.
             if os.getpid() != pid:
                 exits.pop_all()
+            # After an error a kernel may be hung, and waiting for it would keep the program from ending.
+            elif not recorder.failures:
+                METER.wait_for_gpus()
     # Raising here would skip what the program does next, such as saving its model.
     stopped_early = recorder.began_storing and recorder.storage_failure is not None
     if stopped_early and os.getpid() == pid and not _has_warned_of_windows(windows_folder):

@@ -145,6 +145,18 @@ def test_a_row_is_stored_at_once_and_again_with_the_gpus_times(driver):
     assert (late.duration_s, late.flags) == (pytest.approx(30.01, abs=1e-3), ())
 
 
+def test_a_recording_that_fails_does_not_wait_for_a_hung_kernel(driver):
+    def hang_and_fail():
+        with powerbench.recording("run"), measure("step"):
+            driver.launch(3600, 400)
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        hang_and_fail()
+    (step,) = powerbench.load("run").window_totals.itertuples()
+    assert (driver.waits, "marked-on-host" in step.flags) == (0, True)
+
+
 def test_events_are_used_again(driver):
     for _ in range(5000):
         with measure():
