@@ -74,6 +74,11 @@ class Run:
         return tables.trials(self._result)
 
     @cached_property
+    def costs(self) -> pd.DataFrame:
+        """For a run of `costs`: the joules of a byte or a flop, with a row for each resource on each kind of data."""
+        return tables.workload_table(self._result, "costs")
+
+    @cached_property
     def windows(self) -> pd.DataFrame:
         """For a recording: a row for each named window on each device, and then one for each `measure` window."""
         return tables.windows(self._result)

@@ -78,11 +78,18 @@ class KernelJob:
     grid: Grid
 
     def __init__(
-        self, queue: Queue, shape: Sequence[int], dtype: DTypeLike, inputs: Sequence[NDArray[Any]], fill: int = 0xFF
+        self,
+        queue: Queue,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        inputs: Sequence[NDArray[Any]],
+        fill: int = 0xFF,
+        scratch_sizes: Sequence[int] = (),
     ) -> None:
         """Allocate the buffers and upload the inputs.
 
         The output starts as the byte `fill`. The default makes a NaN or an impossible count, which shows missing work.
+        After the inputs come buffers of `scratch_sizes` bytes, which only kernels touch.
         """
         self.queue = queue
         self.compile_s = 0.0
@@ -91,7 +98,7 @@ class KernelJob:
         self._fill = fill
         self._output_bytes = math.prod(shape) * self._dtype.itemsize
         with closed_on_failure(queue):
-            sizes = [self._output_bytes, *(array.nbytes for array in inputs)]
+            sizes = [self._output_bytes, *(array.nbytes for array in inputs), *scratch_sizes]
             self.buffers = [queue.allocate(size) for size in sizes]
             self.set_inputs(inputs)
             self._fill_if_stale()
@@ -137,14 +144,18 @@ class KernelJob:
         self.queue.close()
 
     def _fill_if_stale(self) -> None:
-        """Overwrite the output with the fill byte, if it has been marked as unwritten since the last fill."""
+        """Prepare the buffers, if the output has been marked as unwritten since that was last done."""
         if self._is_stale:
             self._is_stale = False
-            self.queue.fill(self.buffers[0], self._fill, self._output_bytes)
+            self._prepare_buffers()
+
+    def _prepare_buffers(self) -> None:
+        """Queue what must come before the first op on new inputs: the output is overwritten with the fill byte."""
+        self.queue.fill(self.buffers[0], self._fill, self._output_bytes)
 
     def _upload_inputs(self) -> None:
         """Copy each input array into its buffer on the device."""
-        for buffer, array in zip(self.buffers[1:], self._inputs, strict=True):
+        for buffer, array in zip(self.buffers[1:], self._inputs, strict=False):
             self.queue.upload(buffer, array)
 
 

@@ -26,6 +26,8 @@ class SimJob:
     """A simulated job, whose op takes `op_s` at full clock and adds `dynamic_w` to the idle power."""
 
     compile_s = _COMPILE_S
+    memory_share = 0.0
+    """The share of its added power that the memory draws."""
 
     def __init__(self, gpu: SimGpu, op_s: float, dynamic_w: float, output: NDArray[Any]) -> None:
         self._gpu = gpu
@@ -36,7 +38,7 @@ class SimJob:
     def submit(self, ops: int) -> Callable[[], Span]:
         """Queue `ops` repeats on the simulated GPU, and return a function that waits and tells when they ran."""
         gpu = self._gpu
-        start_s, end_s = gpu.work(ops * max(self._op_s, _LEAST_OP_S), self._dynamic_w)
+        start_s, end_s = gpu.work(ops * max(self._op_s, _LEAST_OP_S), self._dynamic_w, self.memory_share)
 
         def wait() -> Span:
             gpu.clock.sleep(end_s - gpu.now_s())

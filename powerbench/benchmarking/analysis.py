@@ -1,7 +1,6 @@
 """What a report says of a run of `bench`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import cast
 
 from powerbench.benchmarking import columns, precision, text
@@ -49,7 +48,7 @@ class BenchAnalysis(Analysis):
         swept = families(runs, self)
         of_patterns = [*sweep_group("patterns", "Input patterns", swept, "op"), *bits_group(swept, "op")]
         of_variants = [figures.contests_group(runs), figures.energy_group(runs), figures.pareto_group(runs)]
-        return [*of_variants, *map(_renamed_for_ops, of_patterns)]
+        return [*of_variants, *(group.with_prefix("op-") for group in of_patterns)]
 
 
 def _cells_that_idled(trials: Sequence[TrialResult]) -> set[Cell]:
@@ -59,9 +58,3 @@ def _cells_that_idled(trials: Sequence[TrialResult]) -> set[Cell]:
         for of_cell in by_cell(trials).values()
         if sum(trial.energy.idled is True for trial in of_cell) > sum(trial.energy.idled is False for trial in of_cell)
     }
-
-
-def _renamed_for_ops(group: PlotGroup) -> PlotGroup:
-    """Prefix the names of a group and its panels, since a report may have the same plots of GEMMs."""
-    panels = [replace(panel, name=f"op-{panel.name}") for panel in group.panels]
-    return replace(group, name=f"op-{group.name}", panels=panels)

@@ -93,5 +93,13 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         ],
     },
     "shapes": {"short_trials": True, "rounds": 1, "reference_every": 0, "gemm": _SHAPES},
+    "costs": {
+        "short_trials": True,
+        "rounds": 2,
+        "idle": ["context"],
+        # Memory and the tensor cores are what is known to take an H100 or an H200 to its power limit.
+        "costs": [{}, {"resource": ["memory", "tensor"], **_QUARTER}],
+    },
+    "memory-patterns": {**_STUDY, "rounds": 3, "traffic": [{"experiment": "all", "points": 4, **_QUARTER}]},
     "paper": {**_STUDY, "rounds": 3, "gemm": [{"experiment": "all"}], "hold": [{"hold_s": 0.4}], "flip": [{}]},
 }

@@ -48,7 +48,9 @@ def _cells_to_measure(file: PlanFile, rig: Rig) -> list[Cell]:
     if not loads and any(cell.traits.stage is Stage.HOT for cell in cells):
         raise PowerbenchError("idle state 'hot' follows a load. Add a [[pi]] or [[gemm]] table to the plan.")
     if rig.device.sensor is not None:
-        return cells + controls
+        # Two workloads may ask for the same control, and the plan may have it already.
+        asked = set(cells)
+        return cells + [control for control in dict.fromkeys(controls) if control not in asked]
     if not loads:
         raise PowerbenchError(f"{rig.device.name} has no power sensor, so there is nothing to measure at idle")
     return loads

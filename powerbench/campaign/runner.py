@@ -44,6 +44,8 @@ def run_plan(session: Session, rig: Rig, progress: Progress, chores: Chores = ()
         pipeline.tell(cell.label(), None)
         _run_trial(pipeline, planned, coming_work.result(), chores_left)
     pipeline.pause()
+    for tag in dict.fromkeys(cell.tag for cell in plan.cells):
+        workloads()[tag].conclude(pipeline)
 
 
 def _prepare_workloads(pipeline: Pipeline) -> None:

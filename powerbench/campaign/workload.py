@@ -45,6 +45,9 @@ class Workload(ABC, Generic[_Cell]):
         """Begin one trial under load. To time it in another way, pause the pipeline and `add` the trial to it."""
         pipeline.play(planned, work, pipeline.load(planned, work))
 
+    def conclude(self, pipeline: Pipeline) -> None:
+        """Do what must follow the run's last trial."""
+
 
 def workloads() -> dict[str, Workload[Any]]:
     """Return every workload that a plan can name, by its tag."""

@@ -42,7 +42,10 @@ _PAGE_MODULES = (
 def run(
     plan: Annotated[
         str | None,
-        typer.Argument(help="quick (the default), idle, patterns, paper, training, shapes, nightly, or a TOML file."),
+        typer.Argument(
+            help="quick (the default), idle, costs, patterns, memory-patterns, paper, training, shapes, nightly, or a "
+            "TOML file."
+        ),
     ] = None,
     device: DeviceOption = None,
     backend: BackendOption = None,

@@ -104,6 +104,8 @@ class Device:
     """The largest number of work items in a group."""
     multiprocessors: int | None = None
     """The number that CUDA counts on an NVIDIA card or its MIG slice, or None if CUDA was not asked."""
+    l2_bytes: int | None = None
+    """The size of an NVIDIA card's L2 cache, or None if CUDA was not asked."""
 
     @property
     def is_nvidia(self) -> bool:

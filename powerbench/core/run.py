@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from powerbench.core.bits import Bits
+from powerbench.core.costs import CostTable
 from powerbench.core.device import Device
 from powerbench.core.imported import Imported
 from powerbench.core.plan import Plan
@@ -119,6 +120,8 @@ class Manifest:
     """This lists the code that a file of benchmarks imported, which a resumed run must find unchanged."""
     metrics: MetricsSource | None = None
     """For a recording with --metrics, the server whose counters it scraped."""
+    costs: CostTable | None = None
+    """For `bench` and `profile`, the card's costs as the run began, from which its floors are derived."""
 
 
 @dataclass(frozen=True, kw_only=True)

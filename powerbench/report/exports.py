@@ -22,6 +22,7 @@ TABLES: dict[str, Callable[[LoadedRun], pd.DataFrame]] = {
     "label_totals": lambda run: tables.label_totals(run.result),
     "swings": lambda run: tables.swings(run.result),
     "traces": lambda run: tables.readings(run.stored).assign(simulated=run.simulated),
+    "costs": lambda run: tables.workload_table(run.result, "costs"),
     "operators": lambda run: tables.workload_table(run.result, "operators"),
     "shapes": lambda run: tables.workload_table(run.result, "shapes"),
     "modules": lambda run: tables.workload_table(run.result, "modules"),

@@ -12,7 +12,7 @@ from powerbench.core.setting import Setting
 from powerbench.energy.windows import mean_conditions, worst_timings_and_tolerance
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.effects import Effect
-from powerbench.stats.intervals import known_mean, mean_energy_interval
+from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval
 
 
 class _IdleBaseline(NamedTuple):
@@ -20,6 +20,7 @@ class _IdleBaseline(NamedTuple):
 
     name: str | None
     power_w: float
+    power_ci_w: Interval | None
 
 
 def by_cell(trials: Sequence[TrialResult]) -> dict[int, list[TrialResult]]:
@@ -38,11 +39,7 @@ def summarize_cells(
     Reference cells, and cells with no trial yet, are left out.
     """
     grouped = by_cell(trials)
-    mean_powers_w = {
-        cell_trials[0].cell: known_mean([trial.energy.power_w for trial in cell_trials])
-        for cell_trials in grouped.values()
-    }
-    idle = _idle_baseline(mean_powers_w)
+    idle = _idle_baseline({cell_trials[0].cell: cell_trials for cell_trials in grouped.values()})
     return {
         index: _summarize_cell(cell_trials[0].cell.axes(settings), cell_trials, idle, effects.get(index))
         for index, cell_trials in grouped.items()
@@ -50,20 +47,18 @@ def summarize_cells(
     }
 
 
-def _idle_baseline(powers_w: Mapping[Cell, float | None]) -> _IdleBaseline | None:
+def _idle_baseline(trials_of: Mapping[Cell, Sequence[TrialResult]]) -> _IdleBaseline | None:
     """Choose the idle state that dynamic energy is counted above, or None if the run measured none.
 
     Work cannot run without a context, so a state that holds one comes first.
     """
-    idle_powers_w = {
-        cell: power_w
-        for cell, power_w in powers_w.items()
-        if cell.traits.stage in (Stage.COLD, Stage.HOT) and power_w is not None
-    }
-    if not idle_powers_w:
-        return None
-    chosen = min(idle_powers_w, key=lambda cell: not cell.traits.holds_context)
-    return _IdleBaseline(chosen.axes().experiment, idle_powers_w[chosen])
+    idle_cells = [cell for cell in trials_of if cell.traits.stage in (Stage.COLD, Stage.HOT)]
+    for cell in sorted(idle_cells, key=lambda cell: not cell.traits.holds_context):
+        energies = [trial.energy for trial in trials_of[cell]]
+        powers_w = [energy.power_w for energy in energies]
+        if (power_w := known_mean(powers_w)) is not None:
+            return _IdleBaseline(cell.axes().experiment, power_w, mean_energy_interval(powers_w, energies))
+    return None
 
 
 def _summarize_cell(
@@ -91,6 +86,7 @@ def _summarize_cell(
         trials=len(results),
         power_w=known_mean(powers_w),
         power_ci_w=mean_energy_interval(powers_w, energies),
+        memory_power_w=known_mean([result.memory_power_w for result in results]),
         time_per_op_s=time_per_op_s,
         energy_per_op_j=known_mean(per_op_j),
         energy_per_op_ci_j=mean_energy_interval(per_op_j, [result.energy for result in loaded]),
@@ -101,6 +97,8 @@ def _summarize_cell(
         effect_ci=effect.interval() if effect else None,
         dynamic_energy_per_op_j=known_mean(dynamic_per_op_j),
         baseline=idle.name if idle and dynamic_per_op_j else None,
+        baseline_w=idle.power_w if idle and dynamic_per_op_j else None,
+        baseline_ci_w=idle.power_ci_w if idle and dynamic_per_op_j else None,
         busy=known_mean(busy_shares),
         **mean_conditions(energies),
         **worst_timings_and_tolerance([energy for energy in energies if energy.power_w is not None]),

@@ -1,7 +1,7 @@
 """What a workload's plots are made of. Describing them loads no Matplotlib, and drawing them does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -70,3 +70,8 @@ class PlotGroup:
     """What else a legend must explain where the caption is not at hand: labels, with the style of their lines."""
     shades: Sequence[SeriesStyle] = ()
     """What the colours of the plots' backgrounds stand for."""
+
+    def with_prefix(self, prefix: str) -> "PlotGroup":
+        """Return the group with a prefix on its name and its panels', for a report that may have it of GEMMs too."""
+        panels = [replace(panel, name=prefix + panel.name) for panel in self.panels]
+        return replace(self, name=prefix + self.name, panels=panels)

@@ -33,6 +33,8 @@ class TrialResult:
     energy: Energy
     adjusted_power_w: float | None = None
     """The power that it would have drawn at the reference cell's mean temperature and time."""
+    memory_power_w: float | None = None
+    """The part of its power that the memory drew, if the sensor tells that and the trial was long enough for it."""
 
     @property
     def adjusted_energy_per_op_j(self) -> float | None:
@@ -59,6 +61,7 @@ class CellResult(Axes):
     trials: int
     power_w: float | None
     power_ci_w: Interval | None
+    memory_power_w: float | None
     time_per_op_s: float | None
     energy_per_op_j: float | None
     energy_per_op_ci_j: Interval | None
@@ -70,6 +73,8 @@ class CellResult(Axes):
     dynamic_energy_per_op_j: float | None
     baseline: str | None
     """The idle state that dynamic energy is counted above."""
+    baseline_w: float | None
+    baseline_ci_w: Interval | None
     busy: float | None
     sm_mhz: float | None
     temp_c: float | None

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from powerbench.core.cell import Cell
+from powerbench.core.clock import NS
 from powerbench.core.energy import Energy
 from powerbench.core.flags import ENERGY_WITHHELD, Flag, in_order
 from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest, Trial
+from powerbench.core.trace import Channel
 from powerbench.energy.estimator import Estimator
 from powerbench.energy.windows import in_parallel, is_settled
 from powerbench.results.analysis import analyses_of, analysis_of
@@ -15,6 +17,8 @@ from powerbench.results.records import TrialResult
 
 _LEAST_BUSY_SHARE = 0.98
 """A GPU that ran ops for less of a trial than this waited for the host, and the trial is flagged."""
+_MEMORY_REACH_S = 1.2
+"""A reading of the memory's power reaches back this far: it is a mean of one second, renewed every tenth of one."""
 
 
 def trial_results(
@@ -45,4 +49,12 @@ def _trial_result(estimators: Sequence[Estimator], manifest: Manifest, cell: Cel
         flags.add(Flag.NOT_BUSY)
     if trial.non_finite_share:
         flags.add(Flag.NON_FINITE_OUTPUT)
-    return TrialResult(trial, cell, replace(energy, flags=in_order(flags)))
+    memory_power_w = _memory_power_w(estimators, trial)
+    return TrialResult(trial, cell, replace(energy, flags=in_order(flags)), memory_power_w=memory_power_w)
+
+
+def _memory_power_w(estimators: Sequence[Estimator], trial: Trial) -> float | None:
+    """Return the power of the devices' memory, from the readings that hold nothing from before the trial began."""
+    first_ns = max(trial.began_ns + round(_MEMORY_REACH_S * NS), trial.start_ns)
+    readings = [estimator.trace[Channel.MEMORY_W].between(first_ns, trial.end_ns) for estimator in estimators]
+    return sum(float(of_device.values.mean()) for of_device in readings) if all(readings) else None

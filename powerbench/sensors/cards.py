@@ -56,15 +56,15 @@ def cuda_indices(cards: Sequence[Device], environment: Mapping[str, str]) -> lis
 
 
 def with_multiprocessors(device: Device) -> Device:
-    """Return an NVIDIA card with CUDA's count of its multiprocessors, and any other device as it is.
+    """Return an NVIDIA card with CUDA's count of its multiprocessors and its L2's size, and others as they are.
 
     The child process that asks sees only this card, so it leaves alone any others that are being measured.
     """
     if not device.is_nvidia or device.multiprocessors:
         return device
     entries = _ask_cuda({**os.environ, "CUDA_VISIBLE_DEVICES": str(device.uuid)}) or ()
-    counts = {f"GPU-{entry['uuid']}": entry.get("multiprocessors") for entry in entries}
-    return replace(device, multiprocessors=counts.get(str(device.uuid)))
+    entry = next((entry for entry in entries if f"GPU-{entry['uuid']}" == device.uuid), {})
+    return replace(device, multiprocessors=entry.get("multiprocessors"), l2_bytes=entry.get("l2_bytes"))
 
 
 def nvml_cards() -> tuple[list[Device], bool]:
@@ -175,4 +175,5 @@ def _card_behind(entry: dict[str, Any], cards: list[Device]) -> Device:
         pci=card.pci or pci,
         capability=card.capability or entry.get("capability"),
         multiprocessors=entry.get("multiprocessors"),
+        l2_bytes=entry.get("l2_bytes"),
     )

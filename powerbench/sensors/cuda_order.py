@@ -10,8 +10,8 @@ import uuid
 
 MARK = "CUDA devices: "
 """This comes before the JSON, to tell it from any lines that the driver prints."""
-_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
-"""These are CUDA's attribute numbers for the count of multiprocessors, and the two parts of a compute capability."""
+_MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
+"""These are CUDA's numbers for the count of multiprocessors, the L2's size, and the parts of a compute capability."""
 
 
 def _devices(library: str) -> list[dict[str, object]]:
@@ -22,7 +22,7 @@ def _devices(library: str) -> list[dict[str, object]]:
         return []
     devices: list[dict[str, object]] = []
     for ordinal in range(count.value):
-        handle, major, minor, multiprocessors = (ctypes.c_int() for _ in range(4))
+        handle, major, minor, multiprocessors, l2_bytes = (ctypes.c_int() for _ in range(5))
         name, pci, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
         cuda.cuDeviceGet(ctypes.byref(handle), ordinal)
         cuda.cuDeviceGetName(name, len(name), handle)
@@ -32,6 +32,7 @@ def _devices(library: str) -> list[dict[str, object]]:
         cuda.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, handle)
         cuda.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, handle)
         cuda.cuDeviceGetAttribute(ctypes.byref(multiprocessors), _MULTIPROCESSORS, handle)
+        cuda.cuDeviceGetAttribute(ctypes.byref(l2_bytes), _L2_BYTES, handle)
         devices.append(
             {
                 "name": name.value.decode(errors="replace"),
@@ -39,6 +40,7 @@ def _devices(library: str) -> list[dict[str, object]]:
                 "uuid": str(uuid.UUID(bytes=identity.raw)),
                 "capability": 10 * major.value + minor.value or None,
                 "multiprocessors": multiprocessors.value or None,
+                "l2_bytes": l2_bytes.value or None,
             }
         )
     return devices

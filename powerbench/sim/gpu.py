@@ -31,6 +31,9 @@ class ChipState(NamedTuple):
     temp_c: float
     mhz: float
     capped: bool
+    memory_w: float = 0.0
+    """The part of its power that work adds in the memory."""
+    memory_j: float = 0.0
 
 
 class SimGpu:
@@ -71,10 +74,11 @@ class SimGpu:
         self.contexts = count
         self._idle_from(max(self.now_s(), self._busy_until_s))
 
-    def work(self, seconds: float, dynamic_w: float) -> tuple[float, float]:
+    def work(self, seconds: float, dynamic_w: float, memory_share: float = 0.0) -> tuple[float, float]:
         """Queue work that takes `seconds` at full clock and adds `dynamic_w`, and return its start and end.
 
-        Work that would pass the power limit runs at a lower clock, and takes longer.
+        Work that would pass the power limit runs at a lower clock, and takes longer. The memory draws `memory_share`
+        of the added power.
         """
         self._idle_until(self.now_s())
         start_s = max(self.now_s(), self._busy_until_s)
@@ -86,7 +90,8 @@ class SimGpu:
             limit_w += self.spec.swing_w * math.sin(math.tau * start_s / self.spec.swing_s)
         # Dynamic power goes with about the square of the clock, once the voltage follows it down.
         slowed = min(math.sqrt(max(limit_w - idle_w, 1.0) / dynamic_w), 1.0) if dynamic_w else 1.0
-        self._append(start_s, idle_w + dynamic_w * slowed**2, AWAKE_MHZ * slowed, capped=slowed < 1)
+        added_w = dynamic_w * slowed**2
+        self._append(start_s, idle_w + added_w, AWAKE_MHZ * slowed, capped=slowed < 1, memory_w=memory_share * added_w)
         self._busy_until_s = start_s + seconds / slowed
         self._idle_from(self._busy_until_s)
         return start_s, self._busy_until_s
@@ -101,6 +106,11 @@ class SimGpu:
         """Return the true energy drawn up to a time, against which estimates are judged."""
         state = self.piece(t_s)
         return state.energy_j + state.power_w * (t_s - state.start_s)
+
+    def memory_energy_j(self, t_s: float) -> float:
+        """Return the energy that work has added in the memory up to a time."""
+        state = self.piece(t_s)
+        return state.memory_j + state.memory_w * (t_s - state.start_s)
 
     def smoothed_w(self, t_s: float) -> float:
         """Return the power at a time as the sensor sees it, after the chip's exponential smoothing."""
@@ -136,7 +146,7 @@ class SimGpu:
         while self._starts_s[-1] + _IDLE_STEP_S < t_s:
             self._idle_from(self._starts_s[-1] + _IDLE_STEP_S)
 
-    def _append(self, start_s: float, power_w: float, mhz: float, capped: bool) -> None:
+    def _append(self, start_s: float, power_w: float, mhz: float, capped: bool, memory_w: float = 0.0) -> None:
         """Start a new time of constant power, and forget those that are too old."""
         last = self._states[-1]
         state = ChipState(
@@ -147,6 +157,8 @@ class SimGpu:
             temp_c=self._temp_c(start_s),
             mhz=mhz,
             capped=capped,
+            memory_w=memory_w,
+            memory_j=last.memory_j + last.memory_w * (start_s - last.start_s),
         )
         self._states.append(state)
         self._starts_s.append(start_s)

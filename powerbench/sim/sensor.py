@@ -25,13 +25,24 @@ _LATE_SHARE, _LATE_PERIODS = 0.25, 0.14
 _NOISE_WINDOW_S = 0.02
 """A mean over more time than this is less noisy than one sample."""
 _COUNTER_START_J = 5000.0
+_MEMORY_WINDOW_S = 1.0
+"""The memory's power is told only as a mean over so long."""
+_L2_BYTES = 256 << 10
+"""Simulated work is computed on the host, so it is small, and so is the cache that it must outgrow."""
 
 
 def sim_device(spec: SimSpec) -> Device:
     """Return the description of a simulated GPU. It has no sensor if its spec has no source of power."""
     sensor = _sensor_info(spec) if set(POWER_SOURCES) & set(spec.sources) else None
     return Device(
-        "Simulated GPU", "gpu", uuid=spec.uuid, backends=("sim",), sensor=sensor, simulated=True, group_limit=1024
+        "Simulated GPU",
+        "gpu",
+        uuid=spec.uuid,
+        backends=("sim",),
+        sensor=sensor,
+        simulated=True,
+        group_limit=1024,
+        l2_bytes=_L2_BYTES,
     )
 
 
@@ -88,12 +99,21 @@ class SimSensor(Sensor):
                 (now_ns, Channel.SM_MHZ, round(state.mhz)),
                 (now_ns, Channel.TEMP_C, round(state.temp_c)),
                 (now_ns, Channel.EVENT_REASONS, reasons),
+                *self._memory_power(now_s),
             ]
         if source is Source.COUNTER:
             value = self._value(source, self._latest_update(source, now_s - self._random.random() * _COUNTER_CALL_S))
             return [(now_ns, Channel.COUNTER_J, value), (now_ns, Channel.COUNTER_CALL_S, _COUNTER_CALL_S)]
         channel = Channel.AVERAGE_W if source is Source.AVERAGE else Channel.INSTANT_W
         return [(now_ns, channel, self._value(source, self._latest_update(source, now_s)))]
+
+    def _memory_power(self, now_s: float) -> list[Reading]:
+        """Return a reading of the memory's mean power over the last second, or none if the sensor does not tell it."""
+        gpu, idle_w = self._gpu, self._spec.memory_idle_w
+        if idle_w is None:
+            return []
+        added_j = gpu.memory_energy_j(now_s) - gpu.memory_energy_j(now_s - _MEMORY_WINDOW_S)
+        return [(gpu.to_ns(now_s), Channel.MEMORY_W, round(idle_w + added_j / _MEMORY_WINDOW_S, 3))]
 
     def _samples(self, now_s: float) -> list[Reading]:
         """Return the samples that have entered the buffer since the last read, and are still in it."""

@@ -30,6 +30,8 @@ class SimSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     drift_w_per_s: float = 0.0
     toggle_w: float = 1000.0
     """The power that a GEMM adds if every bit changes along k. With 0, inputs have no effect."""
+    memory_idle_w: float | None = None
+    """The part of idle power that its memory draws. With None, the sensor does not tell the memory's power."""
     pulse_w: float = 0.0
     """The power of a load that is on in every other second, for recordings to see."""
     seed: int = 0

@@ -17,14 +17,18 @@ from powerbench.store.checksums import JSON_ERRORS
 from powerbench.store.files import replace_file, safe_name, writing
 
 
-def calibration_path(device: Device) -> Path:
-    """Return the path of the calibration of a device under its present driver, whether or not it exists."""
+def cache_folder() -> Path:
+    """Return the folder of the user's cache, whether or not it exists."""
     # Calibrations stored on macOS are under ~/.cache, as on Linux.
     platform_dirs = unix.Unix if sys.platform == "darwin" else PlatformDirs
     folders = platform_dirs("powerbench", appauthor=False, opinion=False)
-    cache = os.environ.get("POWERBENCH_CACHE") or folders.user_cache_path
+    return Path(os.environ.get("POWERBENCH_CACHE") or folders.user_cache_path)
+
+
+def calibration_path(device: Device) -> Path:
+    """Return the path of the calibration of a device under its present driver, whether or not it exists."""
     driver = device.sensor.driver if device.sensor else None
-    return Path(cache, "calibrations", safe_name(f"{device.uuid}-{driver}.json"))
+    return cache_folder() / "calibrations" / safe_name(f"{device.uuid}-{driver}.json")
 
 
 def model_for(device: Device) -> SensorModel:

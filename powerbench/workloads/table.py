@@ -45,6 +45,16 @@ PLUGINS = {
         workload="powerbench.workloads.memory.workload:FlipWorkload",
         analysis="powerbench.workloads.memory.analysis:FlipAnalysis",
     ),
+    "costs": Plugin(
+        cell="powerbench.workloads.costs.cell:CostCell",
+        workload="powerbench.workloads.costs.workload:CostsWorkload",
+        analysis="powerbench.workloads.costs.analysis:CostsAnalysis",
+    ),
+    "traffic": Plugin(
+        cell="powerbench.workloads.costs.cell:TrafficCell",
+        workload="powerbench.workloads.costs.workload:TrafficWorkload",
+        analysis="powerbench.workloads.costs.analysis:TrafficAnalysis",
+    ),
     "own": Plugin(
         cell="powerbench.benchmarking.cell:BenchCell",
         analysis="powerbench.benchmarking.analysis:BenchAnalysis",

@@ -32,6 +32,8 @@ def bits_group(families: Sequence[Family], op: str) -> list[PlotGroup]:
     scale = scale_of(shown, op)
     panels = []
     for metric, (title, x_label) in _METRICS.items():
+        if all((cell.bits or {}).get(metric) is None for family in shown for cell in family.cells):
+            continue
         points = {}
         for family in shown:
             metric_values = np.array([(cell.bits or {}).get(metric) for cell in family.cells], float)

@@ -33,13 +33,10 @@ class GemmAnalysis(Analysis):
             if isinstance(trial.cell, GemmCell) and trial.cell.regime == "uncapped":
                 by_op.setdefault(trial.cell.op, []).append(trial)
         for op, op_trials in by_op.items():
-            usual_mhz = median([trial.energy.sm_mhz for trial in op_trials if trial.energy.sm_mhz] or [0.0])
-            took_whole_chip = op.as_run(manifest.settings).regime == "full"
-            for trial in op_trials:
-                if took_whole_chip:
-                    yield trial, Flag.NOT_UNCAPPED
-                elif trial.energy.sm_mhz and abs(trial.energy.sm_mhz / usual_mhz - 1) > SAME_CLOCK_SHARE:
-                    yield trial, Flag.CLOCK_DIFFERS
+            if op.as_run(manifest.settings).regime == "full":
+                yield from ((trial, Flag.NOT_UNCAPPED) for trial in op_trials)
+            else:
+                yield from ((trial, Flag.CLOCK_DIFFERS) for trial in at_another_clock(op_trials))
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
         return text.summary(result, cells)
@@ -55,6 +52,13 @@ class GemmAnalysis(Analysis):
             *bits_group(swept, "GEMM"),
             size_group(runs, "gemm", "GEMM", "side of the matrices", 2, _square_side),
         ]
+
+
+def at_another_clock(trials: Sequence[TrialResult]) -> list[TrialResult]:
+    """Return those of some trials whose clock differs from the usual one among them."""
+    clocks_mhz = [(trial, trial.energy.sm_mhz) for trial in trials if trial.energy.sm_mhz]
+    usual_mhz = median([mhz for _, mhz in clocks_mhz] or [0.0])
+    return [trial for trial, mhz in clocks_mhz if abs(mhz / usual_mhz - 1) > SAME_CLOCK_SHARE]
 
 
 def _square_side(cell: CellResult) -> int | None:

@@ -7,12 +7,11 @@ from pathlib import PurePath
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 
 from powerbench.core.cell import BASELINE, UNKNOWN_SIZE, Axes, AxisValue, Cell, Traits
 from powerbench.core.setting import Regime, Setting
-from powerbench.workloads.gemm.engines import SUM_TYPES, Engine, KernelName, Sum, Unit
-from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
+from powerbench.workloads.gemm.engines import Engine, KernelName, Sum, Unit, compulsory_bytes
+from powerbench.workloads.gemm.number_formats import Dtype
 
 Shape = tuple[int, int, int]
 """M, N and K."""
@@ -125,7 +124,6 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
     @cached_property
     def traits(self) -> Traits:
         m, n, k = self.op.shape
-        sum_bytes = np.dtype(SUM_TYPES[self.accumulate]).itemsize
         return Traits(
             code=self.op,
             family=self.op,
@@ -133,7 +131,7 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
             is_reference=self.experiment == REFERENCE,
             repeats=self.repeats,
             counted_ops=self.iterations,
-            device_bytes=(m + n) * k * FORMATS[self.dtype].size_bytes + m * n * sum_bytes,
+            device_bytes=sum(compulsory_bytes(self.op.engine, self.op.shape)),
             stays_loaded=True,
             host_bytes=_HOST_BYTES_PER_ELEMENT * max(m * k, n * k, m * n),
             search_s=0.0 if self.sms else _SEARCH_S[self.regime],

@@ -4,8 +4,10 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from powerbench.core.device import Device
-from powerbench.workloads.gemm.number_formats import Dtype
+from powerbench.workloads.gemm.number_formats import FORMATS, Dtype
 
 Unit = Literal["tensor", "simt"]
 KernelName = Literal["cublas", "tiled", "numpy"]
@@ -45,6 +47,12 @@ class Engine:
         if self.dtype not in ("fp8", "int8"):
             return 1
         return 16 if self.kernel == "cublas" else 4
+
+
+def compulsory_bytes(engine: Engine, shape: tuple[int, int, int]) -> tuple[int, int]:
+    """Return the bytes of the two inputs of a product of M, N and K, and those of its output."""
+    m, n, k = shape
+    return (m + n) * k * FORMATS[engine.dtype].size_bytes, m * n * np.dtype(SUM_TYPES[engine.accumulate]).itemsize
 
 
 _CAPABILITIES = range(10_000)

@@ -13,10 +13,12 @@ from powerbench.workloads.gemm.number_formats import Dtype
 from powerbench.workloads.gemm.patterns import LONGEST_PATTERN
 from powerbench.workloads.gemm.user_operands import Tensor, check_shapes, common_dtype, read_tensor
 
-_Name = Annotated[str, Meta(min_length=1, max_length=80)]
-_PatternText = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
+Experiments = Axis[Annotated[str, Meta(min_length=1, max_length=80)] | int]
+Parameters = Axis[Annotated[float, Meta(ge=-1e30, le=1e30)]]
+PatternText = Annotated[str, Meta(max_length=LONGEST_PATTERN)]
 _Side = Annotated[int, Meta(ge=1, le=16384)]
 _Share = Literal["eighth", "quarter", "three-eighths", "three-quarters"]
+ChipParts = Axis[Annotated[int, Meta(ge=1, le=1024)] | _Share]
 CHIP_SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "three-eighths": 3 / 8, "three-quarters": 3 / 4}
 """The parts of a chip that `sms` can name."""
 
@@ -24,12 +26,12 @@ CHIP_SHARES = {"eighth": 1 / 8, "quarter": 1 / 4, "three-eighths": 3 / 8, "three
 class GemmEntry(Struct, forbid_unknown_fields=True):
     """The keys of one [[gemm]] table in a plan. An `Axis` takes one value or a list of them."""
 
-    experiment: Axis[_Name | int] = None
-    parameter: Axis[Annotated[float, Meta(ge=-1e30, le=1e30)]] = None
+    experiment: Experiments = None
+    parameter: Parameters = None
     points: Points | None = None
-    pattern: _PatternText | None = None
-    a: _PatternText | None = None
-    b: _PatternText | None = None
+    pattern: PatternText | None = None
+    a: PatternText | None = None
+    b: PatternText | None = None
     a_file: FileName | None = None
     b_file: FileName | None = None
     transpose_a: bool = False
@@ -43,7 +45,7 @@ class GemmEntry(Struct, forbid_unknown_fields=True):
     n: Axis[_Side] = None
     k: Axis[_Side] = None
     regime: Axis[Regime] = None
-    sms: Axis[Annotated[int, Meta(ge=1, le=1024)] | _Share] = None
+    sms: ChipParts = None
     iterations: Iterations | None = None
     extra: bool = False
 

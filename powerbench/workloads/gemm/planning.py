@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import product
 from typing import TYPE_CHECKING
@@ -42,13 +42,21 @@ _SMALL_DEVICE_SIDE = 256
 
 def gemm_cells(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
     """Yield a cell for each combination of op, experiment and parameter that one [[gemm]] table asks for."""
+    return with_each_input(entry, lambda sized_entry: _baseline_of_each_op(sized_entry, rig))
+
+
+def with_each_input(entry: GemmEntry, baselines: Callable[[GemmEntry], Iterable[GemmCell]]) -> Iterator[GemmCell]:
+    """Yield a cell for each of a table's experiments and parameters, on the op of each of some cells of random inputs.
+
+    `baselines` gives those cells, from the table with the shape of any files that it names.
+    """
     if entry.pattern is not None and (entry.a is not None or entry.b is not None):
         raise PowerbenchError("`pattern` sets both A and B. Give it alone, or give `a` and `b`.")
     a, b = (entry.a, entry.b) if entry.pattern is None else (entry.pattern, entry.pattern)
     names = [name for wanted in values(entry.experiment) for name in _experiment_names(wanted, entry)]
     tensors = user_tensors(entry)
     sized_entry = with_shape_of_files(entry, *tensors) if any(tensors) else entry
-    for baseline in _baseline_of_each_op(sized_entry, rig):
+    for baseline in baselines(sized_entry):
         a_file, b_file = (None if tensor is None else tensor.operand(baseline.dtype)[1] for tensor in tensors)
         cells = [replace(baseline, experiment=name, a=a, b=b, a_file=a_file, b_file=b_file) for name in names]
         swept = [any(map(is_swept, pattern_texts(cell))) for cell in cells]
@@ -140,7 +148,7 @@ def _baseline_of_each_op(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
         engine = _choose_engine({"dtype": dtype, "unit": unit, "kernel": kernel, "accumulate": accumulate}, rig)
         for size, *sides in product(*map(values, (entry.size, entry.m, entry.n, entry.k))):
             m, n, k = (side or size or default_side for side in sides)
-            for regime, sms in product(values(entry.regime), _resolve_sms(values(entry.sms), rig)):
+            for regime, sms in product(values(entry.regime), resolve_sms(values(entry.sms), rig)):
                 yield GemmCell(
                     experiment=BASELINE,
                     parameter=None,
@@ -166,7 +174,7 @@ def multiprocessors_of(device: Device) -> int:
     return device.multiprocessors or (device.lanes or 0) // lanes_per_sm
 
 
-def _resolve_sms(wanted: Sequence[int | str | None], rig: Rig) -> list[int | None]:
+def resolve_sms(wanted: Sequence[int | str | None], rig: Rig) -> list[int | None]:
     """Return the values of `sms`, with shares such as "quarter" turned into numbers of multiprocessors.
 
     A share is left out if the chip has no such part, or if an earlier value is the same part.

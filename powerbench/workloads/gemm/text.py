@@ -77,7 +77,7 @@ def _whole_chip_clause(cells: Sequence[CellResult]) -> str:
     if not others:
         return clause
     changes = (
-        f"{_inputs_phrase(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
+        f"{inputs_phrase(cell)}, {change(cell.effect, cell.effect_ci)} in energy and "
         f"{(cell.ops_per_s or 0.0) / (baseline.ops_per_s or 1.0) - 1:+.0%} in speed"
         for cell in sorted(others, key=lambda cell: -abs(cell.effect or 0.0))
     )
@@ -111,18 +111,24 @@ def _sweep_sentences(cells: Sequence[CellResult], sweeps: Sequence[ExperimentRes
     else:
         column, unit, noun, verb = "power_w", "W", "power", "draws"
     least, *_, most = sorted(cells, key=lambda cell: getattr(cell, column))
-    low, high = (f"{quantity(getattr(cell, column), unit)} ({_inputs_phrase(cell)})" for cell in (least, most))
-    sentences = [f"By its inputs alone, one GEMM ({cells[0].op_summary}) {verb} from {low} to {high}."]
+    low, high = (f"{quantity(getattr(cell, column), unit)} ({inputs_phrase(cell)})" for cell in (least, most))
+    span = f"By its inputs alone, one GEMM ({cells[0].op_summary}) {verb} from {low} to {high}."
+    return [span, *tally_sentences(sweeps, noun)]
+
+
+def tally_sentences(sweeps: Sequence[ExperimentResult], noun: str) -> list[str]:
+    """Say how many experiments clearly change an op's `noun`, and which most. With no effects, say nothing."""
+    sentences = []
     if compared := [sweep for sweep in sweeps if sweep.effect is not None and sweep.effect_ci is not None]:
         clear = [sweep for sweep in compared if abs(sweep.effect or 0) > (half_width(sweep.effect_ci) or 0)]
         clear.sort(key=lambda sweep: -abs(sweep.effect or 0))
-        largest = "; ".join(f"{_inputs_phrase(sweep)} ({change(sweep.effect, sweep.effect_ci)})" for sweep in clear[:3])
+        largest = "; ".join(f"{inputs_phrase(sweep)} ({change(sweep.effect, sweep.effect_ci)})" for sweep in clear[:3])
         tally = f"{len(clear)} of {len(compared)} experiments clearly change its {noun} against random inputs."
         sentences.append(tally + (f" The largest changes: {largest}." if clear else ""))
     return sentences
 
 
-def _inputs_phrase(cell: Axes) -> str:
+def inputs_phrase(cell: Axes) -> str:
     """Describe a cell's inputs in a few words for a sentence, such as "50% zeros"."""
     name = cell.experiment_label
     if experiment := EXPERIMENTS.get(name):

@@ -1,0 +1,1 @@
+"""What a byte and a flop cost, and how the cost of a byte follows its bits."""
