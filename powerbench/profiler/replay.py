@@ -65,6 +65,9 @@ class GroupReplay(Replay):
 
     def has_drifted(self) -> bool:
         """Whether repeating the calls has turned their tensors into zeros, infinities or NaNs, or out of them."""
+        if self.restores is not None:
+            # Its inputs may have been put back last, and the first shares are those after a call.
+            self.calls[0]()
         return any(
             abs(_zero_or_non_finite_share(tensor) - share) > _MOST_DRIFT
             for tensor, share in zip(self._watched, self._initial_shares, strict=True)

@@ -1,15 +1,16 @@
 """Shows how much each trainer's EnergyCallback slows training, and its total beside the energy counter.
 
-Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 11] [--pairs 5] [--only TRAINER] [--batch 128] [--sim]
+Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 3] [--pairs 10] [--only TRAINER] [--batch 128] [--sim]
 
 It needs PyTorch, transformers, accelerate, Lightning and one visible GPU to itself. Each trainer takes about
-(2 × PAIRS + 2) × SECONDS. The models are those of the examples; --batch 1 lets the host set the pace. --sim tries the
-script without a GPU, and leaves out the counter.
+2 × PAIRS × (SECONDS + 1) + 15 s. The models are those of the examples; --batch 1 lets the host set the pace. --sim
+tries the script without a GPU, and leaves out the counter.
 """
 
 import argparse
 import contextlib
 import io
+import math
 import sys
 import tempfile
 import time
@@ -35,13 +36,16 @@ import train_lightning
 WARM_UP_STEPS = 10
 IDLE_S = 1.0
 """The counter's rise is known only between idle stretches."""
+TOTAL_S = 8.0
+"""The length of the training whose total is compared with the counter."""
 
 
 class Stopwatch:
     """Notes when training begins, when it has warmed up, and when the GPU has done its last step."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, idle_s: float = 0.0) -> None:
         self.steps = steps
+        self.idle_s = idle_s
         self.times_s: dict[int, float] = {}
 
     def reach(self, step: int) -> None:
@@ -49,7 +53,7 @@ class Stopwatch:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
             if step == 0:
-                time.sleep(IDLE_S)
+                time.sleep(self.idle_s)
             self.times_s[step] = time.perf_counter()
 
     @property
@@ -95,12 +99,17 @@ def end_samplers() -> None:
             device_sampler._sampler = None
 
 
-def train(training: Training, steps: int, is_metered: bool, args: argparse.Namespace) -> tuple[Stopwatch, dict]:
+def train(training: Training, watch: Stopwatch, is_metered: bool, args: argparse.Namespace) -> dict[str, float]:
     """Run one training, without its output."""
-    watch = Stopwatch(steps)
     end_samplers()
     with contextlib.redirect_stdout(io.StringIO()):
-        return watch, training(watch, is_metered, args)
+        return training(watch, is_metered, args)
+
+
+def timed_step_s(training: Training, steps: int, is_metered: bool, args: argparse.Namespace) -> float:
+    """Train for so many steps after the warm-up, and return the time of one."""
+    train(training, watch := Stopwatch(WARM_UP_STEPS + steps), is_metered, args)
+    return watch.step_s
 
 
 def print_slowdown(name: str, training: Training, steps: int, args: argparse.Namespace) -> None:
@@ -108,18 +117,19 @@ def print_slowdown(name: str, training: Training, steps: int, args: argparse.Nam
     pairs = []
     for pair in range(args.pairs):
         order = (False, True) if pair % 2 else (True, False)
-        step_s = {is_metered: train(training, steps, is_metered, args)[0].step_s for is_metered in order}
+        step_s = {is_metered: timed_step_s(training, steps, is_metered, args) for is_metered in order}
         pairs.append((step_s[False], step_s[True]))
     plain_s, metered_s = np.array(pairs).T
     slower = metered_s / plain_s - 1
     half = t95(args.pairs - 1) * slower.std(ddof=1) / args.pairs**0.5
+    print(f"{name}: the pairs are slower by", *(f"{each:+.2%}" for each in slower))
     print(f"{name}: {1000 * plain_s.mean():.2f} ms steps are {slower.mean():.2%} ± {half:.2%} slower", flush=True)
 
 
 def print_total(name: str, training: Training, steps: int, args: argparse.Namespace) -> None:
     """Compare the callback's total with the counter's rise, which another process reads."""
     with CounterLog(str(find_targets(["0"])[0].device.uuid)) as counter:
-        watch, metrics = train(training, steps, True, args)
+        metrics = train(training, watch := Stopwatch(steps, IDLE_S), True, args)
     true_j = counter.isolated(watch.times_s[0], watch.times_s[steps])[0]
     error = metrics["energy/total_j"] / true_j - 1
     print(f"{name}: the counter rose {true_j:.1f} J, and the callback's total is off by {error:+.2%}. {metrics}")
@@ -128,10 +138,10 @@ def print_total(name: str, training: Training, steps: int, args: argparse.Namesp
 def main() -> None:
     trainings = {"huggingface": with_huggingface, "lightning": with_lightning}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=11, help="the length of one training")
+    parser.add_argument("--seconds", type=float, default=3, help="the length of one training")
     parser.add_argument("--only", choices=trainings)
     parser.add_argument("--sim", action="store_true")
-    for name, default in {"pairs": 5, "layers": 4, "batch": 128}.items():
+    for name, default in {"pairs": 10, "layers": 4, "batch": 128}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
 
@@ -139,10 +149,10 @@ def main() -> None:
     print(f"{find_targets(['sim' if args.sim else '0'])[0].device.name}, {versions}")
     for name in [args.only] if args.only else trainings:
         training = trainings[name]
-        steps = WARM_UP_STEPS + max(round(args.seconds / train(training, 4 * WARM_UP_STEPS, False, args)[0].step_s), 1)
+        step_s = timed_step_s(training, 3 * WARM_UP_STEPS, False, args)
         if not args.sim:
-            print_total(name, training, steps, args)
-        print_slowdown(name, training, steps, args)
+            print_total(name, training, WARM_UP_STEPS + math.ceil(TOTAL_S / step_s), args)
+        print_slowdown(name, training, math.ceil(args.seconds / step_s), args)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ what earlier ones made, as in the step. Then only the calls after a missing one 
 The error is the sum of the kinds' absolute differences, as a share of the replay: a share of the real step, which is
 given too, flatters one that waits for the host. Sharing by time gets the step's energy and the profile's times.
 The models `compiled` and `graphs` are the transformer under torch.compile, the second with mode="reduce-overhead".
-They get the sum of their parts, and no reference: their kernels share buffers, so none can be left out of a replay.
+A compiled model gets the sum of its parts, and no reference: its kernels share buffers, so none can be left out.
 With --pooled, the step is profiled again with a replay for each shape, which takes about a second a shape. A pooled
 row's interval covers if it holds that shape's power, give or take the second profile's own interval.
 The models are built from configs. On `sim` they are tiny, and the figures say nothing about hardware.
@@ -94,23 +94,24 @@ def transformer(device: str, mode: str | None = None, **sizes: int) -> tuple[Ste
     return training(model, optimizer, lambda: forward(tokens, labels=tokens, use_cache=False).loss)
 
 
-def classifying(model: Any, device: str) -> tuple[Step, Any]:
+def classifying(model: Any, device: str, mode: str | None = None) -> tuple[Step, Any]:
     batch, side = (128, 224) if device == "cuda" else (2, 32)
     model = model.to(device, memory_format=torch.channels_last)
     images = torch.randn(batch, 3, side, side, device=device).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (batch,), device=device)
+    forward = torch.compile(model, mode=mode) if mode else model
 
     def loss() -> Any:
         with torch.autocast(device, torch.bfloat16):
-            return torch.nn.functional.cross_entropy(model(images), labels)
+            return torch.nn.functional.cross_entropy(forward(images), labels)
 
     return training(model, torch.optim.SGD(model.parameters(), 1e-5, momentum=0.9, foreach=True), loss)
 
 
-def resnet(device: str) -> tuple[Step, Any]:
+def resnet(device: str, mode: str | None = None) -> tuple[Step, Any]:
     from torchvision.models import resnet50
 
-    return classifying(resnet50(), device)
+    return classifying(resnet50(), device, mode)
 
 
 def from_timm(name: str, device: str) -> tuple[Step, Any]:
@@ -150,6 +151,8 @@ On an H100, `wide` is replayed in parts."""
 COMPILED = {"compiled": partial(transformer, mode="default"), "graphs": partial(transformer, mode="reduce-overhead")}
 COMPILED["compiled-wide"] = partial(transformer, mode="default", **WIDE)
 """The last is meant to run at the power limit."""
+COMPILED["compiled-resnet"] = partial(resnet, mode="default")
+"""No compiled convolutional model has led to a change in `profile`."""
 MODELS |= AT_LIMIT | COMPILED
 
 

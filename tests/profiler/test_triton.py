@@ -71,6 +71,24 @@ def test_a_kernel_is_replayed_on_copies_with_the_grid_that_it_had():
     assert row.power_w == pytest.approx(AWAKE_W + 200, rel=0.04)
 
 
+def test_zeros_that_a_kernel_writes_over_inputs_which_are_put_back_are_no_drift():
+    from powerbench.profiler.capture import Capture
+    from powerbench.profiler.replay import GroupReplay
+    from powerbench.profiler.watching import watch
+
+    @JITFunction
+    def drop_out(x):
+        x.numpy()[: len(x) // 2] = 0
+        x.numpy()[:] *= 2
+
+    capture = Capture(earlier := Capture(), room_bytes=1 << 30)
+    for observer in (earlier, capture):
+        watch(lambda: drop_out[(1,)](torch.ones(4096)), None, observer)
+    replay = GroupReplay(capture.groups_on(torch.device("cpu"))[-1])
+    replay.restores.calls[0]()
+    assert not replay.has_drifted()
+
+
 def test_a_kernel_that_reaches_beyond_its_tensor_finds_the_whole_storage():
     values, seen = torch.arange(100_000.0), set()
 
