@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from powerbench.benchmarking import columns, precision, text
+from powerbench.benchmarking import columns, floors, precision, text
 from powerbench.benchmarking.cell import BenchCell
 from powerbench.core.cell import Cell
 from powerbench.core.flags import Flag
 from powerbench.core.run import Manifest
+from powerbench.report.floor_text import with_floors
 from powerbench.results.analysis import Analysis, Derived
 from powerbench.results.cells import by_cell
 from powerbench.results.charts import PlotGroup
@@ -35,10 +36,11 @@ class BenchAnalysis(Analysis):
     def derive(
         self, cells: Sequence[CellResult], trials: Sequence[TrialResult], manifest: Manifest, per: str | None
     ) -> Derived:
-        return Derived(columns.with_comparisons(cells, trials, per))
+        compared = columns.with_comparisons(cells, trials, per)
+        return Derived([floors.with_floor_columns(result, manifest.costs) for result in compared])
 
     def summary(self, result: RunResult, cells: Sequence[CellResult]) -> Summary:
-        return text.summary(cells, result.per)
+        return with_floors(text.summary(cells, result.per), floors.floored_ops(cells), result.manifest.costs, "a call")
 
     def figures(self, runs: Sequence[LoadedRun]) -> list[PlotGroup]:
         from powerbench.benchmarking import figures

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from powerbench.core.cell import BASELINE, Axes, Cell, Traits
+from powerbench.core.costs import Demand
 from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
@@ -59,6 +60,8 @@ class BenchCell(Cell, frozen=True, tag="own"):
     against: str | None = None
     """The label of its baseline."""
     counts: Counts = ()
+    demand: Demand | None = None
+    """The work that its counts of `flops` and `bytes` stand for, on one set of its inputs."""
     timing: Literal["events", "graph", "host"] = "host"
     copies: int = 1
     """The sets of inputs that it takes in turn."""

@@ -14,6 +14,7 @@ from powerbench.results.records import CELL_FIGURES, CellResult, TrialResult
 
 _RESULT_COLUMNS = ("name", "against", "per", "time_effect", "time_effect_ci", "pareto", "cheapest", "fastest", "timing")
 _CHECK_COLUMNS = ("checked", "unchecked")
+_FLOOR_COLUMNS = ("floor_j", "above_floor_j", "floor_ratio", "floor_bound")
 _SHARED_COLUMNS = {"dtype": str, "m": int, "n": int, "k": int, "size": int}
 """Common columns that an axis of the same name and type fills."""
 
@@ -83,6 +84,7 @@ def _beats(one: paired.CellRounds, other: paired.CellRounds) -> bool:
 def _axis_columns(cells: Sequence[BenchCell]) -> dict[BenchCell, dict[str, Any]]:
     """Return each cell's axes as columns of one type each. An axis whose name is taken goes by `axis_NAME`."""
     taken = {"simulated", *_RESULT_COLUMNS, *_CHECK_COLUMNS, *METRICS, *AXIS_COLUMNS, *CELL_FIGURES, *PI_COLUMNS}
+    taken |= {*_FLOOR_COLUMNS}
     taken |= {rate_column(unit) for cell in cells for unit, _ in cell.counts}
     types: dict[str, set[type]] = {}
     for cell in cells:

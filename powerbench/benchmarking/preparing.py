@@ -28,6 +28,7 @@ from powerbench.core.process_state import ProcessState
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.stats.stopping import LEAST_TRIALS
 from powerbench.store.calibrations import model_for
+from powerbench.store.cost_tables import costs_for
 from powerbench.store.files import check_unused
 from powerbench.store.reader import open_run
 from powerbench.store.stored_run import StoredRun
@@ -150,6 +151,7 @@ def prepare(
         backend=rig.backend,
         failures=tuple(variants.failures),
         code=imported_code() if options.file else (),
+        costs=costs_for(rig.device) if any(cell.demand for cell in cells) else None,
     )
     return _PreparedBench(rig, plan, manifest, out, user_state)
 

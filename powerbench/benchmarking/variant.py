@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from powerbench.benchmarking.cell import BenchCell
 from powerbench.benchmarking.checking import FirstCall
+from powerbench.benchmarking.floors import counted_demand
 from powerbench.core.bits import Bits
 from powerbench.core.flags import Flag, in_order
 from powerbench.usercode import arrays, inputs
@@ -98,6 +99,7 @@ class Variant:
         not_returned = [array for array in self.held if arrays.address(array) not in output_addresses]
         self.input_arrays = not_returned or self.held
         self.bits = inputs.bits_of(self.input_arrays) if PATTERN in self.case.arguments else None
+        self._note_demand(arrays.arrays_in(returned))
         if isinstance(self.op, WatchedOp):
             self.op.tell_first_output(output)
         return output
@@ -128,6 +130,14 @@ class Variant:
             self.cell, timing="graph" if in_graph else eager_timing, copies=len(copies), paced_by_host=waits_for_python
         )
 
+    def _note_demand(self, returned: Sequence[Any]) -> None:
+        """Give its cell the work that its counts stand for, on the arrays that it holds and that a call returned."""
+        site = self.site
+        inputs, outputs = (_resident(of_op, site) for of_op in (self.input_arrays, returned))
+        all_bytes = _resident_bytes([*self.held, *outputs], site)
+        demand = counted_demand(self.cell.counts, inputs, outputs, _resident_bytes(outputs, site), all_bytes)
+        self.cell = replace(self.cell, demand=demand)
+
     @property
     def _call_limit_s(self) -> float:
         """The longest that one call may take."""
@@ -149,11 +159,15 @@ class Variant:
         return copies, _resident_bytes(held, site)
 
 
+def _resident(held: Sequence[Any], site: Site) -> list[Any]:
+    """Return those of some arrays that are in the memory where the op runs."""
+    return [array for array in held if arrays.is_on_host(array) == (site.backend == "cpu")]
+
+
 def _resident_bytes(held: Sequence[Any], site: Site) -> int:
     """Return the bytes of those arrays that are in the memory where the op runs. Views of one array count once."""
     bytes_by_address: dict[object, int] = {}
-    for array in held:
-        if arrays.is_on_host(array) == (site.backend == "cpu"):
-            address = arrays.address(array)
-            bytes_by_address[address] = max(arrays.size_bytes(array), bytes_by_address.get(address, 0))
+    for array in _resident(held, site):
+        address = arrays.address(array)
+        bytes_by_address[address] = max(arrays.size_bytes(array), bytes_by_address.get(address, 0))
     return sum(bytes_by_address.values())

@@ -96,7 +96,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "costs": {
         "short_trials": True,
         "rounds": 2,
-        "idle": ["context"],
+        "idle": ["context", "hot"],
         # Memory and the tensor cores are what is known to take an H100 or an H200 to its power limit.
         "costs": [{}, {"resource": ["memory", "tensor"], **_QUARTER}],
     },

@@ -8,13 +8,16 @@ from itertools import accumulate, takewhile
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar, cast
 
+from powerbench.core.costs import CostTable
 from powerbench.core.counts import UnitCost, chosen_unit, unit_columns
 from powerbench.core.flags import Flag, in_order
 from powerbench.core.formats import half_width, printable
 from powerbench.core.run import Manifest
 from powerbench.profiler.cell import PHASES, ProfileCell, Shape
+from powerbench.profiler.floors import total_floor_j
 from powerbench.profiler.pooling_error import pooling_allowance_j
 from powerbench.results.cells import by_cell
+from powerbench.results.floors import floor_columns
 from powerbench.results.records import TrialResult
 from powerbench.stats.intervals import Interval, known_mean, mean_energy_interval, mean_interval
 
@@ -93,13 +96,22 @@ class Amount:
     """The weight of each cell's value in its energy, by the cell's index."""
     allowance_j: float = 0.0
     """What pooling adds to its interval, or for waiting, what the scatter of the step's time adds."""
+    floor_j: float | None = None
+    """The least that the card was measured to need for its calls' bytes and flops, if all of them have a floor."""
 
 
 class Breakdown:
     """A step's time and energy, split into operators, waiting and what is left. It needs a trial of every cell."""
 
-    def __init__(self, trials: Sequence[TrialResult], per: str | None = None, limit_w: float | None = None) -> None:
+    def __init__(
+        self,
+        trials: Sequence[TrialResult],
+        per: str | None = None,
+        limit_w: float | None = None,
+        cost_table: CostTable | None = None,
+    ) -> None:
         self._limit_w = limit_w
+        self.cost_table = cost_table
         self._cells = {index: _MeasuredCell(of_cell) for index, of_cell in by_cell(trials).items()}
         cells = {index: measured.cell for index, measured in self._cells.items()}
         self._index_by_role = {cell.role: index for index, cell in cells.items() if not cell.part}
@@ -168,6 +180,7 @@ class Breakdown:
             calls=sum(piece.calls for piece in pieces),
             time_s=sum(time_s_by_cell.values()) or None,
             flags=(Flag.NOT_REPLAYED,) if any(piece.cell is None for piece in pieces) else (),
+            floor_j=total_floor_j(((piece.shape, piece.calls) for piece in pieces), self.cost_table),
         )
         weights: dict[int, float] = defaultdict(float)
         for index, time_s in time_s_by_cell.items():
@@ -232,6 +245,7 @@ class Breakdown:
             "share": None if self.step.energy_j is None else self.share(amount),
             "pooled": min(amount.pooled, 1.0),
             "flags": amount.flags,
+            **floor_columns(energy_j, amount.floor_j),
             **unit_columns(self.costs(amount).values()),
         }
 
@@ -362,7 +376,7 @@ def _pieces_of(cells: Mapping[int, ProfileCell]) -> list[ModuleCalls]:
 def breakdown_of(manifest: Manifest, trials: Sequence[TrialResult], per: str | None = None) -> Breakdown | None:
     """Split a profiled step into its parts, or return None if the run was stopped before each cell had a trial."""
     has_every_cell = manifest.plan is not None and len(by_cell(trials)) == len(manifest.plan.cells)
-    return Breakdown(trials, per, manifest.devices[0].power_limit_w) if has_every_cell else None
+    return Breakdown(trials, per, manifest.devices[0].power_limit_w, manifest.costs) if has_every_cell else None
 
 
 def phase_order(phase: str) -> tuple[int, str]:

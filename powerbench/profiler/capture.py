@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from powerbench.core.costs import Demand
 from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
 from powerbench.profiler.cell import Phase, Shape, Traffic, WindowPath
@@ -62,6 +63,8 @@ class CallGroup:
     """The time that putting them back takes, which is no part of `time_s`."""
     uniform_share: float | None = None
     """The share of a call's numbers that equal the commonest in their tensor, once its replay has been timed."""
+    demand: Demand | None = None
+    """The work that one call cannot do without, once its replay has been timed."""
     is_eager: bool = False
     """Whether the host must take part in each call, so that no CUDA graph can hold it."""
     not_replayed: str | None = None
@@ -126,6 +129,7 @@ class CallGroup:
             time_s=self.time_s,
             restore_s=self.restore_s,
             traffic=traffic,
+            demand=self.demand,
             not_replayed=self.not_replayed,
         )
 

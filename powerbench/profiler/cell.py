@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from powerbench.core.cell import Axes, Cell, Traits
+from powerbench.core.costs import Demand
 from powerbench.core.counts import Counts
 from powerbench.core.flags import Flag
 from powerbench.core.formats import printable
@@ -49,6 +50,8 @@ class Shape(Struct, frozen=True, kw_only=True):
     """The further time that its replay takes before each call, to put back the inputs that the call overwrites."""
     traffic: Traffic | None = None
     """It is None for a shape that was not replayed, and in the profiles of earlier releases."""
+    demand: Demand | None = None
+    """The work that one call cannot do without, where its shapes tell that."""
     not_replayed: str | None = None
     """Why it was not replayed, and so has no values."""
 

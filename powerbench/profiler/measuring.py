@@ -26,6 +26,7 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import FORMAT_VERSION, Manifest
 from powerbench.profiler.capture import CallGroup, Capture, total_s
 from powerbench.profiler.cell import ProfileCell
+from powerbench.profiler.demand import demand_of
 from powerbench.profiler.players import Player
 from powerbench.profiler.pools import Pool, pool_groups, split_into_parts
 from powerbench.profiler.replay import GroupReplay, Replay
@@ -33,6 +34,7 @@ from powerbench.profiler.stand_ins import stand_ins
 from powerbench.profiler.user_step import UserStep
 from powerbench.profiler.watching import watch
 from powerbench.store.calibrations import model_for
+from powerbench.store.cost_tables import costs_for
 from powerbench.usercode.devices import order_seed
 from powerbench.usercode.errors import failure_of
 from powerbench.usercode.host_memory import free_host_bytes
@@ -83,7 +85,8 @@ class ProfileTrials:
         self._plan = Plan(name=name, seed=seed, rounds=ROUNDS, settle_s=settle_s, count_s=count_s, cells=cells)
         # Until the replays are known, one cell stands for them, so that a run that stops first is incomplete.
         stored_plan = replace(self._plan, cells=(*cells, ProfileCell(role="replay", name="every operator")))
-        manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), stored_plan, rig.backend)
+        costs = costs_for(rig.device)
+        manifest = Manifest(FORMAT_VERSION, "plan", (rig.device,), (model,), (), stored_plan, rig.backend, costs=costs)
         self._session = exits.enter_context(Session(rig, manifest, path))
         self._turns = Turns(self._session)
         self._step_s = 0.0
@@ -196,6 +199,7 @@ class ProfileTrials:
                 replay.restores.group.is_eager = group.is_eager
                 group.time_s = max(both_s - self._player.time_call_s(replay.restores), _LEAST_SHARE_OF_CALL * both_s)
                 group.restore_s = both_s - group.time_s
+            group.demand = demand_of(replay)
         except DeviceError:
             raise
         except Exception as error:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from powerbench.core.flags import Flag
-from powerbench.core.formats import half_width, listing, quantity, shortened
+from powerbench.core.formats import half_width, listing, printable, quantity, shortened
 from powerbench.profiler.breakdown import POWER_LIMIT, UNEXPLAINED, Amount, Breakdown, with_parents
 from powerbench.profiler.folding import folded_names
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.report import text
+from powerbench.report.floor_text import FlooredWork, with_floors
 from powerbench.results.summary import Section, Summary
 
 STOPPED = "This profile was stopped before every operator was replayed, so it has no figures. Profile the step again."
@@ -36,7 +37,18 @@ def summary(breakdown: Breakdown) -> Summary:
         phases = text.Table(("phase", "", *columns[1:]), _phase_rows(breakdown), left=(0, 1, 9))
         sections.insert(0, Section("Phases", text="", table=phases))
     findings = _cost_findings(breakdown) + _share_findings(breakdown) + _caveats(breakdown)
-    return Summary(findings, sections=sections, controls=[_method_note(breakdown)])
+    without_floors = Summary(findings, sections=sections, controls=[_method_note(breakdown)])
+    return with_floors(without_floors, _floored_operators(breakdown), breakdown.cost_table, each="a step")
+
+
+def _floored_operators(breakdown: Breakdown) -> list[FlooredWork]:
+    """Return each operator in each phase that has both an energy and a floor."""
+    totals = breakdown.totals_by(lambda piece: [printable(f"{piece.shape.operator}, {piece.phase}")])
+    return [
+        FlooredWork(name, amount.energy_j, amount.energy_ci_j, amount.floor_j, amount.flags)
+        for name, amount in totals.items()
+        if amount.energy_j is not None and amount.floor_j
+    ]
 
 
 def _operator_rows(breakdown: Breakdown) -> list[Sequence[str]]:

@@ -25,7 +25,7 @@ _TRIAL_COLUMNS = ("round", "seed", "ops")
 _TRIAL_RESULT_COLUMNS = ("time_per_op_s", "energy_per_op_j", "adjusted_power_w", "adjusted_energy_per_op_j")
 _OPERAND_COLUMNS = tuple(f"{field.name}_{side}" for side in "ab" for field in fields(OperandBits))
 _FLOAT_COLUMNS = {name for name, kind in (AXIS_COLUMNS | PI_COLUMNS).items() if kind is float}
-_FLOAT_COLUMNS |= {"busy", "effect", "time_effect", "calls", "share"}
+_FLOAT_COLUMNS |= {"busy", "effect", "time_effect", "calls", "share", "floor_ratio"}
 _FLOAT_COLUMNS |= {"sensor_tolerance", "trend_correlation", "output_non_finite_share", *METRICS, *_OPERAND_COLUMNS}
 """These columns hold floats even where every value is missing, and so do those whose names end in a unit."""
 _UNIT_SUFFIXES = ("_s", "_w", "_j", "_mhz", "_c", "_active")

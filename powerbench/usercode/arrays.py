@@ -202,13 +202,13 @@ def sampled(array: Any) -> NDArray[Any] | None:
         if library_of(array) in ("pycuda", "pyopencl"):
             # These copy only contiguous arrays.
             array = on_host(array)
-        slices = [slice(None, None, step) for step in _sampling_steps(array.shape)]
+        slices = [slice(None, None, step) for step in sampling_steps(array.shape)]
         sample = on_host(array[(..., *slices)])
         return sample.astype(complex if sample.dtype.kind == "c" else float)
     return None
 
 
-def _sampling_steps(shape: Sequence[int]) -> list[int]:
+def sampling_steps(shape: Sequence[int]) -> list[int]:
     """Return a step for each axis, such that slicing an array by those steps leaves about _SAMPLE_SIZE numbers."""
     steps = [1] * len(shape)
     budget = float(_SAMPLE_SIZE)

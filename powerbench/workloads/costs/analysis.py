@@ -37,6 +37,7 @@ class TrafficAnalysis(Analysis):
     """Reports how the energy of reading memory follows its bits, as GEMM's analysis does for a product."""
 
     title = "memory traffic"
+    op_phrase = "a pass that reads"
     loose_axes = ({"sms"},)
     experiments = GemmAnalysis.experiments
 

@@ -41,12 +41,6 @@ class Load(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """The work of one op, under the names that `bench` takes it by."""
         return ((f"{counted_in(self.resource)}s", self.count),)
 
-    @property
-    def label(self) -> str:
-        """The op in words, such as "2 GiB of memory-read, using the whole chip"."""
-        amount = in_bytes(self.count) if counted_in(self.resource) == "byte" else f"{self.count:.3g} flops"
-        return f"{amount} of {self.resource}, using {f'{self.sms} multiprocessors' if self.sms else 'the whole chip'}"
-
     def stored(self) -> dict[str, Any]:
         """Return the plain dict by which a run's stored settings name the op."""
         return {"resource": self.resource, "sms": self.sms}
@@ -140,4 +134,5 @@ class TrafficCell(Cell, frozen=True, tag="traffic"):
         )
 
     def op_label(self) -> str:
-        return f"{self.load.label}, in {self.dtype}"
+        part = f"{self.load.sms} multiprocessors" if self.load.sms else "the whole chip"
+        return f"{in_bytes(self.load.count)} of {self.dtype} in memory, using {part}"

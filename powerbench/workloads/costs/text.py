@@ -92,9 +92,10 @@ def _memory_power_sentences(result: RunResult, rows: Sequence[Row]) -> list[str]
 def _method_note(rows: Sequence[Row]) -> str:
     """Write the paragraph that says what the table's figures include."""
     sentences = [
-        "The first figures are as the whole chip sustains them. A cost has all that lies on the way: memory's has "
-        "L2's, and the tensor cores' has the traffic of the cuBLAS GEMM that feeds them. Below the cap, the clock and "
-        "the voltage are at their highest, and a part of the chip bears costs that the whole would share."
+        f"Costs are above the {quantity(rows[0]['idle_w'], 'W')} of the cool card with a context held, so they include "
+        "what it leaks as it warms. A cost has all that lies on the way: memory's has L2's, and the tensor cores' has "
+        "the traffic of the cuBLAS GEMM that feeds them. The first figures are as the whole chip sustains them. Below "
+        "the cap the voltage is at its highest, and a part of the chip bears alone what the whole would share."
     ]
     always_capped = [row["resource"] for row in rows if row["dynamic_j"] and row["below_cap_dynamic_j"] is None]
     if always_capped:
