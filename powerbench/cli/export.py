@@ -36,6 +36,7 @@ class ExportTable(StrEnum):
     LABEL_TOTALS = "label_totals"
     SWINGS = "swings"
     TRACES = "traces"
+    COSTS = "costs"
     OPERATORS = "operators"
     SHAPES = "shapes"
     MODULES = "modules"

@@ -44,6 +44,8 @@ class Analysis:
     """It goes between "An op is" and a cell's `op_label`."""
     cells_are_results = True
     """False if its cells are only a means to other results. They are then neither plotted nor compared."""
+    ops_are_alike = True
+    """False if its ops are unlike pieces of work, whose joules it means nothing to plot side by side."""
     loose_axes: Sequence[set[str]] = ()
     """Ever larger sets of axes that may differ, where a cell has no exact match in the run that it is compared with."""
     experiments: Mapping[str, Varied] = MappingProxyType({})

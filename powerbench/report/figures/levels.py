@@ -33,7 +33,8 @@ class _BarPlot(NamedTuple):
 def levels_group(runs: Sequence[LoadedRun]) -> PlotGroup:
     """Make bar plots of the cells' power, of each workload's energy per op, and of time where power is unknown."""
     cells = [result.cell for run in runs for result in run.result.cells.values()]
-    comparable = {cell.tag: analysis_of(cell).title for cell in cells if cell.traits.family is not None}
+    analyses = {cell.tag: analysis_of(cell) for cell in cells if cell.traits.family is not None}
+    comparable = {tag: analysis.title for tag, analysis in analyses.items() if analysis.ops_are_alike}
     plots = [_BarPlot("power", "Mean power", metric="power", unit="W", bar_of=_power_bar)]
     for tag, title in comparable.items():
         bar_of = partial(_energy_bar, tag)

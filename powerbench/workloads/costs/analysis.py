@@ -17,6 +17,7 @@ class CostsAnalysis(Analysis):
     """Reports the cost of a byte or a flop of each resource, and the energy roofline that follows from them."""
 
     title = "costs"
+    ops_are_alike = False
     loose_axes = ({"sms"},)
 
     def derive(

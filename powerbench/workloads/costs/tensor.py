@@ -24,9 +24,12 @@ since this is a prime, and larger than any tile."""
 
 
 def drawn_matrix(rows: int, columns: int, dtype: Dtype, data: Data, rng: np.random.Generator) -> NDArray[Any]:
-    """Return a matrix of zeros, or of the pattern experiments' default draw, as the device stores it."""
+    """Return a matrix of zeros, or of the pattern experiments' default distribution, as the device stores it."""
     if data == "zeros":
         return np.zeros((rows, columns), FORMATS[dtype].storage)
+    if dtype == "fp64":
+        # The patterns draw float32, which would leave the lowest 29 bits of every number zero.
+        return FORMATS[dtype].sigma * rng.standard_normal((rows, columns))
     # It is the same draw, without the time to turn it.
     return parse_pattern("transposed", None, dtype).operand(rows, columns, rng)
 
