@@ -13,6 +13,9 @@ from powerbench.campaign.plan_schema import evenly_spaced
 from powerbench.core.clock import HostClock
 from powerbench.core.device import Device
 from powerbench.core.errors import DeviceError
+from powerbench.workloads.costs.resources import dtype_of, resources_of
+from powerbench.workloads.costs.tiles import TRAFFIC_KERNELS
+from powerbench.workloads.costs.vector import vector_kernel
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.engines import SUM_TYPES, TILED, engines
 from powerbench.workloads.gemm.experiments import EXPERIMENTS
@@ -80,7 +83,11 @@ def test_every_kernel_compiles_as_cuda(architecture):
     from powerbench.backends.nvrtc import compile_cubin
 
     kernels = [FLIP, *map(tiled_kernel, TILED), *map(pi_kernel, GENERATORS, cycle(("fp32", "fp64", "int32", "int64")))]
-    assert {kernel.name for kernel in kernels} == {path.stem for path in KERNELS.glob("*.c")}
+    vector_units = [
+        name for name in resources_of("cuda", Device("", "gpu", capability=architecture)) if "vector" in name
+    ]
+    kernels += [*TRAFFIC_KERNELS.values(), *(vector_kernel(dtype_of(name)) for name in vector_units)]
+    assert {kernel.files[-1] for kernel in kernels} == {path.name for path in KERNELS.glob("*.c")}
     for kernel in kernels:
         cubin = compile_cubin(kernel.source(architecture), architecture)
         assert cubin.startswith(b"\x7fELF")

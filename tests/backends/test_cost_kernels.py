@@ -1,4 +1,4 @@
-"""The kernels that keep one resource busy: their results, their data, their sizes and their machine code."""
+"""The kernels that keep one resource busy: their results, their data and their sizes."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -12,8 +12,6 @@ from powerbench.core.device import Device
 from powerbench.core.errors import WrongResultError
 from powerbench.workloads.costs.resources import RESOURCES, dtype_of, kind_of, resources_of
 from powerbench.workloads.costs.sizing import load_of
-from powerbench.workloads.costs.tiles import TRAFFIC_KERNELS
-from powerbench.workloads.costs.vector import vector_kernel
 from powerbench.workloads.costs.workload import resource_work
 from powerbench.workloads.gemm.number_formats import FORMATS
 
@@ -112,16 +110,3 @@ def test_a_card_is_offered_only_what_it_has():
     assert lacking == {"vector-bf16", "tensor-fp64", "tensor-tf32", "tensor-bf16", "tensor-fp8"}
     assert resources_of("cuda", H200) == list(RESOURCES)
     assert {kind_of(name) for name in resources_of("opencl", Device("Radeon", "gpu"))} == {"memory", "shared", "vector"}
-
-
-@pytest.mark.nvrtc
-@pytest.mark.parametrize("device", [H200, T4], ids=["H200", "T4"])
-def test_the_kernels_compile(device):
-    from powerbench.backends.nvrtc import compile_cubin
-
-    cubin = compile_cubin(TRAFFIC_KERNELS["spread"].source(device.capability), device.capability)
-    assert all(name.encode() in cubin for name in TRAFFIC_KERNELS)
-    for resource in resources_of("cuda", device):
-        if kind_of(resource) == "vector":
-            source = vector_kernel(dtype_of(resource)).source(device.capability)
-            assert b"multiply_add" in compile_cubin(source, device.capability)

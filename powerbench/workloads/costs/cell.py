@@ -19,7 +19,7 @@ _HOST_BYTES = 300 << 20
 _Count = Annotated[int, Meta(ge=0)]
 
 
-class Load(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ResourceLoad(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One op that keeps a resource busy, apart from its data."""
 
     resource: Resource
@@ -71,7 +71,7 @@ class Load(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class CostCell(Cell, frozen=True, tag="costs"):
     """A cell that keeps one resource busy, on random data or on zeros."""
 
-    load: Load
+    load: ResourceLoad
     data: Data
     count_s: Annotated[float, Meta(gt=0)] | None = None
     """The measurement interval to take in place of the plan's."""
@@ -97,7 +97,7 @@ class CostCell(Cell, frozen=True, tag="costs"):
 class TrafficCell(Cell, frozen=True, tag="traffic"):
     """A cell that reads memory which is filled with the two matrices of one of GEMM's experiments, over and over."""
 
-    load: Load
+    load: ResourceLoad
     experiment: str
     parameter: float | None
     dtype: Dtype

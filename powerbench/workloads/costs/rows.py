@@ -12,7 +12,7 @@ from powerbench.core.formats import half_width
 from powerbench.results.cells import by_cell
 from powerbench.results.records import CellResult, TrialResult
 from powerbench.stats.intervals import Interval, mean_energy_interval, t95
-from powerbench.workloads.costs.cell import CostCell, Load
+from powerbench.workloads.costs.cell import CostCell, ResourceLoad
 from powerbench.workloads.costs.resources import DATA, RESOURCES, counted_in
 
 Row = dict[str, Any]
@@ -66,7 +66,7 @@ def cost_rows(cells: Sequence[CellResult], trials: Sequence[TrialResult]) -> lis
     return rows
 
 
-def load_in(result: CellResult) -> Load:
+def load_in(result: CellResult) -> ResourceLoad:
     """Return the op of a result of `costs` or of `traffic`."""
     return cast(CostCell, result.cell).load
 

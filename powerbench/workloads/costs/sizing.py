@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from powerbench.campaign.rig import Rig
-from powerbench.workloads.costs.cell import Load
+from powerbench.workloads.costs.cell import ResourceLoad
 from powerbench.workloads.costs.resources import Resource, dtype_of, kind_of, tensor_engine
 from powerbench.workloads.costs.tiles import TILE_BYTES
 from powerbench.workloads.costs.vector import flops_per_step
@@ -60,14 +60,14 @@ _SMS_OF_A_CPU = 2
 """A device that tells no number of multiprocessors is taken to have this many."""
 
 
-def load_of(resource: Resource, sms: int | None, rig: Rig) -> Load:
+def load_of(resource: Resource, sms: int | None, rig: Rig) -> ResourceLoad:
     """Return the op that keeps a resource busy, on the whole chip or on `sms` multiprocessors.
 
     On a part of the chip our kernels launch one group for each multiprocessor, and the driver confines cuBLAS.
     """
     sizes = _SMALL_SIZES if rig.is_small else _GPU_SIZES
     chip_sms = multiprocessors_of(rig.device) or _SMS_OF_A_CPU
-    sized = partial(Load, resource=resource, sms=sms)
+    sized = partial(ResourceLoad, resource=resource, sms=sms)
     groups = sms or _GROUPS_PER_SM * chip_sms
     dtype = dtype_of(resource)
     match kind_of(resource):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from powerbench.backends.kernel_jobs import KernelBackend
 from powerbench.core.run import Outcome
-from powerbench.workloads.costs.cell import Load
+from powerbench.workloads.costs.cell import ResourceLoad
 from powerbench.workloads.costs.resources import Data, dtype_of, tensor_engine
 from powerbench.workloads.costs.work import ResourceWork
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
@@ -41,7 +41,7 @@ class TensorWork(ResourceWork):
     gemm: Gemm
 
     @classmethod
-    def of(cls, load: Load, data: Data, seed: int) -> Self:
+    def of(cls, load: ResourceLoad, data: Data, seed: int) -> Self:
         """Return the work on two operands that are both random, or both zero."""
         assert load.shape is not None
         m, n, k = load.shape

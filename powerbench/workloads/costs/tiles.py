@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob, Launch, Queue
 from powerbench.core.errors import WrongResultError
 from powerbench.core.run import Outcome
-from powerbench.workloads.costs.cell import Load
+from powerbench.workloads.costs.cell import ResourceLoad
 from powerbench.workloads.costs.resources import Resource
 from powerbench.workloads.costs.work import ResourceWork
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
@@ -37,7 +37,7 @@ class TileWork(ResourceWork):
     source: Words
 
     @classmethod
-    def of(cls, load: Load, a: NDArray[Any], b: NDArray[Any], dtype: Dtype) -> Self:
+    def of(cls, load: ResourceLoad, a: NDArray[Any], b: NDArray[Any], dtype: Dtype) -> Self:
         """Return the work whose source is two matrices, one after the other."""
         source = np.concatenate([matrix.reshape(-1).view(np.uint32) for matrix in (a, b)]).reshape(-1, *_TILE_SHAPE)
         # The two never meet, so how well they agree means nothing.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from powerbench.backends.kernel_jobs import Kernel, KernelBackend, KernelJob
 from powerbench.core.errors import DeviceError, WrongResultError
 from powerbench.core.run import Outcome
-from powerbench.workloads.costs.cell import Load
+from powerbench.workloads.costs.cell import ResourceLoad
 from powerbench.workloads.costs.resources import Data, dtype_of
 from powerbench.workloads.costs.work import ResourceWork
 from powerbench.workloads.gemm.bit_metrics import bit_metrics
@@ -49,7 +49,7 @@ class VectorWork(ResourceWork):
     start: NDArray[Any]
 
     @classmethod
-    def of(cls, load: Load, data: Data, rng: np.random.Generator) -> Self:
+    def of(cls, load: ResourceLoad, data: Data, rng: np.random.Generator) -> Self:
         """Return the work on points and factors that are all random, or all zero."""
         dtype = dtype_of(load.resource)
         columns = _numbers_per_row(dtype)

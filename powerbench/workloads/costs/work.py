@@ -13,7 +13,7 @@ from powerbench.core.bits import Bits
 from powerbench.core.clock import Clock
 from powerbench.core.errors import PowerbenchError
 from powerbench.sim.gpu import SimGpu
-from powerbench.workloads.costs.cell import Load
+from powerbench.workloads.costs.cell import ResourceLoad
 from powerbench.workloads.costs.resources import Resource, kind_of
 
 NEEDS_KERNELS = "the cpu backend has no kernels to price a byte or a flop with. Use --backend opencl, or --device sim."
@@ -57,7 +57,7 @@ SIM_MEMORY_SHARE = 0.4
 class ResourceWork(Work[Any]):
     """The work of one trial that keeps a resource busy."""
 
-    load: Load
+    load: ResourceLoad
     bits: Bits
 
     @abstractmethod

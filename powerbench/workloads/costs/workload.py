@@ -19,7 +19,7 @@ from powerbench.results.derive import derive
 from powerbench.store.cost_tables import own_costs_path, save_costs
 from powerbench.store.reader import open_run
 from powerbench.workloads.costs import planning
-from powerbench.workloads.costs.cell import CostCell, Load, TrafficCell
+from powerbench.workloads.costs.cell import CostCell, ResourceLoad, TrafficCell
 from powerbench.workloads.costs.cost_table import cost_table, why_unfit_for_floors
 from powerbench.workloads.costs.resources import Data, dtype_of, kind_of
 from powerbench.workloads.costs.tensor import TensorWork, drawn_matrix
@@ -37,7 +37,7 @@ _IDLE = Control(IdleCell("context"))
 _Cell = TypeVar("_Cell", CostCell, TrafficCell)
 
 
-def resource_work(load: Load, data: Data, seed: int) -> ResourceWork:
+def resource_work(load: ResourceLoad, data: Data, seed: int) -> ResourceWork:
     """Make the work of one trial that keeps a resource busy on some data."""
     rng = np.random.default_rng(seed)
     if kind_of(load.resource) == "tensor":
