@@ -71,6 +71,8 @@ class Traits:
     """The work of one op, in the user's units."""
     pulses: bool = False
     """Whether its power oscillates by design, so that a measurement's halves differ even when it has settled."""
+    settles: bool = True
+    """Whether it is measured in a steady state. One run of a program is measured whole, with its start."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
 """Shows how much each trainer's EnergyCallback slows training, and its total beside the energy counter.
 
-Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 3] [--pairs 10] [--only TRAINER] [--batch 128] [--sim]
+Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 3] [--pairs 10] [--only TRAINER] [--batch 512] [--sim]
 
 It needs PyTorch, transformers, accelerate, Lightning and one visible GPU to itself. Each trainer takes about
-2 × PAIRS × (SECONDS + 1) + 15 s. The models are those of the examples; --batch 1 lets the host set the pace. --sim
-tries the script without a GPU, and leaves out the counter.
+2 × PAIRS × (SECONDS + 1) + 15 s. The models are those of the examples, in batches large enough for the GPU to set the
+pace. With --batch 128 --workers 0 the host sets it, and pairs of trainings then scatter by 1 to 3%.
+--sim tries the script without a GPU, and leaves out the counter.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import numpy as np
 import torch
 import transformers
 from counter_log import CounterLog
+from torch.utils.data import DataLoader
 
 import powerbench.huggingface
 import powerbench.lightning
@@ -33,7 +35,9 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
 import train_huggingface
 import train_lightning
 
-WARM_UP_STEPS = 10
+WARM_UP_STEPS = 5
+INTERVAL_S, LOGGING_STEPS = 1.0, 10
+"""Results and logs come five times as often as by default, so that a short training has some."""
 IDLE_S = 1.0
 """The counter's rise is known only between idle stretches."""
 TOTAL_S = 8.0
@@ -72,9 +76,12 @@ def with_huggingface(watch: Stopwatch, is_metered: bool, args: argparse.Namespac
 
         on_step_end = on_epoch_begin
 
-    energy = powerbench.huggingface.EnergyCallback(device="sim" if args.sim else None)
+    energy = powerbench.huggingface.EnergyCallback(device=args.device, interval_s=INTERVAL_S)
     callbacks = [Timing(), energy] if is_metered else [Timing()]
-    train_huggingface.new_trainer(callbacks, args.layers, args.batch, watch.steps).train()
+    trainer = train_huggingface.new_trainer(callbacks, args.layers, args.batch, watch.steps)
+    trainer.args.logging_steps = LOGGING_STEPS
+    trainer.args.dataloader_num_workers = args.workers
+    trainer.train()
     return energy.metrics
 
 
@@ -85,9 +92,14 @@ def with_lightning(watch: Stopwatch, is_metered: bool, args: argparse.Namespace)
 
         on_train_batch_end = on_train_epoch_start
 
-    energy = powerbench.lightning.EnergyCallback(device="sim" if args.sim else None, count=train_lightning.count_tokens)
+    energy = powerbench.lightning.EnergyCallback(
+        device=args.device, count=train_lightning.count_tokens, interval_s=INTERVAL_S
+    )
     callbacks = [Timing(), energy] if is_metered else [Timing()]
-    train_lightning.new_trainer(callbacks, watch.steps).fit(train_lightning.LanguageModel(args.layers, args.batch))
+    trainer = train_lightning.new_trainer(callbacks, watch.steps)
+    trainer.log_every_n_steps = LOGGING_STEPS
+    loader = DataLoader(train_lightning.TEXT, args.batch, shuffle=True, num_workers=args.workers, pin_memory=True)
+    trainer.fit(train_lightning.LanguageModel(args.layers, args.batch), loader)
     return energy.metrics
 
 
@@ -119,10 +131,10 @@ def print_slowdown(name: str, training: Training, steps: int, args: argparse.Nam
         order = (False, True) if pair % 2 else (True, False)
         step_s = {is_metered: timed_step_s(training, steps, is_metered, args) for is_metered in order}
         pairs.append((step_s[False], step_s[True]))
+        print(f"{name}: {1000 * step_s[False]:.3f} ms without, and {1000 * step_s[True]:.3f} ms with", flush=True)
     plain_s, metered_s = np.array(pairs).T
     slower = metered_s / plain_s - 1
     half = t95(args.pairs - 1) * slower.std(ddof=1) / args.pairs**0.5
-    print(f"{name}: the pairs are slower by", *(f"{each:+.2%}" for each in slower))
     print(f"{name}: {1000 * plain_s.mean():.2f} ms steps are {slower.mean():.2%} ± {half:.2%} slower", flush=True)
 
 
@@ -141,9 +153,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="the length of one training")
     parser.add_argument("--only", choices=trainings)
     parser.add_argument("--sim", action="store_true")
-    for name, default in {"pairs": 10, "layers": 4, "batch": 128}.items():
+    for name, default in {"pairs": 10, "layers": 4, "batch": 512, "workers": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
+    args.device = "sim" if args.sim else None
 
     versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (torch, transformers, lightning))
     print(f"{find_targets(['sim' if args.sim else '0'])[0].device.name}, {versions}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from powerbench.benchmarking.cell import BenchCell, Values
-from powerbench.core.cell import Axes
+from powerbench.core.cell import Axes, Traits
 from powerbench.core.setting import Setting
 
 FileStamps = tuple[tuple[str, int, int], ...]
@@ -43,6 +43,10 @@ class CommandCell(BenchCell, frozen=True, kw_only=True, tag="command"):
     @property
     def values_without_pattern(self) -> Values:
         return self.values
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, settles=False)
 
     def axes(self, settings: Sequence[Setting] = ()) -> Axes:
         return replace(super().axes(settings), workload=self.tag)

@@ -22,7 +22,7 @@ def is_settled(estimator: Estimator, cell: Cell, start_ns: int, end_ns: int) -> 
 
     It is also True where waiting cannot help: with no readings, or at the power cap, whose oscillation never ends.
     """
-    if cell.traits.stage in (Stage.HELD, Stage.HOT):
+    if cell.traits.stage in (Stage.HELD, Stage.HOT) or not cell.traits.settles:
         return True
     middle_ns = (start_ns + end_ns) // 2
     early = estimator.energy(start_ns, middle_ns)
