@@ -28,6 +28,13 @@ def test_the_index_has_a_row_for_every_stored_run_and_for_no_other():
     assert sorted(rows) == sorted(path.name for path in RESULTS.iterdir() if path.name != "README.md")
 
 
+def test_a_compiled_step_at_the_power_limit_is_the_sum_of_its_kernels():
+    profile = cli_json("show", RESULTS / "h200-compiled")
+    assert abs(profile["unexplained_share"]) < 0.03
+    assert "power-capped" in profile["step_flags"]
+    assert {row["calls"] for row in profile["operators"] if row["name"].startswith("fused mul+silu")} == {18}
+
+
 def test_the_whole_grid_ran_at_one_clock_and_repeats():
     result = cli_json("show", RESULTS / "h100-paper-fp16")
     cells = [cell for cell in result["cells"] if cell["workload"] == "gemm"]

@@ -44,7 +44,7 @@ class Operator:
     outputs: tuple[int | str, ...] = ()
     """The positions or keywords of the arguments that it writes without reading, such as `out`."""
     updated: tuple[int, ...] = ()
-    """For a generated kernel: the positions of the arguments that it reads and then overwrites."""
+    """The positions of the arguments that it reads and then overwrites."""
     takes_pointers: bool = False
     """Whether it may reach any part of its tensors' storages, whatever their shapes say."""
     identity: Hashable = None
@@ -91,10 +91,16 @@ def operator_of(function: Any) -> Operator:
         function=function,
         writes=schema.is_mutable,
         outputs=tuple(argument.name for argument in schema.arguments if argument.is_out),
+        updated=tuple(index for index, argument in enumerate(schema.arguments) if _is_updated(argument)),
         out_of_place=out_of_place,
         does_work=does_work,
         not_replayed=OUTSIDE_EFFECTS if has_effects else None,
     )
+
+
+def _is_updated(argument: Any) -> bool:
+    """Whether a declaration's argument is one that the operator changes in place."""
+    return argument.alias_info is not None and argument.alias_info.is_write and not argument.is_out
 
 
 def tensors_in(*values: object) -> list[Any]:

@@ -1,6 +1,7 @@
 """Shows how much each trainer's EnergyCallback slows training, and its total beside the energy counter.
 
-Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 3] [--pairs 10] [--only TRAINER] [--batch 512] [--sim]
+Usage: python scripts/benchmarks/bench_callbacks.py [--seconds 13] [--pairs 8] [--interval-s 5] [--only TRAINER]
+        [--batch 512] [--workers 2] [--sim]
 
 It needs PyTorch, transformers, accelerate, Lightning and one visible GPU to itself. Each trainer takes about
 2 × PAIRS × (SECONDS + 1) + 15 s. The models are those of the examples, in batches large enough for the GPU to set the
@@ -30,14 +31,15 @@ import powerbench.lightning
 from powerbench.meter.meter import METER
 from powerbench.meter.targets import find_targets
 from powerbench.stats.intervals import t95
+from powerbench.trainers.options import INTERVAL_S
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
 import train_huggingface
 import train_lightning
 
 WARM_UP_STEPS = 5
-INTERVAL_S, LOGGING_STEPS = 1.0, 10
-"""Results and logs come five times as often as by default, so that a short training has some."""
+LOGGING_STEPS = 10
+"""Logs come five times as often as by default, so that a short training has some."""
 IDLE_S = 1.0
 """The counter's rise is known only between idle stretches."""
 TOTAL_S = 8.0
@@ -76,7 +78,7 @@ def with_huggingface(watch: Stopwatch, is_metered: bool, args: argparse.Namespac
 
         on_step_end = on_epoch_begin
 
-    energy = powerbench.huggingface.EnergyCallback(device=args.device, interval_s=INTERVAL_S)
+    energy = powerbench.huggingface.EnergyCallback(device=args.device, interval_s=args.interval_s)
     callbacks = [Timing(), energy] if is_metered else [Timing()]
     trainer = train_huggingface.new_trainer(callbacks, args.layers, args.batch, watch.steps)
     trainer.args.logging_steps = LOGGING_STEPS
@@ -93,7 +95,7 @@ def with_lightning(watch: Stopwatch, is_metered: bool, args: argparse.Namespace)
         on_train_batch_end = on_train_epoch_start
 
     energy = powerbench.lightning.EnergyCallback(
-        device=args.device, count=train_lightning.count_tokens, interval_s=INTERVAL_S
+        device=args.device, count=train_lightning.count_tokens, interval_s=args.interval_s
     )
     callbacks = [Timing(), energy] if is_metered else [Timing()]
     trainer = train_lightning.new_trainer(callbacks, watch.steps)
@@ -150,10 +152,11 @@ def print_total(name: str, training: Training, steps: int, args: argparse.Namesp
 def main() -> None:
     trainings = {"huggingface": with_huggingface, "lightning": with_lightning}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=3, help="the length of one training")
+    parser.add_argument("--seconds", type=float, default=13, help="the length of one training, of a few intervals")
+    parser.add_argument("--interval-s", type=float, default=INTERVAL_S, help="the callback's")
     parser.add_argument("--only", choices=trainings)
     parser.add_argument("--sim", action="store_true")
-    for name, default in {"pairs": 10, "layers": 4, "batch": 512, "workers": 2}.items():
+    for name, default in {"pairs": 8, "layers": 4, "batch": 512, "workers": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     args.device = "sim" if args.sim else None

@@ -11,7 +11,7 @@ import pytest
 
 import powerbench
 from powerbench.benchmarking.commands.parameters import parameter_lists, shell_script, variables_of
-from tests.support import cli, cli_json, started, wait_until
+from tests.support import DATA, cli, cli_json, started, wait_until
 
 SIM = ("bench", "--device", "sim", "--no-report")
 BRIEF = ("--runs", "3", "--warmup", "0")
@@ -62,6 +62,13 @@ def test_a_window_keeps_start_up_out_and_counts_give_the_cost_of_a_unit():
     assert [cell["count_cells"] for cell in by_cell["cells"]] == [10, 40]
     assert by_cell["cells"][1]["effect"] == pytest.approx(-0.5, abs=0.05)
     assert "sh solve 200 40" in (Path(by_cell["run"]) / "report.html").read_text()
+
+
+def test_on_a_real_gpu_a_command_costs_what_it_does_again_and_need_not_draw_a_steady_power():
+    _, again, twice = cells = cli_json("show", DATA / "format-3" / "commands")["cells"]
+    assert -0.005 < again["effect_ci"][0] < 0 < again["effect_ci"][1] < 0.005
+    assert twice["effect_ci"][0] < 1 < twice["effect_ci"][1] < 1.03
+    assert not any("not-settled" in cell["flags"] for cell in cells)
 
 
 def test_a_short_command_is_repeated_and_costs_one_run():

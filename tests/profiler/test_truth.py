@@ -7,6 +7,7 @@ import pytest
 
 import powerbench
 from powerbench.sim.gpu import AWAKE_W
+from powerbench.store.reader import open_run
 from tests.support import cli
 
 torch = pytest.importorskip("torch")
@@ -227,6 +228,13 @@ def test_a_pooled_row_is_narrow_only_where_its_bytes_cost_what_its_pools_do():
     row = pooled_rows(zeros.sin, y.sin).loc["30000 float32"]
     true_j = true_cost(2 * 30_000, 100)[1]
     assert row.energy_ci_j[0] < true_j < 0.8 * row.energy_j
+
+
+def test_an_operator_that_works_in_place_and_returns_nothing_still_writes_its_bytes():
+    tensors = [torch.randn(1 << 16) for _ in range(3)]
+    profile = powerbench.profile(lambda: (torch._foreach_neg(tensors), torch._foreach_neg_(tensors))[1], device="sim")
+    shapes = [shape for cell in open_run(profile.path).manifest.plan.cells for shape in cell.shapes]
+    assert [shape.traffic.moved_bytes for shape in shapes] == [2 * 3 * 4 << 16] * 2
 
 
 def test_a_pooled_row_that_is_not_bound_by_its_bytes_stays_wide():

@@ -58,6 +58,7 @@ def test_runs_of_format_3_open_whole():
         "recording": (True, ()),
         "job": (True, ()),
         "unfinished": (False, ()),
+        "commands": (True, ()),
     }
     for name, steps, epochs in (("recording", 40, 1), ("job", 120, 2)):
         totals = runs[name].window_totals.set_index("path")
