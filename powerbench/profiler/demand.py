@@ -27,6 +27,7 @@ from powerbench.profiler.kinds import (
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.torch_internals import schema_of
+from powerbench.usercode.arrays import address
 from powerbench.usercode.demands import narrowest_type, operands_toggle_share, transfer_of
 
 _KINDS_WITH_FLOORS = (*ARITHMETIC, COPY, ELEMENTWISE, FUSED, NORMALIZATION, REDUCTION)
@@ -34,6 +35,8 @@ _TOUCHES_A_PART = re.compile(r"index|embedding|gather|scatter|nll_loss|pool.*bac
 """An operator or a fused kernel with this in its name reads or writes only a part of some tensor."""
 _IGNORES_FIRST_TENSOR = re.compile(r"aten\.(\w+_like|new_\w+|(_foreach_)?(copy|fill|zero)_|bernoulli_)")
 """These take only the shape of their first argument, or overwrite it."""
+_FUSED_OPTIMIZER = re.compile(r"aten\._fused_\w+_")
+"""These declare that they write their second argument, the gradients, which they do only to unscale them."""
 _ONLY_STREAMS = re.compile(r"aten\.((add)?mv|dot)")
 """PyTorch counts no flops of these products, and their traffic costs far more."""
 
@@ -49,7 +52,10 @@ def demand_of(replay: Replay) -> Demand | None:
     written = operator.tensors_written(args, output)
     read = operator.tensors_read(args, kwargs)
     if _IGNORES_FIRST_TENSOR.fullmatch(operator.name):
-        read = read[len(tensors_in(args[0])) :]
+        read = read[len(tensors_in(args[:1])) :]
+    if _FUSED_OPTIMIZER.fullmatch(operator.name):
+        gradients = set(map(id, tensors_in(args[1:2])))
+        written = [tensor for tensor in written if id(tensor) not in gradients]
     flops = _flops(operator, args, kwargs, output)
     if flops is None or not written or not all(map(is_plain, read + written)):
         return None
@@ -73,7 +79,7 @@ def _distinct_bytes(tensor: Any) -> int:
 
 def _touched_bytes(tensors: list[Any]) -> int:
     """Return the bytes of some tensors' elements, without the gaps between them. Memory that they share counts once."""
-    views = {(tensor.data_ptr(), tensor.shape, tensor.stride()): tensor for tensor in tensors}
+    views = {(address(tensor), tensor.shape, tensor.stride()): tensor for tensor in tensors}
     return min(sum(map(_distinct_bytes, views.values())), copied_bytes(tensors))
 
 

@@ -16,6 +16,9 @@ def profiled(tmp_path_factory):
     """A profile whose step has each operator in a window of its own."""
     x, y, target = (torch.randn(SIDE, SIDE) for _ in range(3))
     zeros, places = torch.zeros(2 * SIDE, SIDE), torch.arange(8)
+    weight = torch.nn.Parameter(x.clone())
+    weight.grad = y.clone()
+    optimizer = torch.optim.SGD([weight], fused=True)
     calls = {
         "add": lambda: x + y,
         "square": lambda: x * x,
@@ -26,6 +29,7 @@ def profiled(tmp_path_factory):
         "zeros": lambda: zeros.abs(),
         "product": lambda: x @ y,
         "vector": lambda: torch.mv(x, y[0]),
+        "sgd": optimizer.step,
         "lookup": lambda: torch.embedding(x, places),
     }
 
@@ -52,6 +56,7 @@ def profiled(tmp_path_factory):
         ("slice", 1 / 4, 1 / 4, 0),
         ("like", 0, 1, 0),
         ("copy", 1, 1, 0),
+        ("sgd", 2, 1, 0),
         ("product", 2, 1, 2 * SIDE**3),
         ("vector", 1 + 1 / SIDE, 1 / SIDE, 0),
     ],
