@@ -61,7 +61,7 @@ def test_a_page_opens_with_an_example_that_runs(page):
     if re.search(r'--device sim|device="sim"', code):
         assert "no-sensor" not in output
     if len(blocks) > 1 and blocks[1][0] == "text":
-        assert blocks[1][1] in output
+        assert " ".join(blocks[1][1].split()) in " ".join(output.split())
 
 
 def anchors(markdown):

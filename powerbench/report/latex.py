@@ -18,7 +18,7 @@ _COMMANDS = {
     **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\textquotedbl{}", "'": r"\textquotesingle{}"},
     # After `\\` or a rule, these would begin an option of that command.
-    **{"[": "{[}", "]": "{]}", "*": "{*}", "(": "{(}", "`": r"\textasciigrave{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
     **{"±": r"$\pm$", "×": r"$\times$", "≤": r"$\leq$", "≥": r"$\geq$", "Δ": r"$\Delta$", "π": r"$\pi$"},
     **{"µ": r"\textmu{}", "°": r"\textdegree{}", "…": r"\dots{}", "“": "``{}", "”": "''{}", "’": "'{}"},  # noqa: RUF001
     **{"–": "--{}", "—": "---{}", "−": "$-$", "⁻": r"\textsuperscript{-}"},
@@ -32,6 +32,8 @@ _LETTERS_WITHOUT_GLYPH = "ĦħĸĿŀŉŦŧſ"
 def escaped(content: str) -> str:
     """Return a text as LaTeX that prints it. A character that pdfLaTeX has no glyph for is given by its code point."""
     latex = "".join(map(_escaped_character, printable(unicodedata.normalize("NFC", content))))
+    # A parenthesis can begin a rule's option only at the start of a row.
+    latex = re.sub(r"^\(", "{(}", latex)
     # Two hyphens or two commas would be joined into a dash or a quotation mark. Those of a dash end in braces.
     return re.sub(r"(?<=,)(?=,)|(?<=-)(?=-(?!-?\{\}))", "{}", latex)
 
