@@ -13,11 +13,11 @@ from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
 from powerbench.profiler.cell import Phase, Shape, Traffic, WindowPath
 from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
-from powerbench.profiler.dataflow import Place
+from powerbench.profiler.dataflow import ModulePlace
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
 from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.torch_internals import tree_leaves
-from powerbench.profiler.watching import Call, Outcome
+from powerbench.profiler.watching import Call, CallOutcome
 from powerbench.usercode.errors import failure_of
 
 _GROUP_BYTES = 128 << 20
@@ -51,7 +51,7 @@ class CallGroup:
     """The sizes of the tensors that one call reads, and of those that it is known to write."""
     cold_bytes: int = 0
     """The bytes of all its calls' inputs that later work had pushed out of the cache."""
-    places: Counter[tuple[Place, WindowPath]] = field(default_factory=Counter)
+    places: Counter[tuple[ModulePlace, WindowPath]] = field(default_factory=Counter)
     """How many of the calls each module made, inside each path of the step's windows."""
     devices: set[Any] = field(default_factory=set)
     copies: list[ArgumentsCopy] = field(default_factory=list)
@@ -161,7 +161,7 @@ class Capture:
         self._host_bytes = host_bytes
         self._cache: L2Model = L2Model(cache_bytes, earlier._cache if earlier else None)
 
-    def __call__(self, call: Call) -> Callable[[Outcome], None]:
+    def __call__(self, call: Call) -> Callable[[CallOutcome], None]:
         """Add a call to its group, and copy its arguments if one is due. Return a function that takes its outcome."""
         inputs = call.inputs
         read = call.operator.tensors_read(call.args, call.kwargs)
@@ -190,7 +190,7 @@ class Capture:
         # In a graph, attention's backward would take the address of a seed on the host for one on the device.
         reads_host = len(input_devices) > 1 and call.operator.kind != ELEMENTWISE
 
-        def note_outcome(outcome: Outcome) -> None:
+        def note_outcome(outcome: CallOutcome) -> None:
             """Add to the group what only the finished call shows: its place, its outputs and its effects."""
             operator = outcome.operator
             written = operator.tensors_written(call.args, outcome.output)

@@ -16,7 +16,7 @@ from powerbench.profiler.torch_internals import storage_id, weak_storage
 
 
 @dataclass(eq=False)
-class Place:
+class ModulePlace:
     """The module that some calls belong to. That of a compiled kernel is settled only when the step has ended."""
 
     module: str
@@ -26,7 +26,7 @@ class Place:
 class _Kernel:
     """One call of a kernel in a compiled region."""
 
-    place: Place
+    place: ModulePlace
     region: int
     holder: str | None
     """The innermost module that holds its parameters, or None if it has none."""
@@ -63,12 +63,12 @@ class Dataflow:
             for storage in self._storages([parameter]):
                 self._holders[storage] = common_module([holder, self._holders.get(storage)]) or ""
 
-    def add_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> Place:
+    def add_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> ModulePlace:
         """Note a kernel's call, and return its place. That is `module`, the region's own, until `settle` finds one."""
         inputs = self._storages(read)
         writers = [write.kernel for write in self._last_writes(inputs - self._holders.keys())]
         producers = [writer for writer in writers if writer.region == self._region]
-        kernel = _Kernel(Place(module), self._region, common_module(map(self._holders.get, inputs)), producers)
+        kernel = _Kernel(ModulePlace(module), self._region, common_module(map(self._holders.get, inputs)), producers)
         for producer in producers:
             producer.consumers.append(kernel)
         for tensor in written:

@@ -14,7 +14,7 @@ import torch
 
 from powerbench.core.formats import printable
 from powerbench.profiler.cell import NO_MODULE, OPTIMIZER, Phase
-from powerbench.profiler.dataflow import Dataflow, Place, common_module
+from powerbench.profiler.dataflow import Dataflow, ModulePlace, common_module
 from powerbench.profiler.reach import living
 from powerbench.profiler.torch_internals import (
     BACKWARD_CALL,
@@ -49,14 +49,14 @@ class ModuleTracker:
         """For each named parameter's id, the innermost module that holds all its uses. A tied weight has several."""
         self._unnamed_roots: dict[int, Any] | None = None
         """For the id of each parameter in the process, its outermost module. It is made when first needed."""
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, ModulePlace] = {}
         self._dataflow = Dataflow()
         if model is not None:
             self._name_of(model)
 
-    def place_of(self, module: str) -> Place:
+    def place_of(self, module: str) -> ModulePlace:
         """Return the place of the operators that a module runs uncompiled."""
-        return self._places.setdefault(module, Place(module))
+        return self._places.setdefault(module, ModulePlace(module))
 
     def enter_region(self, inputs: Sequence[Any]) -> None:
         """Note that a compiled region is about to run on these inputs."""
@@ -69,7 +69,7 @@ class ModuleTracker:
         named = [parameter for parameter in parameters if id(parameter) in self._holders]
         self._dataflow.enter_region((parameter, self._holders[id(parameter)]) for parameter in named)
 
-    def place_of_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> Place:
+    def place_of_kernel(self, module: str, read: Sequence[Any], written: Sequence[Any]) -> ModulePlace:
         """Return the place of a kernel in a compiled region, which runs in `module`. `settle` makes it more exact."""
         return self.place_of(module) if module == OPTIMIZER else self._dataflow.add_kernel(module, read, written)
 

@@ -19,7 +19,7 @@ from powerbench.profiler.operators import Operator, is_plain, tensors_in
 from powerbench.profiler.players import Player
 from powerbench.profiler.replay import Replay
 from powerbench.profiler.user_step import UserStep
-from powerbench.profiler.watching import Call, Observer, Outcome
+from powerbench.profiler.watching import Call, CallOutcome, Observer
 from powerbench.sim.gpu import SimGpu
 from powerbench.usercode.devices import sim_in_use
 from powerbench.usercode.sites import Site
@@ -57,12 +57,12 @@ class SimPlayer(Player):
     def also_costing(self, observer: Observer) -> Observer:
         """Wrap an observer so that it also adds up the step's simulated cost, from every call on its own tensors."""
 
-        def observe(call: Call) -> Callable[[Outcome], None]:
+        def observe(call: Call) -> Callable[[CallOutcome], None]:
             """Show a call to the wrapped observer, and read its inputs for their cost."""
             note_outcome = observer(call)
             cost_of = charge(call.operator, call.args, call.kwargs)
 
-            def note_outcome_and_cost(outcome: Outcome) -> None:
+            def note_outcome_and_cost(outcome: CallOutcome) -> None:
                 """Show the outcome to the wrapped observer, and add the call's cost to the step's."""
                 note_outcome(outcome)
                 cost = cost_of(outcome.output)

@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from powerbench.profiler.capture import CallGroup, total_s
 from powerbench.profiler.cell import WindowPath
-from powerbench.profiler.dataflow import Place
+from powerbench.profiler.dataflow import ModulePlace
 from powerbench.profiler.kinds import ARITHMETIC, COMPILED, OTHER
 
 _MOST_MISSING = 0.01
@@ -56,7 +56,7 @@ def _scaled_to_time(groups: Sequence[CallGroup], wanted_s: float) -> Iterator[Ca
     left_s = total_s(groups)
     for group in sorted(groups, key=lambda group: -(group.time_s or 0.0)):
         count = max(round(group.count * wanted_s / left_s), 1)
-        places: Counter[tuple[Place, WindowPath]] = Counter({(Place(""), ()): count})
+        places: Counter[tuple[ModulePlace, WindowPath]] = Counter({(ModulePlace(""), ()): count})
         scaled = replace(group, places=places, cold_bytes=group.cold_bytes * count // group.count)
         yield scaled
         wanted_s -= scaled.total_s

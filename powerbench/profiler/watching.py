@@ -13,7 +13,7 @@ import torch
 from powerbench.core.errors import PowerbenchError
 from powerbench.profiler import launches
 from powerbench.profiler.cell import Phase
-from powerbench.profiler.dataflow import Place
+from powerbench.profiler.dataflow import ModulePlace
 from powerbench.profiler.launches import Launch
 from powerbench.profiler.operators import (
     OUTSIDE_EFFECTS,
@@ -50,19 +50,19 @@ class Call:
         return tensors_in(self.args, self.kwargs)
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     """What only a finished call shows."""
 
     operator: Operator
     """The call's operator, which is marked as not replayed if a part of it had outside effects."""
     output: object
-    place: Place
+    place: ModulePlace
 
 
 class Observer(Protocol):
     """Something that is shown each of a step's operator calls, and then its output."""
 
-    def __call__(self, call: Call) -> Callable[[Outcome], None]:
+    def __call__(self, call: Call) -> Callable[[CallOutcome], None]:
         """Take a call while its inputs are intact, and return a function that takes its outcome."""
         ...
 
@@ -182,12 +182,12 @@ class _Watcher(DispatchMode):
                 if call and note_outcome:
                     if self._saw_effects:
                         operator = replace(operator, not_replayed=OUTSIDE_EFFECTS)
-                    note_outcome(Outcome(operator, output, self._place_of(call, module, output)))
+                    note_outcome(CallOutcome(operator, output, self._place_of(call, module, output)))
             return output
         finally:
             self._is_inside = was_inside
 
-    def _place_of(self, call: Call, module: str, output: object) -> Place:
+    def _place_of(self, call: Call, module: str, output: object) -> ModulePlace:
         """Return the place of a finished call, which ran while `module` did."""
         if not self._is_in_region:
             return self._tracker.place_of(module)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from powerbench.meter.measurement import Measurement
 from powerbench.trainers.intervals import StepInterval, TrainerPhase, one_after_another, take_common
 from powerbench.trainers.ranks import Ranks
-from powerbench.trainers.work import STEPS, CountedWork, WorkCounter
+from powerbench.trainers.work import STEPS, BatchCounter, CountedWork
 
 
 class PhaseWindow(NamedTuple):
@@ -15,7 +15,7 @@ class PhaseWindow(NamedTuple):
 
     phase: TrainerPhase
     window: Measurement
-    counter: WorkCounter
+    counter: BatchCounter
 
 
 class IntervalEnd(NamedTuple):

@@ -21,7 +21,7 @@ from powerbench.trainers.metrics import TrainingTotals, logged_metrics
 from powerbench.trainers.options import CallbackOptions
 from powerbench.trainers.ranks import Ranks
 from powerbench.trainers.storing import storing
-from powerbench.trainers.work import WorkCounter
+from powerbench.trainers.work import BatchCounter
 
 STATE_KEY = "powerbench"
 """The key of the totals in a checkpoint."""
@@ -105,7 +105,7 @@ class TrainingMeter:
         if self._is_metering and (self._open is None or self._open.phase is not phase or self._interval_is_over):
             with self._doing_no_harm():
                 self._close_window()
-                self._open = PhaseWindow(phase, measure(phase.value, device=self._device_ids).start(), WorkCounter())
+                self._open = PhaseWindow(phase, measure(phase.value, device=self._device_ids).start(), BatchCounter())
                 if self._first_mark_ns is None:
                     self._first_mark_ns = self._interval_start_ns = METER.clock.now_ns()
 

@@ -49,7 +49,7 @@ class CountedWork:
         )
 
 
-class WorkCounter:
+class BatchCounter:
     """Collects one window's work. Amounts that are tensors stay on their device until the window ends."""
 
     def __init__(self) -> None:

@@ -38,7 +38,7 @@ from torch.utils._pytree import tree_map_only
 import powerbench
 from powerbench.profiler.operators import is_plain, tensors_in
 from powerbench.profiler.simulated import SimCost, charge
-from powerbench.profiler.watching import Call, Outcome, watch
+from powerbench.profiler.watching import Call, CallOutcome, watch
 from powerbench.store.reader import open_run
 
 Step = Callable[[], object]
@@ -160,10 +160,10 @@ def kept_calls(step: Step, device: str) -> list[Kept]:
     """Every call that a CUDA graph can hold. Those that work in place write to new tensors, to keep their inputs."""
     kept = []
 
-    def observe(call: Call) -> Callable[[Outcome], None]:
+    def observe(call: Call) -> Callable[[CallOutcome], None]:
         cost = charge(call.operator, call.args, call.kwargs) if device == "cpu" else lambda _: None
 
-        def finish(outcome: Outcome) -> None:
+        def finish(outcome: CallOutcome) -> None:
             operator, output, _ = outcome
             tensors = [*call.inputs, *([output] if isinstance(output, torch.Tensor) else [])]
             is_moved = operator.kind == "copy" and len({each.device for each in tensors}) > 1

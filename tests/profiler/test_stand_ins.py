@@ -6,13 +6,13 @@ import pytest
 pytest.importorskip("torch")
 
 from powerbench.profiler.capture import CallGroup
-from powerbench.profiler.dataflow import Place
+from powerbench.profiler.dataflow import ModulePlace
 from powerbench.profiler.stand_ins import stand_ins
 
 
 def group(name, kind, calls, time_s, needs_bytes):
     operator = SimpleNamespace(name=name, kind=kind, writes=False)
-    places = Counter({(Place(""), ()): calls})
+    places = Counter({(ModulePlace(""), ()): calls})
     return CallGroup(operator, "", "forward", 0, 1e9, needs_bytes // 2, places=places, time_s=time_s)
 
 
