@@ -1,7 +1,7 @@
 """Counted work, such as tokens or flops, and what one unit of it costs."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from powerbench.core.errors import PowerbenchError
@@ -36,6 +36,16 @@ class UnitCost:
             return cls(unit, count, None, None, per_s)
         interval_j = energy_ci_j and (energy_ci_j[0] / count, energy_ci_j[1] / count)
         return cls(unit, count, energy_j / count, interval_j, per_s)
+
+    def with_count_error(self, share: float) -> Self:
+        """Return this cost with an interval that allows for a count that is off by up to this share of it.
+
+        If the whole count is in doubt, the cost has no upper bound, and so no interval.
+        """
+        if self.energy_ci_j is None or share >= 1:
+            return replace(self, energy_ci_j=None)
+        low_j, high_j = self.energy_ci_j
+        return replace(self, energy_ci_j=(low_j / (1 + share), high_j / (1 - share)))
 
     def energy_text(self) -> str:
         """Write the energy of one unit with its interval, as in `1.20 ± 0.02 mJ`."""

@@ -47,6 +47,8 @@ class KnownServer(NamedTuple):
     requests: str | None
     running: str | None
     """Its gauge of the requests in progress, if it counts a request's tokens only when that request ends."""
+    digits: int | None = None
+    """The significant digits to which it rounds its counters, if it does."""
 
     @property
     def counters(self) -> Mapping[str, str]:
@@ -73,6 +75,7 @@ KNOWN_SERVERS = {
         input_tokens="llamacpp:prompt_tokens_total",
         requests=None,
         running="llamacpp:requests_processing",
+        digits=6,
     ),
     "TGI": KnownServer(
         output_tokens="tgi_request_generated_tokens_sum",
@@ -91,6 +94,10 @@ KNOWN_COUNTERS = tuple(
     WorkCounter(unit, MetricSeries(name)) for server in KNOWN_SERVERS.values() for unit, name in server.counters.items()
 )
 RUNNING_GAUGES = tuple(server.running for server in KNOWN_SERVERS.values() if server.running)
+ROUNDED_COUNTERS = {
+    name: server.digits for server in KNOWN_SERVERS.values() if server.digits for name in server.counters.values()
+}
+"""The significant digits of each counter that its server rounds."""
 
 
 def parse_samples(text: str, prefixes: Iterable[str]) -> list[tuple[MetricSeries, float]]:

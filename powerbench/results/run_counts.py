@@ -20,8 +20,11 @@ def counts_by_unit(result: RunResult) -> dict[str, dict[WindowPath, float]]:
 def without_repeats(counts: Mapping[WindowPath, float]) -> float:
     """Add up one unit's counts over nested windows, so that no work is counted twice.
 
-    An epoch and its steps may both count the same work, so the larger stands for both.
+    An epoch and its steps may both count the same work, so the larger stands for both. A server's counters
+    stand for all, since its client may count the same work in windows of its own.
     """
+    if (SERVING,) in counts:
+        return counts[SERVING,]
     nested_counts: dict[WindowPath, float] = {}
     for path in sorted(_with_enclosing(counts), key=len, reverse=True):
         amount = max(counts.get(path, 0.0), nested_counts.get(path, 0.0))
@@ -38,13 +41,12 @@ def _whole_run_cost(result: RunResult, unit: str, counts: Mapping[WindowPath, fl
     """Return one unit's cost over the whole recording. A server's has none unless its counters cover all of that."""
     whole = result.total
     count = without_repeats(counts)
-    interval_j = whole.energy_ci_j
-    if result.measured and (SERVING,) in counts:
-        if Flag.WORK_UNSEEN in whole.flags:
-            return UnitCost.of(unit, count, None, None, None)
-        error = result.measured.windows.server_count_error
-        interval_j = interval_j and (interval_j[0] * max(1 - error, 0.0), interval_j[1] * (1 + error))
-    return UnitCost.of(unit, count, whole.energy_j, interval_j, whole.duration_s)
+    cost = UnitCost.of(unit, count, whole.energy_j, whole.energy_ci_j, whole.duration_s)
+    if not result.measured or (SERVING,) not in counts:
+        return cost
+    if Flag.WORK_UNSEEN in whole.flags:
+        return UnitCost.of(unit, count, None, None, None)
+    return cost.with_count_error(result.measured.windows.server_count_error)
 
 
 def _with_enclosing(paths: Iterable[WindowPath]) -> set[WindowPath]:

@@ -12,7 +12,7 @@ from powerbench.core.counts import UnitCost
 from powerbench.core.energy import Z95, Energy
 from powerbench.core.flags import Flag
 from powerbench.core.trace import Floats, Ints
-from powerbench.core.window_table import MeasuredWindows
+from powerbench.core.window_table import SERVING, MeasuredWindows
 from powerbench.energy.windows import (
     OVERLAPS_BELOW,
     Accumulator,
@@ -235,6 +235,8 @@ class WindowSums:
                 costs[unit] = _unit_cost(
                     unit, windows, counting_rows[has_path], amounts[has_path], window_shares_j, counted
                 )
+                if path == (SERVING,):
+                    costs[unit] = costs[unit].with_count_error(windows.server_count_error)
         total = WindowTotal(
             path=path,
             rows=rows,

@@ -15,7 +15,7 @@ import numpy as np
 from powerbench.core.clock import NS
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing, printable, quantity
-from powerbench.core.server_counters import KNOWN_SERVERS, RUNNING_GAUGES, MetricsSource
+from powerbench.core.server_counters import KNOWN_SERVERS, ROUNDED_COUNTERS, RUNNING_GAUGES, MetricsSource
 from powerbench.core.window_table import SERVING, Label, MeasuredWindows, ShareClaim, concatenated
 from powerbench.store.measured import LogFolder
 from powerbench.store.scrape_log import SCRAPES, Scrape, StoredScrapes, read_scrapes
@@ -83,7 +83,8 @@ def _server_windows(part: StoredRun, folder: LogFolder) -> MeasuredWindows:
         return MeasuredWindows(notes=("A part of the job had no --metrics.",), run_flags=(Flag.WORK_UNSEEN,))
     stored = read_scrapes(part.path)
     units = _series_by_unit(source, stored)
-    counted = _counted_time(stored.scrapes, part.counted_spans, sorted(set().union(*units.values())))
+    numbers = sorted(set().union(*units.values()))
+    counted = _counted_time(_with_omissions_failed(stored.scrapes, numbers), part.counted_spans, numbers)
     intervals = counted.intervals if units else []
     has_gaps = bool(counted.causes) or not intervals
     edge_error = _edge_error(intervals, stored, units) if intervals else 0.0
@@ -115,6 +116,27 @@ def _series_by_unit(source: MetricsSource, stored: StoredScrapes) -> dict[str, s
         if numbers := {number for number, series in stored.series.items() if counter.selector.selects(series)}:
             units.setdefault(counter.unit, set()).update(numbers)
     return units
+
+
+def _with_omissions_failed(scrapes: Sequence[Scrape], numbers: Sequence[int]) -> list[Scrape]:
+    """Return the scrapes, with those that left out one of these series for a while turned into failed ones.
+
+    Such a series comes back no lower than it was, from a server that answered throughout. If it were taken to have
+    begun at zero, as after a restart, all its past would count again.
+    """
+    checked = list(scrapes)
+    last_seen: dict[int, int] = {}
+    for index, scrape in enumerate(scrapes):
+        if scrape.failure is not None:
+            last_seen.clear()
+        for number in scrape.values.keys() & numbers:
+            earlier = last_seen.get(number, index)
+            if 0 < scrapes[earlier].values[number] <= scrape.values[number]:
+                for lacking in range(earlier + 1, index):
+                    sent_ns, answered_ns = scrapes[lacking].sent_ns, scrapes[lacking].answered_ns
+                    checked[lacking] = Scrape(sent_ns, answered_ns, failure="its answer left out a counter")
+            last_seen[number] = index
+    return checked
 
 
 def _counted_time(scrapes: Sequence[Scrape], spans_ns: Sequence[tuple[int, int]], numbers: list[int]) -> _CountedTime:
@@ -160,7 +182,7 @@ def _edge_error(intervals: Sequence[_Interval], stored: StoredScrapes, units: di
     """Return the share of the counted work that may lie on the wrong side of the ends of the counted time.
 
     A scrape was read at some time before its answer came. And some servers count a request only when it ends, so those
-    in progress at a start count whole, and those at an end not at all.
+    in progress at a start count whole, and those at an end not at all. A counter may also be rounded.
     """
     edges = [intervals[0].start, intervals[-1].end]
     for earlier, later in pairwise(intervals):
@@ -170,7 +192,20 @@ def _edge_error(intervals: Sequence[_Interval], stored: StoredScrapes, units: di
     gauges = [number for number, series in stored.series.items() if series.name in RUNNING_GAUGES]
     running = sum(scrape.values.get(number, 0.0) for _, scrape in edges for number in gauges)
     ended = _requests_ended(intervals, stored, units)
-    return blurred_ns / sum(interval.duration_ns for interval in intervals) + running / max(ended, 1)
+    rounding = max(_rounding_error(edges, intervals, stored, numbers) for numbers in units.values())
+    return blurred_ns / sum(interval.duration_ns for interval in intervals) + running / max(ended, 1) + rounding
+
+
+def _rounding_error(
+    edges: Sequence[_TimedScrape], intervals: Sequence[_Interval], stored: StoredScrapes, numbers: set[int]
+) -> float:
+    """Return the share by which the server's rounding of these series at the edges may have changed their rise."""
+    error = 0.0
+    for number in numbers:
+        if digits := ROUNDED_COUNTERS.get(stored.series[number].name):
+            lengths = (len(f"{scrape.values.get(number, 0.0):.0f}") for _, scrape in edges)
+            error += sum(10 ** (length - digits) / 2 for length in lengths if length > digits)
+    return error and error / max(sum(interval.rise(number) for interval in intervals for number in numbers), 1)
 
 
 def _requests_ended(intervals: Sequence[_Interval], stored: StoredScrapes, units: dict[str, set[int]]) -> float:

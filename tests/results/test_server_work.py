@@ -52,7 +52,7 @@ def serve(events, path=None, token_j=TOKEN_J, window=None):
                 program.work(20 if event == "pause" else 1, watts)
             tokens += true_j(program.gpu, start_ns, program.gpu.clock.now_ns()) / token_j
             tokens = 0.0 if event in ("restart", "down", "pause") else tokens
-            scrape(None if event in ("lost", "down") else [(TOKENS, tokens)])
+            scrape(None if event in ("lost", "down") else [] if event == "absent" else [(TOKENS, tokens)])
 
     return scraped(script, path)
 
@@ -84,6 +84,37 @@ def test_a_restart_between_two_scrapes_costs_only_that_second():
     assert omission_notes(result)[0].startswith(
         "For 1.00 s of the run the server's work was not counted: a counter fell"
     )
+
+
+@pytest.mark.parametrize("seconds", [1, 5])
+def test_a_counter_that_is_absent_for_a_while_does_not_count_its_past_again(seconds):
+    result = serve([*STEADY, *[(300, "absent")] * seconds, *STEADY])
+    in_windows, overall = costs(result)
+    assert (in_windows.energy_j, overall.energy_j) == (pytest.approx(TOKEN_J, rel=0.01), None)
+    assert f"For {seconds + 1}.00 s of the run the server's work was not counted" in omission_notes(result)[0]
+
+
+@pytest.mark.parametrize(("after_restart", "count"), [([[], [], 3, 4], 5), ([None, [], 9, 10], 11)])
+def test_a_counter_that_comes_back_after_a_restart_began_at_zero(after_restart, count):
+    def script(program, scrape):
+        for second, value in enumerate([5, 6, *after_restart]):
+            program.work(1 if second else 0)
+            scrape([(TOKENS, value)] if value else value)
+
+    assert costs(scraped(script))[0].count == count
+
+
+@pytest.mark.parametrize(("earlier_tokens", "is_rough"), [(0, False), (2_000_000, False), (200_000_400, True)])
+def test_the_six_digits_of_llama_cpp_widen_the_interval_and_are_flagged_if_they_matter(earlier_tokens, is_rough):
+    def script(program, scrape):
+        for second in range(13):
+            program.work(1 if second else 0)
+            scrape([(LATE_TOKENS, float(f"{earlier_tokens + 101 * second:g}"))])
+
+    result = scraped(script)
+    for cost in costs(result):
+        assert cost.energy_ci_j[0] < result.total.energy_j / 1212 < cost.energy_ci_j[1]
+    assert (Flag.ROUGH_COUNT in result.total.flags) == is_rough
 
 
 def test_a_restart_of_one_series_is_seen_though_the_sum_rises():
@@ -135,6 +166,26 @@ def test_a_programs_own_windows_neither_take_energy_from_the_servers_nor_lose_an
     (load,) = (total for total in result.window_totals if total.path == ("load",))
     assert load.run_share == pytest.approx(1, rel=0.01)
     assert whole_run_costs(result)["images"].energy_j == pytest.approx(result.total.energy_j / 13)
+
+
+def test_work_that_both_the_server_and_its_client_count_is_counted_once():
+    def script(program, scrape):
+        scrape([(TOKENS, 0)])
+        for second in range(1, 5):
+            with program.window("load", output_tokens=100):
+                program.work(1)
+            scrape([(TOKENS, 100 * second)])
+
+    assert costs(scraped(script))[1].count == 400
+
+
+def test_a_count_that_is_wholly_in_doubt_gives_no_interval():
+    def script(program, scrape):
+        for second in range(4):
+            program.work(1 if second else 0)
+            scrape([(LATE_TOKENS, 500 * (second > 1)), (RUNNING, 1)])
+
+    assert [cost.energy_ci_j for cost in costs(scraped(script))] == [None, None]
 
 
 def counted_when_requests_end(seconds, seed, begins_idle=False, ends_idle=False):
