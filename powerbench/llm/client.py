@@ -203,7 +203,7 @@ def _check_whole(prompt: Prompt, answer: Answer) -> None:
     if usage.completion_tokens is None or not usage.prompt_tokens:
         raise _FailedError("error", "the server sent no usage, so its tokens cannot be counted")
     if usage.completion_tokens < _LEAST_LENGTH_SHARE * prompt.output_tokens:
-        cure = ", since the model stopped. Ask for fewer" if answer.finish_reason == "stop" else ""
+        cure = ", since the model stopped. Lower --output-tokens." if answer.finish_reason == "stop" else ""
         message = f"it had {usage.completion_tokens} of the {prompt.output_tokens} tokens asked for{cure}"
         raise _FailedError("short", message)
     if usage.completion_tokens > prompt.output_tokens + _SPARE_CHUNKS:
@@ -246,7 +246,8 @@ async def model_names(url: str) -> list[str]:
     if response.status != HTTPStatus.OK:
         raise PowerbenchError(f"{url}/models gave {API_KEY.safe_line(_status_text(response))}")
     try:
-        return [str(model["id"]) for model in json.loads(response.text)["data"]]
+        # Ollama's list is null until it has a model.
+        return [str(model["id"]) for model in json.loads(response.text)["data"] or ()]
     except (ValueError, LookupError, TypeError):
         raise PowerbenchError(f"{url}/models is not a list of models. Check the URL, or give --model.") from None
 

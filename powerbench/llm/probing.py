@@ -45,10 +45,10 @@ async def _model(options: LlmOptions) -> str:
         await get(f"{options.url}/models")
         return options.model
     names = await model_names(options.url)
-    if len(names) != 1:
-        raise PowerbenchError(
-            f"choose a model with --model. The server has: {listing(map(API_KEY.safe_line, names)) or 'none'}."
-        )
+    if not names:
+        raise PowerbenchError("the server lists no model. Give it one, or name one that it can load with --model.")
+    if len(names) > 1:
+        raise PowerbenchError(f"choose a model with --model. The server has: {listing(map(API_KEY.safe_line, names))}.")
     return names[0]
 
 

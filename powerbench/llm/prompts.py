@@ -24,8 +24,8 @@ history party result change morning reason girl moment air teacher force foot bo
 """
 _WORDS = _WORDS_TEXT.split()
 """These are common enough to be one token each in most vocabularies."""
-_INSTRUCTION = "\nWrite a very long story with these words."
-"""It keeps a server that drops `ignore_eos` writing."""
+_INSTRUCTION = "\nWrite a very long story with these words.\nOnce upon a time,"
+"""It keeps a server without `ignore_eos` writing. A completion often ends at once after a finished sentence."""
 _USER_SPEAKERS = ("human", "user")
 _OTHER_SPEAKERS = (
     "gpt",

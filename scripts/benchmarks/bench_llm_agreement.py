@@ -31,6 +31,8 @@ from powerbench.stats.intervals import mean_interval
 from powerbench.store.reader import open_run
 
 TARGET = 0.03
+AIPERF_POLLS_PER_S = 500
+"""aiperf looks this often for a client that is free. With no such limit it spins, and takes a core from the server."""
 
 
 class ClientFigures(NamedTuple):
@@ -69,9 +71,13 @@ def running_aiperf(arguments: argparse.Namespace, clients: int, folder: Path) ->
         "--endpoint-type": "chat",
         "--concurrency": clients,
         "--concurrency-ramp-duration": 2,
+        "--request-rate": AIPERF_POLLS_PER_S,
+        "--arrival-pattern": "constant",
         "--benchmark-duration": 86400,
         "--isl": arguments.input_tokens,
         "--osl": arguments.output_tokens,
+        # Answers of one length would lock the clients in step, so that one tool always waited for the other's prefill.
+        "--osl-stddev": arguments.output_tokens / 8,
         "--extra-inputs": "ignore_eos:true",
         "--num-dataset-entries": 10_000,
         "--random-seed": secrets.randbits(30),

@@ -48,8 +48,8 @@ def test_every_dialect_is_understood(dialect, api):
     with serving(dialect=dialect) as server:
         facts = run_to_end(probing.probe(LlmOptions(url=f"{server.url}/v1", api=api)))
     assert (facts.model, facts.is_local, facts.tokens_per_word) == ("tiny", True, 1)
-    assert facts.template_tokens == llm_server.TEMPLATE_TOKENS + 8
-    assert facts.takes_ignore_eos == (dialect != "strict")
+    assert facts.template_tokens == llm_server.TEMPLATE_TOKENS + 12
+    assert facts.takes_ignore_eos == (dialect != "transformers")
 
 
 def test_a_run_is_stored_shown_exported_compared_and_drawn():
@@ -194,7 +194,13 @@ def test_a_bad_url_is_refused_without_being_repeated(form):
 def test_what_a_server_cannot_do_is_refused_before_the_run():
     with serving(models=["a", "b"]) as server:
         assert "The server has: a, b." in cli("llm", server.url, status=1).stderr
-        assert "at least 21" in cli("llm", server.url, "--model", "a", "--input-tokens", 10, status=1).stderr
+        assert "at least 25" in cli("llm", server.url, "--model", "a", "--input-tokens", 10, status=1).stderr
+
+
+@pytest.mark.parametrize("dialect", ["ollama", "transformers"])
+def test_a_server_with_no_model_is_told_apart_from_a_wrong_url(dialect):
+    with serving(dialect=dialect, models=[]) as server, pytest.raises(PowerbenchError, match="lists no model"):
+        run_to_end(probing.probe(LlmOptions(url=f"{server.url}/v1")))
 
 
 def test_sharegpt_gives_each_conversations_first_question():

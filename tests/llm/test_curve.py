@@ -50,6 +50,13 @@ def test_latencies_are_those_of_tokens_and_not_of_the_role_or_a_ping(simulate):
     assert level["tpot_p99_s"] == pytest.approx(step_s, rel=0.01)
 
 
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize("dialect", ["ollama", "transformers"])
+def test_a_server_without_ignore_eos_is_kept_writing(simulate, dialect, api):
+    (level,) = simulate([1], server={"dialect": dialect}, api=api, rounds=2, duration_s=0.5).levels
+    assert (level["failed_requests"], level["mean_input_tokens"], level["mean_output_tokens"]) == (0, 256, 32)
+
+
 def test_time_in_a_queue_counts_in_full(simulate):
     (level,) = simulate([16], server={"slots": 1}).levels
     assert level["ttft_p50_s"] > 15 * steady_state(1)[0]

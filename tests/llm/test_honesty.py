@@ -75,7 +75,7 @@ def test_a_misleading_condition_is_flagged_and_proves_no_pass(simulate, flag, ar
 
 
 def test_512_streams_are_open_at_once(simulate):
-    run = simulate([512], server={"slots": 512}, input_tokens=24, output_tokens=2, rounds=2, duration_s=0.1)
+    run = simulate([512], server={"slots": 512}, input_tokens=32, output_tokens=2, rounds=2, duration_s=0.1)
     assert (run.server.most_open, run.levels[0]["failed_requests"]) == (512, 0)
 
 

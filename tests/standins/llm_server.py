@@ -22,9 +22,9 @@ COUNTERS = {
     "sglang": 'sglang:generation_tokens_total{model_name="tiny"}',
     "llama.cpp": "llamacpp:tokens_predicted_total",
 }
-DIALECTS = (*COUNTERS, "ollama", "tgi", "tensorrt", "strict")
-"""`strict` is a server that refuses `ignore_eos`."""
-_REASONING_KEYS = {"vllm": "reasoning", "ollama": "reasoning", "tgi": "content", "strict": "content"}
+DIALECTS = (*COUNTERS, "ollama", "tgi", "tensorrt", "transformers")
+_REASONING_KEYS = {"vllm": "reasoning", "ollama": "reasoning", "tgi": "content", "transformers": "content"}
+_WITHOUT_IGNORE_EOS = ("ollama", "tgi", "transformers")
 _STANDARD_FIELDS = {"model", "messages", "prompt", "max_tokens", "stream", "stream_options"}
 
 
@@ -77,12 +77,14 @@ class Server:
         if key and authorization != f"Bearer {key}":
             return 401, json.dumps({"error": f"Incorrect key: {authorization}"})
         if path == "/v1/models":
-            return 200, json.dumps({"data": [{"id": name} for name in self.behaviour.models]})
+            models = [{"id": name} for name in self.behaviour.models]
+            return 200, json.dumps({"data": models or (None if dialect == "ollama" else [])})
         if path not in ("/v1/chat/completions", "/v1/completions"):
             return 404, "Not Found"
         body = json.loads(body)
-        allowed = {"tensorrt": {*_STANDARD_FIELDS, "ignore_eos"}, "strict": _STANDARD_FIELDS}.get(dialect, body)
-        if unknown := set(body).difference(allowed):
+        if dialect == "transformers" and (unknown := set(body) - _STANDARD_FIELDS):
+            return 422, json.dumps({"detail": f"Unexpected fields in the request: {unknown}"})
+        if dialect == "tensorrt" and (unknown := set(body) - _STANDARD_FIELDS - {"ignore_eos"}):
             return 400, json.dumps({"message": f"Extra inputs are not permitted: {unknown}"})
         self.bodies.append(body)
         is_due = len(self.bodies) > 2 and len(self.bodies) % self.behaviour.fault_every == 0
@@ -97,12 +99,17 @@ class Server:
         text = " ".join(message["content"] for message in body["messages"]) if is_chat else body["prompt"]
         prompt_tokens = 20 if fault == "truncates" else len(text.split()) + TEMPLATE_TOKENS
         wanted = max(body["max_tokens"] // 2, 1) if fault == "short" else body.get("max_tokens", 16)
+        if dialect in _WITHOUT_IGNORE_EOS and not is_chat and text.endswith("."):
+            # A real model often takes a finished sentence for the end of its document.
+            wanted, fault = 1, "short"
+        # Ollama's completions have a usage of zeros in every chunk but the last.
+        early_usage = {"prompt_tokens": 0, "completion_tokens": 0} if dialect == "ollama" and not is_chat else None
 
         def event(delta=None, finish=None, **more):
             choice = {"delta": delta or {}} if is_chat else {"text": "".join((delta or {}).values())}
             kind = "chat.completion.chunk" if is_chat else "text_completion"
-            chunk = {"object": kind, "choices": [choice | {"index": 0, "finish_reason": finish}], **more}
-            return f"data:{'' if dialect == 'tgi' else ' '}{json.dumps(chunk)}\n\n"
+            chunk = {"object": kind, "choices": [choice | {"index": 0, "finish_reason": finish}], "usage": early_usage}
+            return f"data:{'' if dialect == 'tgi' else ' '}{json.dumps(chunk | more)}\n\n"
 
         if is_chat:
             yield event({"role": "assistant", "content": None if dialect == "llama.cpp" else ""})
@@ -119,7 +126,7 @@ class Server:
                 await job.tokens.get()
                 if done % self.behaviour.tokens_per_chunk == 0 or done == wanted:
                     key = _REASONING_KEYS.get(dialect, "reasoning_content") if done < wanted / 2 else "content"
-                    yield event({key: " word"}, usage=None)
+                    yield event({key: " word"})
         finally:
             job.left = min(job.left, self.behaviour.steps_after_cancel)
         usage = {"prompt_tokens": prompt_tokens, "completion_tokens": wanted}
