@@ -3,22 +3,27 @@
 Usage: python scripts/benchmarks/bench_llm.py URL FOLDER [--device 0] [-- COMMAND THAT STARTS THE SERVER]
 
 It times a curve of seven levels, repeats it, holds one level against the card's own energy counter, and prices four
-mixes that the price list never saw. A command starts the server anew for each of these. The server must hold 64
-requests of 1,300 tokens, on one NVIDIA GPU. The runs are stored in FOLDER. It exits with 1 if a target is missed.
+mixes that the price list never saw. A command starts the server anew for each curve, and for the prices. The server
+must hold 64 requests of 1,300 tokens, on one NVIDIA GPU. With `--device sim` there is no counter, and so no hold.
+The runs are stored in FOLDER, and each row is printed once it is known. It exits with 1 if a target is missed.
 """
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 from urllib.request import ProxyHandler, Request, build_opener
 
 from counter_log import CounterLog
 
+from powerbench.core.errors import PowerbenchError
 from powerbench.core.secret import API_KEY
 from powerbench.llm.cell import LlmCell
 from powerbench.llm.options import base_url
@@ -29,24 +34,42 @@ from powerbench.results.loading import load_run
 from powerbench.results.records import CellResult, RunResult
 
 LEVELS = "1,2,4,8,16,32,64"
+CURVE = ("--concurrency", LEVELS, "--max-s", 170)
+"""This leaves 10 of the curve's 180 s for starting up and for the report."""
+PRICED_LEVELS = "1,4,16,32"
+"""These span the other mixes' batches, in half the time of all seven."""
 HELD_CLIENTS = 16
 OTHER_MIXES = ((3, 600, 96), (12, 128, 200), (24, 400, 64), (32, 800, 160))
 """Each has a concurrency, input tokens and output tokens."""
 
 
+class Row(NamedTuple):
+    """One figure beside its target."""
+
+    what: str
+    measured: str
+    target: str
+    is_met: bool
+
+
 def measure(arguments: argparse.Namespace, name: str, *options: object) -> tuple[RunResult, float]:
-    """Run the real command, and return its result and its seconds, without those of starting the server."""
+    """Run the real command, and return its result and its seconds. A run in which a level failed is returned too."""
     out = arguments.folder / name
+    if out.exists():
+        sys.exit(f"{out} exists. Name another folder.")
     command = ["llm", arguments.url, "--device", arguments.device, "--out", out, *options, *arguments.add.split()]
-    with running_server(arguments.command, arguments.url):
-        start_s = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "powerbench", *map(str, command)], stdout=sys.stderr, check=True)
-        seconds = time.perf_counter() - start_s
-    return load_run(out).result, seconds
+    start_s = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "powerbench", *map(str, command)], stdout=sys.stderr, check=False)
+    seconds = time.perf_counter() - start_s
+    if not out.exists() or not (result := load_run(out).result).complete:
+        sys.exit(f"{out} was not finished.")
+    return result, seconds
 
 
 def levels_of(result: RunResult) -> dict[int, CellResult]:
-    return {cell.op["concurrency"]: cell for cell in result.cells.values() if cell.experiment == "level"}
+    """Return the levels that have an energy with an interval, by their concurrency."""
+    levels = (cell for cell in result.cells.values() if cell.experiment == "level")
+    return {cell.op["concurrency"]: cell for cell in levels if cell.energy_per_op_ci_j}
 
 
 def held_j_per_token(cell: LlmCell, uuid: str, hold_s: float) -> float:
@@ -95,39 +118,56 @@ def price_error(terms_j: dict[str, float], result: RunResult) -> float:
     return predicted_j / measured_j - 1
 
 
-def curve_rows(arguments: argparse.Namespace) -> list[tuple[str, str, str, bool]]:
-    first, seconds = measure(arguments, "curve", "--concurrency", LEVELS)
-    second, _ = measure(arguments, "again", "--concurrency", LEVELS)
-    levels, again = levels_of(first), levels_of(second)
-    width = median(cell.energy_per_op_ci_j[1] / cell.energy_per_op_j - 1 for cell in levels.values())
-    inside = sum(
-        cell.energy_per_op_ci_j[0] <= again[clients].energy_per_op_j <= cell.energy_per_op_ci_j[1]
-        for clients, cell in levels.items()
-    )
-    moved = median(again[clients].energy_per_op_j / cell.energy_per_op_j - 1 for clients, cell in levels.items())
-    held = levels[HELD_CLIENTS]
+def curve_rows(arguments: argparse.Namespace) -> Iterator[Row]:
+    """Yield the figures of a curve, of its repeat on a restarted server, and of the hold."""
     with running_server(arguments.command, arguments.url):
-        held_j = held_j_per_token(held.cell, first.manifest.devices[0].uuid, arguments.hold_s)
-    error = held.energy_per_op_j / held_j - 1
-    return [
-        ("time of a curve of seven levels", f"{seconds:.0f} s", "180 s", seconds <= 180),
-        ("median interval", f"±{width:.1%}", "±2%", width <= 0.02),
-        ("levels of a second run inside the intervals", f"{inside}, moved {moved:+.1%}", "7", inside == len(levels)),
-        (f"against a hold of {arguments.hold_s:g} s, by the counter", f"{error:+.1%}", "±2%", abs(error) <= 0.02),
-    ]
+        first, seconds = measure(arguments, "curve", *CURVE)
+    levels = levels_of(first)
+    is_whole = len(levels) == 7
+    yield Row(
+        "time of a curve", f"{seconds:.0f} s for {len(levels)} levels", "180 s for 7", is_whole and seconds <= 180
+    )
+    if not is_whole:
+        return
+    width = median(cell.energy_per_op_ci_j[1] / cell.energy_per_op_j - 1 for cell in levels.values())
+    yield Row("median interval", f"±{width:.1%}", "±2%", width <= 0.02)
+    with running_server(arguments.command, arguments.url):
+        yield repeat_row(levels, levels_of(measure(arguments, "again", *CURVE)[0]))
+        if arguments.device != "sim":
+            held = levels[HELD_CLIENTS]
+            held_j = held_j_per_token(held.cell, first.manifest.devices[0].uuid, arguments.hold_s)
+            error = held.energy_per_op_j / held_j - 1
+            what = f"against a hold of {arguments.hold_s:g} s, by the counter"
+            yield Row(what, f"{error:+.1%} from {held_j:.4g} J", "±2%", abs(error) <= 0.02)
 
 
-def price_row(arguments: argparse.Namespace) -> tuple[str, str, str, bool]:
+def repeat_row(levels: dict[int, CellResult], again: dict[int, CellResult]) -> Row:
+    """Return how many levels of a second run lie inside the intervals of the first, and how far each moved."""
+    inside, moves = 0, []
+    for clients, repeated in again.items():
+        low_j, high_j = levels[clients].energy_per_op_ci_j
+        inside += low_j <= repeated.energy_per_op_j <= high_j
+        moves.append(f"{repeated.energy_per_op_j / levels[clients].energy_per_op_j - 1:+.1%}")
+    return Row("levels of a second run inside the intervals", f"{inside} ({', '.join(moves)})", "7", inside == 7)
+
+
+def price_rows(arguments: argparse.Namespace) -> Iterator[Row]:
+    """Yield the price list's error on other mixes. They are measured even if it is withheld, to show why."""
     what = "price list's mean error on four other mixes"
-    prices = measure(arguments, "prices", "--concurrency", LEVELS, "--prices")[0].details["prices"]
+    with running_server(arguments.command, arguments.url):
+        prices = measure(arguments, "prices", "--concurrency", PRICED_LEVELS, "--prices")[0].details["prices"]
+        others = []
+        for number, (clients, inputs, outputs) in enumerate(OTHER_MIXES, start=1):
+            load = ("--concurrency", clients, "--input-tokens", inputs, "--output-tokens", outputs, "--rounds", 3)
+            others.append(measure(arguments, f"mix-{number}", *load, "--no-report")[0])
     if prices.withheld:
-        return what, f"no list, since {prices.withheld}", "5%", False
-    errors = []
-    for number, (clients, inputs, outputs) in enumerate(OTHER_MIXES, start=1):
-        load = ("--concurrency", clients, "--input-tokens", inputs, "--output-tokens", outputs, "--rounds", 3)
-        errors.append(price_error(prices.terms_j, measure(arguments, f"mix-{number}", *load)[0]))
-    mean = fmean(map(abs, errors))
-    return what, f"{mean:.1%} ({', '.join(f'{error:+.1%}' for error in errors)})", "5%", mean <= 0.05
+        yield Row(what, f"no list, since {prices.withheld}", "5%", is_met=False)
+    elif not all(map(levels_of, others)):
+        yield Row(what, "a mix has no figure", "5%", is_met=False)
+    else:
+        errors = [price_error(prices.terms_j, other) for other in others]
+        mean = fmean(map(abs, errors))
+        yield Row(what, f"{mean:.1%} ({', '.join(f'{error:+.1%}' for error in errors)})", "5%", mean <= 0.05)
 
 
 def main() -> None:
@@ -140,14 +180,20 @@ def main() -> None:
     parser.add_argument("--add", default="", help="more options for every run, as in --add='--duration 4'")
     parser.add_argument("--only", choices=["curve", "prices"], help="take one half of the figures")
     arguments = parser.parse_args(sys.argv[1:split], argparse.Namespace(command=sys.argv[split + 1 :]))
-    rows = [] if arguments.only == "prices" else curve_rows(arguments)
-    if arguments.only != "curve":
-        rows.append(price_row(arguments))
-    print("| figure | measured | target | |\n|---|---|---|---|")
-    for what, measured, target, is_met in rows:
-        print(f"| {what} | {measured} | {target} | {'met' if is_met else 'MISSED'} |")
-    sys.exit(0 if all(is_met for *_, is_met in rows) else 1)
+    halves = {"curve": curve_rows, "prices": price_rows}
+    are_all_met = True
+    print("| figure | measured | target | |\n|---|---|---|---|", flush=True)
+    for half in [arguments.only] if arguments.only else halves:
+        for row in halves[half](arguments):
+            print(f"| {row.what} | {row.measured} | {row.target} | {'met' if row.is_met else 'MISSED'} |", flush=True)
+            are_all_met &= row.is_met
+    sys.exit(0 if are_all_met else 1)
 
 
 if __name__ == "__main__":
-    main()
+    # A time limit's SIGTERM must end the server too, which is in a session of its own.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except PowerbenchError as error:
+        sys.exit(str(error))
