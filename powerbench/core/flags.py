@@ -119,7 +119,8 @@ _ADVICE = {
     Flag.WORK_UNSEEN: "The server's counters do not cover the whole run, so its energy gives no cost of a unit. The "
     "notes say why. Go by the windows named (serving), which cover only the time that was counted.",
     Flag.ROUGH_COUNT: "Over 5% of the counted work may have been done outside the counted time, or the reverse, since "
-    "requests were in progress at its ends or the server answered late. Record for longer, or from idle to idle.",
+    "requests were in progress at its ends, or the server answered late or rounded its counters. Record for longer, or "
+    "from idle to idle.",
     Flag.FOREIGN_PROCESS: "Another context was open on the GPU, and its power is included. "
     "Repeat on a free GPU, from a fresh process.",
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",

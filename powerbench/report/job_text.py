@@ -3,6 +3,7 @@
 from powerbench.core.counts import chosen_unit
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, joules, listing, quantity, shortened
+from powerbench.core.window_table import SERVING
 from powerbench.report import text
 from powerbench.results.records import RunResult, WindowTotal
 from powerbench.results.run_counts import whole_run_costs
@@ -128,7 +129,9 @@ def unit_findings(result: RunResult) -> list[str]:
     whole = whole_run_costs(result)[unit]
     counts_were_added = len(counting) > 1 and whole.count > max(total.costs[unit].count for total in counting)
     added = ", with its names' counts added," if counts_were_added else ""
-    sentences.append(f"The whole run{added} did {whole.describe()}.")
+    # What a server did while it was not counted is unknown, and so is the whole run's work.
+    if Flag.WORK_UNSEEN not in result.total.flags or all(total.path != (SERVING,) for total in counting):
+        sentences.append(f"The whole run{added} did {whole.describe()}.")
     if others := [other for other in result.units if other != unit]:
         sentences.append(f"It also counts {listing(others)}: --per chooses the unit.")
     return sentences

@@ -5,7 +5,11 @@ Usage: python scripts/benchmarks/bench_llm_agreement.py URL --model NAME --token
 aiperf is on PyPI, and is best kept in an environment of its own. Both load the server at once, each with the same
 number of clients, and aiperf's requests count only in the time that `llm` measures. Taking turns would compare two
 states of the server, which runs slower beside aiperf's processes on a small host. A figure is the mean of the rounds'
-ratios, with its 95% interval. It exits with 1 if a target is surely missed, and with 3 if one is unresolved.
+ratios, with its 95% interval.
+
+Even so, the two time different requests, which the server may treat differently. So each goes through a relay, and its
+latencies are also compared as multiples of what the relay saw for its own requests. That leaves only the difference in
+how they measure. It exits with 1 if a target is surely missed, and with 3 if one is unresolved.
 """
 
 import argparse
@@ -18,12 +22,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 from typing import Any, NamedTuple
+
+from bench_llm_wire import WireAnswer, relay
 
 from powerbench.core.clock import Span
 from powerbench.llm.options import concurrencies
@@ -44,11 +50,13 @@ class ClientFigures(NamedTuple):
     mean_input_tokens: float
 
 
-def by_powerbench(arguments: argparse.Namespace, clients: int, input_tokens: int, folder: Path) -> ClientFigures:
+def by_powerbench(
+    arguments: argparse.Namespace, url: str, clients: int, input_tokens: int, folder: Path
+) -> ClientFigures:
     """Measure one level with `llm`, in two trials. The simulated GPU stands in, since no energy is compared."""
     load = ("--concurrency", clients, "--input-tokens", input_tokens, "--output-tokens", arguments.output_tokens)
     trials = ("--rounds", 2, "--duration", arguments.seconds / 2, "--device", "sim", "--out", folder, "--no-report")
-    command = ("-m", "powerbench", "llm", arguments.url, "--model", arguments.model, *load, *trials, "--json")
+    command = ("-m", "powerbench", "llm", url, "--model", arguments.model, *load, *trials, "--json")
     done = subprocess.run([sys.executable, *map(str, command)], stdout=subprocess.PIPE, check=True)
     level = json.loads(done.stdout)["cells"][1]
     return ClientFigures(*(level[name] for name in ClientFigures._fields))
@@ -62,10 +70,10 @@ def measured_spans(folder: Path) -> list[Span]:
 
 
 @contextmanager
-def running_aiperf(arguments: argparse.Namespace, clients: int, folder: Path) -> Iterator[None]:
+def running_aiperf(arguments: argparse.Namespace, url: str, clients: int, folder: Path) -> Iterator[None]:
     """Have aiperf load the server for the length of the block, which begins once it has stored some requests."""
     options = {
-        "--url": arguments.url,
+        "--url": url,
         "--model": arguments.model,
         "--tokenizer": arguments.tokenizer,
         "--endpoint-type": "chat",
@@ -131,18 +139,40 @@ def by_aiperf(records: list[dict[str, Any]], spans: list[Span]) -> ClientFigures
     )
 
 
-def rounds_of(arguments: argparse.Namespace, clients: int) -> list[tuple[ClientFigures, ClientFigures]]:
+def with_wire(
+    figures: ClientFigures, answers: list[WireAnswer], spans: list[Span], middle: Callable[[list[float]], float]
+) -> dict[str, float]:
+    """Return a client's figures, and its latencies over the relay's. `middle` is that client's kind of median."""
+    sent = [answer for answer, span in product(answers, spans) if span.start_ns <= answer.connected_ns < span.end_ns]
+    sent = [answer for answer in sent if answer.tokens]
+    return figures._asdict() | {
+        "ttft_p50 over the wire's": figures.ttft_p50_s / middle([answer.ttft_s for answer in sent]),
+        "tpot_p50 over the wire's": figures.tpot_p50_s / middle([answer.tpot_s for answer in sent]),
+    }
+
+
+def rounds_of(arguments: argparse.Namespace, clients: int) -> list[tuple[dict[str, float], dict[str, float]]]:
     """Return each round's figures by `llm` and by aiperf. `llm` gets prompts as long as aiperf's turn out."""
-    with tempfile.TemporaryDirectory() as name:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        relay(arguments.url) as (our_url, our_wire),
+        relay(arguments.url) as (their_url, their_wire),
+    ):
         theirs = Path(name, "aiperf")
         runs = [Path(name, f"llm-{number}") for number in range(arguments.rounds)]
         ours = []
-        with running_aiperf(arguments, clients, theirs):
+        with running_aiperf(arguments, their_url, clients, theirs):
             for run in runs:
                 input_tokens = round(fmean(record["input_sequence_length"] for record in aiperf_records(theirs)))
-                ours.append(by_powerbench(arguments, clients, input_tokens, run))
+                ours.append(by_powerbench(arguments, our_url, clients, input_tokens, run))
         records = aiperf_records(theirs)
-        return [(figures, by_aiperf(records, measured_spans(run))) for figures, run in zip(ours, runs, strict=True)]
+        return [
+            (
+                with_wire(figures, our_wire, spans, median_low),
+                with_wire(by_aiperf(records, spans), their_wire, spans, median),
+            )
+            for figures, spans in zip(ours, map(measured_spans, runs), strict=True)
+        ]
 
 
 def verdict(low: float, high: float) -> str:
@@ -168,8 +198,8 @@ def main() -> None:
     print("| clients | figure | llm | aiperf | difference | within 3% |\n|---|---|---|---|---|---|")
     for clients in arguments.concurrency:
         pairs = rounds_of(arguments, clients)
-        for name in ClientFigures._fields:
-            ours, theirs = ([getattr(figures, name) for figures in side] for side in zip(*pairs, strict=True))
+        for name in pairs[0][0]:
+            ours, theirs = ([figures[name] for figures in side] for side in zip(*pairs, strict=True))
             log_ratios = [math.log(our / their) for our, their in zip(ours, theirs, strict=True)]
             low, high = map(math.expm1, mean_interval(log_ratios))
             verdicts.add(verdict(low, high))

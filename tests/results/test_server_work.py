@@ -12,7 +12,7 @@ from powerbench.core.flags import Flag
 from powerbench.core.server_counters import MetricSeries, MetricsSource
 from powerbench.report.comparison import compare
 from powerbench.report.gate import gate
-from powerbench.report.job_text import omission_notes
+from powerbench.report.job_text import omission_notes, unit_findings
 from powerbench.results.loading import load_run
 from powerbench.results.run_counts import whole_run_costs
 from powerbench.store.scrape_log import ScrapeLog
@@ -75,6 +75,7 @@ def test_whatever_befalls_the_server_a_cost_is_right_or_missing(events):
     assert in_windows.energy_j == pytest.approx(TOKEN_J, rel=0.02)
     has_fault = any(event for _, event in events)
     assert (Flag.WORK_UNSEEN in result.total.flags) == bool(omission_notes(result)) == has_fault
+    assert any("The whole run did" in sentence for sentence in unit_findings(result)) != has_fault
     assert overall.energy_j == (None if has_fault else pytest.approx(TOKEN_J, rel=0.02))
 
 
