@@ -100,6 +100,12 @@ def tpot_s(request: Request) -> float:
 
 
 def percentile(values: Sequence[float], percent: int) -> float | None:
-    """Return the least of the values that so many percent do not exceed, or None if that is infinite or none exists."""
-    value = sorted(values)[math.ceil(len(values) * percent / 100) - 1] if values else math.inf
+    """Return the value that divides so many percent from the rest, or None if that is infinite or there are none.
+
+    Where the division falls between two values, it is their mean. The lower one would flatter a level of few requests.
+    """
+    if not values:
+        return None
+    ordered, rank = sorted(values), len(values) * percent / 100
+    value = (ordered[math.ceil(rank) - 1] + ordered[math.floor(rank)]) / 2
     return value if math.isfinite(value) else None

@@ -22,11 +22,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from statistics import fmean, median, median_low
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from bench_llm_wire import WireAnswer, relay
@@ -139,15 +139,13 @@ def by_aiperf(records: list[dict[str, Any]], spans: list[Span]) -> ClientFigures
     )
 
 
-def with_wire(
-    figures: ClientFigures, answers: list[WireAnswer], spans: list[Span], middle: Callable[[list[float]], float]
-) -> dict[str, float]:
-    """Return a client's figures, and its latencies over the relay's. `middle` is that client's kind of median."""
+def with_wire(figures: ClientFigures, answers: list[WireAnswer], spans: list[Span]) -> dict[str, float]:
+    """Return a client's figures, and its latencies over the relay's."""
     sent = [answer for answer, span in product(answers, spans) if span.start_ns <= answer.connected_ns < span.end_ns]
     sent = [answer for answer in sent if answer.tokens]
     return figures._asdict() | {
-        "ttft_p50 over the wire's": figures.ttft_p50_s / middle([answer.ttft_s for answer in sent]),
-        "tpot_p50 over the wire's": figures.tpot_p50_s / middle([answer.tpot_s for answer in sent]),
+        "ttft_p50 over the wire's": figures.ttft_p50_s / median(answer.ttft_s for answer in sent),
+        "tpot_p50 over the wire's": figures.tpot_p50_s / median(answer.tpot_s for answer in sent),
     }
 
 
@@ -168,8 +166,8 @@ def rounds_of(arguments: argparse.Namespace, clients: int) -> list[tuple[dict[st
         records = aiperf_records(theirs)
         return [
             (
-                with_wire(figures, our_wire, spans, median_low),
-                with_wire(by_aiperf(records, spans), their_wire, spans, median),
+                with_wire(figures, our_wire, spans),
+                with_wire(by_aiperf(records, spans), their_wire, spans),
             )
             for figures, spans in zip(ours, map(measured_spans, runs), strict=True)
         ]

@@ -1,6 +1,7 @@
 """The curve is the stand-in's true one, and only its steady state counts."""
 
 import json
+import math
 from pathlib import Path
 from statistics import fmean
 
@@ -10,6 +11,7 @@ import powerbench
 from powerbench.core.errors import PowerbenchError
 from powerbench.llm.load import Load
 from powerbench.llm.prompts import read_prompts
+from powerbench.llm.work import percentile
 from powerbench.report.run_text import render_result
 from powerbench.sim.gpu import AWAKE_W
 from tests.standins import llm_server as truth
@@ -55,6 +57,14 @@ def test_latencies_are_those_of_tokens_and_not_of_the_role_or_a_ping(simulate):
 def test_a_server_without_ignore_eos_is_kept_writing(simulate, dialect, api):
     (level,) = simulate([1], server={"dialect": dialect}, api=api, rounds=2, duration_s=0.5).levels
     assert (level["failed_requests"], level["mean_input_tokens"], level["mean_output_tokens"]) == (0, 256, 32)
+
+
+@pytest.mark.parametrize(
+    ("values", "p50", "p99"),
+    [([3, 1], 2, 3), ([9, 1, 2], 2, 9), ([1, math.inf], None, None), (range(200), 99.5, 197.5), ([], None, None)],
+)
+def test_p50_is_the_median_and_p99_of_a_few_is_the_slowest(values, p50, p99):
+    assert (percentile(values, 50), percentile(values, 99)) == (p50, p99)
 
 
 def test_time_in_a_queue_counts_in_full(simulate):
