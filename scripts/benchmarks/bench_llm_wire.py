@@ -1,6 +1,6 @@
-"""Relays clients to a chat server, and times each answer on the wire, as bench_llm_agreement.py's reference.
+"""Relays clients to a chat server, and times each answer on the wire, as a reference for their latencies.
 
-It uses none of powerbench. Each request must have a connection of its own.
+It uses none of powerbench, and bench_llm_agreement.py imports it. Each request must have a connection of its own.
 """
 
 import asyncio
