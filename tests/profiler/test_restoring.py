@@ -357,7 +357,7 @@ def test_tensors_of_every_layout_are_put_back():
     def step():
         for tensor in written:
             tensor.mul_(2)
-        return only_held
+        return len(only_held)
 
     profile(step)
     assert (str(written), written[-1].values().sum()) == (before, 4)
