@@ -126,8 +126,8 @@ _ADVICE = {
     Flag.SHARED_CARD: "This GPU is a slice or a die of a card, and the sensor reads all of that card.",
     Flag.OVERLAPPING: "Other windows were open beside it, so adding their energies would count the same joules again. "
     "Add their shares, which divide each moment evenly. That is a convention: the sensor cannot tell who drew what.",
-    Flag.NESTING_GUESSED: "A window of one thread was taken to lie inside the main thread's, whose share then includes "
-    "it. Give `parent=` the window that it lies in, or None.",
+    Flag.NESTING_GUESSED: "A window was taken to lie inside another, whose share then includes it, only because that "
+    "one was open. For a window of another thread, give `parent=` the window that it lies in, or None.",
     Flag.MARKED_ON_HOST: "The marks are the host's times, so the GPU's work may lie outside them. A CUDA graph was "
     "being captured, the process ended first, or a line of marks had no time of its own for so short a window.",
     Flag.COMPILED: "The window is part of a compiled graph, and a kernel that was fused across one of its marks counts "

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from powerbench.core.flags import Flag, in_order
+from powerbench.core.nesting_by_time import CommandRows, parents_by_time
 from powerbench.core.trace import Bools, Floats, Ints
 
 STILL_OPEN = np.iinfo(np.int64).max
@@ -102,10 +103,24 @@ class MeasuredWindows:
         )
 
 
-def nested(kinds: Sequence[RowKind], kind: Ints, parent: Ints, start_ns: Ints, end_ns: Ints) -> MeasuredWindows:
-    """Give rows their paths. `kind` indexes `kinds`, and `parent` has the row of each one's parent, or -1."""
+def nested(
+    kinds: Sequence[RowKind],
+    kind: Ints,
+    parent: Ints,
+    start_ns: Ints,
+    end_ns: Ints,
+    commands: Sequence[CommandRows] = (),
+) -> MeasuredWindows:
+    """Give rows their paths. `kind` indexes `kinds`, and `parent` has the row of each one's parent, or -1.
+
+    `commands` are those that have both lines of marks and windows of `measure`, which are nested by their times.
+    """
     is_guess = np.array([row_kind.parent_is_guess for row_kind in kinds], bool)[kind]
     parent = _without_refuted_guesses(parent, is_guess, end_ns)
+    if commands:
+        spans_ns = spans_around_children(parent, start_ns, end_ns)
+        by_time = parents_by_time(parent, spans_ns, spans_ns[:, 1] != STILL_OPEN, commands)
+        parent, is_guess = by_time, is_guess | (by_time != parent)
     is_guessed = is_guess & (parent >= 0)
     is_guessed[parent[is_guessed]] = True
     kinds = _with_few_names(kinds, kind, start_ns, end_ns)
@@ -172,6 +187,15 @@ def rows_by_depth(parent: Ints) -> list[Ints]:
         is_placed[left[is_next]] = True
         left = left[~is_next]
     return levels
+
+
+def spans_around_children(parent: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
+    """Return each window's start and end, moved out to those of any window in it that was marked on another clock."""
+    start_ns, end_ns = start_ns.copy(), end_ns.copy()
+    for rows in rows_by_depth(parent)[:0:-1]:
+        np.minimum.at(start_ns, parent[rows], start_ns[rows])
+        np.maximum.at(end_ns, parent[rows], end_ns[rows])
+    return np.column_stack((start_ns, end_ns))
 
 
 def nearest_ancestors(parent: Ints, included: Bools) -> Ints:

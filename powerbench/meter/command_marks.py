@@ -117,5 +117,5 @@ class CommandMarks:
     def _opened_log(self) -> WindowLog | None:
         """Return the log, which is opened at the first mark, so that a command with none leaves no file."""
         if self._log is None and (folder := self.folder()):
-            self._log = self._exits.enter_context(closing(WindowLog(folder)))
+            self._log = self._exits.enter_context(closing(WindowLog(folder, of_marks=True)))
         return self._log

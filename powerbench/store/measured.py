@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing, printable
+from powerbench.core.nesting_by_time import CommandRows
 from powerbench.core.trace import Floats, Ints
 from powerbench.core.window_table import (
     STILL_OPEN,
@@ -53,6 +54,7 @@ class _Line(msgspec.Struct):
 
     host: str | None = None
     claim: ShareClaim = ShareClaim.UNKNOWN
+    of_marks: bool = False
     lacks_units: bool = False
     note: str | None = None
     id: int = 0
@@ -96,6 +98,9 @@ class _RowCollector:
         self._processes = [_ProcessRows(no_rows(), no_rows(), no_rows(), no_rows())]
         self._counts: dict[str, list[tuple[Ints, Floats]]] = {}
         self._row_count = 0
+        self._marked_rows: dict[Path, list[Ints]] = {}
+        """For each folder, the rows from its lines of marks."""
+        self._measured_rows: dict[Path, list[Ints]] = {}
         self._outside_count = 0
         self._other_hosts: set[str] = set()
         self._lacks_units = False
@@ -123,6 +128,8 @@ class _RowCollector:
             places = rows_of_numbers(rows["number"], counts["number"])
             amounts = counts["end"][places >= 0].view(np.float64)
             self._counts.setdefault(unit, []).append((self._row_count + places[places >= 0], amounts))
+        rows_by_folder = self._marked_rows if any(line.of_marks for line in lines) else self._measured_rows
+        rows_by_folder.setdefault(folder.path, []).append(self._row_count + np.arange(len(rows)))
         self._add_rows(rows, kinds, folder)
         all_are_known = bool(np.all(is_row | np.isin(records["id"], list(units))))
         return has_all_records and has_all_lines and all_are_known and not stem.with_suffix(FAILED).exists()
@@ -144,7 +151,13 @@ class _RowCollector:
         if self._lacks_units:
             notes.append(f"Counts are left out, since a process stores only its first {MOST_UNITS} units.")
         damage = (f"some windows are lost from {listing(self.damaged, 3)}.",) if self.damaged else ()
-        windows = nested(list(self._kinds), *map(np.concatenate, zip(*self._processes, strict=True)))
+        commands = [
+            CommandRows(np.concatenate(marked_rows), np.concatenate(self._measured_rows[path]))
+            for path, marked_rows in self._marked_rows.items()
+            if path in self._measured_rows
+        ]
+        kind, parent, start_ns, end_ns = map(np.concatenate, zip(*self._processes, strict=True))
+        windows = nested(list(self._kinds), kind, parent, start_ns, end_ns, commands)
         return replace(windows, counts=counts, damage=damage, notes=tuple(notes)).only(windows.end_ns != STILL_OPEN)
 
     def _add_rows(self, rows: NDArray[Any], kinds: Mapping[int, int], folder: LogFolder) -> None:

@@ -53,10 +53,11 @@ class WindowRow(NamedTuple):
 class WindowLog:
     """The two files of one process in one run, which are made with the first row. It never stops the program.
 
-    Threads must take turns in using it.
+    Threads must take turns in using it. With `of_marks`, its rows come from the lines that `exec`'s command writes.
     """
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, *, of_marks: bool = False) -> None:
+        self._of_marks = of_marks
         self._stem = run / FOLDER / f"{os.getpid()}-{os.urandom(4).hex()}"
         self._files: dict[str, int] = {}
         self._kinds: dict[WindowKind, int] = {}
@@ -70,7 +71,7 @@ class WindowLog:
         """Store a row, or a later version of one. `claim` is the process's so far."""
         if claim != self._claim:
             self._claim = claim
-            self._write_line({"host": platform.node(), "claim": int(claim)})
+            self._write_line({"host": platform.node(), "claim": int(claim), "of_marks": self._of_marks})
         if row.kind not in self._kinds:
             if len(self._kinds) >= _MOST_KINDS_KEPT:
                 self._kinds.clear()

@@ -24,11 +24,15 @@ def random_windows(draw):
     return rows
 
 
-def by_definition(rows, watts):
+def by_definition(rows, watts, claims):
     shares = [0.0] * len(rows)
+
+    def claim_of(at):
+        return max([claims[at], *(claim_of(inner) for inner, row in enumerate(rows) if row[0] == at)])
 
     def divide(parent, second, joules):
         inside = [at for at, row in enumerate(rows) if row[0] == parent and row[1] <= second < row[2]]
+        inside = [at for at in inside if claim_of(at) == max(map(claim_of, inside))]
         for at in inside:
             shares[at] += joules / len(inside)
             divide(at, second, joules / len(inside))
@@ -40,10 +44,12 @@ def by_definition(rows, watts):
 
 def test_shares_follow_the_definition():
     draw = random.Random(0)
-    for _ in range(200):
+    for trial in range(400):
         rows, watts = random_windows(draw), [draw.uniform(50, 700) for _ in range(40)]
         table, running_j = np.array(rows), np.append(0, np.cumsum(watts))
-        assert shares_j(table[:, 0], table[:, 1:], running_j[table[:, 1:]]) == pytest.approx(by_definition(rows, watts))
+        claims = [draw.randint(0, 2 * (trial % 2)) for _ in rows]
+        shares = shares_j(table[:, 0], table[:, 1:], running_j[table[:, 1:]], np.array(claims))
+        assert shares == pytest.approx(by_definition(rows, watts, claims))
 
 
 @pytest.fixture
