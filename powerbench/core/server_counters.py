@@ -94,10 +94,17 @@ KNOWN_COUNTERS = tuple(
     WorkCounter(unit, MetricSeries(name)) for server in KNOWN_SERVERS.values() for unit, name in server.counters.items()
 )
 RUNNING_GAUGES = tuple(server.running for server in KNOWN_SERVERS.values() if server.running)
-ROUNDED_COUNTERS = {
+_ROUNDED_COUNTERS = {
     name: server.digits for server in KNOWN_SERVERS.values() if server.digits for name in server.counters.values()
 }
 """The significant digits of each counter that its server rounds."""
+
+
+def rounding_error(name: str, value: float) -> float:
+    """Return the most by which its server's rounding may have changed a value of the counter with this name."""
+    length = len(f"{value:.0f}")
+    digits = _ROUNDED_COUNTERS.get(name, length)
+    return 10.0 ** (length - digits) / 2 if length > digits else 0.0
 
 
 def parse_samples(text: str, prefixes: Iterable[str]) -> list[tuple[MetricSeries, float]]:

@@ -42,6 +42,12 @@ def log_costs(results: Sequence[TrialResult]) -> list[float]:
     return [math.log(cost) for cost in costs if cost]
 
 
+def could_hide_other_traffic(trial: Trial) -> bool:
+    """Whether the server gave no count of its tokens in a trial, or one too coarse to show other traffic."""
+    tokens = trial.own.get("server_tokens")
+    return tokens is None or (trial.own.get("server_tokens_error") or 0) > _MOST_OTHER_TOKENS * tokens
+
+
 def _level_flags(results: Sequence[TrialResult]) -> Iterator[Flag]:
     """Yield the flags that only all trials of one cell together can show."""
     cell = cast(LlmCell, results[0].cell)
@@ -75,7 +81,8 @@ def _trial_flags(trial: Trial) -> Iterator[Flag]:
     uncounted_chunks = sum(request.chunks for request in requests if not request.output_tokens)
     cancelled_chunks = (trial.own.get("cancelled_chunks") or 0) + (trial.own.get("cancelled_requests") or 0)
     our_tokens = tokens + tokens_per_chunk * (uncounted_chunks + cancelled_chunks)
-    if (trial.own.get("server_tokens") or 0) > (1 + _MOST_OTHER_TOKENS) * our_tokens:
+    least_server_tokens = (trial.own.get("server_tokens") or 0) - (trial.own.get("server_tokens_error") or 0)
+    if least_server_tokens > (1 + _MOST_OTHER_TOKENS) * our_tokens:
         yield Flag.OTHER_TRAFFIC
 
 

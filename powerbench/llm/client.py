@@ -1,9 +1,7 @@
-"""Talks to an OpenAI-style server: streams answers, and reads its list of models and its counter of tokens."""
+"""Talks to an OpenAI-style server: streams answers, and reads its list of models."""
 
 import asyncio
 import json
-import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, Any, NamedTuple, Self
@@ -15,7 +13,6 @@ from powerbench.core.clock import Clock
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.request import FailureKind
 from powerbench.core.secret import API_KEY
-from powerbench.core.server_counters import KNOWN_SERVERS, parse_samples
 from powerbench.llm.cell import LlmOptions, ServerFacts
 from powerbench.llm.events import server_events
 from powerbench.llm.prompts import Prompt
@@ -250,14 +247,3 @@ async def model_names(url: str) -> list[str]:
         return [str(model["id"]) for model in json.loads(response.text)["data"] or ()]
     except (ValueError, LookupError, TypeError):
         raise PowerbenchError(f"{url}/models is not a list of models. Check the URL, or give --model.") from None
-
-
-async def generated_tokens(url: str) -> float | None:
-    """Return the server's count of all the tokens that it has generated, or None if it publishes none."""
-    names = [server.output_tokens for server in KNOWN_SERVERS.values()]
-    with suppress(UnreachableError, ValueError):
-        response = await get(f"{url.removesuffix('/v1')}/metrics")
-        counts = [value for series, value in parse_samples(response.text, names) if series.name in names]
-        if counts and math.isfinite(sum(counts)):
-            return sum(counts)
-    return None

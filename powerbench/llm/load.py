@@ -18,9 +18,10 @@ from powerbench.core.clock import NS, Span
 from powerbench.core.request import Request
 from powerbench.core.run import Trial
 from powerbench.llm.cell import LlmCell
-from powerbench.llm.client import Answer, Client, generated_tokens
+from powerbench.llm.client import Answer, Client
 from powerbench.llm.options import MOST_STREAMS
 from powerbench.llm.prompts import Prompt
+from powerbench.llm.server_count import read_count, read_count_at_rest, rise_between
 from powerbench.llm.work import share_within
 
 _PAUSE_AFTER_FAILURE_S = 0.1
@@ -29,8 +30,6 @@ _LEAST_ARRIVALS = 20
 """A measurement at a rate lasts long enough for this many requests."""
 _LEAST_TAIL_S = 0.2
 """The load lasts at least this much longer than the measurement, or the sensor would blur the pause into it."""
-_REST_S, _MOST_RESTS = 0.1, 20
-"""A server is at rest once its count of tokens stands still for so long. It gets so many tries."""
 _TICK_S = 0.02
 """The client checks this often how late its own timers fire."""
 
@@ -57,7 +56,7 @@ class Load:
     async def run(self, lengths: Lengths) -> Trial:
         """Run the load, and return its trial. Its ramp and its measurement last at least `lengths`."""
         url = self._cell.options.url
-        count_before = await _count_at_rest(url)
+        count_before = await read_count_at_rest(url)
         began_ns = self._now_ns()
         async with self._client, self._tasks:
             self._start(self._watch_lag())
@@ -66,7 +65,7 @@ class Load:
                 await asyncio.sleep(_LEAST_TAIL_S)
                 measured_answers = [answer for answer in self._answers if answer.sent_ns < measured.end_ns]
                 await self._until(lambda: all(answer.ended_ns is not None for answer in measured_answers))
-            count_after = await generated_tokens(url)
+            count_after = await read_count(url)
             await self._cancel_rest()
         all_chunks_ns = sorted(t_ns for answer in self._answers for t_ns in answer.chunks_ns)
         ended = [answer for answer in self._answers if answer.ended_ns is not None]
@@ -86,7 +85,7 @@ class Load:
             own={
                 "took_s": (self._now_ns() - began_ns) / NS,
                 "client_lag_s": fmean(lags_s) if lags_s else None,
-                "server_tokens": None if count_before is None or count_after is None else count_after - count_before,
+                **rise_between(count_before, count_after),
                 "cancelled_requests": len(cancelled),
                 "cancelled_chunks": sum(len(answer.chunks_ns) for answer in cancelled),
             },
@@ -216,17 +215,6 @@ class Load:
     async def _sleep_until(self, t_ns: int) -> None:
         """Wait until a time on the run's clock."""
         await asyncio.sleep((t_ns - self._now_ns()) / NS)
-
-
-async def _count_at_rest(url: str) -> float | None:
-    """Return the server's count of tokens, once it has dropped the requests that the last trial cancelled."""
-    count = await generated_tokens(url)
-    for _ in range(0 if count is None else _MOST_RESTS):
-        await asyncio.sleep(_REST_S)
-        earlier, count = count, await generated_tokens(url)
-        if count in (earlier, None):
-            break
-    return count
 
 
 def _stored(answer: Answer, measured: Span, all_chunks_ns: Sequence[int]) -> Request:

@@ -5,6 +5,7 @@ from typing import cast
 
 from powerbench.core.flags import Flag
 from powerbench.core.formats import half_width, listing, printable, quantity, shortened
+from powerbench.llm.caveats import could_hide_other_traffic
 from powerbench.llm.cell import LlmCell
 from powerbench.llm.prices import Price, PriceList
 from powerbench.llm.work import requests_of
@@ -109,10 +110,10 @@ def _conditions(result: RunResult, first: LlmCell, cells: Sequence[CellResult]) 
         yield f"Power and energy are the sum of {len(manifest.devices)} GPUs, busy or not. --device chooses among them."
     if not first.server.takes_ignore_eos:
         yield "The server refused ignore_eos, so requests were sent without it."
-    if unchecked := sum(trial.trial.own.get("server_tokens") is None for trial in result.trials):
+    if unchecked := sum(could_hide_other_traffic(trial.trial) for trial in result.trials):
         yield (
-            f"In {unchecked} of {len(result.trials)} trials /metrics gave no count of tokens, so other traffic could "
-            "not be ruled out."
+            f"In {unchecked} of {len(result.trials)} trials /metrics gave no count of tokens, or only a rounded one, "
+            "so other traffic could not be ruled out."
         )
     told = [cell.own for cell in cells if cell.own["mean_cached_tokens"]]
     if told:

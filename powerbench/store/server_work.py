@@ -15,7 +15,7 @@ import numpy as np
 from powerbench.core.clock import NS
 from powerbench.core.flags import Flag
 from powerbench.core.formats import listing, printable, quantity
-from powerbench.core.server_counters import KNOWN_SERVERS, ROUNDED_COUNTERS, RUNNING_GAUGES, MetricsSource
+from powerbench.core.server_counters import KNOWN_SERVERS, RUNNING_GAUGES, MetricsSource, rounding_error
 from powerbench.core.window_table import SERVING, Label, MeasuredWindows, ShareClaim, concatenated
 from powerbench.store.measured import LogFolder
 from powerbench.store.scrape_log import SCRAPES, Scrape, StoredScrapes, read_scrapes
@@ -200,11 +200,11 @@ def _rounding_error(
     edges: Sequence[_TimedScrape], intervals: Sequence[_Interval], stored: StoredScrapes, numbers: set[int]
 ) -> float:
     """Return the share by which the server's rounding of these series at the edges may have changed their rise."""
-    error = 0.0
-    for number in numbers:
-        if digits := ROUNDED_COUNTERS.get(stored.series[number].name):
-            lengths = (len(f"{scrape.values.get(number, 0.0):.0f}") for _, scrape in edges)
-            error += sum(10 ** (length - digits) / 2 for length in lengths if length > digits)
+    error = sum(
+        rounding_error(stored.series[number].name, scrape.values.get(number, 0.0))
+        for number in numbers
+        for _, scrape in edges
+    )
     return error and error / max(sum(interval.rise(number) for interval in intervals for number in numbers), 1)
 
 

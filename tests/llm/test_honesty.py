@@ -84,6 +84,19 @@ def test_requests_that_outlive_their_cancellation_are_not_taken_for_other_traffi
     assert run.levels[0]["flags"] == ()
 
 
+def test_nor_are_they_on_a_server_that_counts_a_request_as_it_ends(simulate):
+    server = {"dialect": "llama.cpp", "counts_at_end": True, "steps_after_cancel": 200}
+    assert simulate([1], server=server, output_tokens=250).levels[0]["flags"] == ()
+
+
+@pytest.mark.parametrize(("others_tokens", "is_flagged"), [(0, False), (4, True)])
+def test_a_rounded_count_is_not_taken_for_other_traffic_and_does_not_rule_it_out(simulate, others_tokens, is_flagged):
+    server = {"dialect": "llama.cpp", "tokens_before": 123_456_789, "others_tokens": others_tokens}
+    run = simulate(server=server, rounds=6)
+    assert ("other-traffic" in run.levels[0]["flags"]) == is_flagged
+    assert "other traffic could not be ruled out" in " ".join(render_result(run.result).split())
+
+
 def test_a_client_that_is_held_up_is_flagged_and_meets_no_slo(simulate, monkeypatch):
     ask = load.Client.ask
 

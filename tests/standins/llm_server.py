@@ -41,6 +41,10 @@ class Behaviour:
     others_tokens: int = 0
     """The tokens that it counts for someone else in each step."""
     steps_after_cancel: int = 0
+    tokens_before: int = 0
+    """The tokens that it had generated before the run."""
+    counts_at_end: bool = False
+    """Whether it counts a request's tokens only as that ends, and shows the requests in progress, as llama.cpp does."""
     energy_gain: float = 1.0
     wander: float = 0.0
     """Every other 5 s, its steps take this share longer."""
@@ -55,6 +59,7 @@ class _Job:
     left: int
     tokens: asyncio.Queue = field(default_factory=asyncio.Queue)
     is_prefilled: bool = False
+    done: int = 0
 
 
 class Server:
@@ -73,7 +78,7 @@ class Server:
         self._wake()
         dialect, key = self.behaviour.dialect, self.behaviour.key
         if path == "/metrics" and dialect in COUNTERS:
-            return 200, f"# HELP other A count.\nother 7\n{COUNTERS[dialect]} {self.generated}\n"
+            return 200, self._metrics()
         if key and authorization != f"Bearer {key}":
             return 401, json.dumps({"error": f"Incorrect key: {authorization}"})
         if path == "/v1/models":
@@ -93,6 +98,15 @@ class Server:
         if fault in ("429", "503", "500"):
             return int(fault), json.dumps({"error": f"Model is overloaded, {authorization} \x1b[2J<b>"})
         return 200, self._events(body, fault)
+
+    def _metrics(self):
+        behaviour = self.behaviour
+        running = [job for job in self._jobs if job.left and behaviour.counts_at_end]
+        count = behaviour.tokens_before + self.generated - sum(job.done for job in running)
+        # llama.cpp prints a double to a C++ stream, which keeps six digits.
+        shown = f"{count:g}" if behaviour.dialect == "llama.cpp" else count
+        gauge = f"llamacpp:requests_processing {len(running)}\n" if behaviour.counts_at_end else ""
+        return f"# HELP other A count.\nother 7\n{COUNTERS[behaviour.dialect]} {shown}\n{gauge}"
 
     async def _events(self, body, fault):
         dialect, is_chat = self.behaviour.dialect, "messages" in body
@@ -166,6 +180,7 @@ class Server:
                 job.is_prefilled = True
                 job.context += 1
                 job.left -= 1
+                job.done += 1
                 job.tokens.put_nowait(None)
             self.generated += len(batch) + behaviour.others_tokens
             self.log.append((loop.time(), len(batch)))
