@@ -1,6 +1,7 @@
 """Takes the spectrum of evenly spaced values, and finds the frequency that stands out in it, if one does."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +36,22 @@ def variance_spectrum(values: Floats) -> Floats:
     # scipy.signal.periodogram gives the same, but importing it would add a second to every `show`.
     from scipy import fft
 
-    window = np.hanning(len(values) + 1)[:-1]
+    window = _hann_window(len(values))
     transform = fft.rfft(window * (values - np.average(values, weights=window)))
     return np.asarray(2 * np.abs(transform) ** 2 / (len(values) * np.sum(window**2)))
+
+
+def quick_length(least: int) -> int:
+    """Return a number of values, at most a few percent above `least`, whose spectrum is quick to take."""
+    from scipy import fft
+
+    return int(fft.next_fast_len(least))
+
+
+@lru_cache(maxsize=1)
+def _hann_window(length: int) -> Floats:
+    """Return Hann's window. All the segments of a long recording use the same one."""
+    return np.asarray(np.hanning(length + 1)[:-1], np.float64)
 
 
 def amplitudes(variances: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Picks out the readings that follow quick changes of power, for judging how that power swings."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,12 @@ class FastReadings:
     def is_gap(self) -> Bools:
         """Whether the source was silent for long between each reading and the next."""
         return np.diff(self.t_ns) > GAP_PERIODS * self.period_s * NS
+
+    def around(self, start_ns: int, end_ns: int) -> "FastReadings":
+        """Return the readings in a span of time, with the nearest one on either side of it."""
+        first, last = np.searchsorted(self.t_ns, (start_ns, end_ns), side="right")
+        near = slice(max(first - 1, 0), last + 1)
+        return replace(self, t_ns=self.t_ns[near], power_w=self.power_w[near])
 
 
 def fast_readings(of_power: Iterable[Timeline], counter: Timeline | None, origin_ns: int) -> FastReadings | None:

@@ -10,10 +10,10 @@ import numpy as np
 from powerbench.core.clock import NS
 from powerbench.core.trace import Floats, Ints
 from powerbench.energy.windows import FastReadings
-from powerbench.stats.spectra import variance_spectrum
+from powerbench.stats.spectra import quick_length, variance_spectrum
 
 _LONGEST_SEGMENT_S = 320
-"""A recording is cut into equal segments of up to this length. It bounds both the memory and the longest period."""
+"""A recording is cut into equal segments of up to about this length, which bounds the memory and the longest period."""
 _COARSEST_STEP_NS, _FINEST_STEP_NS = 10_000_000, 500_000
 """The grid has two points for each of an H100's samples, and is finer for a log with closer rows."""
 _RAMP_S = 0.1
@@ -39,8 +39,13 @@ class SegmentGrid:
     def over(cls, start_ns: int, end_ns: int, shortest_period_s: float = math.inf) -> Self:
         """Return the grid over a span of time, fine enough for readings that are `shortest_period_s` apart."""
         step_ns = round(max(min(shortest_period_s * NS / 2, _COARSEST_STEP_NS), _FINEST_STEP_NS))
-        segments = max(math.ceil((end_ns - start_ns) / NS / _LONGEST_SEGMENT_S), 1)
-        return cls(start_ns, step_ns, max((end_ns - start_ns) // step_ns // segments, 1), segments)
+        all_points = max((end_ns - start_ns) // step_ns, 1)
+        segments = math.ceil(all_points * step_ns / NS / _LONGEST_SEGMENT_S)
+        if segments == 1:
+            return cls(start_ns, step_ns, all_points, segments)
+        # The last segment then runs a little past the end, where it has no readings.
+        points = quick_length(math.ceil(all_points / segments))
+        return cls(start_ns, step_ns, points, math.ceil(all_points / points))
 
     @property
     def step_s(self) -> float:
@@ -85,12 +90,12 @@ def on_grid(sources: Sequence[FastReadings], t_ns: Ints) -> GridPower | None:
     power_w = np.full(len(t_ns), np.nan)
     period_s = 0.0
     for readings in sources:
-        before = np.searchsorted(readings.t_ns, t_ns, side="right") - 1
-        # The extra item serves the times both before the first reading and after the last.
-        is_seen = ~np.append(readings.is_gap, True)[before]
+        near = readings.around(int(t_ns[0]), int(t_ns[-1]))
+        # How many of the times lie before the first reading, between each reading and the next, and after the last.
+        time_counts = np.diff(np.searchsorted(t_ns, near.t_ns), prepend=0, append=len(t_ns))
+        is_seen = np.repeat(np.concatenate([[False], ~near.is_gap, [False]]), time_counts)
         if is_seen.any():
-            near = slice(before[is_seen][0], before[is_seen][-1] + 2)
-            power_w[is_seen] = np.interp(t_ns[is_seen] - t_ns[0], readings.t_ns[near] - t_ns[0], readings.power_w[near])
+            power_w[is_seen] = np.interp(t_ns[is_seen] - t_ns[0], near.t_ns - t_ns[0], near.power_w)
             period_s = max(period_s, readings.period_s)
     return GridPower(power_w, period_s) if period_s else None
 
