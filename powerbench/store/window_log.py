@@ -66,6 +66,7 @@ class WindowLog:
         self._claim: ShareClaim | None = None
         self._stays_open = True
         self._has_failed = False
+        self._owes_sign_of_failure = False
 
     def add_row(self, row: WindowRow, claim: ShareClaim) -> None:
         """Store a row, or a later version of one. `claim` is the process's so far."""
@@ -98,6 +99,7 @@ class WindowLog:
         while self._files:
             with suppress(OSError):
                 os.close(self._files.popitem()[1])
+        self._leave_sign_of_failure()
 
     def _define_unit(self, unit: str) -> int | None:
         """Store the name of a new unit, and return its id. Past the limit, store that units are left out."""
@@ -119,6 +121,7 @@ class WindowLog:
     def _write(self, suffix: str, data: bytes) -> None:
         """Append to one of the two files. If that fails, say so once, and write no more."""
         if self._has_failed:
+            self._leave_sign_of_failure()
             return
         try:
             if suffix not in self._files:
@@ -134,13 +137,18 @@ class WindowLog:
 
     def _give_up(self, error: OSError) -> None:
         """Warn that no more windows are stored, and leave a sign of that in the run."""
-        self._has_failed = True
+        self._has_failed = self._owes_sign_of_failure = True
         self.close()
         run = printable(str(self._stem.parent.parent))
         logging.getLogger("powerbench").warning("powerbench: cannot store more windows in %s: %s", run, error.strerror)
-        # An empty file needs no room on the disk.
-        with suppress(OSError):
-            self._stem.with_suffix(FAILED).touch()
+
+    def _leave_sign_of_failure(self) -> None:
+        """Make the empty file that says that writing stopped. A full disk may refuse it, so each call tries again."""
+        if self._owes_sign_of_failure:
+            with suppress(OSError):
+                self._stem.parent.mkdir(exist_ok=True)
+                self._stem.with_suffix(FAILED).touch()
+                self._owes_sign_of_failure = False
 
 
 def sizes(run: Path) -> dict[str, int]:

@@ -133,6 +133,26 @@ with powerbench.recording("run", device="sim"):
     assert (run.complete, list(run.window_totals["count"])) == (False, [500])
 
 
+@pytest.mark.parametrize("later_windows", [0, 1])
+def test_windows_that_were_lost_while_no_file_could_be_made_are_told_once_one_can(later_windows):
+    code = f"""
+import resource, powerbench
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+with powerbench.measure("early", device="sim"):
+    pass
+with powerbench.recording("run", device="sim"):
+    with powerbench.measure("lost", device="sim"):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    for _ in range({later_windows}):
+        with powerbench.measure("step", device="sim"):
+            pass
+"""
+    done = subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, text=True, check=True)
+    assert done.stderr.count("cannot store more windows") == 1
+    assert not powerbench.load("run").complete
+
+
 @pytest.mark.parametrize("running_s", [0, 3.5])
 def test_recordings_share_the_windows_sampler_and_store_each_reading_once(running_s):
     check(f"""
