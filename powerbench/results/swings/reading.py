@@ -87,7 +87,13 @@ def _logged_segments(stored: StoredRun, gpus: Sequence[int]) -> tuple[SegmentGri
         end_ns=max((int(readings.t_ns[-1]) for readings in sources), default=0),
         shortest_period_s=min((readings.period_s for readings in sources), default=np.inf),
     )
-    return grid, ((gpu, segment, by_gpu[gpu]) for segment in range(grid.segments) for gpu in gpus)
+    # A folder may hold thousands of logs, so each segment gets only those that it touches.
+    by_segment: dict[tuple[int, int], list[FastReadings]] = {}
+    for gpu, of_gpu in by_gpu.items():
+        for readings in of_gpu:
+            for segment in grid.segments_in(int(readings.t_ns[0]), int(readings.t_ns[-1])):
+                by_segment.setdefault((segment, gpu), []).append(readings)
+    return grid, ((gpu, segment, by_segment[segment, gpu]) for segment, gpu in sorted(by_segment))
 
 
 def _recorded_segments(stored: StoredRun, gpus: Sequence[int]) -> tuple[SegmentGrid, Iterator[_Segment]]:

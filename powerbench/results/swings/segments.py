@@ -63,6 +63,12 @@ class SegmentGrid:
         overlap_ns = _OVERLAP_NS if segment < self.segments - 1 else 0
         return start_ns, start_ns + self.points * self.step_ns + overlap_ns
 
+    def segments_in(self, start_ns: int, end_ns: int) -> range:
+        """Return the segments whose spans reach into a span of time."""
+        segment_ns = self.points * self.step_ns
+        first = (start_ns - _OVERLAP_NS - self.start_ns) // segment_ns
+        return range(max(first, 0), min((end_ns - self.start_ns) // segment_ns + 1, self.segments))
+
     def times_ns(self, segment: int) -> Ints:
         """Return all times in a segment's span."""
         start_ns, end_ns = self.span_ns(segment)
