@@ -12,12 +12,12 @@ _MOST_OVERHANG_NS = 10_000_000
 
 
 class CommandRows(NamedTuple):
-    """The rows of one command's windows in a table."""
+    """Says which rows of a table of windows belong to one command under `exec`, and how that command made each."""
 
     marked: Ints
-    """Those from its lines of marks."""
+    """The indices of the rows that the command made by writing lines to POWERBENCH_MARKS."""
     measured: Ints
-    """Those that its processes opened with `measure`."""
+    """The indices of the rows that the command's Python processes made with `measure`."""
 
 
 def parents_by_time(parent: Ints, spans_ns: Ints, is_closed: Bools, commands: Iterable[CommandRows]) -> Ints:

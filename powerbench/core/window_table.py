@@ -82,6 +82,11 @@ class MeasuredWindows:
     server_count_error: float = 0.0
     """The share of a server's counted work that may lie on the wrong side of the ends of its windows."""
 
+    @property
+    def claim(self) -> Ints:
+        """The `ShareClaim` of each window, which says how surely its process uses a GPU."""
+        return np.array([label.claim for label in self.labels], np.int64)[self.label]
+
     def are_on(self, device: int) -> Bools:
         """Return whether each window is on a device."""
         return np.array([device in label.devices for label in self.labels], bool)[self.label]

@@ -13,7 +13,7 @@ _REST_S, _MOST_RESTS = 0.1, 20
 
 
 class ServerCount(NamedTuple):
-    """What a server's /metrics said at one time."""
+    """Holds one reading of a server's /metrics: how many tokens it has generated, and how exact that count is."""
 
     tokens: float
     rounding_error: float

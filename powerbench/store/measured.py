@@ -99,8 +99,9 @@ class _RowCollector:
         self._counts: dict[str, list[tuple[Ints, Floats]]] = {}
         self._row_count = 0
         self._marked_rows: dict[Path, list[Ints]] = {}
-        """For each folder, the rows from its lines of marks."""
+        """Maps the folder of each part of the run to the indices of the rows that came from POWERBENCH_MARKS."""
         self._measured_rows: dict[Path, list[Ints]] = {}
+        """Maps the folder of each part of the run to the indices of the rows that came from `measure`."""
         self._outside_count = 0
         self._other_hosts: set[str] = set()
         self._lacks_units = False

@@ -84,7 +84,7 @@ def test_requests_that_outlive_their_cancellation_are_not_taken_for_other_traffi
     assert run.levels[0]["flags"] == ()
 
 
-def test_nor_are_they_on_a_server_that_counts_a_request_as_it_ends(simulate):
+def test_cancelled_requests_that_a_server_counts_as_they_end_are_not_taken_for_other_traffic(simulate):
     server = {"dialect": "llama.cpp", "counts_at_end": True, "steps_after_cancel": 200}
     assert simulate([1], server=server, output_tokens=250).levels[0]["flags"] == ()
 

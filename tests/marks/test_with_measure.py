@@ -37,7 +37,7 @@ def read(*folders):
 def shares_ms(windows):
     """The sum of each path's shares, on a device that draws a joule each millisecond."""
     marks_ns = np.column_stack((windows.start_ns, windows.end_ns))
-    claim = np.array([label.claim for label in windows.labels])[windows.label]
+    claim = windows.claim
     shares = {}
     for label, share in zip(windows.label, shares_j(windows.parent, marks_ns, marks_ns / MS, claim), strict=True):
         path = "/".join(windows.labels[label].path)

@@ -49,7 +49,7 @@ class DeviceWindows:
         self.phases: ResolvedPhases | None = None
         if fit_phases and (samples := curve.samples) is not None and len(samples.t_ns):
             # Only the windows of the processes that use the GPU tell what it is doing.
-            claim = np.array([label.claim for label in windows.labels])[windows.label]
+            claim = windows.claim
             rows = np.flatnonzero(claim == claim.max())
             name = np.array([zlib.crc32(ascii(label.path).encode()) for label in windows.labels])[windows.label[rows]]
             self.phases = ResolvedPhases(samples, name, windows.start_ns[rows], windows.end_ns[rows], limit_w, earlier)

@@ -1,6 +1,7 @@
 """Divides a device's energy among windows that overlap, whether they are live, stored or marks on a log.
 
-At each moment, the open windows that lie directly in one window, or in none, take equal parts of its energy.
+At each moment, the open windows that lie directly in one window, or in none, take equal parts of its energy. Where
+their claims to the GPU differ, only those with the strongest take any.
 """
 
 import numpy as np
@@ -18,7 +19,7 @@ def share_fractions(windows: MeasuredWindows, curve: EnergyCurve) -> Floats:
     marks_ns = spans_around_children(windows.parent, windows.start_ns, windows.end_ns)
     marks_j = curve.at(marks_ns)
     whole_j = np.diff(marks_j)[:, 0]
-    claim = np.array([label.claim for label in windows.labels], np.int64)[windows.label]
+    claim = windows.claim
     share_j = np.where(claim == ShareClaim.ONLY_WATCHES, whole_j, shares_j(windows.parent, marks_ns, marks_j, claim))
     return np.minimum(np.divide(share_j, whole_j, out=np.ones(len(claim)), where=whole_j > 0), 1.0)
 
@@ -32,11 +33,12 @@ def shares_j(parent: Ints, marks_ns: Ints, marks_j: Floats, claim: Ints | None =
     """
     levels = rows_by_depth(parent)
     depth = np.zeros(len(parent), np.int64)
-    claim = np.zeros(len(parent), np.int64) if claim is None else claim.copy()
-    for level, rows in reversed(list(enumerate(levels))):
+    for level, rows in enumerate(levels):
         depth[rows] = level
-        if level:
-            np.maximum.at(claim, parent[rows], claim[rows])
+    claim = np.zeros(len(parent), np.int64) if claim is None else claim.copy()
+    # Going outward, each window passes its claim on to its parent.
+    for rows in reversed(levels[1:]):
+        np.maximum.at(claim, parent[rows], claim[rows])
     marks_j = marks_j.copy()
     # Going inward, each level turns the total at every deeper mark into the part that one window of it gets.
     for level in range(len(levels)):

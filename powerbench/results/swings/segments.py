@@ -43,7 +43,7 @@ class SegmentGrid:
         segments = math.ceil(all_points * step_ns / NS / _LONGEST_SEGMENT_S)
         if segments == 1:
             return cls(start_ns, step_ns, all_points, segments)
-        # The last segment then runs a little past the end, where it has no readings.
+        # Longer segments leave the last one partly empty. It may then give no spectrum, but its peak and ramps count.
         points = quick_length(math.ceil(all_points / segments))
         return cls(start_ns, step_ns, points, math.ceil(all_points / points))
 
