@@ -120,6 +120,7 @@ def llm(
 
 def _measure(prepare: Callable[[], "Prepared"], command: Sequence[str], url: str) -> Path:
     """Start the server if there is a command, prepare and measure a run, and return the run's folder."""
+    from powerbench.llm.preparing import resume_command
     from powerbench.llm.server import running_server
 
     unwind_on_termination("SIGQUIT")
@@ -129,7 +130,7 @@ def _measure(prepare: Callable[[], "Prepared"], command: Sequence[str], url: str
         with running_server(command, url):
             prepared = prepare()
             path = prepared.directory()
-            measure_and_store(prepared, path)
+            measure_and_store(prepared, path, resume_command=resume_command(url, path, bool(command)))
     except KeyboardInterrupt as interrupt:
         note("powerbench: stopped")
         raise Exit(status_of(interrupt)) from None

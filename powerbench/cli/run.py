@@ -123,10 +123,12 @@ def show_new_run(path: Path, as_json: bool, report: bool) -> None:
         raise typer.Exit(1)
 
 
-def measure_and_store(prepared: "Prepared", path: Path, modules: Sequence[str] = ()) -> None:
+def measure_and_store(
+    prepared: "Prepared", path: Path, modules: Sequence[str] = (), resume_command: str | None = None
+) -> None:
     """Measure a prepared plan into the folder `path`, showing progress. If it stops early, say how to resume, and exit.
 
-    The `modules` are imported while the GPU idles.
+    The `modules` are imported while the GPU idles. A `resume_command` is for a run that `run --resume` cannot finish.
     """
     import shlex
 
@@ -141,5 +143,6 @@ def measure_and_store(prepared: "Prepared", path: Path, modules: Sequence[str] =
         stopped = isinstance(error, KeyboardInterrupt)
         note("powerbench: stopped" if stopped else f"powerbench: {error}")
         if (path / MANIFEST).exists():
-            note(f"Finished trials are kept. For the rest: powerbench run --resume {shlex.quote(str(path))}")
+            resume_command = resume_command or f"powerbench run --resume {shlex.quote(str(path))}"
+            note(f"Finished trials are kept. For the rest: {resume_command}")
         raise typer.Exit(status_of(error) if isinstance(error, KeyboardInterrupt) else 1) from None

@@ -50,6 +50,8 @@ class Channel(IntEnum):
     """An imported log paused for this long before this row."""
     LOST_S = 22
     """An imported log has no power of this GPU for this long before this row, or after it if it is the last."""
+    ENGINE_ACTIVE = 23
+    """The share of the time since the last such reading in which any kernel ran, however little of the chip it used."""
     POWER_LIMIT_W = 32
     """The limit in force, which can be changed while a sampler runs."""
 

@@ -23,8 +23,11 @@ The driver's word alone is not enough: an H100 has reported the cap at 348 W of 
 _VALID_BEFORE_NS, _VALID_AFTER_NS = 2 * NS, NS // 2
 """A window with no reading of its own takes one from this long before it, or else from this long after it."""
 
-_MOST_IDLE_ACTIVITY = {Channel.SM_ACTIVE: 0.0001, Channel.MEMORY_ACTIVE: 0.001}
-"""An idle H100 reads under 0.00005 for both. One busy multiprocessor of its 132 reads 0.008."""
+_MOST_IDLE_ACTIVITY = {Channel.SM_ACTIVE: 0.0001, Channel.MEMORY_ACTIVE: 0.001, Channel.ENGINE_ACTIVE: 0.001}
+"""An idle H100 reads under 0.00005 for its multiprocessors and its memory. One busy multiprocessor of 132 reads 0.008.
+
+A loop of tiny kernels keeps one busy for so little of the time that a run stores 0. Only the engine shows those.
+"""
 _SURELY_WORKING = 0.6
 """No idle card draws this share of its power limit. Small ones that hold a context may come near a half."""
 _NEAR_IDLE = 0.25
@@ -152,7 +155,7 @@ def _has_idled(energy: Energy, trace: Trace, start_ns: int, end_ns: int, limit_w
 
 
 def _was_active(trace: Trace, start_ns: int, end_ns: int) -> bool:
-    """Return whether any reading between two times shows that the multiprocessors or the memory had work."""
+    """Return whether any reading between two times shows that a kernel ran, or that the memory had work."""
     return any(
         np.any(trace[channel].between(start_ns, end_ns).values > most) for channel, most in _MOST_IDLE_ACTIVITY.items()
     )

@@ -1,6 +1,7 @@
 """Turns a server and the options of `llm` into a run that is ready to start, new or resumed."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -98,12 +99,15 @@ def require_same_server(stored: StoredRun, url: str | None, command_sha256: str 
         raise PowerbenchError(f"{stored.path} is not a run of `llm`")
     options = first.options
     if url not in (None, options.url) or command_sha256 != options.command_sha256:
-        command = " -- COMMAND, with the command that started its server" if options.command_sha256 else ""
-        raise PowerbenchError(
-            f"only the same server can finish this run: powerbench llm {printable(options.url)} "
-            f"--resume {stored.path}{command}"
-        )
+        command = resume_command(options.url, stored.path, options.command_sha256 is not None)
+        raise PowerbenchError(f"only the same server can finish this run: {command}")
     return first
+
+
+def resume_command(url: str, path: Path, starts_server: bool) -> str:
+    """Return the command that finishes a run. The server's own command is not spelled out, since it may hold a key."""
+    command = printable(shlex.join(["powerbench", "llm", url, "--resume", str(path)]))
+    return f"{command} -- COMMAND, with the command that started its server" if starts_server else command
 
 
 def prepare_rest(stored: StoredRun, device_names: Sequence[str], command_sha256: str | None = None) -> Prepared:

@@ -6,7 +6,7 @@ from powerbench.core.clock import Clock
 from powerbench.core.trace import Channel, Reading
 from powerbench.sensors.nvml_calls import alone_in, pynvml
 
-_METRICS = {Channel.SM_ACTIVE: 2, Channel.TENSOR_ACTIVE: 5, Channel.MEMORY_ACTIVE: 10}
+_METRICS = {Channel.ENGINE_ACTIVE: 1, Channel.SM_ACTIVE: 2, Channel.TENSOR_ACTIVE: 5, Channel.MEMORY_ACTIVE: 10}
 _APART_NS = 101_000_000
 """NVML compares only samples that are over 100 ms apart."""
 

@@ -143,15 +143,17 @@ class OpJob:
 
     def waits_for_host(self) -> bool:
         """Return whether the host sets the op's pace, by taking about as long to queue it as the op takes in all."""
-        batch_ops, batch_s = self.batch
+        batch_ops, _ = self.batch
         ops = self._ops_per_launch if self._replay_graph else min(batch_ops, _FEW_LAUNCHES)
         queueing_shares = []
         for _ in range(self._tries):
             began_ns = self.site.clock.now_ns()
             output = self.calls(ops)
-            queueing_s = self._seconds_since(began_ns) / ops
-            queueing_shares.append(queueing_s / (batch_s / batch_ops))
+            queueing_s = self._seconds_since(began_ns)
             self.site.wait(output)
+            # Either time can be too long: this one by the last wait, and the batch's if the host was busy then.
+            all_s = min(self._seconds_since(began_ns), ops * self.call_s)
+            queueing_shares.append(queueing_s / max(all_s, _SHORTEST_BATCH_S))
         return median(queueing_shares) > HOST_BOUND
 
     @property

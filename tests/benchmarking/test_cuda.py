@@ -16,6 +16,7 @@ from powerbench.sim.gpu import AWAKE_W, SimGpu
 from powerbench.sim.sensor import SimSensor, sim_device
 from powerbench.sim.spec import SimSpec
 from powerbench.usercode import cuda_context, devices, sites
+from powerbench.usercode.jobs import OpJob
 from tests.standins import cuda_driver, cupy_streams
 from tests.standins.cupy_streams import Array
 
@@ -76,6 +77,18 @@ def test_a_graph_and_rotation_cure_what_their_flags_tell(driver):
     assert list(cured.energy_per_op_j) == pytest.approx([2e-4 * (AWAKE_W + 200)] * 2, rel=0.01)
 
 
+def test_a_host_that_was_slow_for_a_moment_is_still_seen_to_set_the_pace(driver, monkeypatch):
+    host_s, size_batch = [2e-3], OpJob.size_batch
+
+    def size_batch_on_a_busy_host(job):
+        size_batch(job)
+        host_s[0] = 1e-3
+
+    monkeypatch.setattr(OpJob, "size_batch", size_batch_on_a_busy_host)
+    cells = powerbench.bench(lambda: driver.launch(2e-4, 200, host_s=host_s[0]), max_s=1).cells
+    assert "waits-for-python" in cells["flags"][0]
+
+
 def test_a_kernel_that_a_graph_would_miss_gets_no_figure(driver):
     x = Array(8)
     ops = {"captured": on_current_stream(driver, x, 1e-3, 1e-5), "aside": lambda: driver.launch(1e-3, 200) or x}
@@ -116,7 +129,10 @@ def test_isolated_cells_have_their_true_costs_in_a_graph_too(driver):
 
 
 class WithActivity(SimSensor):
-    """Tells the share of the time in which the chip worked, ten times a second, as NVML does from Hopper on."""
+    """Tells the share of the time in which kernels ran, ten times a second, as NVML does from Hopper on.
+
+    Each kernel adds 200 W, and uses one of 132 multiprocessors.
+    """
 
     def __init__(self, gpu):
         super().__init__(gpu)
@@ -129,7 +145,8 @@ class WithActivity(SimSensor):
             return super().read(source)
         mean_w = (gpu.energy_j(now_s) - gpu.energy_j(self.last_s)) / (now_s - self.last_s)
         self.last_s = now_s
-        return [(gpu.to_ns(now_s), Channel.SM_ACTIVE, max(mean_w - AWAKE_W, 0) / 200)]
+        t_ns, share = gpu.to_ns(now_s), max(mean_w - AWAKE_W, 0) / 200
+        return [(t_ns, Channel.ENGINE_ACTIVE, share), (t_ns, Channel.SM_ACTIVE, share / 132)]
 
 
 def test_an_op_that_leaves_the_gpu_idle_is_no_saving_and_one_that_uses_it_little_is(driver, monkeypatch):

@@ -49,6 +49,7 @@ def idled(watts, *, burst_s=None, lost_s=None, device=CARD, **polled):
     [
         pytest.param(True, 123, {"sm_active": 0, "processes": 1, "event_reasons": 0}, id="an unused context"),
         pytest.param(False, 125, {"sm_active": 0.007, "processes": 0}, id="one multiprocessor, in a container"),
+        pytest.param(False, 125, {"sm_active": 0, "engine_active": 0.2}, id="tiny kernels"),
         pytest.param(False, 125, {"sm_active": 0, "memory_active": 0.008}, id="only copies"),
         pytest.param(False, 125, {"sm_active": lambda t_s: 0.01 * (abs(t_s - 4) < 0.2)}, id="one short job"),
         pytest.param(None, 125, {"sm_active": lambda t_s: t_s < 2.2}, id="work that may have ended before"),

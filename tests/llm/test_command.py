@@ -98,6 +98,7 @@ def test_a_stopped_run_ends_its_server_and_resumes_only_with_the_same_one():
         process.send_signal(signal.SIGTERM)
         stderr = process.communicate()[1]
     assert (process.returncode, "Traceback" in stderr, has_ended()) == (143, False, True)
+    assert f"For the rest: powerbench llm {url}/v1 --resume run -- COMMAND" in stderr
     assert "INCOMPLETE" in cli("show", "run").stdout
     assert f"llm {url}/v1 --resume run -- COMMAND" in cli("run", "--resume", "run", status=1).stderr
     assert "the same server" in cli("llm", url, "--resume", "run", *server_command(port, slots=1), status=1).stderr

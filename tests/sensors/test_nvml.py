@@ -80,6 +80,12 @@ def test_activity_comes_from_gpm_where_a_card_has_it():
     assert found == pytest.approx([0.75, None, 0.2, None, None, None])
 
 
+def test_a_loop_of_tiny_kernels_is_not_stored_as_an_idle_gpu():
+    cards = [{"watts": 125, "processes": 1, "gpm": {1: engine, 2: engine / 1000, 10: 0}} for engine in (20, 0)]
+    cli_json("record", "--duration", "2.5", "--out", "run", cards=cards)
+    assert [gpu["idled"] for gpu in cli_json("show", "run")["devices"]] == [False, True]
+
+
 def test_threads_take_turns_in_gpm():
     code = """
 import time
