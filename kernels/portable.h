@@ -20,7 +20,7 @@ typedef long i64;
 #define GROUPS ((u32)get_num_groups(0))
 #define BITS_OF_FLOAT as_uint
 #define FMA fma
-#define READ_HALF(array, at) vload_half(at, (__global const half *)(array))
+HELPER float FLOAT_OF_HALF(ushort bits) { return vload_half(0, (const half *)&bits); }
 #else
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -40,9 +40,9 @@ typedef long long i64;
 #define BITS_OF_FLOAT __float_as_uint
 #define FMA fmaf
 // fp16 is held as its bits, which needs none of CUDA's headers.
-HELPER float READ_HALF(const unsigned short *array, u32 at) {
+HELPER float FLOAT_OF_HALF(unsigned short bits) {
     float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(array[at]));
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 }
 HELPER unsigned short HALF_FMA(unsigned short x, unsigned short y, unsigned short z) {

@@ -4,6 +4,7 @@ Usage: python scripts/benchmarks/bench_pi.py
 
 The plain loop has Bench4GPU's generator, and runs through CuPy on the same grid and points. Rounds take the kernels in
 turn. If Nsight Compute is installed, it then counts the default kernel's instructions, and leaves the clocks alone.
+A loop of known instructions tells how many issue slots a wide multiplication takes, which sets the kernel's bound.
 """
 
 import csv
@@ -41,6 +42,29 @@ extern "C" __global__ void plain(unsigned *inside, unsigned points) {
     inside[item] = count;
 }
 """
+WIDE_AND_FLOATS = """
+extern "C" __global__ __launch_bounds__(1024) void mixed(unsigned *out, unsigned turns) {
+    unsigned long long wide[4], addend = out[threadIdx.x + 1];
+    addend |= addend << 40;
+    float floats[4];
+    for (int i = 0; i < 4; i++) floats[i] = wide[i] = out[threadIdx.x + 2 + i];
+    __syncthreads();
+    unsigned began = clock();
+    _Pragma("unroll 1") for (; turns; turns--) {
+        _Pragma("unroll") for (int i = 0; i < 128; i++) {
+            wide[i % 4] = (unsigned long long)(unsigned)wide[i % 4] * (unsigned)(wide[i % 4] >> 32) + addend;
+            for (int j = 0; j < FLOATS; j++) floats[i % 4] = fmaf(floats[i % 4], floats[i % 4], 0.5f);
+        }
+    }
+    __syncthreads();
+    out[0] = clock() - began;
+    for (int i = 0; i < 4; i++) out[2048 + threadIdx.x] += wide[i] + (wide[i] >> 32) + __float_as_uint(floats[i]);
+}
+"""
+"""Each step compiles to a wide multiplication with an addend, one move, and FLOATS multiply-adds."""
+TURNS, STEPS_A_TURN, WARPS_A_SCHEDULER = 200, 128, 8
+WIDE_A_POINT = 1.5
+"""The default generator takes three steps for the four words of two points."""
 METRICS = {
     "smsp__inst_executed.sum": "instructions",
     "smsp__issue_active.avg.pct_of_peak_sustained_active": "issue slots",
@@ -98,6 +122,21 @@ def plain(cell: PiCell) -> Figures:
     return figures
 
 
+def wide_multiplication_slots() -> float:
+    """Return the cycles that a wide multiplication adds to the other instructions of a loop, which take one each."""
+    import cupy
+
+    slots = []
+    for floats in (0, 1, 2):
+        out = cupy.ones(4096, "uint32")
+        kernel = cupy.RawKernel(WIDE_AND_FLOATS, "mixed", options=(f"-DFLOATS={floats}",))
+        kernel((1,), (1024,), (out, cupy.uint32(TURNS)))
+        cycles = int(out.get()[0]) / (TURNS * STEPS_A_TURN * WARPS_A_SCHEDULER)
+        print(f"A wide multiplication and {1 + floats} other instructions take {cycles:.2f} cycles.")
+        slots.append(cycles - 1 - floats)
+    return min(slots)
+
+
 def profile() -> dict[str, float]:
     command = ["ncu", "--clock-control", "none", "--csv", "-k", "pi", "-s", "1", "-c", "1", "--metrics"]
     done = subprocess.run(
@@ -134,6 +173,11 @@ def main() -> None:
         print(f"\n{a_point:.2f} instructions a point, so the issue limit is {limit:.3g} points a second.")
         busy = ", ".join(f"{name} {share:.0f}%" for name, share in found.items())
         print(f"The kernel reaches {rate / limit:.0%} of that. Busy: {busy}.")
+        slots_a_point = a_point + WIDE_A_POINT * (wide_multiplication_slots() - 1)
+        bound = limit * a_point / slots_a_point
+        print(
+            f"A point takes {slots_a_point:.2f} issue slots, and the kernel reaches {rate / bound:.0%} of that bound."
+        )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ CLOCK = HostClock()
 
 
 @pytest.mark.parametrize(
-    ("m", "n", "k", "sms"), [(64, 64, 64, None), (33, 17, 50, None), (1, 1, 1, None), (300, 129, 21, 2)]
+    ("m", "n", "k", "sms"),
+    [(64, 64, 64, None), (8, 8, 300, None), (33, 17, 50, None), (1, 1, 1, None), (300, 129, 21, 2)],
 )
 def test_gemm_is_a_times_b_transposed(backend, name, device, m, n, k, sms):
     rng = np.random.default_rng(0)

@@ -49,9 +49,16 @@ def test_the_h100s_labels_stand_for_the_cells_of_its_runs():
     ("backend", "kernel"), [("cpu", ""), pytest.param("opencl", " in the tiled kernel", marks=pytest.mark.opencl)]
 )
 def test_other_backends_labels(backend, kernel):
-    cells = nightly("cpu", backend)
+    cells = [replace(cell, kernel_revision=1) if cell.tag == "gemm" else cell for cell in nightly("cpu", backend)]
     label = f"{backend}; 1,048,576 points on {cells[0].groups}×256 items, by mwc64 in fp32; 256³ in fp32{kernel}"
     assert work_key(f"{label}, full regime; 1 MiB") == work_key(setup_of(backend, cells))
+
+
+@pytest.mark.opencl
+def test_nights_with_the_first_tiled_kernel_are_no_baseline_for_a_faster_one():
+    cells = nightly("cpu", "opencl")
+    earlier = [replace(cell, kernel_revision=1) if cell.tag == "gemm" else cell for cell in cells]
+    assert work_key(setup_of("opencl", earlier)) != work_key(setup_of("opencl", cells))
 
 
 def test_a_label_that_rounded_a_small_cards_size():

@@ -114,6 +114,8 @@ class GemmCell(Cell, frozen=True, tag="gemm"):
     b_file: UserOperand | None = None
     extra: bool = False
     """Whether it stands beside the plan's sweeps, and needs no reference."""
+    kernel_revision: int = 1
+    """The revision of the kernel that it was planned for. A nightly check starts a new baseline with each."""
 
     @cached_property
     def op(self) -> GemmOp:

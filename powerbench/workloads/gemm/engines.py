@@ -14,6 +14,8 @@ KernelName = Literal["cublas", "tiled", "numpy"]
 Sum = Literal["fp64", "fp32", "fp16", "int32"]
 SUM_TYPES: dict[Sum, str] = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "int32": "int32"}
 """NumPy's name for each type that sums can have."""
+TILED_REVISION = 2
+"""The number of today's kernels/gemm.c. Its revisions differ in speed, so their figures are never pooled."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,19 @@ class Engine:
         return label
 
     @property
+    def kernel_revision(self) -> int:
+        """The revision of its kernel that this release runs. Only our own kernel has had more than one."""
+        return TILED_REVISION if self.kernel == "tiled" else 1
+
+    @property
     def side_multiple(self) -> int:
         """The number that each side of a matrix is padded to a multiple of.
 
-        For one-byte types cuBLAS needs 16, and our kernel reads four at once.
+        For one-byte types cuBLAS and our kernel both need 16. Of other types, our kernel reads four numbers at once.
         """
-        if self.dtype not in ("fp8", "int8"):
-            return 1
-        return 16 if self.kernel == "cublas" else 4
+        if self.dtype in ("fp8", "int8"):
+            return 16
+        return 4 if self.kernel == "tiled" else 1
 
 
 def compulsory_bytes(engine: Engine, shape: tuple[int, int, int]) -> tuple[int, int]:

@@ -157,6 +157,7 @@ def _baseline_of_each_op(entry: GemmEntry, rig: Rig) -> Iterator[GemmCell]:
                     regime=_choose_regime(regime, sms, rig),
                     iterations=_STUDY_OPS[engine.unit] if entry.iterations == "study" else entry.iterations,
                     extra=entry.extra,
+                    kernel_revision=engine.kernel_revision,
                     **asdict(engine),
                 )
 

@@ -71,7 +71,8 @@ class Gemm(Product, Work[GemmJob]):
         tiles = math.ceil(m / _TILE_SIDE) * math.ceil(n / _TILE_SIDE)
         # A group runs on one multiprocessor, so few groups use part of the chip.
         groups = min(tiles, self.sms or tiles)
-        sides = [np.uint32(side) for side in (m, n, k // self.engine.side_multiple)]
+        # The kernel takes four int8 for one input.
+        sides = [np.uint32(side) for side in (m, n, k // 4 if self.engine.dtype == "int8" else k)]
         backend.build(job, tiled_kernel(self.engine), (groups, _GROUP_SIZE), sides)
         return job
 

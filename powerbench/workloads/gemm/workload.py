@@ -12,6 +12,7 @@ from powerbench.campaign.pipeline import Pipeline
 from powerbench.campaign.plan_schema import PlanFile
 from powerbench.campaign.rig import Rig
 from powerbench.campaign.workload import Control, Workload
+from powerbench.core.errors import PowerbenchError
 from powerbench.workloads.gemm import planning
 from powerbench.workloads.gemm.cell import GemmCell, GemmOp
 from powerbench.workloads.gemm.entry import GemmEntry
@@ -43,6 +44,8 @@ class GemmWorkload(Workload[GemmCell]):
         writer = pipeline.session.writer
         by_op: dict[GemmOp, list[GemmCell]] = {}
         for cell in cells:
+            if cell.kernel_revision != cell.op.engine.kernel_revision:
+                raise PowerbenchError("the tiled kernel has changed since the run began. Start a new run.")
             by_op.setdefault(cell.op, []).append(cell)
         for op, op_cells in by_op.items():
             setting = op.setting(writer.manifest.settings)
