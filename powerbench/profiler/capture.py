@@ -11,7 +11,7 @@ import torch
 from powerbench.core.costs import Demand
 from powerbench.core.formats import listing
 from powerbench.profiler.cache import L2Model
-from powerbench.profiler.cell import Phase, Shape, Traffic, WindowPath
+from powerbench.profiler.cell import SHORT_CALL_S, Phase, Shape, Traffic, WindowPath
 from powerbench.profiler.copies import ArgumentsCopy, copied_bytes
 from powerbench.profiler.dataflow import ModulePlace
 from powerbench.profiler.kinds import COPY, ELEMENTWISE
@@ -29,8 +29,6 @@ _CACHE_FILLS = 2.5
 """Inputs that the step read from memory are repeated until they would fill the L2 so many times."""
 _MOST_SETS = 16
 """Inputs that would need more repeats than this are not repeated at all."""
-_SHORT_CALL_S = 1e-5
-"""A kernel this short is mostly the gap between kernels, and draws less than a long one."""
 _MOST_SHAPES_LISTED = 8
 
 
@@ -83,7 +81,7 @@ class CallGroup:
     @property
     def is_short(self) -> bool:
         """Whether one call is so short that launching it, and not its work, sets its power."""
-        return (self.time_s or 0.0) <= _SHORT_CALL_S
+        return (self.time_s or 0.0) <= SHORT_CALL_S
 
     @property
     def sets(self) -> int:
@@ -114,11 +112,7 @@ class CallGroup:
         windows = tuple(path for _, path in calls)
         traffic = None
         if self.uniform_share is not None:
-            traffic = Traffic(
-                moved_bytes=self.read_bytes + self.written_bytes,
-                cold_share=min(self.cold_bytes / max(self.count * self.read_bytes, 1), 1.0),
-                uniform_share=self.uniform_share,
-            )
+            traffic = Traffic(moved_bytes=self.read_bytes + self.written_bytes, uniform_share=self.uniform_share)
         return Shape(
             operator=self.operator.name,
             shape=self.shape,

@@ -18,6 +18,8 @@ PHASES: tuple[Phase, ...] = ("forward", "backward", "optimizer")
 NO_MODULE = "(no module)"
 OPTIMIZER = "(optimizer)"
 """These stand for the module of an operator that runs in none."""
+SHORT_CALL_S = 1e-5
+"""A kernel this short is mostly the gap between kernels, and draws less than a long one."""
 WindowPath = tuple[str, ...]
 """The names of the `measure` windows that a step has open, the outermost first."""
 
@@ -27,8 +29,6 @@ class Traffic(Struct, frozen=True, kw_only=True):
 
     moved_bytes: Annotated[int, Meta(ge=0)]
     """The size of the tensors that it reads and writes."""
-    cold_share: Annotated[float, Meta(ge=0, le=1)]
-    """The share of its inputs that, by an estimate, had left the cache in the step."""
     uniform_share: Annotated[float, Meta(ge=0, le=1)]
     """The share of its numbers that equal the commonest in their tensor, as zeros often do. They flip fewer bits."""
 

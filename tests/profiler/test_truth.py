@@ -237,10 +237,18 @@ def test_an_operator_that_works_in_place_and_returns_nothing_still_writes_its_by
     assert [shape.traffic.moved_bytes for shape in shapes] == [2 * 3 * 4 << 16] * 2
 
 
+def test_a_pooled_product_is_narrow_only_where_its_rates_are_those_of_its_pool():
+    a, b = torch.randn(112, 128), torch.randn(128, 128)
+    assert pooled_rows(lambda: a @ b, lambda: b @ b).width["112×128, 128×128 float32"] < 0.17
+    zeros = torch.zeros(128, 128)
+    row = pooled_rows(lambda: zeros[:112] @ zeros, lambda: b @ b).loc["112×128, 128×128 float32"]
+    assert row.width > 0.25
+
+
 def test_a_pooled_row_that_is_not_bound_by_its_bytes_stays_wide():
-    a, b = torch.randn(64, 128), torch.randn(128, 128)
-    rows = pooled_rows(lambda: a @ b, lambda: b @ b)
-    assert rows.width["64×128, 128×128 float32"] == pytest.approx(0.5, abs=0.01)
+    table, indices = torch.randn(128, 128), torch.randint(128, (128,))
+    rows = pooled_rows(lambda: table[indices[:64]], lambda: table[indices])
+    assert rows.width.max() == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("limit_w", [740, 480])
