@@ -67,14 +67,16 @@ HELPER void load(sum *factors, IN_SHARED slice *from, u32 step, u32 place) {
     factors[4] = high.x, factors[5] = high.y, factors[6] = high.z, factors[7] = high.w;
 }
 
-#define STORE_FETCHED(side)                                                     \
-    UNROLL for (u32 i = 0; i < FETCHES; i++) {                                  \
+#define STORE_FETCHED(side)                                                       \
+    UNROLL for (u32 i = 0; i < FETCHES; i++) {                                    \
         store(a_slices + (side), 4 * lane, row + i * ROWS_A_FETCH, a_fetched[i]); \
         store(b_slices + (side), 4 * lane, row + i * ROWS_A_FETCH, b_fetched[i]); \
-    }                                                                           \
+    }                                                                             \
     BARRIER()
 
-KERNEL GROUPS_OF(ITEMS, 2) void gemm(GLOBAL sum4 *c, GLOBAL const input4 *a, GLOBAL const input4 *b, u32 m, u32 n, u32 k) {
+KERNEL GROUPS_OF(ITEMS, 2) void gemm(
+    GLOBAL sum4 *c, GLOBAL const input4 *a, GLOBAL const input4 *b, u32 m, u32 n, u32 k
+) {
     SHARED slice a_slices[2], b_slices[2];
     u32 lane = ITEM % ITEMS_A_ROW, row = ITEM / ITEMS_A_ROW;
     // Each 32 items cover 4 x 8 places, which takes the fewest distinct reads of shared memory.
@@ -115,9 +117,9 @@ KERNEL GROUPS_OF(ITEMS, 2) void gemm(GLOBAL sum4 *c, GLOBAL const input4 *a, GLO
                 }
                 load(a_factors[(step + 1) % 2], a_slices + side, (step + 1) % DEPTH, y);
                 load(b_factors[(step + 1) % 2], b_slices + side, (step + 1) % DEPTH, x);
-                // Going down one column and up the next lets each product reuse a register of the one before.
+                // Going along one row and back along the next lets each product reuse a register of the one before.
                 UNROLL for (u32 i = 0; i < 64; i++) {
-                    u32 across = i / 8, down = across % 2 ? 7 - i % 8 : i % 8;
+                    u32 down = i / 8, across = down % 2 ? 7 - i % 8 : i % 8;
                     sum so_far = sums[down][across];
                     sums[down][across] = MULTIPLY_ADD(a_factors[step % 2][down], b_factors[step % 2][across], so_far);
                 }
