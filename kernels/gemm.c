@@ -117,9 +117,9 @@ KERNEL GROUPS_OF(ITEMS, 2) void gemm(
                 }
                 load(a_factors[(step + 1) % 2], a_slices + side, (step + 1) % DEPTH, y);
                 load(b_factors[(step + 1) % 2], b_slices + side, (step + 1) % DEPTH, x);
-                // Going along one row and back along the next lets each product reuse a register of the one before.
+                // Going down one column and up the next lets each product reuse a register of the one before.
                 UNROLL for (u32 i = 0; i < 64; i++) {
-                    u32 down = i / 8, across = down % 2 ? 7 - i % 8 : i % 8;
+                    u32 across = i / 8, down = across % 2 ? 7 - i % 8 : i % 8;
                     sum so_far = sums[down][across];
                     sums[down][across] = MULTIPLY_ADD(a_factors[step % 2][down], b_factors[step % 2][across], so_far);
                 }

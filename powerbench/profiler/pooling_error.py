@@ -22,10 +22,10 @@ _SPREAD_BETWEEN_OPERATORS = 0.5
 On an H200, `add` drew 480 W above idle, and `silu` 680 W.
 """
 _RATE_EXPONENT = 0.5
-"""A long call's power above idle is taken to rise at most as this power of its rate of work.
+"""The watts above idle of a kernel that fills the chip rise at most with this exponent of its rate of work.
 
-A kernel that fills the chip draws much whatever it gets done. On an H200, `mul` drew 370 W above idle at 1.2 TB/s, and
-530 W at 4.2 TB/s. A short call does not fill the chip, so its energy may follow its work in full.
+On an H200, `mul` drew 370 W above idle at 1.2 TB/s, and 530 W at 4.2 TB/s. Those of other kernels may follow that rate
+in full.
 """
 _UNIFORM_COST = 0.55
 """The cost of a byte of zeros, as a share of a random byte's: 27 of 50 pJ in an H200's L2, and 85 of 130 in its HBM."""
@@ -58,7 +58,7 @@ def pooling_allowance_j(row: Calls, pool: Sequence[Shape], pool_j: float, idle_j
     spread = _spread_between_operators(pool)
     if spread is None:
         return _UNBOUNDED * smaller_j
-    exponent = 1.0 if all((shape.time_s or 0.0) <= SHORT_CALL_S for shape in pool) else _RATE_EXPONENT
+    exponent = _RATE_EXPONENT if all(map(_fills_chip, pool)) else 1.0
     shares = [
         _cost(row, work, exponent) / pool_cost
         for work in _MEASURES_OF_WORK
@@ -86,6 +86,11 @@ def _spread_between_operators(pool: Sequence[Shape]) -> float | None:
     return _SPREAD_BETWEEN_OPERATORS if kinds <= {COPY, ELEMENTWISE} else None
 
 
+def _fills_chip(shape: Shape) -> bool:
+    """Return whether a call is known to keep the whole chip busy. A short one does not, and a reduction may not."""
+    return (shape.time_s or 0.0) > SHORT_CALL_S and shape.kind not in (NORMALIZATION, REDUCTION)
+
+
 def _flops(shape: Shape) -> float:
     """Return the flops of one call of arithmetic, or 0 for any other call."""
     return shape.demand.flops if shape.demand else 0.0
@@ -97,7 +102,7 @@ def _time_s(calls: Calls) -> float:
 
 
 def _cost(calls: Calls, work: _Work, exponent: float) -> float:
-    """Return the relative cost of some calls if power goes as a power of their rate of work, less what zeros save."""
+    """Return the relative cost of some calls whose watts follow their rate of work by an exponent. Zeros cost less."""
     cost = 0.0
     for shape, count in calls:
         if shape.traffic and shape.time_s:

@@ -144,7 +144,7 @@ def prefill(device: str) -> tuple[Step, Any]:
 MODELS = {"transformer": transformer, "resnet": resnet, "decode": decode}
 MODELS["swin"] = partial(from_timm, "swin_tiny_patch4_window7_224")
 MODELS["held-out"] = partial(from_timm, "mixer_b16_224")
-"""No run of MLP-Mixer has led to a change in `profile`."""
+"""No run of MLP-Mixer has led to a change in the energies that `profile` gives. One widened pooled reductions."""
 AT_LIMIT = {"prefill": prefill, "wide": partial(transformer, **WIDE)}
 """These have no reference: at the power limit, a kind that is left out moves the clock of all the others.
 On an H100, `wide` is replayed in parts."""

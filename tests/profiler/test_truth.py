@@ -6,6 +6,8 @@ import json
 import pytest
 
 import powerbench
+from powerbench.profiler.cell import Shape, Traffic
+from powerbench.profiler.pooling_error import pooling_allowance_j
 from powerbench.sim.gpu import AWAKE_W
 from powerbench.store.reader import open_run
 from tests.support import cli
@@ -243,6 +245,20 @@ def test_a_pooled_product_is_narrow_only_where_its_rates_are_those_of_its_pool()
     zeros = torch.zeros(128, 128)
     row = pooled_rows(lambda: zeros[:112] @ zeros, lambda: b @ b).loc["112×128, 128×128 float32"]
     assert row.width > 0.25
+
+
+@pytest.mark.parametrize(
+    ("kind", "slow_us", "slow_w", "fast_us", "fast_w"),
+    [("element-wise", 273, 493, 80, 655), ("reduction", 356, 276, 110, 511)],
+)
+def test_a_pooled_rows_interval_holds_what_an_h200_drew(kind, slow_us, slow_w, fast_us, fast_w):
+    """The times are scaled to equal bytes. They are of `mul` with and without broadcasting, and of `sum` in bf16 and fp32."""
+    alike = {"operator": "op", "phase": "forward", "kind": kind, "calls": (("module", 1),)}
+    traffic = Traffic(moved_bytes=336_000_000, uniform_share=0)
+    slow, fast = pool = [Shape(shape=str(us), time_s=us / 1e6, traffic=traffic, **alike) for us in (slow_us, fast_us)]
+    pool_s, pool_j = slow.time_s + fast.time_s, slow.time_s * slow_w + fast.time_s * fast_w
+    error_j = fast.time_s * (fast_w - pool_j / pool_s)
+    assert error_j < pooling_allowance_j([(fast, 1)], pool, pool_j, 124 * pool_s, 700 * pool_s) < 3 * error_j
 
 
 def test_a_pooled_row_that_is_not_bound_by_its_bytes_stays_wide():
