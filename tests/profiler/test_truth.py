@@ -252,7 +252,7 @@ def test_a_pooled_product_is_narrow_only_where_its_rates_are_those_of_its_pool()
     [("element-wise", 273, 493, 80, 655), ("reduction", 356, 276, 110, 511)],
 )
 def test_a_pooled_rows_interval_holds_what_an_h200_drew(kind, slow_us, slow_w, fast_us, fast_w):
-    """The times are scaled to equal bytes. They are of `mul` with and without broadcasting, and of `sum` in bf16 and fp32."""
+    """The calls are `mul` with and without broadcasting, and `sum` in bf16 and in fp32, scaled to equal bytes."""
     alike = {"operator": "op", "phase": "forward", "kind": kind, "calls": (("module", 1),)}
     traffic = Traffic(moved_bytes=336_000_000, uniform_share=0)
     slow, fast = pool = [Shape(shape=str(us), time_s=us / 1e6, traffic=traffic, **alike) for us in (slow_us, fast_us)]
