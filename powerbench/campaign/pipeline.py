@@ -29,8 +29,8 @@ class Pipeline:
         self.session = session
         self.rig = rig
         self.plan = session.plan
-        self.tell: Callable[[str, float | None], None] = lambda *_: None
-        """Shows what is being done, and the seconds that a long op still needs."""
+        self.tell: Callable[[str, str | None], None] = lambda *_: None
+        """Shows what is being done, and the time that a long op still needs."""
         self.overlaps = rig.device.kind != "cpu"
         """Whether the host may work while a trial runs. On a CPU it would compete with the trial."""
         self._slots = SlotQueue(rig.clock, settle_after_pause_s=SETTLE_AFTER_PAUSE_S if rig.sensor else 0.0)

@@ -16,8 +16,8 @@ from powerbench.core.plan import Plan
 from powerbench.core.run import Manifest, Outcome, Trial
 from powerbench.store.writer import RunWriter
 
-Progress = Callable[[int, int, str, float | None], None]
-"""Is told the trials stored, the trials in all, what is being done, and the seconds that a long op still needs."""
+Progress = Callable[[int, int, str, str | None], None]
+"""Is told the trials stored, the trials in all, what is being done, and the time left if the plan does not tell it."""
 _LOOK_BACK_S = 5.5
 """The readings at hand reach this much further back than one trial, which holds the longest watch of the power cap."""
 

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -12,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from powerbench.campaign import session
 from powerbench.campaign.footprint import Footprint
 from powerbench.cli.common import note
+from powerbench.core.formats import minutes_and_seconds
 
 _ESTIMATE_WEIGHT_TRIALS = 20
 """The plan's estimate of a trial's time weighs as this many trials, since the first ones include probing and idling."""
@@ -27,10 +27,8 @@ class _Countdown:
         self._start_s: float | None = None
         self._done_at_start = 0
 
-    def time_left(self, done: int, total: int, op_left_s: float | None) -> str:
-        """Return the time left as text: that of the run, or that of one long op if `op_left_s` is given."""
-        if op_left_s is not None:
-            return f"{timedelta(seconds=round(op_left_s))} left of this estimate"
+    def time_left(self, done: int, total: int) -> str:
+        """Return the time left as text."""
         if self._start_s is None:
             self._start_s = time.monotonic()
             # A resumed run starts with trials that took none of this time.
@@ -39,8 +37,7 @@ class _Countdown:
         timed_trials = done - self._done_at_start
         prior_s = _ESTIMATE_WEIGHT_TRIALS * self._planned_s / total
         trial_s = (spent_s + prior_s) / (timed_trials + _ESTIMATE_WEIGHT_TRIALS)
-        minutes, seconds = divmod(round(trial_s * (total - done)), 60)
-        return f"{minutes}:{seconds:02d} left"
+        return f"{minutes_and_seconds(trial_s * (total - done))} left"
 
 
 @contextmanager
@@ -48,8 +45,8 @@ def showing_progress(expected: Footprint) -> Iterator[session.Progress]:
     """Yield a callback that shows a run's progress on stderr: as a bar in a terminal, and else as lines."""
     countdown = _Countdown(expected.expected_s)
 
-    def print_line(done: int, total: int, doing: str, op_left_s: float | None) -> None:
-        note(f"[{done + 1}/{total}] {doing}, {countdown.time_left(done, total, op_left_s)}")
+    def print_line(done: int, total: int, doing: str, time_left: str | None) -> None:
+        note(f"[{done + 1}/{total}] {doing}, {time_left or countdown.time_left(done, total)}")
 
     if not sys.stderr.isatty():
         yield print_line
@@ -64,8 +61,8 @@ def showing_progress(expected: Footprint) -> Iterator[session.Progress]:
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=expected.trials, left="")
 
-        def redraw_bar(done: int, total: int, doing: str, op_left_s: float | None) -> None:
-            left = countdown.time_left(done, total, op_left_s)
+        def redraw_bar(done: int, total: int, doing: str, time_left: str | None) -> None:
+            left = time_left or countdown.time_left(done, total)
             bar.update(task, completed=done, total=total, description=doing[:_LABEL_COLUMNS], left=left, refresh=True)
 
         yield redraw_bar

@@ -93,6 +93,12 @@ def describe_gpus(devices: Mapping[str, Energy]) -> str:
     return f"{count}, with {added}idle GPU{'s' if len(idle_ids) > 1 else ''} {listing(idle_ids, most=8)}"
 
 
+def minutes_and_seconds(seconds: float) -> str:
+    """Write a duration as M:SS."""
+    minutes, rest_s = divmod(round(seconds), 60)
+    return f"{minutes}:{rest_s:02d}"
+
+
 def day(seconds: float) -> str:
     """Write the UTC date of a time in seconds since 1970, as YYYY-MM-DD."""
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))

@@ -22,6 +22,7 @@ from powerbench.llm.client import Client, get
 from powerbench.llm.load import Load
 from powerbench.llm.prices import mixes
 from powerbench.llm.prompts import Prompt, PromptFile, made_prompts
+from powerbench.llm.time_left import time_left
 from powerbench.llm.work import MOST_FAILED_SHARE, has_failed, requests_of
 from powerbench.results.cells import by_cell
 from powerbench.results.derive import derive
@@ -84,7 +85,8 @@ class LoadRounds:
         """Measure and store one trial. Raise PowerbenchError if the server has gone, so that the run can be resumed."""
         session = self._session
         cell = self._cells[planned.cell]
-        self._progress(len(self._trials), session.plan.trials, cell.label(), None)
+        left = time_left(session.plan, self._options, self._trials.values(), self._needed_rounds or PILOT_TRIALS)
+        self._progress(len(self._trials), session.plan.trials, cell.label(), left)
         lengths = Lengths(*session.plan.lengths_s(cell))
 
         async def run_load() -> Trial:

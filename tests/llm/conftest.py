@@ -77,6 +77,8 @@ class Simulated:
     server: Server
     gpus: list[SimGpu]
     path: Path
+    times_left: list[tuple[str, float]]
+    """What the progress said before each trial, and the seconds that were truly left."""
 
     @property
     def levels(self):
@@ -111,7 +113,9 @@ def simulate(monkeypatch):
         options = LlmOptions(**{"url": "http://127.0.0.1/v1", "output_tokens": 32, "rounds": 3} | options)
         path = Path(f"run-{next(numbers)}")
         prepared = preparing.prepare(options, concurrency, rate, duration_s, prompts, ["sim"] if named else [], path)
-        prepared.carry_out(prepared.directory())
-        return Simulated(load_run(path).result, standin, cards, path)
+        told = []
+        prepared.carry_out(prepared.directory(), lambda *progress: told.append((clock.now_ns(), progress[-1])))
+        times_left = [(text, (clock.now_ns() - told_ns) / 1e9) for told_ns, text in told]
+        return Simulated(load_run(path).result, standin, cards, path, times_left)
 
     return measure

@@ -6,6 +6,7 @@ A long estimate is split into launches that a display's watchdog allows, and tha
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from powerbench.campaign.drive import time_phases
@@ -143,7 +144,7 @@ def _next_launch_points(points: int, seconds: float) -> int:
     return min(max(2 * int(wanted / 2), 2), _MOST_POINTS)
 
 
-def _progress_reporter(clock: Clock, tell: Callable[[str, float], None]) -> Callable[[float], None]:
+def _progress_reporter(clock: Clock, tell: Callable[[str, str], None]) -> Callable[[float], None]:
     """Return a function that reports an estimate's progress ever less often, so that one of hours fills no log."""
     began_ns = clock.now_ns()
     told_ns = began_ns
@@ -156,6 +157,7 @@ def _progress_reporter(clock: Clock, tell: Callable[[str, float], None]) -> Call
         now_ns = clock.now_ns()
         if now_ns - told_ns > max(_LEAST_PROGRESS_GAP_S * NS, (told_ns - began_ns) / 10):
             told_ns = now_ns
-            tell(f"Pi, {int(100 * share)}%", (now_ns - began_ns) / NS * (1 / share - 1))
+            left_s = (now_ns - began_ns) / NS * (1 / share - 1)
+            tell(f"Pi, {int(100 * share)}%", f"{timedelta(seconds=round(left_s))} left of this estimate")
 
     return tell_share
