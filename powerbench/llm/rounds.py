@@ -85,7 +85,7 @@ class LoadRounds:
         """Measure and store one trial. Raise PowerbenchError if the server has gone, so that the run can be resumed."""
         session = self._session
         cell = self._cells[planned.cell]
-        left = time_left(session.plan, self._options, self._trials.values(), self._needed_rounds or PILOT_TRIALS)
+        left = time_left(session.plan, self._options, self._trials, self._needed_rounds or PILOT_TRIALS)
         self._progress(len(self._trials), session.plan.trials, cell.label(), left)
         lengths = Lengths(*session.plan.lengths_s(cell))
 

@@ -25,6 +25,10 @@ def nightly(device, backend=None):
     return prepare("nightly", device, backend, None, resume=False).plan.cells
 
 
+def with_first_kernel(cells):
+    return [replace(cell, kernel_revision=1) if cell.tag == "gemm" else cell for cell in cells]
+
+
 @pytest.mark.parametrize(
     ("label", "status", "checks"), [(SIM_LABEL, 0, 5), (SIM_LABEL.replace("32 SMs", "16 SMs"), 3, 0)]
 )
@@ -49,7 +53,7 @@ def test_the_h100s_labels_stand_for_the_cells_of_its_runs():
     ("backend", "kernel"), [("cpu", ""), pytest.param("opencl", " in the tiled kernel", marks=pytest.mark.opencl)]
 )
 def test_other_backends_labels(backend, kernel):
-    cells = [replace(cell, kernel_revision=1) if cell.tag == "gemm" else cell for cell in nightly("cpu", backend)]
+    cells = with_first_kernel(nightly("cpu", backend))
     label = f"{backend}; 1,048,576 points on {cells[0].groups}×256 items, by mwc64 in fp32; 256³ in fp32{kernel}"
     assert work_key(f"{label}, full regime; 1 MiB") == work_key(setup_of(backend, cells))
 
@@ -57,8 +61,7 @@ def test_other_backends_labels(backend, kernel):
 @pytest.mark.opencl
 def test_nights_with_the_first_tiled_kernel_are_no_baseline_for_a_faster_one():
     cells = nightly("cpu", "opencl")
-    earlier = [replace(cell, kernel_revision=1) if cell.tag == "gemm" else cell for cell in cells]
-    assert work_key(setup_of("opencl", earlier)) != work_key(setup_of("opencl", cells))
+    assert work_key(setup_of("opencl", with_first_kernel(cells))) != work_key(setup_of("opencl", cells))
 
 
 def test_a_label_that_rounded_a_small_cards_size():
