@@ -1,10 +1,8 @@
-"""The commands share these options, signal handlers and ways to print."""
+"""The commands share these options and ways to print."""
 
 import json
-import signal
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -51,32 +49,6 @@ CarbonOption = Annotated[
 PueOption = Annotated[
     float | None, typer.Option(help="The facility's energy over its computers'. Default: POWERBENCH_PUE, or none.")
 ]
-
-
-class Terminated(KeyboardInterrupt):
-    """A signal such as SIGTERM asked the command to end. It unwinds the stack as Ctrl-C does."""
-
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
-
-
-def unwind_on_termination(*more_signals: str) -> None:
-    """Make SIGTERM, SIGHUP and the signals named in `more_signals` raise `Terminated`, unless they are ignored."""
-
-    def raise_terminated(signal_number: int, _frame: FrameType | None) -> None:
-        raise Terminated(signal_number)
-
-    for name in ("SIGTERM", "SIGHUP", *more_signals):
-        # Windows lacks most signals.
-        signal_number = getattr(signal, name, None)
-        if signal_number is not None and signal.getsignal(signal_number) is not signal.SIG_IGN:
-            signal.signal(signal_number, raise_terminated)
-
-
-def status_of(interrupt: KeyboardInterrupt) -> int:
-    """Return the exit status for a command that a signal stopped: 128 plus the signal's number, as in a shell."""
-    signal_number = interrupt.signal_number if isinstance(interrupt, Terminated) else signal.SIGINT
-    return 128 + signal_number
 
 
 def json_or_text(as_json: bool, document: Callable[[], Any], text: Callable[[], str]) -> str:

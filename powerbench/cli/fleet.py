@@ -11,8 +11,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from powerbench.cli import verdicts
-from powerbench.cli.common import BackendOption, JsonOption, json_or_text, note, unwind_on_termination
+from powerbench.cli.common import BackendOption, JsonOption, json_or_text, note
 from powerbench.cli.report import PAGE_NAME
+from powerbench.cli.stopping import unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 
 _CHECKS_WAIT_S = 3600

@@ -13,8 +13,9 @@ from typer import Argument, BadParameter, Exit, Option
 from typer.core import TyperCommand
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, note, status_of, unwind_on_termination
+from powerbench.cli.common import JsonOption, note
 from powerbench.cli.show import print_result
+from powerbench.cli.stopping import status_of, unwind_on_termination
 from powerbench.cli.timezones import parse_timezone
 from powerbench.core.errors import PowerbenchError
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import DevicesOption, JsonOption, note, status_of, unwind_on_termination
+from powerbench.cli.common import DevicesOption, JsonOption, note
 from powerbench.cli.run import measure_and_store, show_new_run
+from powerbench.cli.stopping import status_of, unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.percentages import percentage
 

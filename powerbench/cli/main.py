@@ -33,6 +33,7 @@ from powerbench.cli import (
     show,
 )
 from powerbench.cli.common import note
+from powerbench.cli.stopping import resend_discarded_interrupts
 from powerbench.cli.streams import flush_and_get_failure, guard_streams
 from powerbench.cli.verdicts import INCONCLUSIVE, VerdictCommand
 from powerbench.core.errors import PowerbenchError
@@ -127,6 +128,7 @@ def _top_options(
 def main() -> None:
     """Run the command that `sys.argv` names, and exit with its status. Results that cannot be printed are a failure."""
     guard_streams()
+    resend_discarded_interrupts()
     command = sys.argv[1] if len(sys.argv) > 1 else ""
     status = _run_command()
     # `exec` leaves stdout to its command, and reports on stderr.

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import JsonOption, PerOption, note, status_of, unwind_on_termination
+from powerbench.cli.common import JsonOption, PerOption, note
 from powerbench.cli.run import shielded_from_user_code, show_new_run
+from powerbench.cli.stopping import status_of, unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 
 

@@ -19,9 +19,9 @@ from powerbench.cli.common import (
     PueOption,
     SensorOption,
     note,
-    unwind_on_termination,
 )
 from powerbench.cli.show import show
+from powerbench.cli.stopping import unwind_on_termination
 from powerbench.core.clock import NS
 from powerbench.core.errors import PowerbenchError, SensorError
 

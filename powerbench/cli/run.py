@@ -11,18 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from powerbench.cli import plan_options as shared
-from powerbench.cli.common import (
-    BackendOption,
-    DeviceOption,
-    JsonOption,
-    SensorOption,
-    json_or_text,
-    note,
-    status_of,
-    unwind_on_termination,
-)
+from powerbench.cli.common import BackendOption, DeviceOption, JsonOption, SensorOption, json_or_text, note
 from powerbench.cli.report import PAGE_NAME, write_report
 from powerbench.cli.show import print_result
+from powerbench.cli.stopping import status_of, unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.process_state import ProcessState
 

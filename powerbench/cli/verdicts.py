@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from powerbench.cli.common import json_or_text, note, unwind_on_termination
+from powerbench.cli.common import json_or_text, note
+from powerbench.cli.stopping import unwind_on_termination
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 
