@@ -143,8 +143,9 @@ def test_a_card_takes_its_own_costs_before_those_shipped_for_its_model(stored, m
     assert cost_tables.costs_for(choose_rig("sim", None).device) is None
 
 
-def test_the_shipped_costs_are_those_of_the_stored_run():
-    stored_run = load_run(ROOT / "results" / "h200-costs")
+@pytest.mark.parametrize("name", ["h100-costs", "h200-costs"])
+def test_the_shipped_costs_are_those_of_the_stored_run(name):
+    stored_run = load_run(ROOT / "results" / name)
     shipped = cost_tables.costs_for(stored_run.stored.manifest.devices[0])
     assert (shipped.shipped, list(shipped.resources)) == (True, list(cost_table(stored_run.result).resources))
     for row in stored_run.result.details["costs"]:
