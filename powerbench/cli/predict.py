@@ -18,7 +18,9 @@ def predict(
     transpose_a: shared.TransposeA = False,
     transpose_b: shared.TransposeB = False,
     dtype: Annotated[str | None, Option(help="The type to multiply in. Default: the files'.")] = None,
-    model: Annotated[Path | None, Option(help="From `model fit`. Default: the H100's, for fp16, bf16 or int8.")] = None,
+    model: Annotated[
+        Path | None, Option(help="From `model fit`. Default: the H100's, for fp16, bf16, fp8 or int8.")
+    ] = None,
     regime: Annotated[
         str | None,
         Option(help="full or uncapped. Default: full, the whole chip, where the model knows it."),

@@ -1,4 +1,4 @@
-"""Shows the shipped models' errors on H100 runs that they were not fitted to, beside the first release's model.
+"""Shows the shipped models' errors on H100 runs that they were not fitted to.
 
 Usage: python scripts/benchmarks/bench_model.py
 
@@ -16,44 +16,30 @@ from typing import NamedTuple
 
 import numpy as np
 from bench_import import cost
-from msgspec.structs import replace
 
 from powerbench.core.cell import BASELINE
 from powerbench.core.run import Trial
 from powerbench.results.records import RunResult
 from powerbench.workloads.gemm.cell import REFERENCE, GemmCell, GemmOp
 from powerbench.workloads.gemm.model.prediction import Prediction, predict
-from powerbench.workloads.gemm.model.stored import Model, model_for
+from powerbench.workloads.gemm.model.stored import model_for
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.user_operands import read_tensor
 from powerbench.workloads.gemm.work import operands
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tools"))
-from fit_models import RESULTS, TODAYS_RUN, stored_run
+from fit_models import SHIPPED_TYPES, stored_run
 
-CUBE = (2048, 2048, 2048)
-FIRST_FP16 = RESULTS.parent / "tests" / "data" / "format-1" / "model.json"
 INTERVALS = {"ratio": "ratio_ci", "energy_per_op_j": "energy_per_op_ci_j", "power_w": "power_ci_w"}
 
 
 class Case(NamedTuple):
-    """One cell: what was measured, by the names of INTERVALS, and what is predicted."""
+    """One cell: what was measured, by the names of INTERVALS that it can be judged by, and what is predicted."""
 
     label: str
     op: GemmOp
     measured: dict[str, float]
     predicted: Prediction
-    released_ratio: float
-
-
-def with_gap(model: Model) -> Model:
-    """As it was fitted, for runs that are as old as the fitted ones."""
-    return replace(model, gap_s=0.0, gap_j=0.0, chip=model.chip and replace(model.chip, gap_s=0.0))
-
-
-def released(dtype: str) -> Model:
-    """It knew one op, and gave its ratio for every other."""
-    return model_for(dtype, FIRST_FP16) if dtype == "fp16" else replace(with_gap(model_for(dtype, None)), chip=None)
 
 
 def randoms_j(run: RunResult) -> dict[GemmOp, float]:
@@ -78,70 +64,64 @@ def words(cell: GemmCell, trial: Trial) -> list[np.ndarray]:
 
 
 def cases(name: str, wanted: Callable[[GemmCell], bool] = lambda cell: True) -> Iterator[Case]:
-    """Random inputs are left out, since their ratio is 1 by definition."""
+    """Random inputs have no ratio to judge, since theirs is 1 by definition."""
     run = stored_run(name)
     trials = {each.trial.cell: each.trial for each in run.trials}
-    # unseen-* have no random inputs at 2048³. The same card ran the shapes, minutes before.
-    random_j = (randoms_j(stored_run("shapes-fp16")) if name.startswith("unseen") else {}) | randoms_j(run)
+    random_j = randoms_j(run)
     for at, found in run.cells.items():
         cell = run.manifest.plan.cells[at]
-        if not isinstance(cell, GemmCell) or cell.experiment in (BASELINE, REFERENCE) or not wanted(cell):
+        if not isinstance(cell, GemmCell) or cell.experiment == REFERENCE or not wanted(cell):
             continue
         if cell.a_file and not Path("gpt2").is_dir():
             continue
-        op, model = cell.op.as_run(run.manifest.settings), model_for(cell.dtype, None)
-        a, b = words(cell, trials[at])
-        ratio = found.energy_per_op_j / random_j[op] if found.effect is None else 1 + found.effect
-        yield Case(
-            cell.experiment,
-            op,
-            {"ratio": ratio, "energy_per_op_j": found.energy_per_op_j, "power_w": found.power_w},
-            predict(model if name == TODAYS_RUN else with_gap(model), a, b, op.regime, op.sms),
-            predict(released(cell.dtype), a, b, "uncapped").ratio,
-        )
+        op = cell.op.as_run(run.manifest.settings)
+        measured = {"energy_per_op_j": found.energy_per_op_j, "power_w": found.power_w}
+        if cell.experiment != BASELINE and op in random_j:
+            measured["ratio"] = found.energy_per_op_j / random_j[op] if found.effect is None else 1 + found.effect
+        predicted = predict(model_for(cell.dtype, None), *words(cell, trials[at]), op.regime, op.sms)
+        yield Case(cell.experiment, op, measured, predicted)
+
+
+def answered(found: Sequence[Case], key: str) -> list[Case]:
+    return [each for each in found if key in each.measured and getattr(each.predicted, key)]
 
 
 def errors(found: Sequence[Case], key: str) -> list[float]:
-    """Of those that got an answer."""
-    return [abs(value / each.measured[key] - 1) for each in found if (value := getattr(each.predicted, key))]
+    return [abs(getattr(each.predicted, key) / each.measured[key] - 1) for each in answered(found, key)]
 
 
 def covered(found: Sequence[Case], key: str) -> list[bool]:
-    ends = ((getattr(each.predicted, INTERVALS[key]), each.measured[key]) for each in found)
-    return [interval[0] <= value <= interval[1] for interval, value in ends if interval]
+    ends = ((getattr(each.predicted, INTERVALS[key]), each.measured[key]) for each in answered(found, key))
+    return [low <= value <= high for (low, high), value in ends]
 
 
 def row(what: str, found: Sequence[Case]) -> str:
-    def told(errors: Sequence[float]) -> str:
-        return f"{fmean(errors):.1%}, {max(errors):.1%}"
+    def entry(key: str) -> str:
+        off, inside = errors(found, key), covered(found, key)
+        return f"{fmean(off):.1%}, {max(off):.1%}, {sum(inside)}/{len(inside)}" if off else ""
 
-    columns = [
-        f"{told(errors(found, key))}, {sum(inside)}/{len(inside)}" if (inside := covered(found, key)) else "none"
-        for key in INTERVALS
-    ]
-    before = told([abs(each.released_ratio / each.measured["ratio"] - 1) for each in found])
-    as_random = fmean(abs(1 / each.measured["ratio"] - 1) for each in found)
-    return f"| {what} | {len(found)} | {' | '.join(columns)} | {before} | {as_random:.1%} |"
+    as_random = fmean(abs(1 / each.measured["ratio"] - 1) for each in answered(found, "ratio"))
+    return f"| {what} | {' | '.join(map(entry, INTERVALS))} | {as_random:.1%} |"
+
+
+def layer_groups() -> Iterator[tuple[str, list[Case]]]:
+    for dtype in SHIPPED_TYPES:
+        first, second = (list(cases(f"{name}/{dtype}")) for name in ("layers", "layers-second-card"))
+        yield f"{dtype} layers, the whole chip", [each for each in first if not each.op.sms]
+        yield "the same on a second card", [each for each in second if not each.op.sms]
+        yield f"{dtype} layers, 16 to 64, both cards", [each for each in (*first, *second) if each.op.sms]
 
 
 def groups() -> Iterator[tuple[str, list[Case]]]:
-    yield "2048³ on 32, the pattern study", list(cases(TODAYS_RUN))
-    unseen = [*cases("unseen-parts"), *cases("unseen-full")]
-    cubes = [each for each in unseen if each.op.shape == CUBE]
-    yield "2048³ on 48", [each for each in cubes if each.op.sms]
-    yield "2048³ on the whole chip", [each for each in cubes if not each.op.sms]
-    yield "2048³ on the whole chip, the pattern study", list(cases("patterns-full"))
-    layers = [each for each in unseen if each.op.shape != CUBE and each.label == "unseen"]
-    for where, counts in {"32": (32,), "48": (48,), "8 to 80": (8, 24, 40, 64, 80), "the whole chip": (None,)}.items():
-        yield f"transformer shapes on {where}", [each for each in layers if each.op.sms in counts]
-    bf16 = list(cases("unseen-bf16"))
-    yield "the same in bf16, on 48", [each for each in bf16 if each.op.sms]
-    yield "the same in bf16, on the whole chip", [each for each in bf16 if not each.op.sms]
-    yield "GPT-2 on 32", list(cases("gpt2-fp16", lambda cell: " " not in cell.experiment))
-    yield "GPT-2 on 48", [each for each in unseen if each.label != "unseen"]
-    yield "GPT-2 on the whole chip", list(cases("gpt2-full"))
-    yield "GPT-2 in bf16, on 32", list(cases("gpt2-bf16"))
-    yield "GPT-2 in int8, on 32", list(cases("gpt2-int8"))
+    yield from layer_groups()
+    yield "fp16 layers with other patterns, the whole chip", list(cases("unseen-full"))
+    yield "the pattern study, 32", list(cases("paper-fp16"))
+    yield "the pattern study, the whole chip", list(cases("patterns-full"))
+    yield "GPT-2 in fp16, the whole chip", list(cases("gpt2-full", lambda cell: cell.experiment != BASELINE))
+    for dtype in ("fp16", "bf16", "int8"):
+        # These runs idled for up to 2 µs between GEMMs, so their joules and watts are not those of a busy card.
+        found = answered(list(cases(f"gpt2-{dtype}", lambda cell: " " not in cell.experiment)), "ratio")
+        yield f"GPT-2 in {dtype}, 32", [each._replace(measured={"ratio": each.measured["ratio"]}) for each in found]
 
 
 def print_what_ifs() -> None:
@@ -166,8 +146,8 @@ def print_speed() -> None:
 
 def main() -> None:
     print("Mean error, worst error, and how many intervals held the measured value.")
-    print('| inputs, and multiprocessors | cells | ratio | joules | watts | released ratio | "as random" |')
-    print("|---" * 7 + "|")
+    print('| inputs, and multiprocessors | ratio | joules | watts | "as random" |')
+    print("|---" * 5 + "|")
     for what, found in groups():
         if found:
             print(row(what, found), flush=True)

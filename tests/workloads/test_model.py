@@ -5,9 +5,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import powerbench
 from powerbench.results.derive import derive
+from powerbench.store.checksums import as_file
 from powerbench.store.reader import open_run
 from powerbench.workloads.gemm.cell import GemmCell
 from powerbench.workloads.gemm.model.activity import TERMS, activity
@@ -62,7 +64,7 @@ def test_a_cell_belongs_to_every_family_that_it_has_a_pattern_of():
     assert families_of(cell) == {"7 to 10, 13", "14, 15"}
 
 
-@pytest.mark.parametrize("dtype", ["fp16", "bf16", "int8"])
+@pytest.mark.parametrize("dtype", ["fp16", "bf16", "fp8", "int8"])
 def test_each_shipped_model_meets_its_mark_and_is_in_the_docs(dtype):
     error = model_for(dtype, None).error
     assert error.model <= 0.04 < error.hamming_weight
@@ -147,7 +149,8 @@ def test_a_reordering_keeps_the_product_and_a_loss_is_told(name):
 def test_try_ranks_changes_and_writes_a_plan_that_runs():
     patterns = CHANCE.normal(size=(4, 96))
     np.savez("m.npz", a=patterns[CHANCE.integers(4, size=128)].astype("f4"), b=B[:64, :96].T.astype("f4"))
-    streams_a = ("--dtype", "bf16", "--model", ROOT / "powerbench/workloads/gemm/model/h100-bf16.json")
+    Path("model.json").write_bytes(as_file(replace(model_for("bf16", None), chip=None)))
+    streams_a = ("--dtype", "bf16", "--model", "model.json")
     tries = cli_json("predict", "m.npz:a", "m.npz:b", *streams_a, "--try", "--out", "it's here")["tries"]
     assert [each["saving"] for each in tries] == sorted((each["saving"] for each in tries), reverse=True)
     assert (tries[0]["change"], tries[0]["saving"] > 0.15, tries[0]["output_error"]) == ("reorder-rows", True, None)

@@ -1,15 +1,15 @@
 """Predictions for other shapes and shares of the chip, against an H100's runs and against hand arithmetic."""
 
 import dataclasses
-import json
 from functools import cache
 from pathlib import Path
+from statistics import fmean, median
 
+import ml_dtypes
 import numpy as np
 import pytest
-from bench_model import FIRST_FP16, cases, covered, errors, with_gap
-from fit_models import TODAYS_RUN, for_today, stored_run, time_s
-from msgspec import to_builtins
+from bench_model import cases, covered, errors
+from fit_models import SHIPPED_TYPES, stored_run
 from msgspec.structs import replace
 
 from powerbench.core.errors import PowerbenchError
@@ -17,8 +17,10 @@ from powerbench.workloads.gemm.model.activity import TERMS
 from powerbench.workloads.gemm.model.chip_fitting import with_chip
 from powerbench.workloads.gemm.model.prediction import predict
 from powerbench.workloads.gemm.model.stored import model_for
+from powerbench.workloads.gemm.model.tiling import Tiling, count_work, tiling_for
 from powerbench.workloads.gemm.model.training import Example, examples_of
 from tests.released.observations import invoke
+from tests.support import DATA, cli_json
 
 FP16 = model_for("fp16", None)
 CUBE, LAYER = (2048, 2048, 2048), (1024, 3072, 768)
@@ -36,14 +38,14 @@ def of_noise(shape, regime="uncapped", sms=None, model=FP16):
     return predict(model, NOISE[::-1][:m, :k], NOISE[:n, :k], regime, sms)
 
 
-@pytest.mark.parametrize("name", ["unseen-parts", "unseen-full"])
-def test_a_transformers_shape_that_the_fit_never_had(name):
-    found = list(cases(name, lambda cell: cell.op.shape == (512, 3072, 768)))
-    assert {each.predicted.measured_shape for each in found} == {False}
+@pytest.mark.parametrize("dtype", SHIPPED_TYPES)
+def test_a_transformers_shapes_that_the_fit_never_had_on_another_card(dtype):
+    found = list(cases(f"layers-second-card/{dtype}", lambda cell: cell.op.shape[2] <= 1024 and not cell.sms))
+    assert [each.predicted.measured_shape for each in found] == [False] * 5
+    assert fmean(errors(found, "energy_per_op_j")) < (0.1 if dtype == "int8" else 0.04)
     assert max(errors(found, "ratio")) < 0.06
     for key in ("energy_per_op_j", "power_w"):
-        assert max(errors(found, key)) < 0.1
-        assert covered(found, key) == [True] * len(found)
+        assert set(covered(found, key)) == {True}
 
 
 def test_on_the_whole_chip_hungry_inputs_cost_time_and_thrifty_ones_save_watts():
@@ -61,24 +63,9 @@ def test_the_default_is_the_whole_chip_where_the_model_knows_it():
     assert of_noise(CUBE, None, model=replace(FP16, chip=None)).sms == 32
 
 
-def test_the_shipped_model_takes_as_long_as_the_pattern_study_does():
-    assert of_zeros(CUBE).time_per_op_s == pytest.approx(time_s(run_of(TODAYS_RUN), FP16.op), rel=0.01)
-
-
-def test_a_gap_is_idle_time_on_parts_of_the_chip_and_intervals_allow_for_its_staying():
-    old = with_gap(FP16)
-    today_s = old.time_per_op_s - 1.5e-6
-    new = for_today({"fp16": old}, old.time_per_op_s, today_s)["fp16"]
-    for shape, sms in ((CUBE, 32), (LAYER, 48)):
-        before, after = (of_noise(shape, sms=sms, model=each) for each in (old, new))
-        assert before.time_per_op_s - after.time_per_op_s == pytest.approx(1.5e-6)
-        assert 120 < (before.energy_per_op_j - after.energy_per_op_j) / 1.5e-6 < 160
-    assert after.energy_per_op_ci_j[0] < before.energy_per_op_ci_j[0]
-    assert after.energy_per_op_ci_j[1] == before.energy_per_op_ci_j[1]
-    assert [len(of_zeros((512, 512, 512), model=each).outside) for each in (old, new)] == [0, 1]
-    before, after = (of_noise(LAYER, "full", model=each) for each in (old, new))
-    assert before == after
-    assert for_today({"fp16": old}, old.time_per_op_s, 0.995 * old.time_per_op_s)["fp16"] == old
+def test_the_shipped_model_takes_as_long_as_another_cards_pattern_study_does():
+    study_s = median(each.time_per_op_s for each in run_of("paper-fp16").trials if each.trial.bits)
+    assert of_zeros(CUBE).time_per_op_s == pytest.approx(study_s, rel=0.01)
 
 
 def test_where_the_kernel_is_unknown_the_interval_spans_either_operand_being_streamed():
@@ -89,20 +76,72 @@ def test_where_the_kernel_is_unknown_the_interval_spans_either_operand_being_str
 
 
 def test_another_card_widens_the_intervals_of_joules_and_not_of_the_ratio():
-    for regime in ("uncapped", "full"):
-        ours, any_card = (of_zeros(CUBE, regime, model=replace(FP16, reach=0.03, cards=each)) for each in (0.0, 0.04))
+    for regime, predicted in (("uncapped", of_zeros), ("full", of_noise)):
+        ours, any_card = (predicted(CUBE, regime, model=replace(FP16, reach=0.03, cards=each)) for each in (0.0, 0.04))
         assert any_card.ratio_ci == ours.ratio_ci
         lows_j = [each.energy_per_op_ci_j[0] for each in (ours, any_card)]
         assert lows_j == pytest.approx([ours.energy_per_op_j / 1.03, ours.energy_per_op_j / 1.05], rel=1e-3)
+
+
+def test_an_error_in_the_inputs_price_counts_for_more_on_the_whole_chip_below_its_limit():
+    """From zeros to random inputs, power doubles on 32 multiprocessors, and would nearly treble on the whole chip."""
+    part, whole = (of_zeros(CUBE, regime, model=replace(FP16, reach=0.03)) for regime in ("uncapped", "full"))
+    assert part.ratio / part.ratio_ci[0] == pytest.approx(1.03)
+    assert 1.04 < whole.ratio / whole.ratio_ci[0] < 1.06
+
+
+def test_in_int8_every_shape_streams_the_same_operand():
+    noise = np.random.default_rng(3).integers(256, size=(3072, 768), dtype=np.uint8)
+    same = np.full_like(noise, 37)
+    model = model_for("int8", None)
+    one_in_a, one_in_b = (predict(model, a[:1024], b) for a, b in ((same, noise), (noise, same)))
+    assert one_in_b.ratio < one_in_a.ratio - 0.1
 
 
 def test_random_inputs_over_a_short_k_are_not_outside():
     assert of_noise(LAYER, "full").outside == ()
 
 
-def test_bf16_takes_the_chips_prices_but_not_fp16s_kernels():
-    found = of_zeros(CUBE, "full", model=model_for("bf16", None))
-    assert (found.measured_shape, found.time_per_op_s) == (False, pytest.approx(24.8e-6, rel=0.05))
+@pytest.mark.parametrize(
+    ("dtype", "stored_as", "measured_j"),
+    [("bf16", ml_dtypes.bfloat16, 0.0202), ("fp8", ml_dtypes.float8_e4m3fn, 0.0126), ("int8", np.int8, 0.0150)],
+)
+def test_each_type_is_predicted_for_the_whole_chip_by_default(dtype, stored_as, measured_j):
+    for name, values in zip("ab", np.random.default_rng(2).normal(0, 32, (2, 2048, 2048)), strict=True):
+        np.save(f"{name}.npy", values.clip(-128, 127).astype(stored_as))
+    found = cli_json("predict", "a.npy", "b.npy", "--dtype", dtype)
+    assert (found["regime"], found["measured_shape"], found["outside"]) == ("full", True, [])
+    assert found["energy_per_op_j"] == pytest.approx(measured_j, rel=0.03)
+
+
+def test_one_byte_types_take_two_elements_a_step_and_smaller_tiles():
+    def tile_loads_per_multiply(shape, dtype):
+        work = count_work(shape, 132, 1, tiling_for(dtype))
+        return work.loads / work.multiplies
+
+    assert count_work(CUBE, 132, 1, tiling_for("fp8")).multiplies == 2048**3 / 2
+    assert tile_loads_per_multiply((8192, 5120, 3072), "fp8") == pytest.approx(1 / 128 + 1 / 160)
+    assert tile_loads_per_multiply((8192, 5120, 3072), "int8") == pytest.approx(1 / 128 + 1 / 128)
+    for small in ((8192, 5120, 1024), CUBE):
+        assert tile_loads_per_multiply(small, "int8") == pytest.approx(1 / 64 + 1 / 128)
+
+
+def test_a_model_that_stores_no_tiling_prices_the_counts_that_it_was_fitted_to():
+    """The values are those of the release that wrote the file."""
+    released = model_for("fp16", DATA / "format-2" / "model.json")
+    assert released.chip.tiling == Tiling()
+    found = [of_noise(shape, "full", model=released) for shape in (LAYER, (2560, 2560, 2048))]
+    assert [each.energy_per_op_j for each in found] == pytest.approx([0.007694299, 0.03433531], rel=1e-5)
+    assert count_work((3072, 2560, 2048), 132, 1, Tiling())[1:5] == pytest.approx(
+        (16106127360, 184549376, 7864320, 42991616)
+    )
+
+
+def test_a_model_that_stores_its_tiling_predicts_as_it_did():
+    stored = model_for("int8", DATA / "format-3" / "model.json")
+    shapes = (LAYER, (2560, 2304, 2048))
+    found = [predict(stored, np.zeros((m, k), np.uint8), np.zeros((n, k), np.uint8)) for m, n, k in shapes]
+    assert [each.energy_per_op_j for each in found] == pytest.approx([0.003549743, 0.01077423], rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +151,7 @@ def test_bf16_takes_the_chips_prices_but_not_fp16s_kernels():
         ((2048, 50_257, 768), 132, "N or K is no multiple of 8", False),
         ((16_384, 16_384, 4096), 132, "M·N·K", False),
         (LAYER, 8, "multiprocessors: 8", False),
-        ((1024, 11_008, 4096), 132, "N: 11,008", True),
+        ((1024, 28_672, 4096), 132, "N: 28,672", True),
         ((1024, 3072, 776), 48, "K is no multiple of 64", True),
     ],
 )
@@ -136,8 +175,8 @@ def test_a_part_of_the_chip_at_the_limit_is_flagged():
         ({"sms": 50}, "steps of 8"),
         ({"sms": 136}, "has 132"),
         ({"regime": "full", "sms": 48}, "Give one"),
-        ({"regime": "full", "model": model_for("int8", None)}, "run shapes --dtype int8"),
-        ({"sms": 48, "model": model_for("fp16", FIRST_FP16)}, "knows only"),
+        ({"regime": "full", "model": replace(model_for("int8", None), chip=None)}, "run shapes --dtype int8"),
+        ({"sms": 48, "model": model_for("fp16", DATA / "format-1" / "model.json")}, "knows only"),
     ],
 )
 def test_a_share_that_cannot_be_told_is_refused(asked, said):
@@ -155,17 +194,11 @@ def test_the_command_answers_and_plans_for_the_share_asked_for(option, line):
     assert Path("tried/plan.toml").read_text().count(line) == 7
 
 
-def test_a_model_that_is_all_gap_is_refused():
-    Path("m.json").write_text(json.dumps(to_builtins(replace(FP16, gap_s=1.0))))
-    with pytest.raises(PowerbenchError, match="more than a whole GEMM"):
-        model_for("fp16", Path("m.json"))
-
-
 def test_a_fit_finds_the_costs_of_a_chip_that_follows_the_model():
     """The chip draws a tenth more when idle than the H100, and its launches take twice as long."""
     prices = FP16.chip.prices
     prices = replace(prices, idle_w=1.1 * prices.idle_w, launch_s=2 * prices.launch_s)
-    truth, run = replace(FP16.chip, prices=prices, measured=(), gap_s=0.0), run_of("shapes-fp16")
+    truth, run = replace(FP16.chip, prices=prices, measured=()), run_of("shapes-fp16")
     examples = []
     for op in {each.cell.op.as_run(run.manifest.settings): None for each in run.trials}:
         for level in (0, 1):

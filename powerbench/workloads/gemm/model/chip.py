@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from powerbench.workloads.gemm.cell import GemmOp, Shape
-from powerbench.workloads.gemm.model.tiling import WorkCounts, count_work
+from powerbench.workloads.gemm.model.tiling import Tiling, WorkCounts, count_work
 from powerbench.workloads.gemm.number_formats import FORMATS
 
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
@@ -73,17 +73,11 @@ class GemmCost(NamedTuple):
 
 
 def gemm_cost(
-    prices: Prices,
-    work: WorkCounts,
-    level: Any,
-    chip_sms: int,
-    limit_w: float | None,
-    scales: Scales,
-    gap_s: float = 0.0,
+    prices: Prices, work: WorkCounts, level: Any, chip_sms: int, limit_w: float | None, scales: Scales
 ) -> GemmCost:
     """Price a GEMM's work in seconds and joules, at the highest clock that the power limit allows.
 
-    `level` is how much the inputs switch: 0 for zeros, and 1 for random ones. `gap_s` is taken off the launch's time.
+    `level` is how much the inputs switch: 0 for zeros, and 1 for random ones.
     """
     sm_j = work.multiplies * (prices.multiply_j + level * prices.busy_multiply_j)
     sm_j += work.loads * (prices.load_j + level * prices.busy_load_j)
@@ -94,7 +88,7 @@ def gemm_cost(
     def time_and_power(clock: Any) -> tuple[Any, Any]:
         """Return the GEMM's seconds and watts at this share of the top clock."""
         kernel_s = prices.cycle_s * work.cycles(clock) + prices.multiply_s * work.multiplies / work.sms / clock
-        time_s = scales.time * (max(prices.launch_s - gap_s, 0) + kernel_s)
+        time_s = scales.time * (prices.launch_s + kernel_s)
         core_j = clock**prices.voltage * (sm_j + prices.sm_w * work.sms * clock * time_s)
         return time_s, energy_scale * (prices.idle_w + (core_j + shared_j) / time_s)
 
@@ -142,6 +136,7 @@ class Chip(Struct, frozen=True, kw_only=True):
     zeros_j: Size
     switching_j: Positive
     """The model's own op costs `zeros_j` at level 0, and so much more at level 1."""
+    tiling: Tiling = Tiling()
     prices: Prices
     seen: dict[str, tuple[int, int]]
     """The least and the most that the fit saw of each of EXTENTS."""
@@ -150,8 +145,6 @@ class Chip(Struct, frozen=True, kw_only=True):
     reach: ShapeErrors
     """95% of the errors are within these. The power's is below the limit, and the ratio's is at level 0."""
     measured: tuple[MeasuredOp, ...]
-    gap_s: Size = 0.0
-    """On parts of the chip, the fitted run waited so much longer for each launch than today's do."""
 
     def level(self, energy_j: float) -> float:
         """Return the switching level of inputs that cost `energy_j` in the model's own op: 0 is zeros, 1 random."""
@@ -162,14 +155,10 @@ class Chip(Struct, frozen=True, kw_only=True):
         wanted = op.shape, op.sms or self.multiprocessors
         return next((measured for measured in self.measured if (measured.shape, measured.sms) == wanted), None)
 
-    def cost(self, op: GemmOp, level: float, with_gap: bool = False) -> GemmCost:
-        """Predict an op's time and energy for inputs at this switching level.
-
-        With `with_gap`, a part of the chip waits as long for each launch as it did in the fitted run.
-        """
-        work = count_work(op.shape, op.sms or self.multiprocessors, FORMATS[op.engine.dtype].size_bytes)
+    def cost(self, op: GemmOp, level: float) -> GemmCost:
+        """Predict an op's time and energy for inputs at this switching level."""
+        work = count_work(op.shape, op.sms or self.multiprocessors, FORMATS[op.engine.dtype].size_bytes, self.tiling)
         measured = self.measurement(op)
         scales = measured.scales if measured else Scales()
-        gap_s = self.gap_s if op.sms and not with_gap else 0.0
-        cost = gemm_cost(self.prices, work, level, self.multiprocessors, self.limit_w, scales, gap_s)
+        cost = gemm_cost(self.prices, work, level, self.multiprocessors, self.limit_w, scales)
         return GemmCost(*map(float, cost))

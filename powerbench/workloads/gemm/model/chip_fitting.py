@@ -23,7 +23,7 @@ from powerbench.workloads.gemm.model.chip import (
 )
 from powerbench.workloads.gemm.model.fitting import rounded
 from powerbench.workloads.gemm.model.stored import Model
-from powerbench.workloads.gemm.model.tiling import WorkCounts, count_work
+from powerbench.workloads.gemm.model.tiling import WorkCounts, count_work, tiling_for
 from powerbench.workloads.gemm.model.training import Example
 from powerbench.workloads.gemm.number_formats import FORMATS
 from powerbench.workloads.gemm.planning import multiprocessors_of
@@ -86,10 +86,11 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         np.array([(model.energy_j(example.activity[side]) - model.fixed_j) / switching_j for example in examples])
         for side in (model.streamed, model.held)
     )
+    dtype = model.op.engine.dtype
     measurements = _Measurements(
         chip_sms=chip_sms,
         limit_w=device.power_limit_w,
-        work_counts=np.array([count_work(*op, FORMATS[model.op.engine.dtype].size_bytes) for op in ops]),
+        work_counts=np.array([count_work(*op, FORMATS[dtype].size_bytes, tiling_for(dtype)) for op in ops]),
         level=levels,
         time_s=np.array([example.time_s for example in examples]),
         energy_j=np.array([example.energy_j for example in examples]),
@@ -110,6 +111,7 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         limit_w=measurements.limit_w,
         zeros_j=model.fixed_j,
         switching_j=rounded(switching_j),
+        tiling=tiling_for(dtype),
         prices=prices,
         seen={name: (min(values), max(values)) for name, values in values_by_size.items()},
         error=error,
@@ -138,8 +140,10 @@ def _require_enough_shapes(model: Model, chip_sms: int, examples: Sequence[Examp
 
 def _guess_prices(measurements: _Measurements, model: Model) -> Prices:
     """Return rough prices for the fit to start from, scaled to the time and energy of the model's own op."""
-    size_bytes = FORMATS[model.op.engine.dtype].size_bytes
-    work = count_work(model.op.shape, model.op.sms or measurements.chip_sms, size_bytes)
+    dtype = model.op.engine.dtype
+    work = count_work(
+        model.op.shape, model.op.sms or measurements.chip_sms, FORMATS[dtype].size_bytes, tiling_for(dtype)
+    )
     time_s = model.time_per_op_s
     fixed_w = model.fixed_j / time_s
     multiply_j = model.random_j / work.multiplies

@@ -64,7 +64,7 @@ def predict(
     else:
         prediction = _predict_from_chip(model, model.chip, op, energies_j)
         if not ratio_only_reasons:
-            caveats += op_caveats(model.chip, op, bool(prediction.capped), prediction.time_per_op_s or 0.0)
+            caveats += op_caveats(model.chip, op, bool(prediction.capped))
     if ratio_only_reasons:
         prediction = _ratio_only(op, prediction.ratio, prediction.ratio_ci)
     return replace(prediction, outside=(*caveats, *ratio_only_reasons))
@@ -72,7 +72,7 @@ def predict(
 
 def _possibly_streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
     """Return the operand that this op's kernel streams, or both if the fit did not find out which."""
-    if model.chip is None or op == model.op:
+    if model.chip is None or op == model.op or not model.chip.tiling.may_swap_operands:
         return (model.streamed,)
     measured = model.chip.measurement(op)
     if measured is None or measured.swapped is None:
@@ -90,20 +90,18 @@ def _ratio_only(op: GemmOp, ratio: float, ratio_ci: _Interval) -> Prediction:
     return Prediction(shape=op.shape, regime=op.regime, sms=op.sms, ratio=ratio, ratio_ci=ratio_ci)
 
 
-def _predict_from_terms(model: Model, op: GemmOp, fitted_j: float) -> Prediction:
-    """Predict from the model's activity terms alone, which give the inputs `fitted_j`.
+def _predict_from_terms(model: Model, op: GemmOp, energy_j: float) -> Prediction:
+    """Predict from the model's activity terms alone, which give the inputs `energy_j`.
 
     Any op but the one that they were fitted to gets only a ratio.
     """
-    energy_j = fitted_j - model.gap_j
-    random_j = model.random_j - model.gap_j
-    time_s = model.time_per_op_s - model.gap_s
-    ratio = energy_j / random_j
+    time_s = model.time_per_op_s
+    ratio = energy_j / model.random_j
     prediction = _ratio_only(op, ratio, _interval(model.reach, ratio))
     if op != model.op:
         return prediction
     if op.regime == "uncapped":
-        time_ci_s = _interval(model.reach, time_s, model.time_per_op_s)
+        time_ci_s = _interval(model.reach, time_s)
         prediction = replace(prediction, time_per_op_s=time_s, time_per_op_ci_s=time_ci_s, capped=False)
     error_on_any_card = math.hypot(model.reach, model.cards)
     return replace(
@@ -112,7 +110,7 @@ def _predict_from_terms(model: Model, op: GemmOp, fitted_j: float) -> Prediction
         power_ci_w=_interval(error_on_any_card, energy_j / time_s),
         energy_per_op_j=energy_j,
         energy_per_op_ci_j=_interval(error_on_any_card, energy_j),
-        random_energy_per_op_j=random_j,
+        random_energy_per_op_j=model.random_j,
         measured_shape=True,
     )
 
@@ -121,22 +119,25 @@ def _predict_from_chip(model: Model, chip: Chip, op: GemmOp, energies_j: Sequenc
     """Predict another shape or share of the chip than the model's own, from the chip's prices.
 
     `energies_j` is what the inputs cost in the model's own op, for each operand that may be streamed. The errors for
-    the inputs and for the shape are independent. Intervals span either operand being streamed, and the gap between
-    launches being there or not: it was seen to go at one op alone.
+    the inputs and for the shape are independent. Intervals span either operand being streamed.
     """
     levels = [chip.level(energy_j) for energy_j in energies_j]
     mean_level = fmean(levels)
     random_level = chip.level(model.random_j)
     cost = chip.cost(op, mean_level)
     random_cost = chip.cost(op, random_level)
-    cases = [chip.cost(op, level, with_gap) for level in levels for with_gap in (False, True)]
-    ratios = [chip.cost(op, level).energy_j / random_cost.energy_j for level in levels]
+    cases = [chip.cost(op, level) for level in levels]
+    ratios = [case.energy_j / random_cost.energy_j for case in cases]
+
+    # Inputs count for more on a larger part of the chip, whose idle power is a smaller share, and so does their error.
+    costlier_level = chip.level((1 + model.reach) * fmean(energies_j))
+    inputs_error = max(model.reach, chip.cost(op, costlier_level).energy_j / cost.energy_j - 1)
 
     measured = chip.measurement(op)
     level_distance = min(abs(mean_level - level) for level in (measured.levels if measured else [random_level]))
-    ratio_error = math.hypot(model.reach, level_distance * chip.reach.ratio)
+    ratio_error = math.hypot(inputs_error, level_distance * chip.reach.ratio)
     energy_error, power_error, time_error = (
-        math.hypot(model.cards, ratio_error) if measured else math.hypot(model.cards, model.reach, shape_error)
+        math.hypot(model.cards, ratio_error) if measured else math.hypot(model.cards, inputs_error, shape_error)
         for shape_error in (chip.reach.energy, chip.reach.power, chip.reach.time)
     )
     limit_w = chip.limit_w or math.inf

@@ -19,8 +19,6 @@ _ACTIVITY_SLACK = 0.1
 """An activity may leave the fit's range by this share of it. Over a short K, even random inputs leave it by 0.07."""
 _LEAST_ACTIVITY_RANGE = 0.01
 """An activity that hardly varied in the fit still gets the slack of a range this wide."""
-_MOST_GAP_SHARE = 0.15
-"""An op is remarked on if the fit's longer wait for each launch is over this share of its time."""
 _LEAST_SIDE = 256
 """A shorter side leaves the multipliers waiting for memory."""
 _WORD_BYTES = 16
@@ -97,7 +95,7 @@ def reasons_for_ratio_only(model: Model, op: GemmOp) -> list[str]:
     return reasons
 
 
-def op_caveats(chip: Chip, op: GemmOp, capped: bool, time_s: float) -> list[str]:
+def op_caveats(chip: Chip, op: GemmOp, capped: bool) -> list[str]:
     """Return the reasons to doubt the watts and joules that are predicted for this op."""
     reasons = _sizes_out_of_range(chip, op, _UNREMARKED_FACTOR)
     if _is_misaligned(chip, op, _CACHE_LINE_BYTES):
@@ -105,10 +103,6 @@ def op_caveats(chip: Chip, op: GemmOp, capped: bool, time_s: float) -> list[str]
         reasons.append(f"{cause}, so rows straddle the cache's lines and the true cost may be a fifth higher")
     if capped and op.sms:
         reasons.append("a part of the chip at the power limit, which the fit saw only on the whole chip")
-    if op.sms and chip.gap_s > _MOST_GAP_SHARE * time_s:
-        reasons.append(
-            "so short a GEMM on a part of the chip, which the fit saw only with a longer wait for each launch"
-        )
     return reasons
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, convert, structs
+from msgspec import Struct, convert
 
 from powerbench.core.errors import PowerbenchError
 from powerbench.store.checksums import refuse_if_changed
@@ -38,7 +38,8 @@ class PatternErrors(Struct, frozen=True):
 class Model(Struct, frozen=True, kw_only=True):
     """A fitted model of one GEMM's energy on one card: a fixed part, plus a price for each switching activity."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """Format 2 added the chip's `tiling`, without which its prices would be misread."""
     device: str
     simulated: bool
     op: GemmOp
@@ -55,9 +56,6 @@ class Model(Struct, frozen=True, kw_only=True):
     """95% of the held-out errors are within this share."""
     chip: Chip | None = None
     """The prices for other shapes and shares of the chip."""
-    gap_s: Size = 0.0
-    gap_j: Size = 0.0
-    """The fitted runs had so much idling between two GEMMs that today's have not. Predictions leave it out."""
     cards: Size = 0.0
     """Intervals of watts and joules allow for another card, that draws so much more or less."""
 
@@ -90,8 +88,6 @@ def _read_model(path: Path) -> Model:
         raise PowerbenchError(f"{path} is no model, or is from a later powerbench: {error}") from error
     if not model.terms.keys() <= TERMS.keys() or (model.chip and not model.chip.seen.keys() <= EXTENTS.keys()):
         raise PowerbenchError(f"{path} has terms from a later powerbench. Upgrade to use it.")
-    if model.gap_s >= model.time_per_op_s or model.gap_j >= model.fixed_j:
-        raise PowerbenchError(f"{path} is no model: its gap between GEMMs is more than a whole GEMM")
     return model
 
 
@@ -100,9 +96,6 @@ def model_for(dtype: str, path: Path | None) -> Model:
     files = [path] if path else sorted(Path(__file__).parent.glob("*.json"))
     models = [_read_model(file) for file in files]
     by_type: dict[str, Model] = {model.op.engine.dtype: model for model in models}
-    if dtype == "bf16" and not path and (chip := by_type["fp16"].chip):
-        # An H100 takes the same time over both types, and both models are of one op on one card. The kernels differ.
-        return structs.replace(by_type[dtype], chip=structs.replace(chip, measured=()))
     if dtype in by_type:
         return by_type[dtype]
     fitted = ", ".join(by_type)

@@ -1,13 +1,15 @@
 """The work in a GEMM of some shape, by a sketch of how cuBLAS deals tiles of the output to an H100's multiprocessors.
 
-Stored models price these counts, so they never change.
+Stored models price these counts, so the counts for a stored `Tiling` never change.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta, Struct, structs
 
 from powerbench.workloads.gemm.cell import Shape
+from powerbench.workloads.gemm.number_formats import Dtype
 
 _MOST_TILE_AREA = 40_960
 _TILE_SIDES = [
@@ -19,8 +21,8 @@ _USUAL_TILE_AREA = 128 * 256
 """The traffic to memory is counted for tiles of this area, whichever is chosen."""
 _LARGE_TILE_AREA = 128 * 192
 """A smaller tile leaves room to begin the next while it is stored."""
-_CACHED_BYTES = 25e6, 40e6
-"""Up to the first, matrices stay in the L2 cache from one GEMM to the next. From the second, nothing does."""
+_CACHED_OPERAND_BYTES = 25e6, 40e6
+"""Up to the first, operands stay in the L2 cache from one wave of tiles to the next. From the second, none do."""
 _SUM_BYTES = 4
 
 
@@ -45,6 +47,37 @@ class _Rates(NamedTuple):
 _RATES = _Rates()
 
 
+class Tiling(Struct, frozen=True):
+    """The choices of the sketch that a model stores. The defaults are those of models that store none."""
+
+    packed: Annotated[int, Meta(ge=1, le=8)] = 1
+    """So many elements along K are loaded and multiplied as one."""
+    most_tile_area: Annotated[int, Meta(ge=4096, le=_MOST_TILE_AREA)] = _MOST_TILE_AREA
+    least_k_of_large_tiles: Annotated[int, Meta(ge=1)] | None = None
+    """If set, a GEMM with a shorter K, or with too little output for two waves, gets at most half of that area."""
+    may_swap_operands: bool = True
+    """Whether the kernels of some shapes have A and B in each other's roles."""
+    operand_weight: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    """A byte of the operands counts for so much of a byte of the output, in filling the L2 cache."""
+    cached_bytes: tuple[float, float] = (25e6, 40e6)
+    """Up to the first, matrices stay in the L2 cache from one GEMM to the next. From the second, nothing does."""
+
+
+def tiling_for(dtype: Dtype) -> Tiling:
+    """Return the tiling that a new model of this type is fitted with.
+
+    The limits on tiles and roles are those of the kernels that cuBLAS 13.1 chose for a thousand shapes on an H100.
+    """
+    tiling = Tiling(operand_weight=0.7, cached_bytes=(24e6, 32e6))
+    if dtype == "fp8":
+        return structs.replace(tiling, packed=2, most_tile_area=128 * 160)
+    if dtype == "int8":
+        return structs.replace(
+            tiling, packed=2, most_tile_area=128 * 128, least_k_of_large_tiles=2048, may_swap_operands=False
+        )
+    return tiling
+
+
 class WorkCounts(NamedTuple):
     """The multiplies, loads, stores, bytes and cycles of one GEMM, or arrays of them for several."""
 
@@ -66,12 +99,13 @@ class WorkCounts(NamedTuple):
         return _soft_max(step_cycles + self.store_cycles / clock + self.chip_store_cycles, self.memory_cycles, power=3)
 
 
-def count_work(shape: Shape, sms: int, size_bytes: int) -> WorkCounts:
+def count_work(shape: Shape, sms: int, size_bytes: int, tiling: Tiling) -> WorkCounts:
     """Count the work of a GEMM of this shape on `sms` multiprocessors, with elements of `size_bytes`.
 
     It takes the tile that ends soonest. cuBLAS often takes another, which is most of the model's error.
     """
-    m, n, k = map(float, shape)
+    m, n, unpacked_k = map(float, shape)
+    k = unpacked_k / tiling.packed
     area = _TILE_ROWS * _TILE_COLUMNS
     edges = _TILE_ROWS + _TILE_COLUMNS
     tiles = np.ceil(m / _TILE_ROWS) * np.ceil(n / _TILE_COLUMNS)
@@ -90,10 +124,18 @@ def count_work(shape: Shape, sms: int, size_bytes: int) -> WorkCounts:
         chip_store_cycles=exposed_stores * area * tiles / waves / _RATES.chip_stores,
         memory_cycles=0.0,
     )
-    fastest_tile = np.argmin(by_tile.cycles())
+    fastest_tile = np.argmin(np.where(area <= _most_tile_area(shape, sms, tiling), by_tile.cycles(), np.inf))
     chosen = WorkCounts(*(float(count[fastest_tile] if np.ndim(count) else count) for count in by_tile))
-    memory_bytes = _memory_traffic_bytes(m, n, k, sms, size_bytes)
+    memory_bytes = _memory_traffic_bytes(m, n, unpacked_k, sms, size_bytes, tiling)
     return chosen._replace(memory_bytes=memory_bytes, memory_cycles=memory_bytes / _RATES.memory_bytes)
+
+
+def _most_tile_area(shape: Shape, sms: int, tiling: Tiling) -> float:
+    """Return the area of the largest tile that a GEMM of this shape may get."""
+    m, n, k = shape
+    least_k = tiling.least_k_of_large_tiles
+    is_small = least_k is not None and (k < least_k or m * n <= 2 * sms * tiling.most_tile_area)
+    return tiling.most_tile_area / 2 if is_small else tiling.most_tile_area
 
 
 def _soft_max(*times: Any, power: int = 4) -> Any:
@@ -104,13 +146,14 @@ def _soft_max(*times: Any, power: int = 4) -> Any:
     return sum(time**power for time in times) ** (1 / power)
 
 
-def _memory_traffic_bytes(m: float, n: float, k: float, sms: int, size_bytes: int) -> float:
+def _memory_traffic_bytes(m: float, n: float, k: float, sms: int, size_bytes: int, tiling: Tiling) -> float:
     """Return the bytes that a GEMM moves between the L2 cache and memory.
 
     Operands that do not fit in the cache are read again for each wave of tiles.
     """
     operand_bytes = (m + n) * k * size_bytes
-    total_bytes = operand_bytes + m * n * _SUM_BYTES
+    output_bytes = m * n * _SUM_BYTES
     reread_bytes = max(2 * m * n * k * size_bytes / np.sqrt(sms * _USUAL_TILE_AREA) - operand_bytes, 0)
-    uncached_shares = np.interp((total_bytes, operand_bytes), _CACHED_BYTES, (0, 1))
-    return float(uncached_shares @ (total_bytes, reread_bytes))
+    uncached_share = np.interp(tiling.operand_weight * operand_bytes + output_bytes, tiling.cached_bytes, (0, 1))
+    reread_share = np.interp(operand_bytes, _CACHED_OPERAND_BYTES, (0, 1))
+    return float(uncached_share * (operand_bytes + output_bytes) + reread_share * reread_bytes)
