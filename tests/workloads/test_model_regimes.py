@@ -128,7 +128,7 @@ def test_one_byte_types_take_two_elements_a_step_and_smaller_tiles():
 
 def test_a_model_that_stores_no_tiling_prices_the_counts_that_it_was_fitted_to():
     """The values are those of the release that wrote the file."""
-    released = model_for("fp16", DATA / "format-2" / "model.json")
+    released = model_for("fp16", DATA / "models" / "fp16-without-tiling.json")
     assert released.chip.tiling == Tiling()
     found = [of_noise(shape, "full", model=released) for shape in (LAYER, (2560, 2560, 2048))]
     assert [each.energy_per_op_j for each in found] == pytest.approx([0.007694299, 0.03433531], rel=1e-5)
@@ -138,7 +138,7 @@ def test_a_model_that_stores_no_tiling_prices_the_counts_that_it_was_fitted_to()
 
 
 def test_a_model_that_stores_its_tiling_predicts_as_it_did():
-    stored = model_for("int8", DATA / "format-3" / "model.json")
+    stored = model_for("int8", DATA / "models" / "int8-with-tiling.json")
     shapes = (LAYER, (2560, 2304, 2048))
     found = [predict(stored, np.zeros((m, k), np.uint8), np.zeros((n, k), np.uint8)) for m, n, k in shapes]
     assert [each.energy_per_op_j for each in found] == pytest.approx([0.003549743, 0.01077423], rel=1e-5)
