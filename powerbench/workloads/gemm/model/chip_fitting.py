@@ -11,6 +11,7 @@ from powerbench.core.device import Device
 from powerbench.core.errors import PowerbenchError
 from powerbench.core.formats import printable
 from powerbench.core.trace import Bools, Floats
+from powerbench.workloads.gemm.cell import GemmOp
 from powerbench.workloads.gemm.model.chip import (
     Chip,
     GemmCost,
@@ -86,11 +87,10 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         np.array([(model.energy_j(example.activity[side]) - model.fixed_j) / switching_j for example in examples])
         for side in (model.streamed, model.held)
     )
-    dtype = model.op.engine.dtype
     measurements = _Measurements(
         chip_sms=chip_sms,
         limit_w=device.power_limit_w,
-        work_counts=np.array([count_work(*op, FORMATS[dtype].size_bytes, tiling_for(dtype)) for op in ops]),
+        work_counts=np.array([_work_of(example.op, chip_sms) for example in examples]),
         level=levels,
         time_s=np.array([example.time_s for example in examples]),
         energy_j=np.array([example.energy_j for example in examples]),
@@ -111,7 +111,7 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         limit_w=measurements.limit_w,
         zeros_j=model.fixed_j,
         switching_j=rounded(switching_j),
-        tiling=tiling_for(dtype),
+        tiling=tiling_for(model.op.engine.dtype),
         prices=prices,
         seen={name: (min(values), max(values)) for name, values in values_by_size.items()},
         error=error,
@@ -119,6 +119,12 @@ def with_chip(model: Model, device: Device, examples: Sequence[Example]) -> Mode
         measured=tuple(measured_ops),
     )
     return structs.replace(model, chip=chip)
+
+
+def _work_of(op: GemmOp, chip_sms: int) -> WorkCounts:
+    """Count an op's work, with the tiling that a new model of its type is fitted with."""
+    dtype = op.engine.dtype
+    return count_work(op.shape, op.sms or chip_sms, FORMATS[dtype].size_bytes, tiling_for(dtype))
 
 
 def _require_enough_shapes(model: Model, chip_sms: int, examples: Sequence[Example]) -> None:
@@ -140,10 +146,7 @@ def _require_enough_shapes(model: Model, chip_sms: int, examples: Sequence[Examp
 
 def _guess_prices(measurements: _Measurements, model: Model) -> Prices:
     """Return rough prices for the fit to start from, scaled to the time and energy of the model's own op."""
-    dtype = model.op.engine.dtype
-    work = count_work(
-        model.op.shape, model.op.sms or measurements.chip_sms, FORMATS[dtype].size_bytes, tiling_for(dtype)
-    )
+    work = _work_of(model.op, measurements.chip_sms)
     time_s = model.time_per_op_s
     fixed_w = model.fixed_j / time_s
     multiply_j = model.random_j / work.multiplies

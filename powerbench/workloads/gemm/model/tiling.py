@@ -102,7 +102,7 @@ class WorkCounts(NamedTuple):
 def count_work(shape: Shape, sms: int, size_bytes: int, tiling: Tiling) -> WorkCounts:
     """Count the work of a GEMM of this shape on `sms` multiprocessors, with elements of `size_bytes`.
 
-    It takes the tile that ends soonest. cuBLAS often takes another, which is most of the model's error.
+    It takes the tile that ends soonest. cuBLAS often takes another.
     """
     m, n, unpacked_k = map(float, shape)
     k = unpacked_k / tiling.packed
