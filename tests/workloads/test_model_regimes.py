@@ -98,6 +98,15 @@ def test_in_int8_every_shape_streams_the_same_operand():
     assert one_in_b.ratio < one_in_a.ratio - 0.1
 
 
+def test_a_swap_that_the_fit_measured_holds_in_int8_too():
+    noise = np.random.default_rng(3).integers(256, size=(2048, 2048), dtype=np.uint8)
+    same = np.full_like(noise, 37)
+    model = model_for("int8", None)
+    swapped_ops = tuple(replace(op, swapped=True) for op in model.chip.measured)
+    swapped = replace(model, chip=replace(model.chip, measured=swapped_ops))
+    assert predict(swapped, same, noise).ratio == pytest.approx(predict(model, noise, same).ratio)
+
+
 def test_random_inputs_over_a_short_k_are_not_outside():
     assert of_noise(LAYER, "full").outside == ()
 

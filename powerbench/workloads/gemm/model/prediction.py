@@ -72,11 +72,11 @@ def predict(
 
 def _possibly_streamed(model: Model, op: GemmOp) -> tuple[Streamed, ...]:
     """Return the operand that this op's kernel streams, or both if the fit did not find out which."""
-    if model.chip is None or op == model.op or not model.chip.tiling.may_swap_operands:
+    if model.chip is None or op == model.op:
         return (model.streamed,)
     measured = model.chip.measurement(op)
     if measured is None or measured.swapped is None:
-        return model.streamed, model.held
+        return (model.streamed, model.held) if model.chip.tiling.may_swap_operands else (model.streamed,)
     return (model.held if measured.swapped else model.streamed,)
 
 
