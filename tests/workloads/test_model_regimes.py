@@ -38,6 +38,16 @@ def of_noise(shape, regime="uncapped", sms=None, model=FP16):
     return predict(model, NOISE[::-1][:m, :k], NOISE[:n, :k], regime, sms)
 
 
+@pytest.mark.parametrize("name", ["layers-second-card/fp16", "unseen-full"])
+def test_a_transformers_shape_that_the_fit_never_had(name):
+    found = list(cases(name, lambda cell: cell.op.shape == (512, 3072, 768)))
+    assert {each.predicted.measured_shape for each in found} == {False}
+    assert max(errors(found, "ratio")) < 0.06
+    for key in ("energy_per_op_j", "power_w"):
+        assert max(errors(found, key)) < 0.1
+        assert covered(found, key) == [True] * len(found)
+
+
 @pytest.mark.parametrize("dtype", SHIPPED_TYPES)
 def test_a_transformers_shapes_that_the_fit_never_had_on_another_card(dtype):
     found = list(cases(f"layers-second-card/{dtype}", lambda cell: cell.op.shape[2] <= 1024 and not cell.sms))
